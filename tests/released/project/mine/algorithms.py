@@ -1,0 +1,21 @@
+import os
+import signal
+
+from fedpipe.training import Algorithm, Direction
+
+
+class Signs(Algorithm):
+    def direction(self, d, y, given):
+        return Direction(d.sign())
+
+
+class Smoothed(Algorithm):
+    """Keeps a running mean of the moves. It is stopped in the round that STOP_IN_ROUND names."""
+
+    def prepare(self, round):
+        if str(round.number) == os.environ.get("STOP_IN_ROUND"):
+            signal.raise_signal(signal.SIGTERM)
+
+    def aggregate(self, round, sums):
+        self.state["mean"] = (self.state.get("mean", 0) + sums["move"]) / 2
+        return self.state["mean"]
