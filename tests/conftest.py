@@ -4,12 +4,18 @@ import shutil
 import pytest
 from filelock import FileLock
 
+from tests import skips
 from tests.commands import snakemake
 
 # Several workers share the cores, and libraries that each take all of them crawl.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Flower Datasets is used on local data alone.
 os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "HF_HUB_OFFLINE": "1"}
+
+
+def pytest_configure(config):
+    if os.environ.get(skips.VARIABLE):
+        config.pluginmanager.register(skips)
 
 
 @pytest.fixture(scope="session")

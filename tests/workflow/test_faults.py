@@ -128,18 +128,20 @@ def test_a_bad_config_stops_snakemake_before_any_job(tmp_path):
 
 
 def test_read_only_results_are_used_and_cannot_be_added_to(results):
-    mount = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
-    mount += ['mount --bind -o ro results results && exec "$@"', "sh"]
-    if subprocess.run(["env", *mount, "true"], capture_output=True).returncode:
-        pytest.skip("this system does not let a test mount a folder read-only")
+    for path in (results, *results.rglob("*")):
+        path.chmod(path.stat().st_mode & ~0o222)
+    # Root writes anywhere until it gives up its capabilities. That takes no privilege, where a
+    # read-only mount would. The number is the version of capset's interface.
     program = f"""
+import ctypes
+assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0
 from fedpipe.build.local import build_splits
 print(*build_splits({BOTH}))
 build_splits({config("fashion", seed=1)})
 """
-    output = run([*mount, sys.executable, "-uc", program], results.parent, fails=True)
+    output = run([sys.executable, "-uc", program], results.parent, fails=True)
     assert output.startswith("results/fashion/splits/heterogeneity-0_clients-4/seed-0.h5")
-    assert "seed-1.h5: Read-only file system. Check the folder's" in output
+    assert "seed-1.h5: Permission denied. Check the folder's" in output
 
 
 def test_a_file_system_without_locks_builds_the_same(results, monkeypatch):
