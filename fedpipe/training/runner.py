@@ -26,7 +26,7 @@ from fedpipe.training.interrupts import Pulse
 from fedpipe.training.loop import Loop
 from fedpipe.training.output import Output
 from fedpipe.training.ranks import Ranks
-from fedpipe.training.settings import FREE_ON_RESUME, SEED, Settings, settle
+from fedpipe.training.settings import SEED, Settings, identity, settle
 from fedpipe.training.streams import USUAL_WINDOW, Windowed
 from fedpipe.training.trainer import Trainer
 
@@ -131,9 +131,7 @@ def _record(
 
 
 def _default_out(fed: Federation, record: Mapping[str, Any]) -> Path:
-    """The same for every command that could resume the run."""
-    free = (*FREE_ON_RESUME, "rounds")
-    fixed = {key: value for key, value in record["settings"].items() if key not in free}
+    fixed = identity(record["settings"])
     words = fed.split.params.get("dataset", "data"), fixed["model"], fixed["algorithm"]
     name = re.sub(r"[^\w-]+", "_", "-".join(words))[:100]
     return Path("runs", f"{name}-{json_digest([fed.split.digest, fixed])[:8]}")

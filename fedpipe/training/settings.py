@@ -93,6 +93,26 @@ SEED = Option(Integer(at_least=0), "The seed of every draw. By default, the spli
 # These say how the work is done and not what it is, so they may change when a run is resumed.
 FREE_ON_RESUME = ("device", "engine", "stack_size", "eval_every", "checkpoint_every", "timeout")
 
+# The default folder's name hashes these whatever their value, and any other key only off its
+# default, so that a release which adds a key finds the runs of the one before. Never add to them.
+_ALWAYS_IN_NAME = (
+    *("seed", "model", "model_args", "loss", "no_normalize", "no_augment", "clients_per_round"),
+    *("sampling", "sampling_param", "local_steps", "local_epochs", "batch_size", "bptt", "lr"),
+    *("momentum", "weight_decay", "clip", "milestones", "decay", "algorithm", "prox_mu"),
+    *("init_corrections", "weighting", "server_opt", "server_lr", "server_momentum", "precision"),
+    "deterministic",
+)
+
+
+def identity(settled: Mapping[str, Any]) -> dict[str, Any]:
+    """What all the commands that could resume one run have in common."""
+    return {
+        key: value
+        for key, value in settled.items()
+        if key not in (*FREE_ON_RESUME, "rounds")
+        and (key in _ALWAYS_IN_NAME or key not in OPTIONS or value != OPTIONS[key].default)
+    }
+
 
 def _need(key: str, given: Mapping[str, Any]) -> str | None:
     """What `key` needs and does not have in this combination."""
