@@ -4,11 +4,7 @@ BIN := .venv/bin
 .PHONY: run test quick lint
 
 run: .venv/.run
-	$(BIN)/snakemake --cores 8
-	@echo
-	@cat results/report/tables.md
-	@echo
-	@echo "Report: $(CURDIR)/results/report/index.html"
+	@$(BIN)/fedpipe build config/config.yaml --cores 8
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile

@@ -6,20 +6,26 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedpipe import __version__
 from fedpipe.errors import FedpipeError
 
+if TYPE_CHECKING:
+    from fedpipe.plan.config import Config
+
+_CONFIG = "by default config.yaml; without one, the demo"
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    logging.basicConfig(format="%(message)s")
     try:
         # Snakemake's flags have their own parser, which ours must not get ahead of.
         if words[:1] == ["build"] and not {"-h", "--help"} & set(words):
             from fedpipe.build.launch import launch
 
             return launch(words[1:])
+        logging.basicConfig(format="%(message)s")
         arguments = _parser().parse_args(words)
         code = arguments.command(arguments) or 0
         sys.stdout.flush()
@@ -52,7 +58,18 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--profile", choices=["slurm", "generic"], help="copy a cluster profile too")
 
     build = add("build", "Build all that a config names. Takes Snakemake's targets and flags too.")
-    build.add_argument("config", nargs="?", help="by default config.yaml; without one, the demo")
+    build.add_argument("config", nargs="?", help=_CONFIG)
+    build.add_argument(
+        "--show-snakemake", action="store_true", help="print Snakemake's output, not progress"
+    )
+
+    status = add("status", "List a config's runs, and where each stands.", command=_status)
+    status.add_argument("config", nargs="?", type=Path, help=_CONFIG)
+
+    clean = add("clean", "Delete stale runs, after asking.", command=_clean)
+    clean.add_argument("config", nargs="?", type=Path, help=f"or a results folder; {_CONFIG}")
+    clean.add_argument("--checkpoints", action="store_true", help="those of finished runs too")
+    clean.add_argument("--yes", "-y", action="store_true", help="do not ask")
 
     inspect = add("inspect", "Describe datasets or splits.", command=_inspect)
     inspect.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a data.h5 or a split")
@@ -81,6 +98,38 @@ def _init(arguments: argparse.Namespace) -> None:
 
     for path in write_starter(arguments.path, arguments.profile):
         print(f"wrote {path}")
+
+
+def _config(path: Path | None) -> "Config":
+    """The one that `fedpipe build` would take."""
+    from fedpipe.build.starter import CONFIG
+    from fedpipe.paths import DEMO_CONFIG
+    from fedpipe.plan.config import check_config, with_demo
+    from fedpipe.plan.config_file import read_config_file
+
+    given = read_config_file(path or Path(CONFIG)) if path or Path(CONFIG).exists() else {}
+    return check_config(with_demo(given, DEMO_CONFIG))
+
+
+def _status(arguments: argparse.Namespace) -> None:
+    from fedpipe.build.status import listing, standings
+
+    print(*listing(standings(_config(arguments.config))), sep="\n")
+
+
+def _clean(arguments: argparse.Namespace) -> None:
+    from fedpipe.build.clean import clean
+
+    def agreed() -> bool:
+        print("Delete them? [y/N] ", end="", flush=True)
+        answer = sys.stdin.readline()
+        if not (answer and sys.stdin.isatty()):
+            print("" if answer else "No answer came. --yes deletes without asking.")
+        return answer.strip().casefold() in ("y", "yes")
+
+    place = arguments.config
+    results = place if place and place.is_dir() else _config(place).results
+    clean(results, arguments.checkpoints, lambda: arguments.yes or agreed())
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

@@ -7,3 +7,4 @@ _PACKAGE = Path(__file__).parent
 HOME = _PACKAGE if (_PACKAGE / "workflow").is_dir() else _PACKAGE.parent
 
 SNAKEFILE = HOME / "workflow" / "Snakefile"
+DEMO_CONFIG = HOME / "config" / "config.yaml"

@@ -1,6 +1,7 @@
 """The command line of training: `torchrun -m fedpipe.train --split PATH`."""
 
 import argparse
+import logging
 import signal
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ from typing import NoReturn
 
 from fedpipe.errors import FedpipeError, unknown
 from fedpipe.options import Flag
+from fedpipe.own_code.files import blaming
+from fedpipe.own_code.recording import recording
 from fedpipe.training.settings import OPTIONS, SEED, flag_name
 
 _FLAGS = {"seed": SEED, **OPTIONS}
@@ -34,6 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    logging.basicConfig(format="warning: %(message)s")
     try:
         _train(argv)
     except KeyboardInterrupt:  # before the first round, with nothing to save
@@ -54,7 +58,8 @@ def _train(argv: Sequence[str] | None) -> None:
     from fedpipe.training.runner import run
 
     flags = vars(parsed)
-    run(flags.pop("split"), flags.pop("out") or True, **flags)
+    with recording(), blaming():
+        run(flags.pop("split"), flags.pop("out") or True, **flags)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -56,13 +56,14 @@ def tokenize(job: Job) -> None:
     params, receipt = job.params, Receipt.read(job.inputs["source"])
     raw = _read(receipt, params)
     name, words = params["tokenizer"] or raw.tokenizer, Numbering()
-    tokenizer = TOKENIZERS.get(name) or own_tokenizer(name)
-    encode = partial(encode_texts, tokenizer=tokenizer, words=words, lowercase=params["lowercase"])
+    encode = partial(encode_texts, words=words, lowercase=params["lowercase"])
     rules = length_rules(params["min_length"], params["max_length"])
-    with _scratch(job.output) as scratch:
-        data = _assemble(raw, receipt, params, scratch, encode)
+    info: dict[str, Any] = {"sources": receipt.summary(), "tokenizer": name}
+    cutting = nullcontext(TOKENIZERS[name]) if name in TOKENIZERS else own_tokenizer(name, info)
+    with cutting as tokenizer, _scratch(job.output) as scratch:
+        data = _assemble(raw, receipt, params, scratch, partial(encode, tokenizer=tokenizer))
         parts, filtered = filter_rows(data.parts, rules, scratch)
-    info = {"sources": receipt.summary(), "dropped": data.dropped | filtered, "tokenizer": name}
+    info["dropped"] = data.dropped | filtered
     write_tokens(job.output, replace(data, parts=parts), words.names(), params=params, info=info)
 
 

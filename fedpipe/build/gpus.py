@@ -4,12 +4,16 @@ import logging
 import os
 import shutil
 import subprocess
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
+
+from fedpipe.errors import FedpipeError
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +31,35 @@ def visible_gpus() -> list[str]:
     query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
     return answer.stdout.split() if answer.returncode == 0 else []
+
+
+@contextmanager
+def devices(device: str, resources: Mapping[str, Any]) -> Iterator[tuple[int, list[str]]]:
+    """The number of ranks, and the GPUs to show them."""
+    processes, count = resources["processes"], 0 if device == "cpu" else resources["gpus"]
+    visible = [] if count == 0 else visible_gpus()
+    # `cuda:1` names where the ranks' GPUs begin. Those before it stay visible, to keep its number.
+    first = int(device.partition(":")[2] or 0)
+    before, usable = visible[:first], visible[first:]
+    if count is None:
+        # The result does not depend on the number of ranks, so fewer ranks may stand in.
+        count = min(processes, len(usable)) or int(device.startswith("cuda"))
+        processes = count or processes
+    if count > len(usable):
+        start = f" from {device} on" * bool(first)
+        raise FedpipeError(
+            f"the run asks for {count} GPU(s){start}, and this host offers {len(visible)}. Lower "
+            "`gpus` under `resources`, or leave it and `device` out to use what there is."
+        )
+    if count == 0:
+        yield processes, []
+        return
+    # Each Slurm job numbers its own GPUs from 0, so jobs on one node must not share these locks.
+    owner = f"{os.getuid()}-{os.environ.get('SLURM_JOB_ID', 'local')}"
+    locks = Path(tempfile.gettempdir(), f"fedpipe-gpus-{owner}")
+    choice = usable[:count] if ":" in device else usable
+    with claim(choice, count, resources["runs_per_gpu"], locks) as gpus:
+        yield processes, before + gpus
 
 
 @contextmanager

@@ -1,38 +1,81 @@
 """What the workflow does before its first job and after its last."""
 
-import time
+import signal
+import threading
 from pathlib import Path
-from typing import Any
 
 from snakemake.logging import logger
 
-from fedpipe.build import previous
-from fedpipe.build.execute import FAILED
+from fedpipe.build import audience, logs, previous
 from fedpipe.build.rules import Flow
-from fedpipe.build.stages import STAGES
+from fedpipe.errors import FedpipeError
+from fedpipe.plan.layout import OUTPUTS, TABLES, log_of
 
 
 class Handlers:
-    def __init__(self, workflow: Any, flow: Flow) -> None:
-        self._workflow, self._flow, self._started = workflow, flow, time.time()
+    def __init__(self, flow: Flow) -> None:
+        self._flow, self._page = flow, flow.results / OUTPUTS["report"]
+        self._due: list[Path] = []
+        self._stopped = False
 
     def start(self) -> None:
+        flow = self._flow
+        self._due = [output for output in flow.snakemake.due_outputs() if output in flow.jobs]
+        for output in self._due:
+            log_of(flow.jobs[output]).unlink(missing_ok=True)  # what it says is of this build
         # A run keeps its own files, and its marker must never outlive them.
-        stages = STAGES.keys() - {"train"}
-        due = (job for job in self._workflow.dag.needrun_jobs() if job.rule.name in stages)
-        previous.keep(self._flow.results, (Path(path) for job in due for path in job.output))
+        replaced = [output for output in self._due if flow.jobs[output].stage != "train"]
+        tables = map(self._page.with_name, TABLES) if self._page in replaced else ()
+        previous.keep(flow.results, [*replaced, *tables])
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                self._end_batches_on(number)
+        audience.current.started(flow.agenda, self._due)
+
+    def _end_batches_on(self, number: int) -> None:
+        """Snakemake waits for the jobs that are running, and a batch may have hours to go."""
+        usual = signal.getsignal(number)
+
+        def handle(*arguments: object) -> None:
+            self._stopped = True
+            self._withdraw_batches()
+            usual(*arguments)  # type: ignore[operator, misc, arg-type]
+
+        if callable(usual):
+            signal.signal(number, handle)
+
+    def _withdraw_batches(self) -> None:
+        for path in self._flow.agenda.batches:
+            path.unlink(missing_ok=True)
 
     def succeed(self) -> None:
-        previous.settle(self._flow.results)
-        if (page := Path(self._flow.output("report"))) in self._flow.logs:
-            logger.info(f"Report: {page.absolute()}")
+        audience.current.ended()
+        with self._flow.held:
+            self._withdraw_batches()
+            previous.settle(self._flow.results)
+        if self._page in self._due:
+            logger.info(f"Report: {self._page.absolute()}")
 
     def fail(self) -> None:
         """Say why jobs failed once more, below Snakemake's long account of them."""
-        for output, log in self._flow.logs.items():
-            if log.exists() and log.stat().st_mtime >= self._started and not output.exists():
-                text = log.read_text(encoding="utf-8", errors="replace")
-                _, found, message = f"\n{text}".rpartition(f"\n{FAILED}")
-                if found:
-                    logger.error(f"\n{output} was not built: {message.strip()}")
-        previous.settle(self._flow.results)
+        flow = self._flow
+        audience.current.ended()
+        for output in self._due:
+            if cause := logs.failure(log_of(flow.jobs[output])):
+                logger.error(f"\n{output} was not built: {cause}")
+        with flow.held:
+            self._withdraw_batches()
+            previous.settle(flow.results)
+            if flow.snakemake.keeps_going and self._page in self._due and not self._stopped:
+                self._report_in_part()
+
+    def _report_in_part(self) -> None:
+        from fedpipe.build.reports import report_in_part  # matplotlib takes a second
+
+        try:
+            missing = report_in_part(self._flow.jobs)
+        except FedpipeError as error:
+            logger.error(f"No report was made: {error}")
+        else:
+            audience.current.reported_in_part()
+            logger.info(f"Report, without {missing:,} missing run(s): {self._page.absolute()}")

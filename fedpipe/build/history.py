@@ -5,15 +5,16 @@ both, and then it serves an old result or rebuilds a good one. So the artifacts 
 """
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from fedpipe.build.stages import STAGES
 from fedpipe.errors import FedpipeError
-from fedpipe.plan.job import Job
+from fedpipe.own_code.files import Code, Sources
+from fedpipe.plan.job import Job, names_code
 from fedpipe.plan.layout import OUTPUTS
 from fedpipe.sources.receipt import Receipt
 from fedpipe.store.artifact import Artifact, NewerFormatError
@@ -32,13 +33,14 @@ _LISTINGS = ("manifest", "report")
 class Record:
     params: Mapping[str, Any]
     digest: str  # of the contents, for the jobs that read them
+    code: Code = field(default_factory=dict)  # the user's files that ran
 
 
 def read_record(path: Path) -> Record:
     """Of an HDF5 file, a download's receipt or a run's marker. FedpipeError if it is damaged."""
     if path.suffix == ".h5":
         artifact = Artifact(path)
-        return Record(artifact.params, artifact.digest)
+        return Record(artifact.params, artifact.digest, artifact.info.get("code", {}))
     if path.name == OUTPUTS["manifest"]:
         manifest = read_manifest(path)
         return Record(manifest["params"], manifest["digest"])
@@ -49,7 +51,8 @@ def read_record(path: Path) -> Record:
     if altered := run.altered(RECORD, METRICS):  # what the report reads
         raise FedpipeError(f"{altered[0]} was changed or removed. Build again.")
     job = run.job()
-    return Record(job["params"], json_digest(job["files"]))
+    code = run.code() if names_code(job["params"]) else {}
+    return Record(job["params"], json_digest(job["files"]), code)
 
 
 def stamped(job: Job, read: Callable[[Path], Record] = read_record) -> dict[str, Any]:
@@ -80,16 +83,16 @@ def _defaults() -> dict[str, list[Any]]:
     return defaults
 
 
-def outdated(jobs: Mapping[Path, Job]) -> dict[Path, str]:
+def outdated(jobs: Mapping[Path, Job], forced: Collection[Path] = ()) -> dict[Path, str]:
     """The outputs that must be built, with the reason. `jobs` has inputs before their readers."""
-    read = cache(read_record)
+    read, sources = cache(read_record), Sources()
     reasons: dict[Path, str] = {}
     for output, job in jobs.items():
         if not output.exists():
             reasons[output] = MISSING
-        elif any(path in reasons for path in job.inputs.values()):
+        elif output in forced or any(path in reasons for path in job.inputs.values()):
             reasons[output] = FOLLOWS
-        elif reason := _own_reason(job, read):
+        elif reason := _own_reason(job, read, sources):
             reasons[output] = reason
 
     # Only what is about to be read is looked at closely: a source may be deleted to free space,
@@ -117,7 +120,7 @@ def _unusable(path: Path) -> str | None:
     return None
 
 
-def _own_reason(job: Job, read: Callable[[Path], Record]) -> str | None:
+def _own_reason(job: Job, read: Callable[[Path], Record], sources: Sources) -> str | None:
     try:
         if job.stage == "report":
             shown = read(job.inputs["manifest"]).digest.encode() in job.output.read_bytes()
@@ -129,6 +132,8 @@ def _own_reason(job: Job, read: Callable[[Path], Record]) -> str | None:
         return _DAMAGED
     if key and job.stage == "manifest":
         return FOLLOWS
+    if file := sources.changed(read(job.output).code):
+        return f"{file} changed"
     if key:
         return "its input or stage version changed" if key == "built_from" else f"`{key}` changed"
     if job.stage == "download" and Receipt.read(job.output).changed():

@@ -1,25 +1,31 @@
 """`fedpipe build`: Snakemake on the packaged workflow."""
 
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
-from snakemake.cli import get_argument_parser
+from snakemake import cli
 
+from fedpipe.build import audience
+from fedpipe.build.console.console import Console
 from fedpipe.build.starter import CONFIG
 from fedpipe.paths import SNAKEFILE
 from fedpipe.plan.config_file import read_config_file
 from fedpipe.plan.layout import OUTPUTS
 from fedpipe.store.run import RECORD
 
+SHOW_SNAKEMAKE = "--show-snakemake"
 
-def launch(words: Sequence[str]) -> NoReturn:
-    """Become Snakemake, so that signals reach it. `words` are its own, and perhaps a config."""
-    given = get_argument_parser().parse_intermixed_args(list(words))
+
+def launch(words: Sequence[str]) -> int:
+    """Runs Snakemake in this process, so that signals reach it. Returns its exit status.
+
+    `words` are Snakemake's own, and perhaps a config.
+    """
+    theirs = [word for word in words if word != SHOW_SNAKEMAKE]
+    given = cli.get_argument_parser().parse_intermixed_args(theirs)
     configs = [target for target in given.targets if _is_config(Path(target))]
-    flags = [word for word in words if word not in configs]
+    flags = [word for word in theirs if word not in configs]
     configs += given.configfile or []
     beside = Path(given.directory or ".") / CONFIG
     if not configs and beside.exists():
@@ -30,13 +36,27 @@ def launch(words: Sequence[str]) -> NoReturn:
 
     # Last, since --configfile and --cores would swallow a target that follows them.
     ours = ["--snakefile", str(SNAKEFILE), *(["--configfile", *map(str, configs)] * bool(configs))]
-    # Not on a cluster, where a job that looks incomplete may still be running.
-    if not (given.profile or given.executor):
-        ours += [] if given.ignore_incomplete else ["--rerun-incomplete"]
-        ours += [] if given.cores or given.jobs else ["--cores", "all"]
+    if not (given.profile or given.executor or given.cores or given.jobs):
+        ours += ["--cores", "all"]
     end = flags.index("--") if "--" in flags else len(flags)
-    command = [sys.executable, "-m", "snakemake", *flags[:end], *ours, *flags[end:]]
-    os.execv(sys.executable, command)
+    # Who asks for more of Snakemake's output wants to see it. Without hooks there is no other.
+    shown = (
+        given.verbose or given.printshellcmds or given.debug or given.debug_dag or given.no_hooks
+    )
+    return _follow([*flags[:end], *ours, *flags[end:]], quiet=not shown and theirs == list(words))
+
+
+def _follow(arguments: list[str], quiet: bool) -> int:
+    nobody, status = audience.current, 1
+    audience.current = console = Console(quiet)
+    try:
+        cli.main(arguments)
+    except SystemExit as end:
+        status = int(end.code or 0)
+    finally:
+        audience.current = nobody
+        console.close(status)
+    return status
 
 
 def _is_config(target: Path) -> bool:

@@ -1,17 +1,18 @@
 """Building splits in this process, without Snakemake, however many processes ask at once."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from fedpipe.build.execute import execute
-from fedpipe.build.history import outdated
+from fedpipe.build.history import MISSING, outdated
 from fedpipe.partition.settings import settle
 from fedpipe.plan.config import check_config
 from fedpipe.plan.job import Job
 from fedpipe.plan.jobs import AFTER_SPLITS, plan_jobs, split_job
 from fedpipe.store.atomic import writing
-from fedpipe.store.locks import exclusive
+from fedpipe.store.locks import building, exclusive
 
 
 def build_splits(config: Mapping[str, Any]) -> list[Path]:
@@ -33,8 +34,11 @@ def _build(results: Path, jobs: Mapping[Path, Job]) -> None:
     # Asked first without the lock, so that a finished folder may be read-only.
     if not outdated(jobs):
         return
-    with writing(results), exclusive(results) as alone:
+    with writing(results), exclusive(results) as alone, ExitStack() as held:
         needed = outdated(jobs)
+        # A new split of the data that is there harms no build that is going on.
+        if any(jobs[path].stage != "split" or why != MISSING for path, why in needed.items()):
+            held.enter_context(building(results))
         for path, job in jobs.items():
             if path in needed:
                 execute(job, alone)

@@ -1,5 +1,9 @@
 """The stage that turns data.h5 and an experiment's settings into seed-N.h5."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.listing import read_listing
 from fedpipe.partition.split import make_split
@@ -8,8 +12,13 @@ from fedpipe.store.data import DataFile
 from fedpipe.store.split import FeatureNoise, write_split
 
 
+@contextmanager
+def shared(job: Job) -> Iterator[dict[str, Any]]:
+    yield {"data": DataFile(job.inputs["data"])}
+
+
 def build_split(job: Job) -> None:
-    data, settings = DataFile(job.inputs["data"]), job.params
+    data, settings = job.context.get("data") or DataFile(job.inputs["data"]), job.params
     sigma = settings["feature_noise"]
     if sigma and data.modality == "text":
         raise FedpipeError(

@@ -9,6 +9,8 @@ class Stage:
     function: str
     # Raise it when the same params and inputs start to give other contents: old files are rebuilt.
     version: int
+    # Of a stage whose jobs come in batches: a context manager that yields what they have in common.
+    shared: str = ""
 
 
 STAGES = {
@@ -18,8 +20,8 @@ STAGES = {
     "build_vocab": Stage("fedpipe.build.datasets:build_vocab", 1),
     "filter_vectors": Stage("fedpipe.build.datasets:filter_vectors", 1),
     "embed": Stage("fedpipe.build.datasets:embed", 1),
-    "split": Stage("fedpipe.build.splits:build_split", 1),
-    "train": Stage("fedpipe.build.runs:train", 1),
+    "split": Stage("fedpipe.build.splits:build_split", 1, "fedpipe.build.splits:shared"),
+    "train": Stage("fedpipe.build.runs:train", 1, "fedpipe.build.training:shared"),
     "manifest": Stage("fedpipe.build.reports:manifest", 1),
     "report": Stage("fedpipe.build.reports:report", 1),
 }

@@ -31,9 +31,12 @@ RESOURCE_OPTIONS: Options = {
         Integer(at_least=0), "GPUs. Default: one a process, as far as the host has any."
     ),
     "runs_per_gpu": Option(Integer(at_least=1), "How many runs may share a local GPU.", 1),
+    "runs_per_job": Option(
+        Integer(at_least=1), "On a cluster, how many runs one job trains in turn.", 1
+    ),
     "threads": Option(Integer(at_least=1), "CPU cores of all ranks together. Default: one each."),
     "mem_mb": Option(Integer(at_least=1), "Memory in MB. Default: 2,000 a process."),
-    "runtime": Option(Integer(at_least=1), "Minutes to ask of a cluster.", 240),
+    "runtime": Option(Integer(at_least=1), "Minutes to ask of a cluster for each run.", 240),
 }
 SPLIT_OPTIONS: Options = {
     "dataset": Option(Text("a dataset's name"), "From the catalog or `datasets`.", required=True),
@@ -96,6 +99,11 @@ def _resources(given: Mapping[Any, Any]) -> Settings:
     processes = resources["processes"] or resources["gpus"] or 1
     if (resources["gpus"] or 0) > processes:
         raise FedpipeError("a process drives one GPU, so `gpus` cannot be more than `processes`.")
+    if 0 < (resources["gpus"] or 0) < processes:
+        raise FedpipeError(
+            f"each of the {processes} `processes` needs a GPU of its own, and `gpus` is "
+            f"{resources['gpus']}. Make them equal, or set `gpus: 0` to train on the CPU."
+        )
     return resources | {
         "processes": processes,
         "threads": resources["threads"] or processes,

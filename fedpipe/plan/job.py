@@ -27,3 +27,8 @@ class Job:
         fields = json.loads(text)
         inputs = {name: Path(path) for name, path in fields["inputs"].items()}
         return cls(**fields | {"output": Path(fields["output"]), "inputs": inputs})
+
+
+def names_code(params: Mapping[str, Any]) -> bool:
+    """Whether a run has a model, loss or algorithm that is not built in."""
+    return any(key.endswith("_sha256") for key in params)

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from fedpipe.errors import FedpipeError, within
 from fedpipe.options import Options
+from fedpipe.own_code.files import module_sha256
 from fedpipe.partition import settings as partition
 from fedpipe.plan.config import Config
 from fedpipe.plan.datasets import Dataset, Source
@@ -19,7 +20,6 @@ from fedpipe.sources.formats import FORMATS
 from fedpipe.store.artifact import Artifact
 from fedpipe.store.digest import file_sha256
 from fedpipe.text.options import EMBED_OPTIONS, TOKENIZE_OPTIONS, VOCAB_OPTIONS
-from fedpipe.text.own import module_sha256
 from fedpipe.training import settings as training
 
 AFTER_SPLITS = ("train", "manifest", "report")
@@ -134,12 +134,19 @@ def _run(settings: Settings, resources: Settings) -> tuple[str, Settings, Settin
     usual = training.settle({"server_opt": settings["server_opt"]})
     implied = {key: usual[key] for key in ("local_epochs", "server_lr")}
     name = folder_name("algorithm", params, _defaults(training.OPTIONS) | implied)
+    context = resources | {key: settings[key] for key in _NO_IDENTITY}
+    return name, params | named_files(params), context
+
+
+def named_files(params: Mapping[str, Any]) -> Settings:
+    """The hash of each file that a run's settings name. Empty if all its parts are built in."""
+    hashes = {}
     for key in ("model", "loss", "algorithm"):
-        # Finding one of torch's own modules would import torch, in every build and cluster job.
+        # Finding one of torch's own modules could import torch, in every build and cluster job.
         if ":" in (code := params[key] or "") and not code.startswith("torch."):
             with within(f"train: `{key}`"):
-                params[f"{key}_sha256"] = module_sha256(code)
-    return name, params, resources | {key: settings[key] for key in _NO_IDENTITY}
+                hashes[f"{key}_sha256"] = module_sha256(code)
+    return hashes
 
 
 def _run_job(results: Path, split: Job, name: str, params: Settings, context: Settings) -> Job:
@@ -151,4 +158,5 @@ def _run_job(results: Path, split: Job, name: str, params: Settings, context: Se
 def _largest(one: Mapping[str, Any], other: Mapping[str, Any]) -> Settings:
     """A run that two experiments name gets the most that either gives, whichever comes first."""
     given = {key: {one[key], other[key]} - {None} for key in one}
-    return {key: max(values, default=None) for key, values in given.items()}
+    most = {key: max(values, default=None) for key, values in given.items()}
+    return most | {"processes": most["gpus"] or most["processes"]}  # each needs a GPU of its own

@@ -4,7 +4,11 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
+
+from fedpipe.plan.job import Job
 
 _RUN = "{setting}/{run}/seed-{seed}"
 
@@ -30,9 +34,41 @@ LOGS = {stage: f"{{dataset}}/logs/{stage}.log" for stage in OUTPUTS} | {
     "manifest": "report/logs/manifest.log",
     "report": "report/logs/report.log",
 }
+BATCHES = {
+    stage: f"{{dataset}}/logs/batches/{stage}-{{batch}}.json" for stage in ("split", "train")
+}
+STALE = "stale"  # beside a dataset's runs
 RESERVED_NAMES = ("report", "manifest.json")
 
 _LONGEST = 80
+_HASHED, _ROUNDS = re.compile(r"_[0-9a-f]{8}$"), re.compile(r"_rounds-\d+")
+
+
+def names_in(stage: str, output: Path) -> tuple[Path, dict[str, str]]:
+    """The results folder that a stage's output lies in, and the values of its wildcards."""
+    depth = OUTPUTS[stage].count("/")
+    found = _pattern(stage).fullmatch("/".join(output.parts[-depth - 1 :]))
+    assert found, output
+    return output.parents[depth], found.groupdict()
+
+
+@cache
+def _pattern(stage: str) -> re.Pattern[str]:
+    return re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", OUTPUTS[stage]))
+
+
+def log_of(job: Job) -> Path:
+    results, names = names_in(job.stage, job.output)
+    return results / LOGS[job.stage].format(**names)
+
+
+def may_differ_in_rounds_alone(one: str, other: str) -> bool:
+    """Judges two runs by their folders' names, so that only a few need be opened."""
+    if not (_HASHED.search(one) or _HASHED.search(other)):
+        return _ROUNDS.sub("", one) == _ROUNDS.sub("", other)
+    # Such a name may be cut anywhere, so only its part before the rounds can tell.
+    heads = [_HASHED.sub("", name).partition("_r")[0].rstrip("_") for name in (one, other)]
+    return max(heads, key=len).startswith(min(heads, key=len))
 
 
 def folder_name(lead: str, settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:

@@ -26,6 +26,10 @@ def markdown(table: Table) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
+def paragraph(text: str) -> str:
+    return f"{_markdown_text(text)}\n"
+
+
 def _markdown_text(text: str) -> str:
     # An underscore within a word is plain text already, and most keys have one.
     special = r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=^\d)\.(?= )"

@@ -3,7 +3,7 @@
 import base64
 import io
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +23,7 @@ from fedpipe.store.atomic import atomic_path, remove_leftovers
 from fedpipe.store.manifest import read_manifest
 from fedpipe.store.split import SplitFile
 
+_MAX_NAMED = 10
 _MAX_PICTURES = 12
 _PICTURES_ACROSS = 3
 
@@ -59,19 +60,27 @@ def write_report(manifest_path: Path, page: Path) -> None:
         sections.append(section)
 
     tables = [section.table for section in sections if section.table]
+    missing = manifest["params"].get("missing", {})
+    for table in tables:
+        table.notes.extend(_absence(p for p in missing if p.startswith(f"{table.dataset}/")))
+    shown = {table.dataset for table in tables}
+    untabled = _absence(path for path in missing if path.partition("/")[0] not in shown)
     templates = Environment(
         loader=PackageLoader("fedpipe.report", "."), autoescape=True, undefined=StrictUndefined
     )
     html = templates.get_template("page.html").render(
         sections=sections,
         manifest=manifest,
+        missing=missing,
         hardware=sorted({spell(r.record["hardware"], r.record["hardware"]) for r in runs}),
         citations=citations(entries),
         spell=spell,
     )
     files = {folder / p.path: p.pdf for one in sections for p in (*one.results, *one.splits)}
     files[folder / "summary.csv"] = summary_csv(runs).encode()
-    files[folder / "tables.md"] = "\n".join(map(markup.markdown, tables)).encode()
+    files[folder / "tables.md"] = "\n".join(
+        [*map(markup.markdown, tables), *map(markup.paragraph, untabled)]
+    ).encode()
     files[folder / "tables.tex"] = "\n".join(map(markup.latex, tables)).encode()
     # No file is renamed until all are written, so a failure cannot mix two reports. The page,
     # which tells a build that the report is current, is renamed last.
@@ -81,6 +90,14 @@ def write_report(manifest_path: Path, page: Path) -> None:
             renames.enter_context(atomic_path(path)).write_bytes(contents)
     for old in {*folder.glob("figures/*.pdf")} - files.keys():
         old.unlink()
+
+
+def _absence(paths: Iterable[str]) -> list[str]:
+    """A note that names the runs which a table lacks, if it lacks any."""
+    if not (absent := list(paths)):
+        return []
+    more = " and others, which the report's page lists" * (len(absent) > _MAX_NAMED)
+    return [f"{len(absent):,} run(s) are missing: {', '.join(absent[:_MAX_NAMED])}{more}."]
 
 
 def _section(name: str, entries: Sequence[Entry], runs: list[Run]) -> _Section:

@@ -160,7 +160,7 @@ def _best(candidates: Sequence[Sequence[Run]], metric: Metric) -> Sequence[Run] 
 def split_labels(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     """A label for each setting that says what sets it apart, in a natural order."""
     # A key that only some partitions have is shown even with one value: `dirichlet, alpha 0.5`.
-    shared = set.intersection(*map(set, settings.values()))
+    shared = set.intersection(*map(set, settings.values())) if settings else set()
     varying = set(_varying(settings.values()))
     labels = {}
     for name, params in sorted(settings.items(), key=lambda item: _order(item[1])):

@@ -84,6 +84,7 @@ class Artifact:
         self.arrays: dict[str, np.ndarray] = {}
         self.attributes: dict[str, str] = {}
         self._string_names: list[str] = []
+        self._trusted = False
         try:
             with self.path.open("rb") as raw:
                 self._mapped = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
@@ -152,9 +153,16 @@ class Artifact:
 
     def verify(self) -> None:
         """Read everything, and raise unless it still has the recorded digest."""
+        if self._trusted:
+            return
         strings = {name: self.strings(name) or [] for name in self._string_names}
         if content_digest(self.kind, self.attributes, {**self.arrays, **strings}) != self.digest:
             raise FedpipeError(f"{self.path} is damaged: it does not match its digest. {_REBUILD}")
+
+    def verify_once(self) -> None:
+        """For a file that many jobs share: after this, `verify` has nothing to do."""
+        self.verify()
+        self._trusted = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._reopen, (self.path, self.digest)

@@ -65,3 +65,13 @@ def read_json(path: Path) -> Any:
         raise FedpipeError(f"cannot read {path}: {error.strerror}.") from error
     except ValueError as error:
         raise FedpipeError(f"{path} is not valid JSON: {error}.") from error
+
+
+def tail(path: Path, size: int = 1 << 16) -> str:
+    """The end of a text file that is being added to. Empty if there is no such file."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read().decode(errors="replace")
+    except FileNotFoundError:
+        return ""

@@ -1,17 +1,30 @@
 """A run's folder, as the workflow and the report see it: without torch."""
 
+import fcntl
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.store.atomic import read_json, write_json
+from fedpipe.store.atomic import read_json, tail, write_json
 from fedpipe.store.digest import file_sha256
 
 FILES = RECORD, METRICS, MODEL = "run.json", "metrics.jsonl", "model.pt"
 # Only in the workflow's runs: what was asked for and, once the run has ended, its files' hashes.
 JOB = "job.json"
+CHECKPOINTS = "checkpoint.pt", "checkpoint.previous.pt"
+LOCK = ".lock"  # held while the run trains
+
+
+def is_taken(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
+    """Whether another process holds a file's lock. If not, this one does until it closes it."""
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except OSError as error:
+        # Any other error is a file system without locks, where training must still be possible.
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,28 @@ class RunFolder:
             case {"status": status}:
                 return status != "running"
         raise FedpipeError(f"{self.path / RECORD} is damaged. Building again trains the run anew.")
+
+    def is_running(self) -> bool:
+        try:
+            with (self.path / LOCK).open() as file:
+                return is_taken(file.fileno(), fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+    def code(self) -> dict[str, str]:
+        """The hashes of the user's files that it ran. The first release kept none."""
+        return self.record().get("code", {}) if (self.path / RECORD).exists() else {}
+
+    def checkpoints(self) -> list[Path]:
+        return [path for name in CHECKPOINTS if (path := self.path / name).exists()]
+
+    def rounds_done(self) -> int:
+        """Quick, and safe to ask while the run writes."""
+        try:
+            lines = tail(self.path / METRICS).split("\n")
+            return int(json.loads(lines[-2])["round"])
+        except (ValueError, LookupError, TypeError):
+            return 0
 
     def metrics(self) -> list[dict[str, Any]]:
         path = self.path / METRICS

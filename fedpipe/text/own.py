@@ -1,49 +1,30 @@
 """The user's own tokenizer, named as `package.module:function`."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
-from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from fedpipe.errors import FedpipeError, within
-from fedpipe.store.digest import file_sha256
+from fedpipe.own_code.files import importing, place_of, working_directory_first
+from fedpipe.own_code.recording import recording
 from fedpipe.text.tokenizers import Tokenizer
 
 
 @contextmanager
-def _importing(name: str) -> Iterator[None]:
-    """With the working directory on the path, since that is where a config's own files lie."""
-    sys.path.insert(0, folder := str(Path.cwd()))
-    try:
-        yield
-    except Exception as error:  # the user's module can raise anything
-        raise FedpipeError(
-            f"cannot import {name} ({type(error).__name__}: {error}). Its module must be "
-            f"installed, or lie in {folder}."
-        ) from error
-    finally:
-        sys.path.remove(folder)
+def own_tokenizer(name: str, info: dict[str, Any]) -> Iterator[Tokenizer]:
+    """After the block, `info["code"]` says which of the user's files ran."""
+    with recording() as recorder, working_directory_first():
+        if name.partition(":")[0] in sys.modules:
+            recorder.note_all_imported()
+        with within("`tokenizer`"), importing(name):
+            function = resolve_name(name)
+        yield _checked(name, function)
+    info["code"] = recorder.code
 
 
-def module_sha256(name: str) -> str | None:
-    """Of the file that defines the function, so that an edit to it builds its results again."""
-    module = name.partition(":")[0]
-    if module in sys.modules:  # as is `__main__`, which has no spec
-        file = getattr(sys.modules[module], "__file__", None)
-    else:
-        with _importing(name):  # found and not run: planning must stay quick
-            if (spec := find_spec(module)) is None:
-                raise ModuleNotFoundError(f"No module named {module!r}")
-        file = spec.origin
-    return file_sha256(Path(file)) if file and Path(file).is_file() else None
-
-
-def own_tokenizer(name: str) -> Tokenizer:
-    with within("`tokenizer`"), _importing(name):
-        function = resolve_name(name)
-
+def _checked(name: str, function: Callable[[str], Any]) -> Tokenizer:
     def cut(text: str) -> list[str]:
         try:
             result = function(text)
@@ -51,7 +32,7 @@ def own_tokenizer(name: str) -> Tokenizer:
         except Exception as error:
             raise FedpipeError(
                 f"`tokenizer`: {name} failed on the text {text[:60]!r} "
-                f"({type(error).__name__}: {error})."
+                f"({type(error).__name__}: {error}){place_of(error)}."
             ) from error
         if isinstance(result, str) or not all(isinstance(token, str) for token in tokens):
             raise FedpipeError(

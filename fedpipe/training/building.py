@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fedpipe.errors import FedpipeError, unknown, within
+from fedpipe.own_code.files import place_of
 from fedpipe.randomness import derive_seed
 from fedpipe.serve.federation import DataSpec, Federation
 from fedpipe.serve.gather import Gatherer
@@ -138,7 +139,7 @@ def blamed_on_user(doing: str) -> Iterator[None]:
         )
         frames = traceback.extract_tb(error.__traceback__)[1:]
         own = [one for one in frames if not one.filename.startswith((*libraries, "<frozen"))]
-        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        place = place_of(error) or (f" at {own[-1].filename}:{own[-1].lineno}" if own else "")
         raise FedpipeError(f"{doing} failed{place}: {type(error).__name__}: {error}") from error
 
 

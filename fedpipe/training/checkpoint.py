@@ -13,9 +13,10 @@ from torch import Tensor
 from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import atomic_path
+from fedpipe.store.run import CHECKPOINTS
 
 FORMAT, FORMAT_VERSION = "fedpipe-checkpoint", 1
-FILES = LATEST, PREVIOUS = "checkpoint.pt", "checkpoint.previous.pt"
+FILES = LATEST, PREVIOUS = CHECKPOINTS
 
 
 @dataclass(frozen=True)

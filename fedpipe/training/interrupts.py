@@ -22,6 +22,9 @@ class Stopped(FedpipeError):
 class Pulse:
     """Work calls `beat` as it goes, and gives up once that returns False."""
 
+    # Set by a process that is there only to train, and so may be ended when it hangs.
+    expendable = False
+
     def __init__(self) -> None:
         self.beats = 0
         self.signal = 0
@@ -43,9 +46,9 @@ class Pulse:
 
     @contextmanager
     def watched(self, timeout: float) -> Iterator[None]:
-        """Under torchrun, ends this process once no rank has beaten for `timeout` seconds."""
+        """Under torchrun or a build, ends this process once no rank has beaten for `timeout` s."""
         over = threading.Event()
-        if dist.is_torchelastic_launched():
+        if self.expendable or dist.is_torchelastic_launched():
             store = attempt_store() if launched_with_others() else dist.HashStore()
             threading.Thread(target=self._watch, args=(store, timeout, over), daemon=True).start()
         try:

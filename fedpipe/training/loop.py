@@ -10,12 +10,16 @@ from typing import Any
 
 from tqdm import tqdm
 
-from fedpipe.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from fedpipe.training.checkpoint import Checkpoint, read_checkpoint
 from fedpipe.training.interrupts import Pulse, Stopped
 from fedpipe.training.output import Output, diverged
+from fedpipe.training.provenance import Provenance
 from fedpipe.training.ranks import Ranks
 from fedpipe.training.settings import Settings
 from fedpipe.training.trainer import Trainer
+
+# The keys of a line of metrics, in a round without evaluation.
+UNSCORED = ("round", "seconds", "train_loss")
 
 _CHECKPOINT_SECONDS = 60
 # Saving by time waits at least this many times as long as the last save took.
@@ -27,6 +31,7 @@ class Loop:
     trainer: Trainer
     settings: Settings
     output: Output | None
+    provenance: Provenance
     ranks: Ranks
     pulse: Pulse
     talks: bool
@@ -54,6 +59,7 @@ class Loop:
         if found := self.ranks.first(read):
             self.trainer.restore(found.tensors | tensors)
             self.metrics, self._saved = found.metrics, len(found.metrics)
+            self.provenance.resume(self.ranks.first(output.stored))
             for path in damaged:
                 self.say(f"{path} is damaged, so the checkpoint before it is used")
             self.say(f"resuming after round {self._saved}")
@@ -90,7 +96,8 @@ class Loop:
             stopped = Stopped(f"a signal stopped the run after round {number - 1}.{saved}")
             stopped.signal = self.pulse.signal or stopped.signal
             raise stopped from None
-        line = {"round": number, "seconds": time.perf_counter() - start, "train_loss": loss}
+        seconds = time.perf_counter() - start
+        line: dict[str, Any] = dict(zip(UNSCORED, (number, seconds, loss), strict=True))
         if number % settings.eval_every == 0 or number == settings.rounds:
             line |= self.trainer.evaluate()
         if not all(value is None or math.isfinite(value) for value in line.values()):
@@ -108,11 +115,12 @@ class Loop:
             return
         start = time.monotonic()
         checkpoint = Checkpoint(self.metrics, self.trainer.state())
-        self._write(lambda output: write_checkpoint(output.path, checkpoint))
+        self._write(lambda output: output.save(checkpoint))
         self._saved, now = len(self.metrics), time.monotonic()
         self._due = now + max(_CHECKPOINT_SECONDS, _WORK_PER_SAVE * (now - start))
 
     def _write(self, work: Callable[[Output], None]) -> None:
         if output := self.output:
+            output.record |= self.provenance.facts()
             self.ranks.first(lambda: work(output))
         self.pulse.beat()

@@ -1,6 +1,5 @@
 """A run's folder, as rank 0 keeps it."""
 
-import fcntl
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from torch import nn
 from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import remove_leftovers, write_json, write_text, writing
-from fedpipe.store.run import METRICS, MODEL, RECORD, RunFolder
+from fedpipe.store.run import LOCK, METRICS, MODEL, RECORD, RunFolder, is_taken
 from fedpipe.training import checkpoint
 from fedpipe.training.settings import FREE_ON_RESUME, OPTIONS, flag_name
 
@@ -30,6 +29,7 @@ class Output:
         self.path = path
         header = {"format": FORMAT, "format_version": FORMAT_VERSION, "status": "running"}
         self.record: dict[str, Any] = {**header, **record}
+        self._written: dict[str, Any] | None = None
 
     def is_complete(self) -> bool:
         """Raises if the folder holds another run, or this one after it diverged."""
@@ -41,7 +41,7 @@ class Output:
                         "Choose another --out, or empty this one."
                     )
             return False
-        stored = self._stored()
+        stored = self.stored()
         if differences := _differences(stored, self.record):
             raise FedpipeError(
                 f"{self.path} holds a run with other settings: {'; '.join(differences)}. Give the "
@@ -60,10 +60,10 @@ class Output:
         """The system frees the lock however this process ends."""
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            file = (self.path / ".lock").open("a")
+            file = (self.path / LOCK).open("a")
         with file:
             deadline = time.monotonic() + _LOCK_SECONDS
-            while _is_taken(file.fileno()):
+            while is_taken(file.fileno()):
                 if time.monotonic() > deadline:
                     raise FedpipeError(
                         f"another run is writing to {self.path}. Wait for it, or choose another "
@@ -74,7 +74,7 @@ class Output:
 
     def begin(self, metrics: Sequence[Mapping[str, Any]], damaged: Sequence[Path]) -> None:
         """Puts the folder back to where it was after the rounds of `metrics`."""
-        write_json(self.path / RECORD, self.record)
+        self._write_record()
         with writing(self.path):
             for name in (RECORD, METRICS, MODEL, checkpoint.LATEST):
                 remove_leftovers(self.path / name)
@@ -86,6 +86,16 @@ class Output:
         with writing(self.path / METRICS), (self.path / METRICS).open("a") as file:
             file.write(_line(line))
 
+    def save(self, state: checkpoint.Checkpoint) -> None:
+        # First, so that no checkpoint holds the work of code that run.json does not name.
+        self._write_record()
+        checkpoint.write_checkpoint(self.path, state)
+
+    def _write_record(self) -> None:
+        if self.record != self._written:
+            write_json(self.path / RECORD, self.record)
+            self._written = dict(self.record)
+
     def complete(self, model: nn.Module) -> None:
         state = model.state_dict()
         checkpoint.save(self.path / MODEL, state)
@@ -95,7 +105,7 @@ class Output:
     def end(self, status: str, **facts: Any) -> None:
         write_json(self.path / RECORD, self.record | {"status": status, **facts})
 
-    def _stored(self) -> dict[str, Any]:
+    def stored(self) -> dict[str, Any]:
         stored, path = RunFolder(self.path).record(), self.path / RECORD
         ours = isinstance(stored, dict) and stored.get("format") == FORMAT
         if ours and stored.get("format_version", 0) > FORMAT_VERSION:
@@ -124,15 +134,6 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[s
         if now < was if key == "rounds" else now != was:
             found.append(f"{flag_name(key)} was {was} and is now {now}")
     return found
-
-
-def _is_taken(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        # Any other error is a file system without locks, where training must still be possible.
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def _line(metrics: Mapping[str, Any]) -> str:

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,6 +25,7 @@ from fedpipe.training.cohorts import check_sampling, fixed_cohorts
 from fedpipe.training.interrupts import Pulse
 from fedpipe.training.loop import Loop
 from fedpipe.training.output import Output
+from fedpipe.training.provenance import Provenance
 from fedpipe.training.ranks import Ranks
 from fedpipe.training.settings import SEED, Settings, identity, settle
 from fedpipe.training.streams import USUAL_WINDOW, Windowed
@@ -85,12 +86,12 @@ def run(
         algorithm = building.build_algorithm(parts["algorithm"])
         trainer = Trainer(fed, settings, model, objective, algorithm, fixed, ranks, pulse, cores)
         held.enter_context(closing(trainer.workers))
-        loop = Loop(trainer, settings, output, ranks, pulse, talks)
+        provenance = Provenance(trainer, algorithm, ranks)
+        loop = Loop(trainer, settings, output, provenance, ranks, pulse, talks)
         choice = trainer.choice
         loop.say(f"engine: {choice.name}, because {choice.why}")
         if output:
             loop.say(f"writing to {output.path}")
-            output.record["engine"] = {"name": choice.name, **asdict(choice)}
             output.record["hardware"] = hardware.describe(device, ranks.size, cores)
         loop.resume()
         loop.run()

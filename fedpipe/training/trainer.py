@@ -3,8 +3,9 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -73,6 +74,9 @@ class Trainer:
         self.workers = Workers(stacks)
         self._clients = Clients(algorithm, batches, choice, self.workers, ranks, pulse)
         self._evaluator = Evaluator(fed, self._clients, self.x.device)
+
+    def describe_engine(self) -> dict[str, Any]:
+        return {"name": self.choice.name, **asdict(self.choice)}
 
     def train(self, number: int, vote: bool = False) -> tuple[float | None, bool]:
         """One round. Returns its mean loss, NaN if the model diverged, and whether any rank voted.

@@ -1,23 +1,34 @@
 rule train:
-    """One run under torchrun."""
+    """A batch of runs, one after another."""
     input:
-        flow.inputs("train"),
+        flow.batch_inputs("train"),
     output:
-        flow.output("train"),
+        temp(flow.batch_file("train", ".done")),
     log:
-        flow.log("train"),
+        flow.batch_file("train", ".log"),
     conda:
         ENV
     threads: flow.resource("threads")
     resources:
         mem_mb=flow.resource("mem_mb"),
-        runtime=flow.resource("runtime"),
-        gpu=flow.resource("gpus"),
+        runtime=flow.minutes("train"),
+        gpu=flow.gpus,
+    params:
+        command=flow.batch_command("train"),
+    shell:
+        "{params.command} > {log:q}"
+
+
+rule run_done:
+    """One run, which its batch has trained."""
+    input:
+        flow.inputs("train"),
+    output:
+        flow.output("train"),
+    localrule: True
+    threads: 0
     params:
         version=flow.version("train"),
-        command=flow.command("train"),
-    shell:
-        "{params.command}"
 
 
 rule run_file:

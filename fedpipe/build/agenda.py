@@ -1,0 +1,37 @@
+"""What one build has to do: the jobs that are due, and the batches that they are dealt into."""
+
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from fedpipe.build.batch import Batch
+from fedpipe.build.batching import BATCHED, form_batches
+from fedpipe.build.history import outdated
+from fedpipe.plan.job import Job
+
+
+class Agenda:
+    def __init__(
+        self, jobs: Mapping[Path, Job], forced: Collection[Path], cores: int | None
+    ) -> None:
+        self.jobs, self._cores = jobs, cores
+        self.due = outdated(jobs, forced)
+        self.batches: dict[Path, Batch] = {}  # by their own path
+        self.batch_of: dict[Path, Batch] = {}  # by a job's output
+        self._wanted: set[Path] = set()
+
+    def want(self, outputs: Iterable[Path]) -> list[Batch]:
+        """Batches what these outputs need and no earlier call covered. Returns the new batches.
+
+        Nothing else is put beside them, so that asking for one run trains only that run.
+        """
+        found, ahead = [], list(outputs)[::-1]
+        while ahead:
+            if (output := ahead.pop()) in self.due and output not in self._wanted:
+                self._wanted.add(output)
+                found.append(self.jobs[output])
+                ahead += reversed(list(found[-1].inputs.values()))
+        batches = form_batches((j for j in found if j.stage in BATCHED), self.jobs, self._cores)
+        for batch in batches:
+            self.batches[batch.path] = batch
+            self.batch_of |= dict.fromkeys((job.output for job in batch.jobs), batch)
+        return batches

@@ -1,0 +1,1 @@
+"""What `fedpipe build` shows in place of Snakemake's output."""

@@ -1,0 +1,101 @@
+"""The console from a build's first moment to its last."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedpipe.build import logs
+from fedpipe.build.agenda import Agenda
+from fedpipe.build.audience import Audience
+from fedpipe.build.console import summary
+from fedpipe.build.console.capture import Capture
+from fedpipe.build.console.progress import Progress, phases
+from fedpipe.errors import FedpipeError
+from fedpipe.plan.job import Job
+from fedpipe.plan.layout import log_of
+from fedpipe.store.atomic import tail
+
+# With the progress before them, these stay under 60 lines.
+_LINES, _WARNINGS, _FAILURES = 38, 5, 8
+_WIDTH = 200  # of a table, where there is no terminal to ask
+
+
+class Console(Audience):
+    def __init__(self, quiet: bool) -> None:
+        """Unless `quiet`, Snakemake's output stays on the terminal, and stands in for progress."""
+        self._capture = Capture() if quiet else None
+        self._builds = self._in_part = False
+        self._refusal: FedpipeError | None = None
+        self._progress: Progress | None = None
+        self._page: Path | None = None
+        self._jobs: list[Job] = []
+        self._folder = Path.cwd()
+
+    def refused(self, error: FedpipeError) -> None:
+        self._refusal = error
+
+    def opened(self, builds: bool) -> None:
+        self._builds, self._folder = builds, Path.cwd()  # where `--directory` has led
+        if self._capture:
+            self._capture.to_log() if builds else self._capture.end()
+
+    def started(self, agenda: Agenda, outputs: Sequence[Path]) -> None:
+        self._jobs = [agenda.jobs[output] for output in outputs]
+        if self._capture and self._builds:
+            self._progress = Progress(phases(agenda, outputs), self._capture.terminal)
+
+    def reports(self, page: Path) -> None:
+        self._page = page.absolute()
+
+    def ended(self) -> None:
+        if self._progress:
+            self._progress.end()
+            self._progress = None
+
+    def reported_in_part(self) -> None:
+        self._in_part = True
+
+    def close(self, status: int) -> None:
+        """Says how it went. `status` is Snakemake's."""
+        self.ended()
+        if self._capture:
+            self._capture.end(replay=self._refusal is None)
+            if self._refusal:
+                raise self._refusal
+        if not self._builds:
+            return
+        remarks = self._remarks(status)
+        for line in remarks:
+            print(line, file=sys.stderr)
+        if self._page and (self._in_part or not status):
+            width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH
+            room = _LINES - len(remarks) - 2
+            for line in summary.tables(self._page.with_name("tables.md"), room, width):
+                print(line)
+            print(f"\nReport: {self._page}")
+
+    def _remarks(self, status: int) -> list[str]:
+        named = [(_name(job), self._folder / log_of(job)) for job in self._jobs]
+        warned = ((name, text) for name, log in named for text in logs.warnings(log))
+        lines = summary.messages(logs.WARNED, warned, _WARNINGS)
+        if not status:
+            return lines if self._jobs or self._page else ["Nothing to be done."]
+        failed = [(name, cause, log) for name, log in named if (cause := logs.failure(log))]
+        lines += summary.messages(logs.FAILED, (one[:2] for one in failed), _FAILURES)
+        if failed:
+            lines.append(f"{len(failed):,} job(s) failed. The first one's log: {failed[0][2]}")
+        if self._capture and self._capture.log:
+            if not failed:  # the cause is Snakemake's or the cluster's to tell
+                said = [line for line in tail(self._capture.log).splitlines() if line.strip()]
+                lines += said[-2 * _FAILURES :]
+            lines.append(f"Snakemake's output: {self._capture.log}")
+        if self._jobs:
+            hint = " With --keep-going, it reports on the runs that finish."
+            unreported = bool(failed and self._page and not self._in_part)
+            lines.append(f"What is finished is kept: the same command goes on.{hint * unreported}")
+        return lines
+
+
+def _name(job: Job) -> str:
+    return str(job.output.parent if job.stage == "train" else job.output)

@@ -1,0 +1,76 @@
+"""A job's log: writing it, and reading from it how the job went."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from fedpipe.store.atomic import tail
+
+# How lines begin. The trainer's own command uses the first two as well.
+FAILED, WARNED, WROTE = "error: ", "warning: ", "wrote "
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        lead = {logging.WARNING: WARNED, logging.ERROR: FAILED}.get(record.levelno, "")
+        return lead + super().format(record)
+
+
+@contextmanager
+def logging_to(log: Path) -> Iterator[None]:
+    """All messages go to `log`, and warnings and errors to the terminal too."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    root = logging.getLogger()
+    logging.getLogger("fedpipe").setLevel(logging.INFO)
+    with ExitStack() as undo:
+        # A copy of the stream, which `printing_to` leaves where it is.
+        terminal = logging.StreamHandler(undo.enter_context(os.fdopen(os.dup(2), "w")))
+        terminal.setLevel(logging.WARNING)
+        file = undo.enter_context(closing(logging.FileHandler(log, encoding="utf-8")))
+        for handler in (terminal, file):
+            handler.setFormatter(_Formatter())
+            root.addHandler(handler)
+            undo.callback(root.removeHandler, handler)
+        yield
+
+
+@contextmanager
+def printing_to(log: Path) -> Iterator[None]:
+    """Adds to `log` all that this process and its children print, from Python or from C."""
+    with ExitStack() as undo:
+        file = undo.enter_context(log.open("ab"))
+        for number, stream in ((1, sys.stdout), (2, sys.stderr)):
+            stream.flush()
+            undo.callback(os.close, kept := os.dup(number))
+            undo.callback(os.dup2, kept, number)
+            undo.callback(stream.flush)
+            os.dup2(file.fileno(), number)
+        yield
+
+
+def has_ended(log: Path) -> bool:
+    text = f"\n{tail(log)}"
+    return f"\n{WROTE}" in text or f"\n{FAILED}" in text
+
+
+def failure(log: Path) -> str | None:
+    """Why the job failed, if it did."""
+    text = f"\n{tail(log)}"
+    _, found, message = text.rpartition(f"\n{FAILED}")
+    return message.strip() if found and f"\n{WROTE}" not in message else None
+
+
+def warnings(log: Path) -> list[str]:
+    if not log.exists():
+        return []
+    with log.open(encoding="utf-8", errors="replace") as lines:
+        return [line.removeprefix(WARNED).strip() for line in lines if line.startswith(WARNED)]
+
+
+def one_line(message: str) -> str:
+    """Also without the control characters that a terminal would take for commands."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", message).split())

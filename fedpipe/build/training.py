@@ -1,0 +1,115 @@
+"""How a build trains: in its own process or, on several ranks, under torchrun.
+
+Torch is imported late, since planning and the other stages need none of it.
+"""
+
+import gc
+import logging
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import Any
+
+from fedpipe.build import logs
+from fedpipe.build.gpus import devices
+from fedpipe.errors import FedpipeError
+from fedpipe.own_code.files import blaming, working_directory_first
+from fedpipe.own_code.recording import recording
+from fedpipe.plan.job import Job
+from fedpipe.store.atomic import tail
+from fedpipe.store.data import DataFile
+from fedpipe.store.run import RunFolder
+from fedpipe.store.split import SplitFile
+from fedpipe.training.settings import OPTIONS, command_line
+
+_log = logging.getLogger(__name__)
+
+# A build that is itself some launcher's rank must not pass for one in its runs.
+_OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
+
+
+@contextmanager
+def shared(job: Job) -> Iterator[dict[str, Any]]:
+    """Sets this process up for a batch of runs like `job`. It starts neither CUDA nor a thread
+    pool, which a fork could not use."""
+    with devices(job.params["device"], job.context) as (processes, gpus):
+        for name in _OF_A_LAUNCHER:
+            os.environ.pop(name, None)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        os.environ["OMP_NUM_THREADS"] = str(max(1, job.context["threads"] // processes))
+        if processes > 1:
+            yield {"processes": processes}
+            return
+        import_module("fedpipe.training.runner")
+        data = DataFile(job.output.parents[4] / "data.h5")
+        data.verify_once()
+        yield {"processes": 1, "data": data}
+
+
+def extend(shorter: Sequence[RunFolder], run: RunFolder) -> None:
+    """Lets `run` begin from the first of `shorter` whose checkpoint is intact."""
+    for other in shorter:
+        from fedpipe.training.extension import branch
+
+        try:
+            if done := branch(other.path, run.path):
+                return _log.info("going on from round %d of %s", done, other.path)
+        except FedpipeError as error:
+            _log.info("not going on from %s: %s", other.path, error)
+
+
+def train(job: Job) -> None:
+    """Returns once the run is complete or has diverged."""
+    flags = {key: v for key, v in {**job.params, **job.context}.items() if key in OPTIONS}
+    try:
+        with logs.printing_to(job.context["log"]):
+            try:
+                (_here if job.context["processes"] == 1 else _under_torchrun)(job, flags)
+            finally:
+                print(file=sys.stderr)  # a progress bar may have left its line open
+    except FedpipeError:
+        if not RunFolder(job.output.parent).has_ended():
+            raise
+
+
+def _here(job: Job, flags: dict[str, Any]) -> None:
+    import torch
+
+    from fedpipe.serve.federation import Federation
+    from fedpipe.training.interrupts import Pulse
+    from fedpipe.training.runner import run
+
+    # A run sizes its stacks by the memory that is free, and must find what it would alone.
+    gc.collect()
+    torch.cuda.empty_cache()
+    Pulse.expendable = True
+    split, data = SplitFile(job.inputs["split"]), job.context["data"]
+    fed = Federation(split, data if data.digest == split.data_digest else None)
+    with working_directory_first(), recording(), blaming():
+        run(fed, job.output.parent, **flags)
+
+
+def _under_torchrun(job: Job, flags: dict[str, Any]) -> None:
+    # --standalone lets the system choose a free port, so runs side by side never share one.
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    command += [f"--nproc-per-node={job.context['processes']}", "--local-addr=127.0.0.1"]
+    command += ["-m", "fedpipe.train", f"--split={job.inputs['split']}"]
+    command += [f"--out={job.output.parent}", *command_line(flags)]
+    _log.info("%s", shlex.join(command))
+    with ExitStack() as undo, subprocess.Popen(command) as launcher:
+        # Passed on, so that a cancelled job saves a checkpoint and leaves no rank behind.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            usual = signal.signal(number, lambda *_: launcher.terminate())
+            undo.callback(signal.signal, number, usual)
+    if not RunFolder(job.output.parent).has_ended():
+        log = job.context["log"]
+        lines = tail(log).splitlines()
+        said = (line.removeprefix(logs.FAILED) for line in lines if line.startswith(logs.FAILED))
+        raise FedpipeError(
+            next(said, f"training stopped before its end: see {log}. Building again resumes it.")
+        )

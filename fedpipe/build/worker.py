@@ -1,0 +1,83 @@
+"""A forked process that runs a batch's jobs, so that one which dies takes no other along."""
+
+import faulthandler
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from fedpipe.build.execute import execute_logged
+from fedpipe.plan.job import Job
+from fedpipe.plan.layout import log_of
+
+STOPS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Died(Exception):
+    """The process ended in the middle of a job. The message says how."""
+
+
+class Worker:
+    """It starts with all that its parent has imported and opened."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        context = multiprocessing.get_context("fork")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=self._serve, args=(jobs, theirs, os.getpid()))
+        self._process.start()
+        theirs.close()
+
+    def run(self, number: int) -> bool:
+        """Whether that job succeeded."""
+        with suppress(EOFError, ConnectionError):
+            self._pipe.send(number)
+            # A process that the job started may keep the pipe open after the worker's death.
+            while self._process.is_alive():
+                if self._pipe.poll(0.5):
+                    return self._pipe.recv()
+        self._process.join()
+        raise Died(_cause(self._process.exitcode or 0))
+
+    def stop(self) -> None:
+        """Lets a run save its checkpoint."""
+        self._process.terminate()
+
+    def close(self) -> None:
+        self._pipe.close()
+        # Not for ever: Python would wait for any thread that the user's code left running.
+        self._process.join(10)
+        self._process.kill()
+        self._process.join()
+
+    def _serve(self, jobs: Sequence[Job], pipe: Connection, parent: int) -> None:
+        self._pipe.close()
+        for number in STOPS:
+            signal.signal(number, signal.SIG_DFL)
+        faulthandler.enable()
+        stop_with(parent)
+        with suppress(EOFError, ConnectionError):
+            while True:
+                job = jobs[pipe.recv()]
+                pipe.send(execute_logged(job, log_of(job)) == 0)
+
+
+def stop_with(parent: int) -> None:
+    """Sends this process a SIGTERM once its parent has gone, so that a killed build ends whole."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _cause(status: int) -> str:
+    if status >= 0:
+        return f"its process ended itself, with status {status}."
+    hint = " The system does that when memory runs out." * (status == -signal.SIGKILL)
+    return f"its process was ended by signal {-status} ({signal.strsignal(-status)}).{hint}"
