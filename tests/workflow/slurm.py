@@ -1,4 +1,4 @@
-"""A real Slurm of one node, on loopback."""
+"""A real Slurm on loopback, whose nodes are all this machine."""
 
 import os
 import shutil
@@ -16,39 +16,49 @@ from tests.commands import run, started, wait_for
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
 
 
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+def _free_ports(count):
+    # All are held at once, or the system might name one twice.
+    with ExitStack() as held:
+        servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in servers]
 
 
-def _configuration(home):
+def _configuration(home, nodes):
     host = socket.gethostname().partition(".")[0]
+    controller, *ports = _free_ports(1 + len(nodes))
     settings = {
         "ClusterName": "test",
         "SlurmctldHost": f"{host}(127.0.0.1)",
-        "SlurmctldPort": _free_port(),
-        "SlurmdPort": _free_port(),
+        "SlurmctldPort": controller,
         "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
         "SlurmUser": "root",
         "AuthInfo": f"socket={home}/munge.sock",
         "StateSaveLocation": home / "state",
-        "SlurmdSpoolDir": home / "spool",
+        "SlurmdSpoolDir": home / "spool-%n",
         "ProctrackType": "proctrack/linuxproc",
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_Core_Memory",
-        # The node may claim more than it has.
+        # A job whose start time has come would otherwise wait for up to a minute more.
+        "SchedulerParameters": "sched_interval=1",
+        # A node may claim more than it has.
         "SlurmdParameters": "config_overrides",
-        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000",
-        "PartitionName": "main Nodes=ALL Default=YES",
     }
-    for daemon in ("Slurmctld", "Slurmd"):
-        settings |= {f"{daemon}{kind}File": home / f"{daemon}.{kind}" for kind in ("Pid", "Log")}
-    return "".join(f"{key}={value}\n" for key, value in settings.items())
+    for daemon, name in (("Slurmctld", "controller"), ("Slurmd", "%n")):
+        settings |= {f"{daemon}{kind}File": home / f"{name}.{kind}" for kind in ("Pid", "Log")}
+    lines = [f"{key}={value}" for key, value in settings.items()]
+    machine = f"NodeHostname={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000"
+    for node, port in zip(nodes, ports, strict=True):
+        lines.append(f"NodeName={node} {machine} Port={port}")
+    return "\n".join([*lines, "PartitionName=main Nodes=ALL Default=YES", ""])
 
 
 @contextmanager
-def cluster():
-    """Yields the environment in which Slurm's commands reach it."""
+def cluster(nodes=1):
+    """Yields the environment in which Slurm's commands reach it.
+
+    The nodes are node1, node2 and so on, each with 4 CPUs and 16,000 MB.
+    """
+    names = [f"node{number}" for number in range(1, nodes + 1)]
     if not all(shutil.which(name, path=PATH) for name in ("slurmctld", "slurmd", "munged")):
         pytest.skip("Slurm is not installed: it needs Debian's slurm-wlm and munge")
     if os.geteuid():
@@ -57,10 +67,10 @@ def cluster():
     with tempfile.TemporaryDirectory(prefix="slurm") as name, ExitStack() as daemons:
         home = Path(name)
         home.chmod(0o755)
-        for folder in ("state", "spool", "bin"):
+        for folder in ("state", "bin", *(f"spool-{node}" for node in names)):
             (home / folder).mkdir()
         conf = home / "slurm.conf"
-        conf.write_text(_configuration(home))
+        conf.write_text(_configuration(home, names))
         # Snakemake's job step clears SLURM_CONF before it calls srun.
         srun = home / "bin/srun"
         srun.write_text(f'#!/bin/sh\nSLURM_CONF={conf} exec {shutil.which("srun")} "$@"\n')
@@ -75,7 +85,9 @@ def cluster():
         start("munged", "--foreground", f"--socket={home}/munge.sock", *files)
         wait_for((home / "munge.sock").exists, 30)
         start("slurmctld", "-D")
-        start("slurmd", "-D")
+        for node in names:
+            start("slurmd", "-D", "-N", node)
+        # One line for each state that some node is in.
         ask = ["sinfo", "--noheader", "--format=%T"]
         wait_for(lambda: subprocess.run(ask, env=env, capture_output=True).stdout == b"idle\n", 60)
         try:
