@@ -22,4 +22,5 @@ resources: {turn: 1}
 set-resource-scopes: {turn: local}
 set-resources:
   split: {turn: 1}
+  # With `gpu_model`, a run that names no `gpus` asks for one GPU for each of its processes.
   # train: {slurm_partition: gpu, gpu_model: a100}
