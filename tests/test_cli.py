@@ -23,9 +23,9 @@ def handed_over(monkeypatch):
 
     def handed_over(*words):
         commands = []
-        monkeypatch.setattr("os.execv", lambda _, command: commands.append(command))
+        monkeypatch.setattr("snakemake.cli.main", commands.append)
         main(["build", *words])
-        return get_argument_parser().parse_args(commands[0][3:])
+        return get_argument_parser().parse_args(commands[0])
 
     return handed_over
 
@@ -69,7 +69,7 @@ def test_splits_are_described_drawn_and_exported(folder, capsys):
     assert json.loads((folder / "seed-0.json").read_text())
 
 
-@pytest.mark.parametrize("command", ["build", "inspect", "verify", "export"])
+@pytest.mark.parametrize("command", ["build", "status", "clean", "inspect", "verify", "export"])
 @pytest.mark.parametrize("name", ["absent.yaml", "broken.yaml"])
 def test_a_bad_path_is_one_message(folder, capsys, command, name):
     (folder / "broken.yaml").write_text("a: [")
@@ -84,7 +84,7 @@ def test_building_needs_no_torch_and_training_none_of_the_builds_libraries():
         program = f"import sys, {', '.join(modules)}; print(*sys.modules)"
         return set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
 
-    stages = ["datasets", "download", "splits", "runs", "reports", "rules"]
+    stages = ["datasets", "download", "splits", "runs", "reports", "rules", "supervisor"]
     assert "torch" not in imported("fedpipe.cli", *(f"fedpipe.build.{name}" for name in stages))
     unwanted = {"snakemake", "yaml", "pyarrow", "matplotlib", "ijson", "jsonschema", "requests"}
     assert not unwanted & imported("fedpipe.train", "fedpipe.training.runner")

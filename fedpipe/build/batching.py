@@ -14,13 +14,13 @@ from fedpipe.plan.job import Job
 BATCHED = ("split", "train")
 
 _SPLITS_PER_SUBMISSION = 25
-# Work is counted in steps of a small model. Starting a process costs a tenth of this.
-_WORTH_A_PROCESS = 20_000
+# Work is counted in steps of a small model. Starting a process costs a twentieth of this.
+_WORTH_A_PROCESS = 40_000
 _STEPS_PER_SPLIT = 200
 # Guesses, for what only the data could tell.
 _USUAL_ROWS, _USUAL_CLIENTS = 50_000, 100
 # More batches than cores let Snakemake even out what the guesses miss.
-_MOST_WAVES = 8
+_MOST_WAVES = 4
 
 # Runs that differ only in `rounds`, shortest first: each goes on from the one before.
 _Family = list[Job]
@@ -76,7 +76,9 @@ def _balanced(families: Sequence[_Family], plan: Mapping[Path, Job], cores: int)
     waves = min(_MOST_WAVES, max(1, int(sum(work) / places / _WORTH_A_PROCESS)))
     loads = [0.0] * min(len(families), places * waves)
     dealt: list[list[int]] = [[] for _ in loads]
-    for number in sorted(range(len(work)), key=lambda number: -work[number]):
+    # Equal settings are dealt in a row, so that no batch gets all runs of the slow model.
+    order = [(-size, str(family[-1].params)) for size, family in zip(work, families, strict=True)]
+    for number in sorted(range(len(order)), key=order.__getitem__):
         lightest = loads.index(min(loads))
         loads[lightest] += work[number]
         dealt[lightest].append(number)

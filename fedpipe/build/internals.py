@@ -75,10 +75,9 @@ class Snakemake:
         """What `--forcerun` does."""
         self._workflow.dag.forcefiles.add(str(output))
 
-    def has_resource(self, output: Path, name: str) -> bool:
-        """Whether the rule that makes `output` has it, from a profile for one."""
-        rules = (rule for rule in self._workflow.rules if rule.is_producer(str(output)))
-        return any(name in rule.resources for rule in rules)
+    def has_resource(self, rule: str, name: str) -> bool:
+        """From a profile, for one."""
+        return name in self._workflow.get_rule(rule).resources
 
     def due_outputs(self) -> Iterator[Path]:
         return (Path(path) for job in self._workflow.dag.needrun_jobs() for path in job.output)

@@ -40,10 +40,9 @@ def launch(words: Sequence[str]) -> int:
         ours += ["--cores", "all"]
     end = flags.index("--") if "--" in flags else len(flags)
     # Who asks for more of Snakemake's output wants to see it. Without hooks there is no other.
-    shown = (
-        given.verbose or given.printshellcmds or given.debug or given.debug_dag or given.no_hooks
-    )
-    return _follow([*flags[:end], *ours, *flags[end:]], quiet=not shown and theirs == list(words))
+    loud = (given.verbose, given.printshellcmds, given.debug, given.debug_dag, given.no_hooks)
+    quiet = SHOW_SNAKEMAKE not in words and not any(loud)
+    return _follow([*flags[:end], *ours, *flags[end:]], quiet)
 
 
 def _follow(arguments: list[str], quiet: bool) -> int:

@@ -194,11 +194,10 @@ class Flow:
     def resource(self, name: str) -> Callable[[Wildcards], int]:
         return lambda wildcards: self._batch("train", wildcards).jobs[0].context[name]
 
-    def gpus(self, wildcards: Wildcards) -> int:
-        batch = self._batch("train", wildcards)
-        resources = batch.jobs[0].context
+    def gpus(self, wildcards: Wildcards, rulename: str) -> int:
+        resources = self._batch("train", wildcards).jobs[0].context
         # Slurm's plugin would ask for none of that model.
-        if resources["gpus"] is None and self.snakemake.has_resource(batch.marker, "gpu_model"):
+        if resources["gpus"] is None and self.snakemake.has_resource(rulename, "gpu_model"):
             return resources["processes"]
         return resources["gpus"] or 0
 

@@ -52,8 +52,8 @@ class _Supervisor:
 
     def run(self, jobs: Sequence[Job]) -> bool:
         """Whether every job had its turn."""
-        for number in STOPS:
-            signal.signal(number, self._stop)
+        for stop in STOPS:
+            signal.signal(stop, self._stop)
         gc.freeze()  # or a worker's collections would copy every page of what was imported
         try:
             for number, job in enumerate(jobs):

@@ -35,8 +35,10 @@ _OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCH
 
 @contextmanager
 def shared(job: Job) -> Iterator[dict[str, Any]]:
-    """Sets this process up for a batch of runs like `job`. It starts neither CUDA nor a thread
-    pool, which a fork could not use."""
+    """Sets this process up for a batch of runs like `job`.
+
+    It must start neither CUDA nor torch's threads, which a fork could not use.
+    """
     with devices(job.params["device"], job.context) as (processes, gpus):
         for name in _OF_A_LAUNCHER:
             os.environ.pop(name, None)
@@ -46,6 +48,7 @@ def shared(job: Job) -> Iterator[dict[str, Any]]:
             yield {"processes": processes}
             return
         import_module("fedpipe.training.runner")
+        import_module("fedpipe.training.interrupts").Pulse.expendable = True
         data = DataFile(job.output.parents[4] / "data.h5")
         data.verify_once()
         yield {"processes": 1, "data": data}
@@ -81,13 +84,11 @@ def _here(job: Job, flags: dict[str, Any]) -> None:
     import torch
 
     from fedpipe.serve.federation import Federation
-    from fedpipe.training.interrupts import Pulse
     from fedpipe.training.runner import run
 
     # A run sizes its stacks by the memory that is free, and must find what it would alone.
     gc.collect()
     torch.cuda.empty_cache()
-    Pulse.expendable = True
     split, data = SplitFile(job.inputs["split"]), job.context["data"]
     fed = Federation(split, data if data.digest == split.data_digest else None)
     with working_directory_first(), recording(), blaming():

@@ -56,8 +56,7 @@ def building(results: Path) -> Iterator[bool]:
             held = False
         if held:
             stack.callback(holder.unlink, missing_ok=True)
+            who = f"process {os.getpid()} on {socket.gethostname()}, in {Path.cwd()}"
             with suppress(FedpipeError):  # on a full disk, `fedpipe clean` must still get in
-                write_text(
-                    holder, f"process {os.getpid()} on {socket.gethostname()}, in {Path.cwd()}"
-                )
+                write_text(holder, who)
         yield held

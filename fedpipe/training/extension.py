@@ -14,10 +14,10 @@ def branch(shorter: Path, longer: Path) -> int:
     if found is None:
         return 0
     # Read second, so that it covers the checkpoint even if the shorter run is still going.
-    record = RunFolder(shorter).record() | {"status": "running", "model_digest": None}
+    record = RunFolder(shorter).record()
     *lines, last = found.metrics
     if last["round"] % record["settings"]["eval_every"]:  # it was scored only for being the last
         last = {key: last[key] for key in UNSCORED}
-    write_json(longer / RECORD, record)
+    write_json(longer / RECORD, record | {"status": "running", "model_digest": None})
     write_checkpoint(longer, Checkpoint([*lines, last], found.tensors))
     return last["round"]

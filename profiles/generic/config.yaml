@@ -14,11 +14,5 @@ keep-going: true
 
 default-resources: {gpu: 0}
 
-# Each submission starts Snakemake afresh, which takes longer than a split does.
-groups: {tokenize: text, build_vocab: text, filter_vectors: text, embed: text, split: splits}
-group-components: {splits: 25}
-# A group asks for the sum of its jobs' cores and memory, unless they take turns.
-resources: {turn: 1}
-set-resource-scopes: {turn: local}
-set-resources:
-  split: {turn: 1}
+# Each submission starts Snakemake afresh, which takes longer than a small text stage does.
+groups: {tokenize: text, build_vocab: text, filter_vectors: text, embed: text}

@@ -14,13 +14,8 @@ default-resources:
   # slurm_account: my-project
   # slurm_partition: cpu
 
-# Each submission starts Snakemake afresh, which takes longer than a split does.
-groups: {tokenize: text, build_vocab: text, filter_vectors: text, embed: text, split: splits}
-group-components: {splits: 25}
-# A group asks for the sum of its jobs' cores and memory, unless they take turns.
-resources: {turn: 1}
-set-resource-scopes: {turn: local}
-set-resources:
-  split: {turn: 1}
-  # With `gpu_model`, a run that names no `gpus` asks for one GPU for each of its processes.
-  # train: {slurm_partition: gpu, gpu_model: a100}
+# Each submission starts Snakemake afresh, which takes longer than a small text stage does.
+groups: {tokenize: text, build_vocab: text, filter_vectors: text, embed: text}
+
+# With `gpu_model`, a run that names no `gpus` asks for one GPU for each of its processes.
+# set-resources: {train: {slurm_partition: gpu, gpu_model: a100}}

@@ -197,8 +197,9 @@ def test_noise_belongs_to_the_row_and_moves_with_its_crop(tiny):
         same(ours, tv.hflip(image) if mirrored else image)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="has a GPU")
-def test_a_missing_gpu_is_named(tiny):
+def test_a_missing_gpu_is_named(tiny, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     with pytest.raises(FedpipeError, match="no GPU"):
         tiny("images").train_loader(device="cuda")
 

@@ -1,11 +1,15 @@
 """Small configs over the demo's data."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 
 from fedpipe.build.execute import execute
 from fedpipe.build.history import outdated
 from fedpipe.plan.config import check_config
 from fedpipe.plan.jobs import AFTER_SPLITS, plan_jobs
+from fedpipe.plan.layout import log_of
+from fedpipe.store.data import DataFile
 
 QUICK = {"model": "linear", "rounds": 2, "local_steps": 2}
 
@@ -38,6 +42,10 @@ def build(mapping, skip=("report",)):
     needed = outdated(jobs)
     chosen = [job for path, job in jobs.items() if path in needed and job.stage not in skip]
     for job in chosen:
+        if job.stage == "train":
+            log_of(job).parent.mkdir(parents=True, exist_ok=True)
+            data = DataFile(jobs[job.inputs["split"]].inputs["data"])
+            job = replace(job, context=job.context | {"data": data, "log": log_of(job)})
         execute(job)
     return chosen
 
@@ -46,3 +54,21 @@ def due(mapping):
     """The stages that a build of this config would run."""
     jobs = jobs_before_training(mapping)
     return [jobs[path].stage for path in jobs if path in outdated(jobs)]
+
+
+def runs(folder, name="*"):
+    return sorted(folder.glob(f"results/*/runs/*/{name}/seed-*"))
+
+
+def stale(folder):
+    return sorted(folder.glob("results/*/stale/*/*/seed-*"))
+
+
+def record(run):
+    return json.loads((run / "run.json").read_text())
+
+
+def metrics(run, timed=True):
+    """The lines hold their rounds' seconds, which no second attempt would repeat."""
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [line if timed else line | {"seconds": None} for line in lines]

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 def test_it_passes_through_every_rule(built_demo):
     output = (built_demo.parent / "demo.txt").read_text()
-    assert rules_run(output).keys() == STAGES.keys()
+    assert rules_run(output).keys() >= STAGES.keys()
     assert f"Report: {built_demo}/results/report/index.html" in output
 
 

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from fedpipe.build.batch import Batch
 from fedpipe.build.local import build_splits
 from fedpipe.plan.config import check_config
 from fedpipe.plan.jobs import plan_jobs
@@ -39,11 +40,11 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def cut_short(job, share, *program, log=os.devnull, size=None):
+def cut_short(job, share, *program, last=os.devnull, size=None):
     """Run a job again, with room for only a share of its output."""
     room = int((size or job.output.stat().st_size) * share)
     return subprocess.run(
-        [sys.executable, "-B", *program, log],
+        [sys.executable, "-B", *program, last],
         input=job.to_json(),
         capture_output=True,
         text=True,
@@ -94,13 +95,15 @@ def test_the_last_stages_survive_a_full_disk_and_a_kill(results, stage):
 def test_a_run_on_a_full_disk_says_so_and_ends_once_there_is_room(results):
     jobs = plan_jobs(check_config(config("fashion", train=QUICK)))
     (job,) = (job for job in jobs.values() if job.stage == "train")
-    weights = 4 * 28 * 28 * 10
-    failed = cut_short(job, 0.5, SCRIPT, log="log", size=weights)
+    weights, batch = 4 * 28 * 28 * 10, Batch([job])
+    batch.write()
+    program = [SCRIPT.with_name("run_batch.py"), batch.path]
+    failed = cut_short(job, 0.5, *program, last="1", size=weights)
     assert failed.stderr.startswith(f"error: cannot write {job.output.parent}"), failed.stderr
     assert not job.output.exists()
     assert not job.output.with_name("model.pt").exists()
 
-    assert cut_short(job, 100, SCRIPT, log="log", size=weights).returncode == 0
+    assert cut_short(job, 100, *program, last="1", size=weights).returncode == 0
     findings = verify(results)
     assert findings.faults == []
     assert [entry["status"] for entry in findings.sound if entry["stage"] == "run"] == ["complete"]

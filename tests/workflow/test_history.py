@@ -14,7 +14,7 @@ from fedpipe.build.local import build_splits
 from fedpipe.build.stages import STAGES
 from tests.commands import digests
 from tests.samples import ROOT
-from tests.workflow.configs import build, config, due
+from tests.workflow.configs import QUICK, build, config, due, stale
 
 DATA = ROOT / "fedpipe/demo"
 
@@ -92,45 +92,25 @@ def test_a_flipped_bit_is_mended_before_anything_is_built_on_it(tmp_path):
     assert digests(tmp_path / "results") == digests(tmp_path / "sound")
 
 
-@pytest.fixture
-def trained(monkeypatch):
-    """Builds a config, with a stand-in for torchrun, and says how many runs that started."""
-    started = []
-
-    def torchrun(job):
-        started.append(job)
-        for name, text in {"run.json": '{"status": "complete"}', "metrics.jsonl": "{}"}.items():
-            (job.output.parent / name).write_text(text)
-
-    def trained(**flags):
-        started.clear()
-        build(config("pairs", train=flags), skip=("manifest", "report"))
-        return len(started)
-
-    monkeypatch.setattr("fedpipe.build.runs._torchrun", torchrun)
-    return trained
+def trained(**flags):
+    """Builds a config, and says for how many runs that had to do anything."""
+    jobs = build(
+        config("pairs", train=QUICK | {"model": "bow"} | flags), skip=("manifest", "report")
+    )
+    return sum(job.stage == "train" for job in jobs)
 
 
-@pytest.mark.parametrize("key", ["model", "loss", "algorithm"])
-def test_an_edit_to_your_own_code_trains_again(tmp_path, trained, key):
-    counts = []
-    for text in ("size = 1", "size = 1", "size = 2"):
-        (tmp_path / f"my_{key}.py").write_text(text)
-        counts.append(trained(**{key: f"my_{key}:it"}))
-    assert counts == [1, 0, 1]
-    assert len(list(tmp_path.glob("results/pairs/stale/*/*/*/run.json"))) == 1
-
-
-def test_flags_that_leave_no_trace_do_not_train_again(trained):
+def test_flags_that_leave_no_trace_do_not_train_again():
     assert [trained(), trained(timeout=900, checkpoint_every=2), trained(eval_every=2)] == [1, 0, 1]
 
 
 @pytest.mark.parametrize("name", ["run.json", "metrics.jsonl", "job.json"])
 @pytest.mark.parametrize("garbage", ["[]", "\0"])
-def test_a_run_whose_record_was_overwritten_is_trained_again(tmp_path, trained, name, garbage):
+def test_a_run_whose_record_was_overwritten_is_trained_again(tmp_path, name, garbage):
     trained()
     next(tmp_path.glob(f"results/pairs/runs/*/*/*/{name}")).write_text(garbage)
     assert [trained(), trained()] == [1, 0]
+    assert len(stale(tmp_path)) == 1
 
 
 def test_an_artifact_of_a_newer_release_is_not_built_over(tmp_path):

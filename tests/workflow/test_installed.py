@@ -14,7 +14,7 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from tests.commands import digests, rules_run, run
+from tests.commands import digests, run
 from tests.samples import ROOT
 from tests.workflow.configs import QUICK, config
 
@@ -66,7 +66,7 @@ def test_init_build_and_train_work_in_an_empty_folder(repository, tmp_path, orig
     assert "demo-posts" in run([fedpipe, "build", "--dry-run"], project)
     run([fedpipe, "init", "--profile", "generic"], project)
     assert os.access(project / "profiles/generic/status.sh", os.X_OK)
-    assert rules_run(run([fedpipe, "build"], project))["train"] == 2
+    assert "Training: 2 of 2 runs" in run([fedpipe, "build"], project)
     assert "0 fault(s)" in run([fedpipe, "verify", "results"], project)
 
     split = next(project.glob("results/*/splits/*/*.h5"))

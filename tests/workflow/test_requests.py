@@ -37,8 +37,8 @@ def test_a_run_asks_for_its_gpus(env, tmp_path, monkeypatch, name, with_model, w
     profile = shutil.copytree(ROOT / "profiles" / name, tmp_path / "profile")
     if with_model:
         text = (profile / "config.yaml").read_text()
-        example = "# train: {slurm_partition: gpu, gpu_model: a100}"
-        (profile / "config.yaml").write_text(text.replace(example, "train: {gpu_model: a100}"))
+        text = text.replace("# set-resources", "set-resources").replace("slurm_partition: gpu,", "")
+        (profile / "config.yaml").write_text(text)
     # This cluster has no GPUs, so the requests are noted and refused.
     sbatch = tmp_path / "bin/sbatch"
     sbatch.parent.mkdir()

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import sys
 
 import pytest
 
@@ -24,7 +26,7 @@ def flags(profile):
 
 @pytest.fixture(scope="module")
 def env():
-    with cluster() as environment:
+    with cluster(nodes=2) as environment:
         yield environment
 
 
@@ -56,6 +58,23 @@ def test_a_sweep_gives_the_local_builds_digests(env, local, tmp_path):
     assert queue(env, "COMPLETED", "%C %m").count("2 4000M") >= 2
 
 
+def test_runs_share_jobs_on_two_nodes_and_keep_their_bits(env, tmp_path):
+    # A node has room for one such job, so the two go to different nodes.
+    resources = {"runs_per_job": 3, "mem_mb": 9000, "runtime": 7}
+    sweep = config("fashion", seed=[0, 1, 2], train=QUICK | {"lr": [0.1, 0.2]}, resources=resources)
+    here, there = tmp_path / "here", tmp_path / "there"
+    snakemake(here, sweep)
+    shutil.copytree(here, there, ignore=shutil.ignore_patterns("runs", ".snakemake"))
+    command = [sys.executable, "-m", "fedpipe", "build", *flags("slurm")]
+    output = run(command, there, env=env)
+    assert "Training: 6 of 6 runs" in output
+    assert "| fedavg" in output
+    assert models(there) == models(here)
+    assert len(set(models(there))) == 6
+    jobs = [line for line in queue(env, "all", "%m %l %N").splitlines() if "9000M" in line]
+    assert sorted(jobs) == ["9000M 21:00 node1", "9000M 21:00 node2"]
+
+
 @pytest.mark.parametrize("profile", ["slurm", "generic"])
 def test_a_cancelled_job_is_noticed(env, tmp_path, profile):
     endless = config("fashion", train=QUICK | {"rounds": 10**6})
@@ -72,7 +91,7 @@ def test_a_cancelled_job_is_noticed(env, tmp_path, profile):
     assert not list(tmp_path.glob("results/*/runs/*/*/*/done"))
 
 
-def test_the_multi_node_script_trains_on_the_one_node_that_there_is(env, local, tmp_path):
+def test_the_multi_node_script_trains_on_one_node_too(env, local, tmp_path):
     script = tmp_path / "cpu.sbatch"
     lines = (ROOT / "profiles/multi-node.sbatch").read_text().splitlines(keepends=True)
     script.write_text("".join(line for line in lines if "--gpus-per-node" not in line))

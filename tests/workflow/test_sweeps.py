@@ -35,7 +35,7 @@ def test_a_sweep_runs_only_what_is_new_and_never_serves_an_old_result(tmp_path):
 
     # The second rate overflows at once.
     output = snakemake(tmp_path, config("pairs", train=quick | {"lr": [0.05, 1e38]}))
-    assert rules_run(output) == {"train": 1, "manifest": 1, "report": 1}
+    assert rules_run(output) == {"train": 1, "run_done": 1, "manifest": 1, "report": 1}
     assert sorted(row["status"] for row in summary(tmp_path)) == ["complete", "diverged"]
 
     shutil.rmtree(tmp_path / ".snakemake")
@@ -81,7 +81,7 @@ def test_a_killed_run_resumes_and_ends_as_an_undisturbed_one(tmp_path):
 
 @pytest.mark.slow
 def test_a_run_declares_what_it_needs(tmp_path):
-    resources = {"processes": 4, "gpus": 2, "mem_mb": 7000, "runtime": 33}
+    resources = {"threads": 4, "gpus": 2, "mem_mb": 7000, "runtime": 33}
     mapping = config("fashion", train=QUICK, resources=resources)
     job = snakemake(tmp_path, mapping, "--dry-run", "--cores", "8").partition("rule train:")[2]
     for words in ("threads: 4", "gpu=2", "mem_mb=7000", "runtime=33"):

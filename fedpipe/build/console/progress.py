@@ -53,7 +53,7 @@ class Phase:
                     partly += self._work(job) * min(1, done)
         self._queues = list(filter(None, self._queues))
         self.has_begun |= bool(self._ended)
-        self._share = (self._ended_work + partly) / self._total if self._queues else 1
+        self._share = min(0.99, (self._ended_work + partly) / self._total) if self._queues else 1
         # Timed from here, since neither the start nor what a checkpoint held says how fast it goes.
         if self._share and not self._first:
             self._first = time.monotonic(), self._share

@@ -25,9 +25,8 @@ def messages(lead: str, said: Iterable[tuple[str, str]], most: int) -> list[str]
         more = f" (Likewise {len(others):,} more.)" * bool(others)
         lines.append(f"{lead}{_cut(text, _LONGEST_MESSAGE)}{more}")
     if len(lines) > most:
-        lines[most - 1 :] = [
-            f"{lead}{len(lines) - most + 1:,} more of other kinds are in the logs."
-        ]
+        rest = len(lines) - most + 1
+        lines[most - 1 :] = [f"{lead}{rest:,} more of other kinds are in the logs."]
     return lines
 
 

@@ -1,0 +1,178 @@
+"""Nothing stale is served: all of the user's code that a result came from is watched."""
+
+import hashlib
+import os
+import shutil
+import sys
+
+import pytest
+
+from fedpipe import FedpipeError, build_splits
+from fedpipe.train import main
+from tests.workflow.configs import QUICK, build, config, due, metrics, record, runs, stale
+
+FILES = {
+    "nets/__init__.py": "from nets.small import net\n",
+    "nets/small.py": """
+import importlib, sys
+from torch import nn
+from helpers import WIDTH
+
+def net(spec):
+    sys.path.insert(0, "elsewhere")
+    import far
+    sys.path.remove("elsewhere")
+    layer = importlib.import_module("nets." + "computed").layer
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, WIDTH), layer(), nn.Linear(WIDTH, 10))
+""",
+    "nets/computed.py": "from torch.nn import ReLU as layer\n",
+    "nets/unused.py": "",
+    "elsewhere/far.py": "",
+    "helpers.py": "WIDTH = 4\n",
+    "parts.py": """
+import torch
+from fedpipe.training import Algorithm
+
+def loss(scores, labels):
+    from helpers import WIDTH
+    return torch.nn.functional.cross_entropy(scores, labels, reduction="none") / WIDTH
+
+class Late(Algorithm):
+    def aggregate(self, round, sums):
+        if round.number == 2:
+            from helpers import WIDTH
+            return sums["move"] / WIDTH
+        return sums["move"]
+""",
+    "words/__init__.py": "from words.cutting import cut\n",
+    "words/cutting.py": "from helpers import WIDTH\ncut = lambda text: text.split()[:WIDTH]\n",
+}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    folder = tmp_path / "project"
+    for name, text in FILES.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    return folder
+
+
+def trained(**flags):
+    return sum(job.stage == "train" for job in build(config("fashion", train=QUICK | flags)))
+
+
+def widen(project):
+    """An edit that keeps the file's size and time, and so any cached bytecode."""
+    before = (file := project / "helpers.py").stat()
+    file.write_text("WIDTH = 5\n")
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.startswith(("nets", "else"))])
+def test_an_edit_to_any_file_that_the_model_imports_trains_again(project, name):
+    assert [trained(model="nets:net"), trained(model="nets:net")] == [1, 0]
+    (project / name).write_text(FILES[name] + "\nedited = True\n")
+    expected = 0 if name == "nets/unused.py" else 1
+    assert [trained(model="nets:net"), trained(model="nets:net")] == [expected, 0]
+    assert len(stale(project)) == expected
+
+
+@pytest.mark.parametrize(
+    "flags", [{"model": "nets:net"}, {"loss": "parts:loss"}, {"algorithm": "parts:Late"}], ids=str
+)
+def test_the_edited_code_is_what_runs_and_what_is_recorded(project, flags):
+    trained(**flags)
+    (run,) = runs(project)
+    before = record(run)["model_digest"]
+    widen(project)
+    assert trained(**flags) == 1
+    assert record(run)["model_digest"] != before
+    assert record(run)["code"]["helpers"] == hashlib.sha256(b"WIDTH = 5\n").hexdigest()
+
+
+def test_built_in_parts_record_no_code(project):
+    trained()
+    assert "code" not in record(runs(project)[0])
+
+
+def test_a_moved_project_is_up_to_date(project, monkeypatch):
+    trained(model="nets:net")
+    monkeypatch.chdir(shutil.move(project, project.with_name("moved")))
+    assert trained(model="nets:net") == 0
+
+
+@pytest.mark.parametrize("imported", [False, True], ids=["named", "imported by the caller too"])
+def test_an_edit_to_what_a_tokenizer_imports_tokenizes_again(project, monkeypatch, imported):
+    mine = config("pairs", pairs={"tokenizer": "words:cut"})
+    if imported:
+        monkeypatch.syspath_prepend(project)
+        __import__("words")
+    try:
+        build_splits(mine)
+    finally:
+        for name in ("words", "words.cutting", "helpers"):
+            sys.modules.pop(name, None)
+    assert due(mine) == []
+    data = (project / "results/pairs/data.h5").read_bytes()
+    widen(project)
+    assert due(mine)[0] == "tokenize"
+    build_splits(mine)
+    assert len((project / "results/pairs/data.h5").read_bytes()) > len(data)
+    assert due(mine) == []
+
+
+def test_runs_from_before_and_after_an_edit_never_share_a_table(project):
+    flags = {"model": "nets:net", "lr": [0.1, 0.2]}
+    editing = "open('helpers.py', 'w').write('WIDTH = 5')\n"
+    (project / "nets/computed.py").write_text(FILES["nets/computed.py"] + editing)
+    with pytest.raises(FedpipeError, match=r"helpers\.py was edited during the build"):
+        trained(**flags)
+    early, late = runs(project)
+    assert record(early)["code"]["helpers"] != record(late)["code"]["helpers"]
+    assert not (project / "results/manifest.json").exists()
+
+    lines = metrics(late)
+    assert trained(**flags) == 1
+    assert record(early)["code"] == record(late)["code"]
+    assert metrics(late) == lines
+
+
+def test_a_run_that_was_cut_short_is_not_resumed_with_other_code(project):
+    flags = {"model": "nets:net", "algorithm": "failing:Second", "checkpoint_every": 1}
+    failing = FILES["parts.py"].replace("from helpers import WIDTH", "from absent import WIDTH")
+    (project / "failing.py").write_text(failing.replace("Late", "Second"))
+    with pytest.raises(FedpipeError, match=r"failing\.py:12: ModuleNotFoundError: .*'absent'"):
+        trained(**flags)
+    (project / "absent.py").write_text("WIDTH = 1")
+    widen(project)
+    trained(**flags)
+    (old,) = stale(project)
+    assert metrics(old)[0]["train_loss"] != metrics(runs(project)[0])[0]["train_loss"]
+
+
+def test_train_py_says_that_it_resumes_with_edited_code_and_records_both(project, caplog):
+    (split,) = build_splits(config("fashion"))
+    words = [f"--split={split}", "--out=run", "--local-steps=1", "--loss=parts:loss"]
+    main([*words, "--rounds=1", "--algorithm=parts:Late"])
+    (project / "parts.py").write_text(FILES["parts.py"] + "\n")
+    main([*words, "--rounds=2", "--algorithm=parts:Late"])
+    assert "parts was edited since this run began" in caplog.text
+    assert len(record(project / "run")["code"]["parts"].split("+")) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\nWIDTH = (", r"helpers\.py:2: SyntaxError"),
+        ("import numpy\n\nnumpy.stack([])", r"helpers\.py:3: ValueError: need at least one array"),
+        ("import sys\nsys.exit('no width')", r"helpers\.py:2: SystemExit: no width"),
+    ],
+)
+def test_an_exception_names_the_users_file_and_line(project, text, message):
+    (project / "helpers.py").write_text(text)
+    with pytest.raises(FedpipeError, match=message):
+        trained(model="nets:net")
