@@ -37,7 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    logging.basicConfig(format="warning: %(message)s")
+    logging.basicConfig(format="\nwarning: %(message)s")  # below any progress bar
     try:
         _train(argv)
     except KeyboardInterrupt:  # before the first round, with nothing to save

@@ -35,5 +35,5 @@ def execute_logged(job: Job, log: Path) -> int:
         except Exception:
             _log.exception("a fault in fedpipe itself. Please report it, with this log.")
             return 1
-        _log.info("%s%s", WROTE, job.output)
+        _log.info("\n%s%s", WROTE, job.output)
         return 0

@@ -15,9 +15,12 @@ FAILED, WARNED, WROTE = "error: ", "warning: ", "wrote "
 
 
 class _Formatter(logging.Formatter):
+    def __init__(self, start: str) -> None:
+        super().__init__()
+        self._leads = {logging.WARNING: start + WARNED, logging.ERROR: start + FAILED}
+
     def format(self, record: logging.LogRecord) -> str:
-        lead = {logging.WARNING: WARNED, logging.ERROR: FAILED}.get(record.levelno, "")
-        return lead + super().format(record)
+        return self._leads.get(record.levelno, "") + super().format(record)
 
 
 @contextmanager
@@ -31,8 +34,9 @@ def logging_to(log: Path) -> Iterator[None]:
         terminal = logging.StreamHandler(undo.enter_context(os.fdopen(os.dup(2), "w")))
         terminal.setLevel(logging.WARNING)
         file = undo.enter_context(closing(logging.FileHandler(log, encoding="utf-8")))
-        for handler in (terminal, file):
-            handler.setFormatter(_Formatter())
+        # In the file, a progress bar may have left its line open.
+        for handler, start in ((terminal, ""), (file, "\n")):
+            handler.setFormatter(_Formatter(start))
             root.addHandler(handler)
             undo.callback(root.removeHandler, handler)
         yield
@@ -53,14 +57,13 @@ def printing_to(log: Path) -> Iterator[None]:
 
 
 def has_ended(log: Path) -> bool:
-    text = f"\n{tail(log)}"
+    text = tail(log)
     return f"\n{WROTE}" in text or f"\n{FAILED}" in text
 
 
 def failure(log: Path) -> str | None:
     """Why the job failed, if it did."""
-    text = f"\n{tail(log)}"
-    _, found, message = text.rpartition(f"\n{FAILED}")
+    _, found, message = tail(log).rpartition(f"\n{FAILED}")
     return message.strip() if found and f"\n{WROTE}" not in message else None
 
 

@@ -89,7 +89,6 @@ class _Supervisor:
         job.output.unlink(missing_ok=True)  # as Snakemake would; it is out of date
         if cause:
             with logs.logging_to(log_of(job)):
-                _log.info("")  # a progress bar may have left its line open
                 _log.error("%s", cause)
 
     def _stop(self, *_: object) -> None:

@@ -71,10 +71,7 @@ def train(job: Job) -> None:
     flags = {key: v for key, v in {**job.params, **job.context}.items() if key in OPTIONS}
     try:
         with logs.printing_to(job.context["log"]):
-            try:
-                (_here if job.context["processes"] == 1 else _under_torchrun)(job, flags)
-            finally:
-                print(file=sys.stderr)  # a progress bar may have left its line open
+            (_here if job.context["processes"] == 1 else _under_torchrun)(job, flags)
     except FedpipeError:
         if not RunFolder(job.output.parent).has_ended():
             raise

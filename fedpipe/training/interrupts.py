@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -68,6 +69,7 @@ class Pulse:
                     seen, since = total, time.monotonic()
             sent = beats
             if time.monotonic() - since > timeout:
+                print(file=sys.stderr)  # the progress bar has left its line open
                 report(
                     f"no rank has made progress for {timeout} s, so one of them hangs. Run the "
                     "same command to resume, with a larger --timeout if one step takes that long."
