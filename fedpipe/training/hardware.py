@@ -13,6 +13,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.serve.placement import resolve
 from fedpipe.training.generators import generators_kept
 from fedpipe.training.settings import Settings
+from fedpipe.training.tf32 import tf32
 
 log = logging.getLogger(__name__)
 
@@ -68,13 +69,9 @@ def switches(settings: Settings, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def gpu_switches(precision: str, deterministic: bool) -> Iterator[None]:
-    matmul, cudnn = torch.backends.cuda.matmul, cast(Any, torch.backends.cudnn)
-    with ExitStack() as undo:
-        # Setting the older flag keeps both of torch's interfaces readable, and only the newer can
-        # always be read. Left alone, cuDNN would use TF32 even where fp32 is asked for.
-        for owner, newer in ((matmul, matmul), (cudnn, cudnn.conv)):
-            undo.callback(setattr, owner, "allow_tf32", newer.fp32_precision == "tf32")
-            owner.allow_tf32 = precision != "fp32"
+    cudnn = cast(Any, torch.backends.cudnn)
+    # Left alone, cuDNN would use TF32 even where fp32 is asked for.
+    with tf32(allowed=precision != "fp32"), ExitStack() as undo:
         undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
         cudnn.benchmark = not deterministic
         if deterministic and not torch.are_deterministic_algorithms_enabled():
