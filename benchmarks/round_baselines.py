@@ -17,7 +17,9 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 import fedpipe
-from fedpipe.training.engines.graphs import CudaRecorder
+from fedpipe.training.engines.graphs import Graphs
+from fedpipe.training.engines.proof import StepState
+from fedpipe.training.engines.recorder import CudaRecorder
 
 LR = 0.01
 
@@ -92,18 +94,25 @@ def loop(model: nn.Module, clients: Sequence[Iterable[Any]], rounds: int) -> lis
     return timed(round, rounds)
 
 
-def one_model(model: nn.Module, clients: Sequence[Batches], rounds: int) -> list[float]:
-    """The floor on a GPU: one model's gradients on the same samples, in a graph, with no update."""
+def one_model(
+    model: nn.Module, clients: Sequence[Batches], rounds: int, graphs: Graphs | None = None
+) -> list[float]:
+    """The floor on a GPU: one model's gradients on the same samples, in a graph, with no update.
+
+    If the graph fails its check, the times are of uncaptured rounds, and `graphs` says so.
+    """
     steps = [[*map(torch.cat, zip(*step, strict=True))] for step in zip(*clients, strict=True)]
+    parameters, graphs = list(model.parameters()), graphs or Graphs(CudaRecorder())
+    # The first layer's gradient depends on all the work, so it shows whether a replay does it.
+    total = torch.zeros_like(parameters[0])
 
     def round() -> None:
         for x, y in steps:
-            torch.autograd.grad(cross_entropy(model(x), y), list(model.parameters()))
+            total.add_(torch.autograd.grad(cross_entropy(model(x), y), parameters)[0])
 
-    recorder = CudaRecorder()
-    with recorder.warming_up():
-        round()
-    return timed(recorder.record(round), rounds)
+    # As the key, `round` also keeps alive the tensors that its graph reads.
+    state = StepState([total], model, tolerance=1e-3)
+    return timed(lambda: graphs.run(round, round, [], lambda: state), rounds)
 
 
 def pfl_rounds(model: nn.Module, clients: Sequence[Batches], rounds: int) -> list[float]:

@@ -19,11 +19,14 @@ import torch
 
 import fedpipe
 from benchmarks import round_baselines as baselines
+from benchmarks.gpu.cases import GPU_CASES, GpuCase
 from benchmarks.measure import duration, row, speedup
 from fedpipe.store.data import Part, Pixels, write_data
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import write_split
 from fedpipe.training import build_model, run
+from fedpipe.training.engines.graphs import Graphs
+from fedpipe.training.engines.recorder import CudaRecorder
 from fedpipe.training.hardware import gpu_switches
 
 # The first rounds warm up caches, and on a GPU record graphs.
@@ -134,35 +137,41 @@ def scale_rows(folder: Path) -> None:
         cost(work, "among 1,000", seconds["few"], seconds["many"], "within 1.2×")
 
 
+def gpu_contenders(
+    folder: Path, case: GpuCase, device: str, floor: Graphs
+) -> dict[str, Callable[[int], list[float]]]:
+    """`ours`, the plain `loop`, and the `floor` if the case has one. All see the same samples."""
+    steps, batch = case.steps, case.batch
+    if case.model == "birnn":
+        fed = pairs(folder, case.clients)
+    else:
+        fed = images(folder, (3, 32, 32), case.clients)
+    model = build_model(fed.spec, case.model).to(device)
+    tensors = baselines.resident_batches(fed, device, steps, batch)
+    mine = partial(ours, fed, model=case.model, device=device, local_steps=steps, batch_size=batch)
+    contenders = {"ours": mine, "loop": partial(baselines.loop, model, tensors)}
+    if case.floor_target:
+        contenders["floor"] = partial(baselines.one_model, model, tensors, graphs=floor)
+    return contenders
+
+
 def gpu_rows(folder: Path) -> None:
-    device = "cuda"
-    cases = [
-        ("lenet", 10, "20×", None),
-        ("lenet", 100, "50×", "within 1.75×"),
-        ("mlp", 100, "50×", "within 2.5×"),
-        ("birnn", 8, "5×", None),
-        ("resnet18", 10, "1×", None),
-    ]
-    for name, clients, target, floor_target in cases:
-        work, place = f"GPU round, {name}, {clients} clients", folder / f"{name}-{clients}"
+    for case in GPU_CASES:
+        work = f"GPU round, {case.model}, {case.clients} clients"
         if not torch.cuda.is_available():
-            row(work, "plain loop", "", "skipped: no GPU", target)
+            row(work, "plain loop", "", "skipped: no GPU", case.target)
             continue
-        fed = pairs(place, clients) if name == "birnn" else images(place, (3, 32, 32), clients)
-        steps, batch = (4, 64) if name == "birnn" else (STEPS, BATCH)
-        model = build_model(fed.spec, name).to(device)
-        tensors = baselines.resident_batches(fed, device, steps, batch)
-        mine = partial(ours, fed, model=name, device=device, local_steps=steps, batch_size=batch)
-        contenders = {"ours": mine, "loop": partial(baselines.loop, model, tensors)}
-        if floor_target:
-            contenders["floor"] = partial(baselines.one_model, model, tensors)
-        if (name, clients) == ("lenet", 100):
-            contenders["sequential"] = partial(mine, engine="sequential")
+        place = folder / f"{case.model}-{case.clients}"
+        graphs = Graphs(CudaRecorder())
+        contenders = gpu_contenders(place, case, "cuda", graphs)
+        if (case.model, case.clients) == ("lenet", 100):
+            contenders["sequential"] = partial(contenders["ours"], engine="sequential")
         with gpu_switches("fp32", deterministic=False):  # the same arithmetic for all
             seconds = compare(contenders)
-        speedup(work, "plain loop", seconds["loop"], seconds["ours"], target)
-        if floor_target:
-            cost(work, "one model, same samples", seconds["floor"], seconds["ours"], floor_target)
+        speedup(work, "plain loop", seconds["loop"], seconds["ours"], case.target)
+        if "floor" in seconds:
+            floor = "one model, same samples" + (", uncaptured" if graphs.given_up else "")
+            cost(work, floor, seconds["floor"], seconds["ours"], case.floor_target)
         if "sequential" in seconds:
             speedup(work, "`--engine sequential`", seconds["sequential"], seconds["ours"], "15×")
 

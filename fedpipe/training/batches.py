@@ -74,7 +74,7 @@ class Batches:
             clients = np.minimum(round_up(clients), real.shape[1])
             rows = np.minimum(2 ** np.ceil(np.log2(rows)).astype(int), real.shape[2])
         if few and not self.fixed_length:
-            lengths = [round_up(np.maximum(n, 16)) for n in lengths]
+            lengths = [padded_for_graphs(n) for n in lengths]
         for width, height, *padded in np.stack([clients, rows, *lengths], 1).tolist():
             yield Shape(width, height, tuple(padded))
 
@@ -92,6 +92,11 @@ class Batches:
             xs, ys = self.gather(rows[steps, :widest], draws[steps, :widest])
             for (_, count, _), x, y in zip(shapes[steps], xs, ys, strict=True):
                 yield (count, x, y) if count == widest else (count, x[:count], y[:count])
+
+
+def padded_for_graphs(lengths: np.ndarray) -> np.ndarray:
+    """What text is padded to, so that many batches share one graph."""
+    return round_up(np.maximum(lengths, 16))
 
 
 def round_up(values: np.ndarray) -> np.ndarray:

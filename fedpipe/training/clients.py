@@ -27,6 +27,7 @@ from fedpipe.training.workers import Workers
 
 # Our own sums travel beside the algorithm's, under names that it is unlikely to use.
 LOSS, ROWS, BUFFERS, STOPPED, VOTES = "<loss>", "<rows>", "<buffers>", "<stopped>", "<votes>"
+UNCAPTURED = "<uncaptured>"  # the ranks that have given up their graphs, in a run that has any
 
 _TRAINING, _MEASURING = "batches", "gradients"
 
@@ -54,8 +55,14 @@ class Clients:
         total = self._weights(round.cohort).sum()
         sums = self._sum(start, round.cohort, partial(self._train, start, round, total))
         flags = {STOPPED: bool(self.pulse.signal), VOTES: vote}
+        if self.choice.captured:
+            flags[UNCAPTURED] = bool(self.why_uncaptured())
         sums.add({name: round.x.new_full((), flag) for name, flag in flags.items()})
         return sums.over(self.ranks)
+
+    def why_uncaptured(self) -> str | None:
+        """Why this rank has given up its graphs, if it has."""
+        return next(filter(None, (stack.why_uncaptured for stack in self.workers.stacks)), None)
 
     def measure(self, start: Start, clients: np.ndarray, pooled: bool) -> Tensor:
         """See `Round.measure`."""

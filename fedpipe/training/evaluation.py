@@ -14,31 +14,41 @@ from fedpipe.store.ragged import Ragged
 from fedpipe.training.clients import Clients
 from fedpipe.training.engines.stack import Stack
 from fedpipe.training.generators import seed_generators
+from fedpipe.training.settings import Settings
 from fedpipe.training.weights import load_model
 
 # Without gradients a batch can be larger than training's. On a CPU it should stay in the cache.
 _LARGER_ON_CPU, _LARGER_ON_GPU = 4, 16
 _LEAST_BATCH = 64
 
+Parts = dict[str, tuple[Gatherer, np.ndarray]]
+
+
+def scored_parts(fed: Federation, settings: Settings, device: torch.device) -> Parts:
+    """The gatherer and the rows of `test` and `val`. On a GPU this places their data."""
+    parts = {
+        "test": ("test", np.arange(len(fed.test))),
+        "val": (fed.split.val_part, fed.split.val),
+    }
+    return {
+        name: (fed.gatherer(source, device, normalize=not settings.no_normalize), rows)
+        for name, (source, rows) in parts.items()
+        if len(rows)
+    }
+
 
 class Evaluator:
     """Batches are cut before they are dealt, so the figures do not depend on the ranks."""
 
-    def __init__(self, fed: Federation, clients: Clients, device: torch.device) -> None:
+    def __init__(
+        self, fed: Federation, parts: Parts, clients: Clients, device: torch.device
+    ) -> None:
         self._clients, self._device, self._shares = clients, device, fed.split.test
         self._settings = settings = clients.algorithm.settings
         larger = _LARGER_ON_CPU if device.type == "cpu" else _LARGER_ON_GPU
         # A window has a score for each token and word, which would soon fill a GPU.
         self._batch = max(_LEAST_BATCH, (1 if settings.bptt else larger) * settings.batch_size)
-        parts = {
-            "test": ("test", np.arange(len(fed.test))),
-            "val": (fed.split.val_part, fed.split.val),
-        }
-        self._parts: dict[str, tuple[Gatherer, np.ndarray]] = {}
-        for name, (source, rows) in parts.items():
-            if len(rows):
-                gather = fed.gatherer(source, device, normalize=not settings.no_normalize)
-                self._parts[name] = gather, rows
+        self._parts = parts
 
     def __call__(self, x: Tensor, buffers: Tensor) -> dict[str, Any]:
         engines = [stack.engine for stack in self._clients.workers.stacks]

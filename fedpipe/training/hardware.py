@@ -45,8 +45,10 @@ def pick_device(name: str) -> torch.device:
 
 
 def spare_bytes(device: torch.device) -> int:
-    """What one more consumer may take of a GPU's memory."""
-    return torch.cuda.mem_get_info(device)[0] // 2
+    """What one more consumer may take of a GPU's memory: half of what is not in use."""
+    # What torch has cached, such as an earlier run's memory, looks taken to the driver.
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (torch.cuda.mem_get_info(device)[0] + cached) // 2
 
 
 @contextmanager

@@ -16,10 +16,13 @@ _EXCHANGE_BYTES = 1 << 28
 class ClientMemory:
     """`read` and `write` are for algorithms. A client that has not been written reads as zeros."""
 
-    def __init__(self, like: Tensor, num_clients: int, ranks: Ranks) -> None:
+    def __init__(self, like: Tensor, num_clients: int, ranks: Ranks, promised: int = 0) -> None:
+        """`promised` bytes of the device look free, but the local steps will need them."""
         self._ranks, self._device, self._most = ranks, like.device, num_clients
         # The table, a round's writes and the copy made in growing may all exist at once.
-        fits = not like.is_cpu and 3 * num_clients * like.nbytes <= spare_bytes(like.device)
+        needed = 3 * num_clients * like.nbytes
+        # Spare is half of what is free, so half of the promise comes off it.
+        fits = not like.is_cpu and needed <= spare_bytes(like.device) - promised // 2
         self._table = like.new_empty((0, len(like)), device=like.device if fits else "cpu")
         self._per_exchange = max(1, _EXCHANGE_BYTES // like.nbytes)
         self._owners: dict[int, int] = {}  # the same on every rank

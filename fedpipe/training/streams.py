@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -43,6 +44,8 @@ class Windowed(Federation):
         }
         data = copy(fed.data)
         data.parts = {"train": train, "val": val, "test": test}
+        # Every batch is padded to a whole window, so a step's shape does not depend on its rows.
+        data.framing = replace(data.framing, fixed_length=length + 1)
         super().__init__(split, data)
         self._length = length
 

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,12 +15,13 @@ from fedpipe.errors import FedpipeError
 from fedpipe.serve.federation import Federation
 from fedpipe.training.algorithms.base import Algorithm, Round
 from fedpipe.training.batches import Batches
-from fedpipe.training.clients import BUFFERS, LOSS, ROWS, STOPPED, VOTES, Clients, Start
+from fedpipe.training.clients import BUFFERS, LOSS, ROWS, STOPPED, UNCAPTURED, VOTES, Clients, Start
 from fedpipe.training.cohorts import draw_cohort
 from fedpipe.training.engines.choice import choose
-from fedpipe.training.engines.graphs import CudaRecorder, Graphs
+from fedpipe.training.engines.graphs import Graphs
+from fedpipe.training.engines.recorder import CudaRecorder
 from fedpipe.training.engines.stack import Stack
-from fedpipe.training.evaluation import Evaluator
+from fedpipe.training.evaluation import Evaluator, scored_parts
 from fedpipe.training.interrupts import Pulse, Stopped
 from fedpipe.training.memory import ClientMemory
 from fedpipe.training.objective import Objective
@@ -45,13 +46,14 @@ class Trainer:
         cores: int,
     ) -> None:
         self._settings, self._model, self._cohorts = settings, model, cohorts
-        self._num_clients = fed.num_clients
+        self._num_clients, self._ranks = fed.num_clients, ranks
         self.x, self.buffers = read_parameters(model), read_buffers(model)
         self._server: dict[str, Tensor] = {}
         self._algorithm = algorithm
         algorithm.settings, algorithm.state = settings, {}
-        algorithm.memory = ClientMemory(self.x, fed.num_clients, ranks)
+        # A GPU's memory goes to the data, then to the stack, and then to the clients' vectors.
         self._batches = batches = Batches(fed, settings, self.x.device)
+        parts = scored_parts(fed, settings, self.x.device)
 
         # Every rank must know every rank's stacks, so all take one choice.
         choices = ranks.each(lambda: choose(fed, model, objective, batches, settings))
@@ -60,6 +62,8 @@ class Trainer:
             max(map(len, cohorts)) if cohorts else len(draw_cohort(settings, batches.clients, 1))
         )
         self.choice = choice = replace(choice, stack_size=min(choice.stack_size, cohort))
+        promised = choice.stack_size * choice.client_bytes
+        algorithm.memory = ClientMemory(self.x, fed.num_clients, ranks, promised)
         stacks = [
             Stack(
                 choice.engine(model, objective, settings.precision),
@@ -73,10 +77,11 @@ class Trainer:
         ]
         self.workers = Workers(stacks)
         self._clients = Clients(algorithm, batches, choice, self.workers, ranks, pulse)
-        self._evaluator = Evaluator(fed, self._clients, self.x.device)
+        self._evaluator = Evaluator(fed, parts, self._clients, self.x.device)
 
     def describe_engine(self) -> dict[str, Any]:
-        return {"name": self.choice.name, **asdict(self.choice)}
+        """What run.json says of the engine now. It is the same on all ranks, and asks none."""
+        return self.choice.describe()
 
     def train(self, number: int, vote: bool = False) -> tuple[float | None, bool]:
         """One round. Returns its mean loss, NaN if the model diverged, and whether any rank voted.
@@ -98,8 +103,10 @@ class Trainer:
         if self.choice.captured and number < settings.rounds:
             self._clients.plan_ahead(number + 1, self._cohort(number + 1))
 
-        own = torch.stack([sums.pop(key) for key in (LOSS, ROWS, STOPPED, VOTES)])
-        loss, rows, stopped, votes = own.tolist()
+        own = [sums.pop(key) for key in (LOSS, ROWS, STOPPED, VOTES, UNCAPTURED) if key in sums]
+        loss, rows, stopped, votes, *uncaptured = torch.stack(own).tolist()
+        if self.choice.captured and any(uncaptured):
+            self._note_uncaptured(number)
         if stopped:
             algorithm.state = before
             raise Stopped
@@ -142,6 +149,13 @@ class Trainer:
         self.x, self.buffers = model["x"], model["buffers"]
         self._server, self._algorithm.state = group("server/"), group("algorithm/")
         self._algorithm.memory.restore(state["memory/clients"], state.get("memory/values"))
+
+    def _note_uncaptured(self, number: int) -> None:
+        """All ranks call this together, once the round's sum shows that one has given up."""
+        reasons = self._ranks.each(self._clients.why_uncaptured)
+        rank, reason = next((rank, one) for rank, one in enumerate(reasons) if one)
+        place = f" on rank {rank}" if self._ranks.size > 1 else ""
+        self.choice = self.choice.uncaptured(reason, f"{place} from round {number}")
 
     def _cohort(self, number: int) -> np.ndarray:
         """Less the clients that have no rows."""

@@ -46,7 +46,8 @@ class Tape(TorchDispatchMode):
         inputs = pinned((args, kwargs))
         result = op(*args, **kwargs)
         if not op.is_view and torch.Tag.inplace_view not in op.tags:
-            self.operations.append((op, *inputs, pinned(tensors(result))))
+            # With gradients off, the CPU's LSTM would not return what its backward pass needs.
+            self.operations.append((op, torch.is_grad_enabled(), *inputs, pinned(tensors(result))))
         return result
 
 
@@ -65,8 +66,10 @@ class TapeRecorder:
         @torch.no_grad()
         def replay():
             TapeRecorder.replays += 1
-            for op, args, kwargs, outputs in tape.operations:
-                for output, fresh in zip(outputs, tensors(op(*args, **kwargs)), strict=True):
+            for op, with_gradients, args, kwargs, outputs in tape.operations:
+                with torch.set_grad_enabled(with_gradients):
+                    results = tensors(op(*args, **kwargs))
+                for output, fresh in zip(outputs, results, strict=True):
                     assert output.shape == fresh.shape, f"the shape of {op} depends on the data"
                     output.copy_(fresh)
 

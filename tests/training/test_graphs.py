@@ -1,19 +1,20 @@
 """The GPU's path. All but the last test run it on the CPU, with a tape in place of graphs."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from benchmarks.gpu import inputs
 from fedpipe import FedpipeError
 from fedpipe.serve.placement import Copies
 from fedpipe.training import Algorithm, Direction, trainer
 from fedpipe.training.engines import choice
-from fedpipe.training.engines.replayable import obstacle_to_capture
-from fedpipe.training.engines.trial import Trial
-from fedpipe.training.hardware import gpu_switches, pick_device
+from fedpipe.training.engines.proof import StepState, record_and_compare
+from fedpipe.training.engines.replayable import _needs_host, obstacle_to_capture
+from fedpipe.training.hardware import pick_device
 from tests.training.support import Scaled, assert_same_model, normed, record, train
 from tests.training.tape import TapeRecorder
 
@@ -35,15 +36,9 @@ CASES = [
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    def choose(fed, model, objective, batches, settings):
-        chosen = choice.choose(fed, model, objective, batches, settings)
-        engine = chosen.engine(model, objective, settings.precision)
-        obstacle = Trial(model, objective, batches).obstacle_to_capture(engine)
-        return replace(chosen, captured=not obstacle, why=obstacle)
-
-    def switch(resident):
+    def switch(resident=True):
         monkeypatch.setattr(Copies, "fit", lambda *_: resident)
-        monkeypatch.setattr(trainer, "choose", choose)
+        monkeypatch.setattr(trainer, "choose", partial(choice.choose, as_on_gpu=True))
         monkeypatch.setattr(trainer, "CudaRecorder", TapeRecorder)
         monkeypatch.setattr(TapeRecorder, "replays", 0)
 
@@ -68,21 +63,139 @@ def test_an_algorithm_that_branches_on_a_tensor_is_not_recorded(tiny, tmp_path, 
         def direction(self, d, y, given):
             return Direction(d if d.sum() > 0 else d / 2)
 
-    as_on_a_gpu(resident=True)
+    as_on_a_gpu()
     train(tiny("features"), tmp_path, algorithm=Branching, engine="stacked", batch_size=4)
-    assert TapeRecorder.replays == 0 and record(tmp_path)["engine"]["captured"]
+    engine = record(tmp_path)["engine"]
+    assert TapeRecorder.replays == 0 and not engine["captured"]
+    assert engine["why"].startswith("it was asked for; no CUDA graph from round 1, as aten.")
 
 
-def test_a_failed_capture_names_the_way_out(tiny, tmp_path, as_on_a_gpu, monkeypatch):
-    def refuse(self, work):
-        raise RuntimeError("operation not permitted when stream is capturing")
+def test_a_sound_capture_is_kept_and_described(tiny, tmp_path, as_on_a_gpu, caplog):
+    as_on_a_gpu()
+    train(tiny("features"), tmp_path, batch_size=4)
+    assert TapeRecorder.replays >= 5 and not caplog.records
+    assert record(tmp_path)["engine"] == {
+        "name": "stacked",
+        "stacked": True,
+        "why": "one client alone would leave the GPU idle; steps replay as CUDA graphs",
+        "stack_size": 4,
+        "random": False,
+        "channels_last": False,
+        "captured": True,
+    }
 
-    as_on_a_gpu(resident=True)
-    monkeypatch.setattr(TapeRecorder, "record", refuse)
-    with pytest.raises(FedpipeError, match=r"is capturing.*--engine sequential"):
-        train(tiny("features"), tmp_path)
-    monkeypatch.undo()
-    assert len(train(tiny("features"), tmp_path, engine="sequential").metrics) == 2
+
+def refusing(record, work):
+    """It also leaves weights and the generator changed, and hides its cause as torch does."""
+    work()
+    try:
+        raise RuntimeError("operation not permitted when stream is capturing\nSearch for ...")
+    finally:
+        raise RuntimeError("operation failed due to a previous error during capture")
+
+
+def out_of_memory(record, work):
+    raise torch.OutOfMemoryError("CUDA out of memory")
+
+
+def empty(record, work):
+    return lambda: None
+
+
+def twice(record, work):
+    replay = record(work)
+    return lambda: (replay(), replay())
+
+
+def drawing_more(record, work):
+    replay = record(work)
+    return lambda: (replay(), torch.rand(1))
+
+
+@pytest.mark.parametrize("sound", [0, 1], ids=["first graph", "second graph"])
+@pytest.mark.parametrize("kind, model", [("features", "mlp"), ("color", normed)])
+@pytest.mark.parametrize(
+    "fault, reason",
+    [
+        (refusing, "could not be captured (operation not permitted when stream is capturing)"),
+        (out_of_memory, "could not be captured (CUDA out of memory)"),
+        (empty, "a replayed step"),
+        (twice, "a replayed step"),
+        (drawing_more, "drew other random numbers"),
+    ],
+)
+def test_a_faulty_graph_changes_no_bit(
+    tiny, tmp_path, as_on_a_gpu, monkeypatch, caplog, fault, reason, kind, model, sound
+):
+    flags = SCHEDULE | {"model": model, "algorithm": "scaffold", "momentum": 0.5, "lr": 0.01}
+    as_on_a_gpu()
+    whole = train(tiny(kind), **flags)
+    assert TapeRecorder.replays >= 5 and not caplog.records
+
+    tape, recorded = TapeRecorder().record, []
+
+    def faulty(self, work):
+        recorded.append(work)
+        return tape(work) if len(recorded) <= sound else fault(tape, work)
+
+    monkeypatch.setattr(TapeRecorder, "record", faulty)
+    assert_same_model(train(tiny(kind), tmp_path, **flags).model, whole.model, 0)
+    engine, [warning] = record(tmp_path)["engine"], caplog.records
+    assert len(recorded) == sound + 1 and not engine["captured"]
+    assert reason in engine["why"] and "replay as" not in engine["why"]
+    assert reason in warning.message and warning.name.startswith("fedpipe.")
+
+
+def test_a_model_with_state_in_python_trains_as_if_never_recorded(tiny, tmp_path, as_on_a_gpu):
+    class Fading(nn.Linear):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += self.training
+            return super().forward(nn.functional.dropout(x, 0.1, self.training)) / (1 + self.calls)
+
+    model = Fading(6, 3)
+    plain = train(tiny("features"), model=model, engine="sequential")
+    as_on_a_gpu()
+    assert_same_model(train(tiny("features"), tmp_path, model=model).model, plain.model)
+    assert "gave another result" in record(tmp_path)["engine"]["why"]
+
+
+@pytest.mark.parametrize(
+    "tolerance, error, accepted",
+    [(1e-3, 1e-4, True), (1e-3, 1e-2, False), (0, 0, True), (0, 1e-4, False)],
+)
+def test_a_replay_is_judged_by_what_the_step_changed(tolerance, error, accepted):
+    y = torch.tensor([1e3, -torch.inf, torch.nan], dtype=torch.float64)
+    state = StepState([y], nn.Identity(), tolerance)
+    outcome = record_and_compare(lambda: y.add_(1), lambda: lambda: y.add_(1 + error), state)
+    assert callable(outcome) == accepted and y[0] == 1001
+
+
+def test_a_replay_that_gives_nan_is_refused():
+    y = torch.ones(3)
+    state = StepState([y], nn.Identity(), 1e-3)
+    assert "another result" in record_and_compare(
+        y.zero_, lambda: lambda: y.fill_(torch.nan), state
+    )
+
+
+def test_a_language_model_is_captured(tmp_path, as_on_a_gpu):
+    fed = inputs.federation(tmp_path, "stream")
+    flags = {"model_args": {"hidden": 5, "embed_dim": 4}, "bptt": 7, "batch_size": 4, "lr": 0.5}
+    eager = train(fed, **flags)
+    as_on_a_gpu()
+    assert_same_model(train(fed, tmp_path, **flags).model, eager.model)
+    engine = record(tmp_path)["engine"]
+    assert engine["captured"] and TapeRecorder.replays >= 5
+    assert engine["why"].startswith("vmap cannot run the model")
+
+
+@pytest.mark.parametrize("dropout, training", [(0, True), (0.5, False), (0.5, True)])
+def test_only_its_dropout_keeps_cudnns_rnn_from_a_graph(dropout, training):
+    x, op = torch.zeros(1), torch.ops.aten._cudnn_rnn.default
+    args = x, [x], 4, x, x, x, 2, 5, 0, 2, False, dropout, training, False, [], None
+    assert _needs_host(op, args, [x], CPU) == (dropout > 0 and training)
 
 
 def test_a_model_that_draws_on_the_host_is_not_recorded(tiny, tmp_path, as_on_a_gpu):
@@ -121,17 +234,6 @@ def test_what_needs_the_host_is_named(work, obstacle):
     x = torch.arange(4.0)
     found = obstacle_to_capture(lambda: work(x), CPU)
     assert found is None if obstacle is None else obstacle in found
-
-
-def test_precision_switches_are_set_and_put_back():
-    def flags():
-        return torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
-
-    before = flags()
-    for precision in ("fp32", "tf32"):
-        with gpu_switches(precision, deterministic=False):
-            assert flags() == (precision == "tf32",) * 2
-        assert flags() == before
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

@@ -12,7 +12,7 @@ import torch
 
 from fedpipe.train import main
 from tests.samples import expected
-from tests.training import many_runs
+from tests.training import losing_graphs, many_runs
 from tests.training.support import (
     HERE,
     assert_same_run,
@@ -61,6 +61,17 @@ def test_every_rank_reaches_the_references_iterates(launches):
         for rank in range(ranks):
             found = json.loads((launches[ranks] / f"iterates-{rank}.json").read_text())
             np.testing.assert_allclose(found, [[case["x_final"] for case in cases]] * 2, atol=1e-8)
+
+
+def test_rank_0_learns_that_another_gave_up_its_graphs_and_no_bit_changes(tiny, tmp_path):
+    alone, shared = tmp_path / "alone", tmp_path / "shared"
+    losing_graphs.main(tiny("ids"), alone)
+    status, output = torchrun(2, "-m", losing_graphs.__name__, tiny("ids"), shared)
+    assert status == 0 and output.count("Going on without CUDA graphs") == 1, output
+    assert_same_run(shared, alone)
+    kept, lost = (record(out)["engine"] for out in (alone, shared))
+    assert kept["captured"] and not lost["captured"]
+    assert "no CUDA graph on rank 1 from round 1, as a replayed step" in lost["why"]
 
 
 @pytest.fixture(scope="module")

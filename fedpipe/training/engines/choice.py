@@ -3,13 +3,16 @@
 It follows from rules and a trial step, and never from a clock, so that it is the same every time.
 """
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from fedpipe.serve.federation import Federation
-from fedpipe.training.batches import Batches
+from fedpipe.training.batches import Batches, padded_for_graphs
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.engines.sequential import Sequential
 from fedpipe.training.engines.stacked import Stacked
@@ -24,6 +27,7 @@ _SMALL_ON_CPU, _SMALL_CONVOLUTIONAL_ON_GPU = 150_000, 2_000_000
 _CPU_STACK_BYTES = 1 << 26
 # Small enough to leave work for several ranks.
 _DETERMINISTIC_STACK = 16
+_CAPTURED = "; steps replay as CUDA graphs"
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,20 @@ class Choice:
     random: bool = False
     channels_last: bool = False
     captured: bool = False
+    client_bytes: int = 0  # of a GPU's memory, for each client of a stack
 
     @property
     def name(self) -> str:
         return "stacked" if self.stacked else "sequential"
+
+    def describe(self) -> dict[str, Any]:
+        """The `engine` of run.json."""
+        facts = {key: value for key, value in asdict(self).items() if key != "client_bytes"}
+        return {"name": self.name, **facts}
+
+    def uncaptured(self, reason: str, when: str = "") -> "Choice":
+        why = f"{self.why}; no CUDA graph{when}, as {reason}"
+        return replace(self, why=why.replace(_CAPTURED, ""), captured=False)
 
     def engine(self, model: nn.Module, objective: Objective, precision: str) -> Engine:
         if self.stacked:
@@ -46,34 +60,40 @@ class Choice:
 
 
 def choose(
-    fed: Federation, model: nn.Module, objective: Objective, batches: Batches, settings: Settings
+    fed: Federation,
+    model: nn.Module,
+    objective: Objective,
+    batches: Batches,
+    settings: Settings,
+    as_on_gpu: bool = False,
 ) -> Choice:
+    """`as_on_gpu` applies a GPU's rules on the CPU, for a stand-in that replays steps there."""
     trial = Trial(model, objective, batches)
     x = read_parameters(model)
+    on_gpu = x.is_cuda or as_on_gpu
     convolves = any(isinstance(part, nn.Conv1d | nn.Conv2d | nn.Conv3d) for part in model.modules())
-    stacked, why = preference(settings.engine, x.is_cuda, convolves, len(x))
+    stacked, why = preference(settings.engine, on_gpu, convolves, len(x))
     if stacked and (
         obstacle := trial.obstacle_to_stacking(settings.precision, fed.spec.num_classes)
     ):
         stacked, why = False, obstacle
     # On a GPU that layout serves the tensor cores, which fp32 does not use.
-    helps = convolves and not stacked and (not x.is_cuda or settings.precision != "fp32")
-    choice = Choice(
-        stacked,
-        why,
-        (settings.stack_size or _stack_size(fed, trial, x, settings)) if stacked else 1,
-        trial.random,
-        helps and trial.takes_channels_last(),
-    )
+    helps = convolves and not stacked and (not on_gpu or settings.precision != "fp32")
+    choice = Choice(stacked, why, 1, trial.random, helps and trial.takes_channels_last())
+    if on_gpu:
+        engine = choice.engine(model, objective, settings.precision)
+        choice = replace(choice, client_bytes=_client_bytes(fed, trial, engine, x, settings))
+    if stacked:
+        size = settings.stack_size or _stack_size(trial, x, choice.client_bytes, settings)
+        choice = replace(choice, stack_size=size)
     # Asking for the sequential engine is the way out for a model whose Python must run every step.
-    if not x.is_cuda or settings.engine == "sequential":
+    if not on_gpu or settings.engine == "sequential":
         return choice
     if trial.lengths and not stacked and not batches.fixed_length:
-        obstacle = "the length of the text varies"
-    else:
-        obstacle = trial.obstacle_to_capture(choice.engine(model, objective, settings.precision))
-    graph = f"no CUDA graph, as {obstacle}" if obstacle else "steps replay as CUDA graphs"
-    return replace(choice, why=f"{why}; {graph}", captured=not obstacle)
+        return choice.uncaptured("the length of the text varies")
+    if obstacle := trial.obstacle_to_capture(engine):
+        return choice.uncaptured(obstacle)
+    return replace(choice, why=f"{why}{_CAPTURED}", captured=True)
 
 
 def preference(asked: str, on_gpu: bool, convolves: bool, parameters: int) -> tuple[bool, str]:
@@ -91,17 +111,29 @@ def preference(asked: str, on_gpu: bool, convolves: bool, parameters: int) -> tu
     return True, "the model is so small that Python would be most of a lone client's step"
 
 
-def _stack_size(fed: Federation, trial: Trial, x: torch.Tensor, settings: Settings) -> int:
-    activations = trial.bytes_per_row * settings.batch_size
+def _client_bytes(
+    fed: Federation, trial: Trial, engine: Engine, x: torch.Tensor, settings: Settings
+) -> int:
+    """The most of a GPU's memory that one client's steps take."""
+    rows = min(settings.batch_size, int(fed.split.train.sizes.max()))
+    saved = trial.saved_bytes(engine, rows)
+    if trial.lengths:
+        longest = np.array([field.sizes.max() for field in fed.data.parts["train"].text])
+        padded = longest if fed.data.framing.fixed_length else padded_for_graphs(longest)
+        saved = math.ceil(saved * padded.sum() / sum(trial.lengths))
+    # A step's peak is up to twice what it saves, and about 5 vectors. The graphs' pool holds one
+    # such peak while a new shape runs uncaptured beside it. The model, momentum, summed gradients
+    # and corrections are 5 more vectors, and are copied while a graph is checked.
+    return 20 * x.nbytes + 4 * saved
+
+
+def _stack_size(trial: Trial, x: torch.Tensor, client_bytes: int, settings: Settings) -> int:
     if not x.is_cuda:
-        budget = _CPU_STACK_BYTES
-    else:
+        # Models, gradients, momentum, corrections and their temporaries; activations and theirs.
+        size = _CPU_STACK_BYTES // (10 * x.nbytes + 3 * trial.bytes_per_row * settings.batch_size)
+    elif settings.deterministic:
         # What is free differs between ranks and days, and fixed stacks must not.
-        total = torch.cuda.mem_get_info(x.device)[1]
-        budget = total // 4 if settings.deterministic else spare_bytes(x.device)
-        if trial.lengths:
-            longest = sum(int(field.sizes.max()) for field in fed.data.parts["train"].text)
-            activations *= -(-longest // sum(trial.lengths))
-    # Models, gradients, momentum, corrections and their temporaries; activations and theirs.
-    size = max(1, budget // (10 * x.nbytes + 3 * activations))
-    return min(size, _DETERMINISTIC_STACK) if settings.deterministic else size
+        size = torch.cuda.mem_get_info(x.device)[1] // 4 // client_bytes
+    else:
+        size = spare_bytes(x.device) // client_bytes
+    return max(1, min(size, _DETERMINISTIC_STACK) if settings.deterministic else size)

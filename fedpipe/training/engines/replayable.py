@@ -53,8 +53,13 @@ def _needs_host(op: Any, args: Any, tensors: list[Tensor], device: torch.device)
         # Only a mask makes the shape depend on the data.
         return any(index is not None and index.dtype == torch.bool for index in args[1])
     # lift_fresh is torch.tensor(...), which copies from the host.
-    if name in ("_cudnn_rnn", "_pack_padded_sequence", "lift_fresh"):
+    if name in ("_pack_padded_sequence", "lift_fresh"):
         return True
+    # For dropout between layers, each new seed is read by the host and gets a new state buffer.
+    if name == "_cudnn_rnn":
+        named = dict(zip((one.name for one in op._schema.arguments), args, strict=False))
+        if named["train"] and named["dropout"] > 0:
+            return True
     if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags):
         return True
     # A number on the host becomes an argument of the kernel, unless it is being copied.

@@ -19,8 +19,13 @@ from fedpipe.training.batches import Batches, Shape
 from fedpipe.training.clipping import clip_factor
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.engines.graphs import Graphs
+from fedpipe.training.engines.proof import StepState
 from fedpipe.training.engines.replayable import obstacle_to_capture
 from fedpipe.training.interrupts import Pulse
+
+# A graph launches the same kernels, so only the order of atomic sums may differ. The coarser types
+# can then round the other way.
+_TOLERANCES = {"fp32": 1e-3, "tf32": 1e-2, "bf16": 3e-2}
 
 
 class Mode(Enum):
@@ -67,14 +72,21 @@ class Stack:
                 shape = (len(self.y), *value.shape[1:]) if value.ndim > 1 else value.shape
                 self._held[name] = value.new_empty(shape)
             _first(self._held[name], count).copy_(value)
-        if self._graphs and count and mode is Mode.MOVE and self._names not in self._tried:
+        untried = count and mode is Mode.MOVE and self._names not in self._tried
+        if self._graphs and not self.why_uncaptured and untried:
             # A user's algorithm may branch on a tensor, which no graph can replay.
             self._tried.add(self._names)
             d, y = torch.ones_like(self.y[:count]), self.y[:count]
-            if obstacle_to_capture(lambda: self._algorithm.direction(d, y, given), y.device):
-                self._graphs = None
+            if op := obstacle_to_capture(lambda: self._algorithm.direction(d, y, given), y.device):
+                self._graphs.give_up(f"{op} in the algorithm's `direction` needs the host")
+
+    @property
+    def why_uncaptured(self) -> str | None:
+        """Why this stack began with graphs and has given them up, if it has."""
+        return self._graphs.given_up if self._graphs else None
 
     def train(self, plan: RoundPlan, pulse: Pulse) -> None:
+        # Also once graphs are given up: other shapes would give other bits than on other ranks.
         if self.engine.stacks or self._graphs:
             self._train_masked(plan, pulse)
         else:
@@ -108,7 +120,16 @@ class Stack:
             if self._graphs is None:
                 step(*inputs)
             else:
-                self._graphs.run((shape, self._mode, self._names), step, inputs)
+                key = shape, self._mode, self._names
+                self._graphs.run(key, step, inputs, partial(self._state, shape.clients))
+
+    def _state(self, count: int) -> StepState:
+        """What a step of the first `count` clients may change."""
+        own = [tensor[:count] for tensor in (self.y, self.loss, self.gradients, self._velocity)]
+        given = [_first(self._held[name], count) for name in self._names]
+        model, settings = self.engine.model, self._settings
+        tolerance = 0 if settings.deterministic else _TOLERANCES[settings.precision]
+        return StepState([*own, *given, *model.buffers()], model, tolerance)
 
     def _gather_and_step(self, shape: Shape, slots: Tensor) -> None:
         rows, draws = slots

@@ -1,7 +1,7 @@
 """What a model does in a trial step, which decides how it may be run."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -33,12 +33,13 @@ class Trial:
         self._x = read_parameters(model)[None]
         self._rows = np.resize(batches.clients.values[:_ROWS], _ROWS)
         self.lengths = [int(n) for n in batches.lengths(self._rows, axes=0)]
-        self.bytes_per_row = 0
 
         plain = self._engine = Sequential(model, objective, "fp32")
         states, buffers = generator_states(plain.device), list(plain.model.buffers())
-        with blamed_on_user("training the model"), self._counting_activations(plain), self._exact():
+        counting = _saved_sizes(plain.model.parameters())
+        with blamed_on_user("training the model"), counting as sizes, self._exact():
             self._plain = plain.gradient(*self._arguments(plain))
+        self.bytes_per_row = sum(size // _ROWS for size in sizes)
         after = generator_states(plain.device)
         drawn = {name for name, state in states.items() if state != after[name]}
         self.random, self._draws_on_host = bool(drawn), bool(drawn - {plain.device.type})
@@ -90,6 +91,17 @@ class Trial:
         op = obstacle_to_capture(lambda: engine.gradient(*arguments), engine.device)
         return op and f"{op} needs the host"
 
+    def saved_bytes(self, engine: Engine, rows: int) -> int:
+        """What `engine` keeps for one client's backward pass, on `rows` rows of `self.lengths`.
+
+        It is not `bytes_per_row` times the rows: bf16 keeps a copy of a weight for each use of it.
+        """
+        batch = np.resize(self._rows, (1, rows) if engine.stacks else rows)
+        x, target = self._gather(batch, None, self.lengths)
+        with _saved_sizes([self._x, *engine.model.parameters()]) as sizes:
+            engine.gradient(self._x, x, target, send(batch >= 0, engine.device))
+        return sum(sizes)
+
     def _arguments(self, engine: Engine) -> tuple[Tensor, Any, Tensor, Tensor]:
         """For a stack: the same rows with padding of every kind, beside another client."""
         y, rows, lengths = self._x, self._rows, self.lengths
@@ -98,21 +110,23 @@ class Trial:
             y, lengths = torch.cat([y, y / 2]), [length + self._padding for length in lengths]
         return y, *self._gather(rows, None, lengths), send(rows >= 0, y.device)
 
-    @contextmanager
-    def _counting_activations(self, engine: Engine) -> Iterator[None]:
-        known = {one.untyped_storage().data_ptr() for one in engine.model.parameters()}
-
-        def count(saved: Tensor) -> Tensor:
-            if saved.layout == torch.strided:
-                storage = saved.untyped_storage()
-                self.bytes_per_row += (storage.data_ptr() not in known) * storage.nbytes() // _ROWS
-                known.add(storage.data_ptr())
-            return saved.detach()
-
-        with torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved):
-            yield
-
     def _exact(self) -> AbstractContextManager[None]:
         """TF32's rounding would hide a real difference, or feign one."""
         fixed = torch.are_deterministic_algorithms_enabled()
         return gpu_switches("fp32", fixed) if self._x.is_cuda else nullcontext()
+
+
+@contextmanager
+def _saved_sizes(weights: Iterable[Tensor]) -> Iterator[list[int]]:
+    """The bytes of each block of memory that autograd saves meanwhile, the `weights` aside."""
+    known = {one.untyped_storage().data_ptr() for one in weights}
+    sizes: list[int] = []
+
+    def count(saved: Tensor) -> Tensor:
+        if saved.layout == torch.strided and saved.untyped_storage().data_ptr() not in known:
+            known.add(saved.untyped_storage().data_ptr())
+            sizes.append(saved.untyped_storage().nbytes())
+        return saved.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved):
+        yield sizes

@@ -1,0 +1,1 @@
+"""One command that shows what works on a GPU, and how fast: `python -m benchmarks.gpu`."""

@@ -1,0 +1,28 @@
+"""Run on each rank: `losing_graphs.py SPLIT OUT`. Rank 1's graphs do nothing."""
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+from fedpipe.training import trainer
+from fedpipe.training.engines.choice import choose
+from tests.training.support import train
+from tests.training.tape import TapeRecorder
+
+RANK = int(os.environ.get("RANK", 0))
+
+
+class Recorder(TapeRecorder):
+    def record(self, work):
+        return (lambda: None) if RANK == 1 else super().record(work)
+
+
+def main(split, out):
+    with patch.multiple(trainer, choose=partial(choose, as_on_gpu=True), CudaRecorder=Recorder):
+        train(split, out, deterministic=True, stack_size=2, batch_size=6, rounds=3)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,87 @@
+"""How a GPU's memory is divided, with the CPU's tensors and the meta device standing in."""
+
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import fedpipe
+from fedpipe.training import building, hardware, memory, trainer
+from fedpipe.training.batches import Batches
+from fedpipe.training.engines.choice import Choice, choose
+from fedpipe.training.interrupts import Pulse
+from fedpipe.training.ranks import Ranks
+from fedpipe.training.settings import Settings, settle
+from fedpipe.training.weights import read_parameters
+from tests.training.tape import tensors
+
+CPU, META = torch.device("cpu"), torch.device("meta")
+
+
+class Peak(TorchDispatchMode):
+    """The most bytes that operations' new tensors hold at one time."""
+
+    def __init__(self):
+        super().__init__()
+        self.bytes, self._live = 0, {}
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        given = {one.untyped_storage().data_ptr() for one in tensors((args, kwargs))}
+        for storage in (one.untyped_storage() for one in tensors(result)):
+            if (place := storage.data_ptr()) not in given and place not in self._live:
+                self._live[place] = storage.nbytes()
+                weakref.finalize(storage, self._live.pop, place, None)
+        self.bytes = max(self.bytes, sum(self._live.values()))
+        return result
+
+
+def parts(fed, device, **flags):
+    settings = Settings(**settle(flags))
+    model = building.build_model(fed.spec, settings.model).to(device)
+    return settings, model, building.build_objective(fed, settings.loss, device)
+
+
+@pytest.mark.parametrize(
+    "kind, name, precision",
+    [("pairs", "bilstm", "bf16"), ("pairs", "bilstm", "fp32"), ("color", "resnet20", "fp32")],
+)
+def test_a_clients_share_holds_a_graphs_step_and_an_uncaptured_one(tiny, kind, name, precision):
+    fed = fedpipe.load(tiny(kind))
+    settings, model, objective = parts(fed, CPU, model=name, precision=precision, batch_size=8)
+    batches = Batches(fed, settings, CPU)
+    choice = choose(fed, model, objective, batches, settings, as_on_gpu=True)
+    engine, y = choice.engine(model, objective, precision), read_parameters(model).repeat(2, 1)
+    plan = batches.plan(np.array([0, 3]), 1, "batches", pooled=False)
+    shape = next(batches.shapes(plan, few=True))
+    with Peak() as peak:
+        batch = batches.gather(plan.rows[0], None, shape.lengths)
+        engine.gradient(y, *batch, torch.from_numpy(plan.rows[0] >= 0))
+    steps = 2 * peak.bytes / len(y)
+    assert steps < choice.client_bytes < 10 * steps
+
+
+@pytest.mark.parametrize("stack_share, place", [(0.1, "meta"), (0.5, "cpu")])
+def test_clients_vectors_take_only_what_the_stack_leaves(tiny, monkeypatch, stack_share, place):
+    fed = fedpipe.load(tiny("features"))
+    settings, model, objective = parts(fed, META, model="mlp", algorithm="scaffold")
+    # The vectors may come to 40% of what is free.
+    free = int(3 * fed.num_clients * read_parameters(model).nbytes / 0.4)
+    choice = Choice(True, "", stack_size=2, client_bytes=int(stack_share * free / 2))
+    monkeypatch.setattr(trainer, "choose", lambda *_: choice)
+    monkeypatch.setattr(memory, "spare_bytes", lambda _: free // 2)
+    monkeypatch.setattr("torch.set_num_threads", lambda _: None)
+    algorithm = building.build_algorithm("scaffold")
+    rounds = trainer.Trainer(
+        fed, settings, model, objective, algorithm, None, Ranks(META), Pulse(), 1
+    )
+    assert rounds.state()["memory/values"].device.type == place
+
+
+def test_memory_that_an_earlier_run_left_in_torchs_cache_counts_as_free(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (20, 100))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 70)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 10)
+    assert hardware.spare_bytes(torch.device("cuda", 0)) == 40
