@@ -1,0 +1,76 @@
+"""That each precision is the arithmetic it names, and trains nearly as fp32 does."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from benchmarks.gpu.outcomes import NotExercised, Setting, require
+from benchmarks.gpu.runs import Subject
+from fedpipe.training.hardware import gpu_switches
+
+# float32 keeps 24 bits and TF32 keeps 11, so their errors are about 1e-7 and 3e-4.
+_BETWEEN_FP32_AND_TF32 = 6e-5
+# These are shares of how far training moves the weights. Two fp32 runs differ by less than _NOISE.
+_NOISE = 1e-5
+_LIMITS = {"tf32": 0.1, "bf16": 0.3}
+
+
+def fp32_is_exact(setting: Setting) -> str:
+    _require_tensor_cores(setting, "TF32")
+    torch.manual_seed(0)
+    layers = {
+        "matmul": (nn.Linear(512, 512), torch.randn(256, 512)),
+        "convolution": (nn.Conv2d(64, 64, 3), torch.randn(32, 64, 16, 16)),
+        "LSTM": (nn.LSTM(256, 256), torch.randn(8, 64, 256)),
+    }
+    with torch.backends.flags(fp32_precision="tf32"), gpu_switches("fp32", deterministic=False):
+        errors = {name: _error(*layer) for name, layer in layers.items()}
+    found = ", ".join(f"{name} {error:.0e}" for name, error in errors.items())
+    require(max(errors.values()) < _BETWEEN_FP32_AND_TF32, f"too rough for fp32: {found}")
+    with gpu_switches("tf32", deterministic=False):
+        error = _error(*layers["matmul"])
+    require(error > _BETWEEN_FP32_AND_TF32, f"tf32 had no effect on a matmul ({error:.0e})")
+    return f"errors against float64: {found}; matmul under tf32 {error:.0e}"
+
+
+def no_float16(setting: Setting) -> str:
+    _require_tensor_cores(setting, "cuDNN in bf16")
+    subject, types = Subject(setting, "stream", "lstm-lm", precision="bf16"), set()
+    subject.model.get_submodule("lstm").register_forward_hook(
+        lambda _, __, result: types.add(result[0].dtype)
+    )
+    subject.on_device(capture=False)
+    require(types == {torch.float32}, f"the LSTM gave {types}")
+    return "the LSTM gave float32"
+
+
+def rough(setting: Setting, precision: str, **flags: Any) -> str:
+    if precision == "tf32" or setting.gpus:
+        _require_tensor_cores(setting, precision)
+    subject, limit = Subject(setting, **flags), _LIMITS[precision]
+    captured = subject.captured(precision=precision)
+    eager = subject.on_device(capture=False, precision=precision)
+    exact = subject.on_device(capture=False)
+    require(eager.distance(exact) > _NOISE, f"{precision} had no effect: the result is fp32's")
+    found = (
+        captured.require_near(eager, limit, "captured vs eager"),
+        eager.require_near(exact, limit, f"{precision} vs fp32"),
+    )
+    return "; ".join(found)
+
+
+def _require_tensor_cores(setting: Setting, what: str) -> None:
+    if not setting.gpus or torch.cuda.get_device_capability() < (8, 0):
+        raise NotExercised(f"{what} needs a GPU of compute capability 8.0 or later")
+
+
+@torch.no_grad()
+def _error(layer: nn.Module, x: torch.Tensor) -> float:
+    """Of `layer` on the GPU in float32, against the CPU in float64."""
+    results = []
+    for device, dtype in (("cuda", torch.float32), ("cpu", torch.float64)):
+        result = layer.to(device, dtype)(x.to(device, dtype))
+        results.append((result[0] if isinstance(result, tuple) else result).cpu().double())
+    found, truth = results
+    return ((found - truth).norm() / truth.norm()).item()
