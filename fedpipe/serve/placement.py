@@ -13,9 +13,6 @@ from fedpipe.errors import FedpipeError
 
 Device = str | int | torch.device
 
-# The rest of the free memory is left to models and their activations.
-_RESIDENT_SHARE = 0.5
-
 
 def resolve(device: Device) -> torch.device:
     """The device with its index, so that `cuda` and `cuda:0` share their copies."""
@@ -40,6 +37,13 @@ def send(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+def spare_bytes(device: torch.device) -> int:
+    """What one more consumer may take of a GPU's memory: half of what is not in use."""
+    # What torch has cached, such as an earlier run's memory, looks taken to the driver.
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (torch.cuda.mem_get_info(device)[0] + cached) // 2
+
+
 class Copies:
     """Whole arrays as tensors, shared by all loaders of a split. On the CPU they are views."""
 
@@ -62,7 +66,7 @@ class Copies:
         if device.type != "cuda":
             return False
         needed = sum(array.nbytes for array in arrays if (id(array), device) not in self._held)
-        return needed <= _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+        return needed <= spare_bytes(device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Copies, ()

@@ -44,13 +44,6 @@ def pick_device(name: str) -> torch.device:
     return device
 
 
-def spare_bytes(device: torch.device) -> int:
-    """What one more consumer may take of a GPU's memory: half of what is not in use."""
-    # What torch has cached, such as an earlier run's memory, looks taken to the driver.
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return (torch.cuda.mem_get_info(device)[0] + cached) // 2
-
-
 @contextmanager
 def switches(settings: Settings, device: torch.device) -> Iterator[None]:
     """Sets up torch for a run, and leaves its threads, generators and flags as they were."""

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpipe.serve.placement import send
-from fedpipe.training.hardware import spare_bytes
+from fedpipe.serve.placement import send, spare_bytes
 from fedpipe.training.ranks import Ranks
 
 _EXCHANGE_BYTES = 1 << 28

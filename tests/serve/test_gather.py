@@ -132,6 +132,8 @@ def test_a_streamed_batch_ends_on_the_device(tiny, kind, sigma):
 
 def test_arrays_are_resident_when_they_fill_at_most_half_of_the_free_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (1000, 8000))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 0)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 0)
     gpu = torch.device("cuda", 0)
     assert Copies().fit([np.zeros(300, np.uint8), np.zeros(200, np.uint8)], gpu)
     assert not Copies().fit([np.zeros(300, np.uint8), np.zeros(201, np.uint8)], gpu)

@@ -8,7 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fedpipe
-from fedpipe.training import building, hardware, memory, trainer
+from fedpipe.serve import placement
+from fedpipe.training import building, memory, trainer
 from fedpipe.training.batches import Batches
 from fedpipe.training.engines.choice import Choice, choose
 from fedpipe.training.interrupts import Pulse
@@ -84,4 +85,4 @@ def test_memory_that_an_earlier_run_left_in_torchs_cache_counts_as_free(monkeypa
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (20, 100))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 70)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 10)
-    assert hardware.spare_bytes(torch.device("cuda", 0)) == 40
+    assert placement.spare_bytes(torch.device("cuda", 0)) == 40

@@ -1,8 +1,10 @@
 import pytest
 from torch.distributed.run import get_args_parser
 
+from fedpipe.options import Integer, Option
 from fedpipe.train import build_parser, main
-from fedpipe.training.settings import command_line, settle
+from fedpipe.training import run, runner
+from fedpipe.training.settings import OPTIONS, Settings, command_line, settle
 from tests.training.support import HERE, record
 
 
@@ -32,6 +34,18 @@ def test_only_the_split_is_needed_and_the_same_command_finds_its_folder(
     assert (
         "engine: stacked, because" in said and "resuming after round 20" in said and "21/21" in said
     )
+
+
+def test_a_key_that_a_later_release_adds_renames_the_folder_only_off_its_default(
+    tiny, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    before = run(tiny("features"), True, rounds=1).out
+    monkeypatch.setitem(OPTIONS, "warmup", Option(Integer(at_least=0), "A later key.", 0))
+    monkeypatch.setattr(runner, "Settings", lambda warmup, **rest: Settings(**rest))
+    assert run(tiny("features"), True, rounds=2).out == before
+    assert "resuming after round 1" in capsys.readouterr().err
+    assert run(tiny("features"), True, rounds=1, warmup=3).out != before
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,12 @@ import torch
 from torch import nn
 
 from fedpipe.serve.federation import Federation
+from fedpipe.serve.placement import spare_bytes
 from fedpipe.training.batches import Batches, padded_for_graphs
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.engines.sequential import Sequential
 from fedpipe.training.engines.stacked import Stacked
 from fedpipe.training.engines.trial import Trial
-from fedpipe.training.hardware import spare_bytes
 from fedpipe.training.objective import Objective
 from fedpipe.training.settings import Settings
 from fedpipe.training.weights import read_parameters
