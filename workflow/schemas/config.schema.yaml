@@ -752,10 +752,13 @@ properties:
               minimum: 0}
             runs_per_gpu: {description: How many runs may share a local GPU., type: integer, minimum: 1,
               default: 1}
+            runs_per_job: {description: 'On a cluster, how many runs one job trains in turn.', type: integer,
+              minimum: 1, default: 1}
             threads: {description: 'CPU cores of all ranks together. Default: one each.', type: integer,
               minimum: 1}
             mem_mb: {description: 'Memory in MB. Default: 2,000 a process.', type: integer, minimum: 1}
-            runtime: {description: Minutes to ask of a cluster., type: integer, minimum: 1, default: 240}
+            runtime: {description: Minutes to ask of a cluster for each run., type: integer, minimum: 1,
+              default: 240}
           additionalProperties: false
       additionalProperties: false
       required: [dataset]
