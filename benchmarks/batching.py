@@ -15,7 +15,7 @@ from torchtext import data
 
 import fedpipe
 from benchmarks.measure import race, row, speedup
-from tests.serve.corpora import corpus_split
+from tests.data.corpora import corpus_split
 
 BATCH = 64
 

@@ -25,7 +25,7 @@ from torchvision import datasets, transforms
 
 import fedpipe
 from benchmarks.measure import race, speedup
-from fedpipe.build.local import build_splits, ensure_split
+from fedpipe.pipeline.local import build_splits, ensure_split
 from fedpipe.store.data import Part, Pixels, write_data
 from tests.samples import fashion_mnist, sample
 

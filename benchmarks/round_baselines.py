@@ -17,9 +17,9 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 import fedpipe
-from fedpipe.training.engines.graphs import Graphs
-from fedpipe.training.engines.proof import StepState
-from fedpipe.training.engines.recorder import CudaRecorder
+from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
+from fedpipe.training.engines.cuda_graphs.compare import StepState
+from fedpipe.training.engines.cuda_graphs.replay import Graphs
 
 LR = 0.01
 

@@ -25,9 +25,9 @@ from fedpipe.store.data import Part, Pixels, write_data
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import write_split
 from fedpipe.training import build_model, run
-from fedpipe.training.engines.graphs import Graphs
-from fedpipe.training.engines.recorder import CudaRecorder
-from fedpipe.training.hardware import gpu_switches
+from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
+from fedpipe.training.engines.cuda_graphs.replay import Graphs
+from fedpipe.training.runtime.device import gpu_switches
 
 # The first rounds warm up caches, and on a GPU record graphs.
 WARM_UP, ROUNDS, TURNS = 3, 8, 9

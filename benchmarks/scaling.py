@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measure import Usage, alone, duration, row
-from fedpipe.build.execute import execute
-from fedpipe.plan.config import check_config
-from fedpipe.plan.jobs import plan_jobs
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.execute import execute
+from fedpipe.pipeline.planner import plan_jobs
 
 Dataset = dict[str, Any]
 

@@ -28,9 +28,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measure import Usage, alone, duration, race, row, speedup
-from fedpipe.build.splits import build_split
 from fedpipe.partition.settings import settle
-from fedpipe.plan.job import Job
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.stages.split import build_split
 from fedpipe.store.data import Part, write_data
 
 Case = dict[str, Any]

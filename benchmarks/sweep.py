@@ -23,10 +23,10 @@ import yaml
 
 from benchmarks.measure import duration, row
 from fedpipe import build_splits
-from fedpipe.build.history import stamped
 from fedpipe.paths import SNAKEFILE
-from fedpipe.plan.config import check_config
-from fedpipe.plan.jobs import plan_jobs
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.planner import plan_jobs
+from fedpipe.pipeline.staleness import stamped
 from fedpipe.store.run import FILES, RunFolder
 
 CORES, REPEATS = 2, 3

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measure import alone, duration, race, row, speedup
-from fedpipe.build.execute import execute
-from fedpipe.plan.config import check_config
-from fedpipe.plan.job import Job
-from fedpipe.plan.jobs import plan_jobs
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.execute import execute
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.text import Vocab
 from fedpipe.text.files import VectorsFile
 from tests.samples import SHARED

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from fedpipe.errors import FedpipeError
 
 if TYPE_CHECKING:
-    from fedpipe.build.local import build_splits
-    from fedpipe.serve.access import batch_get, batch_set
-    from fedpipe.serve.federation import DataSpec, Federation, load
-    from fedpipe.serve.indexer import BatchIndexer
-    from fedpipe.serve.loader import MultiClientLoader
+    from fedpipe.data.batch.access import batch_get, batch_set
+    from fedpipe.data.federation import DataSpec, Federation, load
+    from fedpipe.data.loaders.client import MultiClientLoader
+    from fedpipe.data.sampling.indexer import BatchIndexer
+    from fedpipe.pipeline.local import build_splits
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,14 +27,14 @@ __all__ = [
 
 # Imported on first use: torch takes seconds, and most jobs of the workflow never need it.
 _HOMES = {
-    "BatchIndexer": "serve.indexer",
-    "DataSpec": "serve.federation",
-    "Federation": "serve.federation",
-    "MultiClientLoader": "serve.loader",
-    "batch_get": "serve.access",
-    "batch_set": "serve.access",
-    "build_splits": "build.local",
-    "load": "serve.federation",
+    "BatchIndexer": "data.sampling.indexer",
+    "DataSpec": "data.federation",
+    "Federation": "data.federation",
+    "MultiClientLoader": "data.loaders.client",
+    "batch_get": "data.batch.access",
+    "batch_set": "data.batch.access",
+    "build_splits": "pipeline.local",
+    "load": "data.federation",
 }
 _MODULES = ("compat", "partition", "text", "training")
 

@@ -12,7 +12,7 @@ from fedpipe import __version__
 from fedpipe.errors import FedpipeError
 
 if TYPE_CHECKING:
-    from fedpipe.plan.config import Config
+    from fedpipe.pipeline.config.check import Config
 
 _CONFIG = "by default config.yaml; without one, the demo"
 
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # Snakemake's flags have their own parser, which ours must not get ahead of.
         if words[:1] == ["build"] and not {"-h", "--help"} & set(words):
-            from fedpipe.build.launch import launch
+            from fedpipe.pipeline.commands.build import launch
 
             return launch(words[1:])
         logging.basicConfig(format="%(message)s")
@@ -94,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _init(arguments: argparse.Namespace) -> None:
-    from fedpipe.build.starter import write_starter
+    from fedpipe.pipeline.commands.init import write_starter
 
     for path in write_starter(arguments.path, arguments.profile):
         print(f"wrote {path}")
@@ -102,23 +102,23 @@ def _init(arguments: argparse.Namespace) -> None:
 
 def _config(path: Path | None) -> "Config":
     """The one that `fedpipe build` would take."""
-    from fedpipe.build.starter import CONFIG
     from fedpipe.paths import DEMO_CONFIG
-    from fedpipe.plan.config import check_config, with_demo
-    from fedpipe.plan.config_file import read_config_file
+    from fedpipe.pipeline.commands.init import CONFIG
+    from fedpipe.pipeline.config.check import check_config, with_demo
+    from fedpipe.pipeline.config.file import read_config_file
 
     given = read_config_file(path or Path(CONFIG)) if path or Path(CONFIG).exists() else {}
     return check_config(with_demo(given, DEMO_CONFIG))
 
 
 def _status(arguments: argparse.Namespace) -> None:
-    from fedpipe.build.status import listing, standings
+    from fedpipe.pipeline.commands.status import listing, standings
 
     print(*listing(standings(_config(arguments.config))), sep="\n")
 
 
 def _clean(arguments: argparse.Namespace) -> None:
-    from fedpipe.build.clean import clean
+    from fedpipe.pipeline.commands.clean import clean
 
     def agreed() -> bool:
         print("Delete them? [y/N] ", end="", flush=True)

@@ -10,9 +10,9 @@ from typing import NoReturn
 
 from fedpipe.errors import FedpipeError, unknown
 from fedpipe.options import Flag
-from fedpipe.own_code.files import blaming
-from fedpipe.own_code.recording import recording
 from fedpipe.training.settings import OPTIONS, SEED, flag_name
+from fedpipe.user_code.modules import blaming
+from fedpipe.user_code.recording import recording
 
 _FLAGS = {"seed": SEED, **OPTIONS}
 
@@ -43,8 +43,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:  # before the first round, with nothing to save
         sys.exit(128 + signal.SIGINT)
     except FedpipeError as error:
-        from fedpipe.training.interrupts import Stopped
-        from fedpipe.training.rendezvous import report
+        from fedpipe.training.distributed.rendezvous import report
+        from fedpipe.training.runtime.signals import Stopped
 
         report(str(error))
         sys.exit(128 + error.signal if isinstance(error, Stopped) else 1)

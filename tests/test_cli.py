@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from fedpipe.build.local import build_splits
 from fedpipe.cli import main
 from fedpipe.paths import SNAKEFILE
-from tests.workflow.configs import config
+from fedpipe.pipeline.local import build_splits
+from tests.pipeline.configs import config
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +84,8 @@ def test_building_needs_no_torch_and_training_none_of_the_builds_libraries():
         program = f"import sys, {', '.join(modules)}; print(*sys.modules)"
         return set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
 
-    stages = ["datasets", "download", "splits", "runs", "reports", "rules", "supervisor"]
-    assert "torch" not in imported("fedpipe.cli", *(f"fedpipe.build.{name}" for name in stages))
+    stages = ["stages.embed", "stages.download", "stages.split", "stages.train", "stages.manifest"]
+    stages += ["snakemake.flow", "job_batches.supervisor"]
+    assert "torch" not in imported("fedpipe.cli", *(f"fedpipe.pipeline.{name}" for name in stages))
     unwanted = {"snakemake", "yaml", "pyarrow", "matplotlib", "ijson", "jsonschema", "requests"}
     assert not unwanted & imported("fedpipe.train", "fedpipe.training.runner")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fedpipe.plan.config import check_config
+from fedpipe.pipeline.config.check import check_config
 from tests.commands import run
 from tests.samples import ROOT
 

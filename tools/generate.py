@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from fedpipe.options import Option, Options
-from fedpipe.plan.config import PLACE_OPTIONS
-from fedpipe.plan.datasets import COMMON_OPTIONS, TEXT_OPTIONS
-from fedpipe.plan.experiments import RESOURCE_OPTIONS, SPLIT_OPTIONS
+from fedpipe.pipeline.config.check import PLACE_OPTIONS
+from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS
+from fedpipe.pipeline.config.experiments import RESOURCE_OPTIONS, SPLIT_OPTIONS
 from fedpipe.sources.formats import FORMATS
 from fedpipe.training import settings as training
 from tools.schema import schema_file

@@ -5,9 +5,9 @@ from typing import Any
 import yaml
 
 from fedpipe.options import Options, Record
-from fedpipe.plan.config import OPTIONS
-from fedpipe.plan.datasets import COMMON_OPTIONS, TEXT_OPTIONS
-from fedpipe.plan.experiments import RUN_OPTIONS, SPLIT_OPTIONS
+from fedpipe.pipeline.config.check import OPTIONS
+from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS
+from fedpipe.pipeline.config.experiments import RUN_OPTIONS, SPLIT_OPTIONS
 from fedpipe.sources.formats import FORMATS
 from fedpipe.training import settings as training
 

@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.gpu.outcomes import Setting
 from benchmarks.gpu.runs import Subject
-from fedpipe.serve.placement import Copies
+from fedpipe.data.device import Copies
 
 
 def three_ways(setting: Setting, **flags: Any) -> str:

@@ -13,8 +13,8 @@ from benchmarks.gpu.runs import watched
 from fedpipe.training import run
 from fedpipe.training.algorithms.base import Round
 from fedpipe.training.algorithms.scaffold import Scaffold
-from fedpipe.training.hardware import pick_device
-from fedpipe.training.ranks import start_group
+from fedpipe.training.distributed.group import start_group
+from fedpipe.training.runtime.device import pick_device
 
 # Stacks of one and changing cohorts, so that clients' vectors move between ranks.
 FLAGS: dict[str, Any] = {

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from benchmarks.gpu import inputs
 from benchmarks.gpu.outcomes import Setting, require
-from fedpipe.training import build_model, run, trainer
-from fedpipe.training.engines.choice import Choice, choose
-from fedpipe.training.engines.recorder import CudaRecorder
+from fedpipe.training import build_model, run
+from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
+from fedpipe.training.engines.select import Choice, choose
+from fedpipe.training.server import round
 
 # Few steps at a low rate, since training magnifies rounding. Each shape of step still comes often
 # enough to be warmed up, checked and then replayed.
@@ -26,7 +27,7 @@ _DEEP_LR = 1e-5
 def recorder_kind(setting: Setting) -> type:
     if setting.gpus:
         return CudaRecorder
-    from tests.training.tape import TapeRecorder
+    from tests.training.engines.tape import TapeRecorder
 
     return TapeRecorder
 
@@ -79,7 +80,7 @@ def watched(setting: Setting, capture: bool = True) -> Iterator[Watch]:
     heard.setLevel(logging.WARNING)
     logger.addHandler(heard)
     try:
-        with patch.multiple(trainer, choose=choosing, CudaRecorder=Counting):
+        with patch.multiple(round, choose=choosing, CudaRecorder=Counting):
             yield watch
     finally:
         logger.removeHandler(heard)

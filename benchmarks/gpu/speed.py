@@ -12,8 +12,8 @@ from benchmarks.gpu.outcomes import Setting, require
 from benchmarks.gpu.runs import recorder_kind, watched
 from benchmarks.measure import duration
 from benchmarks.rounds import gpu_contenders
-from fedpipe.training.engines.graphs import Graphs
-from fedpipe.training.hardware import gpu_switches
+from fedpipe.training.engines.cuda_graphs.replay import Graphs
+from fedpipe.training.runtime.device import gpu_switches
 
 # Rounds to warm up, and rounds to time. Ours meets new shapes of text for some rounds, and a round
 # of the plain loop takes seconds.

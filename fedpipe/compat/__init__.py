@@ -9,7 +9,7 @@ from fedpipe.compat.datasets import (
     get_num_classes,
 )
 from fedpipe.compat.loaders import data_loader
-from fedpipe.serve.loader import MultiClientLoader
+from fedpipe.data.loaders.client import MultiClientLoader
 
 __all__ = [
     "MultiClientLoader",

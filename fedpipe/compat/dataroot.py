@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedpipe.data.federation import Federation, load
+from fedpipe.data.find_split import matching_splits
 from fedpipe.errors import FedpipeError, unknown
 from fedpipe.options import spelling
-from fedpipe.serve.federation import Federation, load
-from fedpipe.serve.search import matching_splits
 from fedpipe.store.data import DataFile
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ def open_split(root: Path, typed: str, settings: Mapping[str, Any]) -> Federatio
         with suppress(FedpipeError):  # it was made from an earlier data.h5
             return load(path)
     # Imported here, so that a folder with the split needs only what loading needs.
-    from fedpipe.build.local import ensure_split
+    from fedpipe.pipeline.local import ensure_split
 
     return load(ensure_split(root, name, settings))
 
@@ -95,7 +95,7 @@ def open_data(root: Path, name: str) -> DataFile:
 
 def _build(root: Path, name: str, settings: Mapping[str, Any]) -> Federation:
     """Asks the planner every time, so that a raw file that has changed is never served stale."""
-    from fedpipe.build.local import build_splits
+    from fedpipe.pipeline.local import build_splits
 
     # Given `data/snli_1.0`, use what was built for `data`.
     inside = root.name in ("snli_1.0", "sent140")

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.utils.data import Subset
 
 from fedpipe.compat.dataroot import LAYOUTS, known_name, open_data
+from fedpipe.data.batch.collate import Samples, collate
+from fedpipe.data.batch.gather import Batch
+from fedpipe.data.dataset import RowDataset
+from fedpipe.data.part import Source
 from fedpipe.errors import FedpipeError
-from fedpipe.serve.dataset import RowDataset
-from fedpipe.serve.gather import Batch
-from fedpipe.serve.samples import Samples, collate
-from fedpipe.serve.source import Source
 
 _PART_NAMES = {"dev": "val", "valid": "val", "validation": "val"}
 

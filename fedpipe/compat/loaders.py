@@ -6,13 +6,13 @@ import numpy as np
 
 from fedpipe.compat.dataroot import open_split
 from fedpipe.compat.datasets import Sent140Dataset, SNLIDataset, TextDataset
+from fedpipe.data.arguments import check_rank, positive
+from fedpipe.data.dataset import RowDataset
+from fedpipe.data.loaders.client import MultiClientLoader
+from fedpipe.data.loaders.eval import EvalLoader
+from fedpipe.data.part import Source
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.settings import settle
-from fedpipe.serve.checks import check_rank, positive
-from fedpipe.serve.dataset import RowDataset
-from fedpipe.serve.evaluation import EvalLoader
-from fedpipe.serve.loader import MultiClientLoader
-from fedpipe.serve.source import Source
 from fedpipe.store.ragged import Ragged
 
 _SMALL = 100

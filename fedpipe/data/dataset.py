@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from torch.utils.data import Dataset
 
+from fedpipe.data.batch.collate import Samples, collate
+from fedpipe.data.batch.gather import Batch
+from fedpipe.data.batch.options import Batching
+from fedpipe.data.loaders.batcher import Batcher
+from fedpipe.data.part import Source
 from fedpipe.errors import FedpipeError
-from fedpipe.serve.batcher import Batcher
-from fedpipe.serve.gather import Batch
-from fedpipe.serve.options import Batching
-from fedpipe.serve.samples import Samples, collate
-from fedpipe.serve.source import Source
 
 
 class RowDataset(Dataset[Any]):

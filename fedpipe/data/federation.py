@@ -10,21 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from fedpipe.data.arguments import client_ids
+from fedpipe.data.batch.collate import collate
+from fedpipe.data.batch.gather import Gatherer
+from fedpipe.data.batch.options import Batching
+from fedpipe.data.dataset import RowDataset
+from fedpipe.data.device import Copies, Device, send
+from fedpipe.data.find_split import find_split
+from fedpipe.data.loaders.central import CentralLoader
+from fedpipe.data.loaders.client import MultiClientLoader
+from fedpipe.data.loaders.episodes import EpisodeLoader
+from fedpipe.data.loaders.eval import EvalLoader
+from fedpipe.data.part import Source
+from fedpipe.data.sampling.round_plan import plan_round
+from fedpipe.data.text.characters import Speller
 from fedpipe.errors import unknown
-from fedpipe.serve.central import CentralLoader
-from fedpipe.serve.characters import Speller
-from fedpipe.serve.checks import client_ids
-from fedpipe.serve.dataset import RowDataset
-from fedpipe.serve.episodes import EpisodeLoader
-from fedpipe.serve.evaluation import EvalLoader
-from fedpipe.serve.gather import Gatherer
-from fedpipe.serve.loader import MultiClientLoader
-from fedpipe.serve.options import Batching
-from fedpipe.serve.placement import Copies, Device, send
-from fedpipe.serve.rounds import plan_round
-from fedpipe.serve.samples import collate
-from fedpipe.serve.search import find_split
-from fedpipe.serve.source import Source
 from fedpipe.store.data import PARTS, DataFile, Task
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile

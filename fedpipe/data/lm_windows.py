@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.serve.federation import Federation
-from fedpipe.serve.gather import Batch, Gatherer, Indices
-from fedpipe.serve.placement import Device, send
-from fedpipe.serve.source import Source
+from fedpipe.data.batch.gather import Batch, Gatherer, Indices
+from fedpipe.data.device import Device, send
+from fedpipe.data.federation import Federation
+from fedpipe.data.part import Source
 from fedpipe.store.data import Part
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.vocab import END, START

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fedpipe.data.batch.noise import row_deviations
+from fedpipe.data.device import Copies
 from fedpipe.errors import FedpipeError, unknown
 from fedpipe.randomness import derive_seed
-from fedpipe.serve.noise import row_deviations
-from fedpipe.serve.placement import Copies
 from fedpipe.store.data import DataFile, Part
 from fedpipe.store.split import SplitFile
 

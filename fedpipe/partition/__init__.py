@@ -13,7 +13,7 @@ from fedpipe.partition.methods.natural import natural
 from fedpipe.partition.methods.quantity import quantity
 from fedpipe.partition.methods.shards import shards
 from fedpipe.partition.statistics import skew
-from fedpipe.partition.testsets import matching_test_sets
+from fedpipe.partition.test_sets import matching_test_sets
 
 __all__ = [
     "Clients",

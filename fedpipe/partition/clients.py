@@ -7,7 +7,7 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.arrays import group, narrow, order_by, places
-from fedpipe.partition.draws import grant_wishes, round_shares
+from fedpipe.partition.proportions import grant_wishes, round_shares
 from fedpipe.store.ragged import Ragged
 
 

@@ -15,8 +15,8 @@ from fedpipe.partition.listing import Listing
 from fedpipe.partition.method import SHARED, Method
 from fedpipe.partition.methods import METHODS
 from fedpipe.partition.statistics import mean_hellinger, size_skew, skew
-from fedpipe.partition.target import find_setting
-from fedpipe.partition.testsets import matching_test_sets, own_test_sets
+from fedpipe.partition.target_skew import find_setting
+from fedpipe.partition.test_sets import matching_test_sets, own_test_sets
 from fedpipe.randomness import stream
 from fedpipe.store.data import Part
 from fedpipe.store.ragged import Ragged

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpipe.partition.arrays import encode, group, narrow
-from fedpipe.partition.draws import deal_by_claims
+from fedpipe.partition.proportions import deal_by_claims
 from fedpipe.randomness import stream
 from fedpipe.store.ragged import Ragged
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
-from fedpipe.build.history import stamped
-from fedpipe.build.logs import WROTE, logging_to
-from fedpipe.build.stages import STAGES
 from fedpipe.errors import FedpipeError
-from fedpipe.plan.job import Job
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.logs import WROTE, logging_to
+from fedpipe.pipeline.stages import STAGES
+from fedpipe.pipeline.staleness import stamped
 from fedpipe.store.atomic import remove_leftovers, writing
 
 _log = logging.getLogger("fedpipe")

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fedpipe.plan.job import Job
+from fedpipe.pipeline.job import Job
 
 _RUN = "{setting}/{run}/seed-{seed}"
 

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from fedpipe.build.execute import execute
-from fedpipe.build.history import MISSING, outdated
 from fedpipe.partition.settings import settle
-from fedpipe.plan.config import check_config
-from fedpipe.plan.job import Job
-from fedpipe.plan.jobs import AFTER_SPLITS, plan_jobs, split_job
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.execute import execute
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.planner import AFTER_SPLITS, plan_jobs, split_job
+from fedpipe.pipeline.staleness import MISSING, outdated
 from fedpipe.store.atomic import writing
 from fedpipe.store.locks import building, exclusive
 

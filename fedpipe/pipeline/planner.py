@@ -8,19 +8,19 @@ from urllib.parse import urlsplit
 
 from fedpipe.errors import FedpipeError, within
 from fedpipe.options import Options
-from fedpipe.own_code.files import module_sha256
 from fedpipe.partition import settings as partition
-from fedpipe.plan.config import Config
-from fedpipe.plan.datasets import Dataset, Source
-from fedpipe.plan.experiments import Settings
-from fedpipe.plan.job import Job
-from fedpipe.plan.layout import OUTPUTS, folder_name
+from fedpipe.pipeline.config.check import Config
+from fedpipe.pipeline.config.datasets import Dataset, Source
+from fedpipe.pipeline.config.experiments import Settings
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.layout import OUTPUTS, folder_name
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
 from fedpipe.sources.formats import FORMATS
 from fedpipe.store.artifact import Artifact
 from fedpipe.store.digest import file_sha256
 from fedpipe.text.options import EMBED_OPTIONS, TOKENIZE_OPTIONS, VOCAB_OPTIONS
 from fedpipe.training import settings as training
+from fedpipe.user_code.modules import module_sha256
 
 AFTER_SPLITS = ("train", "manifest", "report")
 # Flags that leave no trace in a run's results. Raising one must resume the run, not begin another.

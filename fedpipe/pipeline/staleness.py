@@ -11,16 +11,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fedpipe.build.stages import STAGES
 from fedpipe.errors import FedpipeError
-from fedpipe.own_code.files import Code, Sources
-from fedpipe.plan.job import Job, names_code
-from fedpipe.plan.layout import OUTPUTS
-from fedpipe.sources.receipt import Receipt
+from fedpipe.pipeline.job import Job, names_code
+from fedpipe.pipeline.layout import OUTPUTS
+from fedpipe.pipeline.stages import STAGES
+from fedpipe.sources.download.receipt import Receipt
 from fedpipe.store.artifact import Artifact, NewerFormatError
 from fedpipe.store.digest import json_digest
 from fedpipe.store.manifest import read_manifest
 from fedpipe.store.run import METRICS, RECORD, RunFolder
+from fedpipe.user_code.modules import Code, Sources
 
 MISSING = "it does not exist"
 FOLLOWS = "what it is built from has changed"
@@ -74,7 +74,7 @@ def first_difference(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> st
 @cache
 def _defaults() -> dict[str, list[Any]]:
     # Imported here because a job's process needs the rest of this module and none of the tables.
-    from fedpipe.plan.config import STORED_OPTIONS
+    from fedpipe.pipeline.config.check import STORED_OPTIONS
 
     defaults: dict[str, list[Any]] = {}
     for options in STORED_OPTIONS:

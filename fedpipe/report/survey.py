@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.receipt import Receipt
+from fedpipe.sources.download.receipt import Receipt
 from fedpipe.store.artifact import Artifact, settings_of
 from fedpipe.store.digest import file_sha256, json_digest
 from fedpipe.store.run import FILES, JOB, RECORD, RunFolder

@@ -18,7 +18,7 @@ from fedpipe.options import Integer, Number, Option, Options
 from fedpipe.randomness import stream
 from fedpipe.sources.names import Numbering, class_name, renumber
 from fedpipe.sources.raw import WHOLE, RawDataset, Rows
-from fedpipe.sources.take import take_rows
+from fedpipe.sources.select_rows import take_rows
 from fedpipe.store.data import PARTS, Part, Pixels, Turns
 from fedpipe.store.digest import blocks
 from fedpipe.store.ragged import Ragged

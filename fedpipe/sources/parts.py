@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.members import Member, is_archive, members, unpacked
+from fedpipe.sources.archives.members import Member, is_archive, members, unpacked
 from fedpipe.sources.raw import WHOLE, Paths
 from fedpipe.store.data import PARTS
 

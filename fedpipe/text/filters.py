@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.take import take_rows
+from fedpipe.sources.select_rows import take_rows
 from fedpipe.store.data import Part
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.encode import pieces

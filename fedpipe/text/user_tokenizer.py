@@ -7,9 +7,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from fedpipe.errors import FedpipeError, within
-from fedpipe.own_code.files import importing, place_of, working_directory_first
-from fedpipe.own_code.recording import recording
 from fedpipe.text.tokenizers import Tokenizer
+from fedpipe.user_code.modules import importing, place_of, working_directory_first
+from fedpipe.user_code.recording import recording
 
 
 @contextmanager

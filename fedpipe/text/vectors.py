@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from fedpipe.errors import FedpipeError, unknown
-from fedpipe.sources.members import MAX_LINE_BYTES, Member, members, unpacked
+from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member, members, unpacked
 
 MAX_DIMENSIONS = 1 << 16
 

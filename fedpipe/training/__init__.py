@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fedpipe.training.algorithms.base import Algorithm, Direction
-    from fedpipe.training.building import build_model
+    from fedpipe.training.factories import build_model
     from fedpipe.training.runner import Result, run
 
 __all__ = ["Algorithm", "Direction", "Result", "build_model", "run"]
@@ -15,7 +15,7 @@ _HOMES = {
     "Algorithm": "algorithms.base",
     "Direction": "algorithms.base",
     "Result": "runner",
-    "build_model": "building",
+    "build_model": "factories",
     "run": "runner",
 }
 

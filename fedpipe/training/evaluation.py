@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpipe.data.batch.gather import Gatherer
+from fedpipe.data.federation import Federation
 from fedpipe.randomness import derive_seed
-from fedpipe.serve.federation import Federation
-from fedpipe.serve.gather import Gatherer
 from fedpipe.store.ragged import Ragged
-from fedpipe.training.clients import Clients
-from fedpipe.training.engines.stack import Stack
-from fedpipe.training.generators import seed_generators
+from fedpipe.training.client.cohort import Clients
+from fedpipe.training.client.local_steps import Stack
+from fedpipe.training.parameters import load_model
+from fedpipe.training.runtime.rng import seed_generators
 from fedpipe.training.settings import Settings
-from fedpipe.training.weights import load_model
 
 # Without gradients a batch can be larger than training's. On a CPU it should stay in the cache.
 _LARGER_ON_CPU, _LARGER_ON_GPU = 4, 16

@@ -13,20 +13,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedpipe.data.batch.gather import Gatherer
+from fedpipe.data.federation import DataSpec, Federation
 from fedpipe.errors import FedpipeError, unknown, within
-from fedpipe.own_code.files import place_of
 from fedpipe.randomness import derive_seed
-from fedpipe.serve.federation import DataSpec, Federation
-from fedpipe.serve.gather import Gatherer
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.algorithms.base import Algorithm
-from fedpipe.training.generators import seed_generators
 from fedpipe.training.models import MODELS
 from fedpipe.training.models.convolutional import LEAST_SIDE
 from fedpipe.training.models.dense import Standardize
 from fedpipe.training.objective import OBJECTIVES, Objective
+from fedpipe.training.parameters import clone, trainable
+from fedpipe.training.runtime.rng import seed_generators
 from fedpipe.training.settings import LOSSES, Settings
-from fedpipe.training.weights import clone, trainable
+from fedpipe.user_code.modules import place_of
 
 _ROWS_TO_MEASURE, _BATCH = 8192, 256
 

@@ -10,13 +10,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from fedpipe.training.checkpoint import Checkpoint, read_checkpoint
-from fedpipe.training.interrupts import Pulse, Stopped
-from fedpipe.training.output import Output, diverged
-from fedpipe.training.provenance import Provenance
-from fedpipe.training.ranks import Ranks
+from fedpipe.training.distributed.group import Ranks
+from fedpipe.training.runtime.checkpoint import Checkpoint, read_checkpoint
+from fedpipe.training.runtime.provenance import Provenance
+from fedpipe.training.runtime.run_writer import Output, diverged
+from fedpipe.training.runtime.signals import Pulse, Stopped
+from fedpipe.training.server.round import Trainer
 from fedpipe.training.settings import Settings
-from fedpipe.training.trainer import Trainer
 
 # The keys of a line of metrics, in a round without evaluation.
 UNSCORED = ("round", "seconds", "train_loss")

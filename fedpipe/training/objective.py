@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
-from fedpipe.serve.federation import DataSpec
 from fedpipe.training.losses import cross_entropy
 
 Loss = Callable[[Tensor, Tensor], Tensor]

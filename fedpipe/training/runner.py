@@ -16,20 +16,21 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 import fedpipe
+from fedpipe.data.federation import Federation, load
+from fedpipe.data.lm_windows import USUAL_WINDOW, Windowed
 from fedpipe.errors import FedpipeError
-from fedpipe.serve.federation import Federation, load
 from fedpipe.store.digest import json_digest
 from fedpipe.store.run import MODEL, RunFolder
-from fedpipe.training import building, hardware
-from fedpipe.training.cohorts import check_sampling, fixed_cohorts
-from fedpipe.training.interrupts import Pulse
+from fedpipe.training import factories
+from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.loop import Loop
-from fedpipe.training.output import Output
-from fedpipe.training.provenance import Provenance
-from fedpipe.training.ranks import Ranks
+from fedpipe.training.runtime import device as hardware
+from fedpipe.training.runtime.provenance import Provenance
+from fedpipe.training.runtime.run_writer import Output
+from fedpipe.training.runtime.signals import Pulse
+from fedpipe.training.server.round import Trainer
+from fedpipe.training.server.sampling import check_sampling, fixed_cohorts
 from fedpipe.training.settings import SEED, Settings, identity, settle
-from fedpipe.training.streams import USUAL_WINDOW, Windowed
-from fedpipe.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def run(
     fixed = None if cohorts is None else fixed_cohorts(cohorts, fed.num_clients)
     given = {key: flags.get(key) for key in ("model", "loss", "algorithm")}
     objects = {key: one for key, one in given.items() if not isinstance(one, str | None)}
-    settled = _settle(fed, flags | {key: building.name_of(v) for key, v in objects.items()}, fixed)
+    settled = _settle(fed, flags | {key: factories.name_of(v) for key, v in objects.items()}, fixed)
     settings, parts = Settings(**settled), settled | objects
     check_sampling(settings, fed.num_clients)
     device = hardware.pick_device(settings.device)
@@ -74,8 +75,8 @@ def run(
             ranks.each(lambda: _verify(fed) if ranks.first_on_host else None)
         if settings.bptt:
             fed = Windowed(fed, settings.bptt)
-        objective = building.build_objective(fed, parts["loss"], device)
-        model = building.first_model(fed, parts["model"], objective, settings, device)
+        objective = factories.build_objective(fed, parts["loss"], device)
+        model = factories.first_model(fed, parts["model"], objective, settings, device)
         talks = progress and ranks.rank == 0
         # Asked again under the lock, because another run may have ended meanwhile.
         if output and (complete or ranks.first(lambda: _claim(output, held))):
@@ -83,7 +84,7 @@ def run(
 
         # A module that each rank made for itself has other weights on each.
         ranks.copy_from_first([*model.parameters(), *model.buffers()])
-        algorithm = building.build_algorithm(parts["algorithm"])
+        algorithm = factories.build_algorithm(parts["algorithm"])
         trainer = Trainer(fed, settings, model, objective, algorithm, fixed, ranks, pulse, cores)
         held.enter_context(closing(trainer.workers))
         provenance = Provenance(trainer, algorithm, ranks)
@@ -104,7 +105,7 @@ def _settle(
     """The settings, with the defaults that depend on the split."""
     given = {key: value for key, value in flags.items() if value is not None}
     seed = SEED.parse("seed", given.pop("seed", fed.split.params.get("seed", 0)))
-    given.setdefault("model", building.default_model(fed.spec))
+    given.setdefault("model", factories.default_model(fed.spec))
     if fed.data.task == "language_model":
         given.setdefault("bptt", USUAL_WINDOW)
     elif "bptt" in given:
@@ -150,11 +151,11 @@ def _claim(output: Output, held: ExitStack) -> bool:
 
 def _reopen(path: Path, model: nn.Module, ranks: Ranks, talks: bool) -> Result:
     def read() -> tuple[Any, list[dict[str, Any]]]:
-        with building.blamed_on_user(f"reading {path / MODEL}"):
+        with factories.blamed_on_user(f"reading {path / MODEL}"):
             return torch.load(path / MODEL, weights_only=True), RunFolder(path).metrics()
 
     state, metrics = ranks.first(read)
-    with building.blamed_on_user(f"loading {path / MODEL}"):
+    with factories.blamed_on_user(f"loading {path / MODEL}"):
         model.load_state_dict(state)
     if talks:
         print(f"{path} is complete. A larger --rounds would extend it.", file=sys.stderr)

@@ -19,7 +19,7 @@ from fedpipe.options import (
     parse_options,
 )
 from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.training.kinds import Arguments, Device, ImportPath
+from fedpipe.training.flag_types import Arguments, Device, ImportPath
 from fedpipe.training.models import MODELS
 
 LOSSES = {name: f"fedpipe.training.losses:{name}" for name in ("cross_entropy", "hinge")}

@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 
-from fedpipe.own_code.files import Bystander, Code, finders, is_own, locate, search_path
+from fedpipe.user_code.modules import Bystander, Code, finders, is_own, locate, search_path
 
 
 class Recorder(Bystander):

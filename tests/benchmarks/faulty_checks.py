@@ -46,14 +46,14 @@ def hangs(setting):
 def never_captures(setting):
     from benchmarks.gpu.agreement import three_ways
 
-    with patch("fedpipe.training.engines.trial.Trial.obstacle_to_capture", return_value="it can't"):
+    with patch("fedpipe.training.engines.probe.Trial.obstacle_to_capture", return_value="it can't"):
         three_ways(setting, data="features", model="linear")
 
 
 def replays_go_wrong(setting):
     """Each graph passes its first launch, which is the one that training checks."""
     from benchmarks.gpu.agreement import three_ways
-    from tests.training.tape import TapeRecorder
+    from tests.training.engines.tape import TapeRecorder
 
     def record(self, work, tape=TapeRecorder.record):
         launches = [tape(self, work)]

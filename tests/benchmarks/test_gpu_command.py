@@ -15,8 +15,8 @@ from benchmarks.gpu.outcomes import Check, Failed, Group, Setting, Status
 from benchmarks.gpu.supervisor import Worker, run_groups
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.models import MODELS
+from tests.benchmarks import faulty_checks
 from tests.samples import ROOT
-from tests.training import faulty_checks
 
 
 def check(name, **keywords):

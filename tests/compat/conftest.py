@@ -1,6 +1,6 @@
 import pytest
 
-from fedpipe.build import local
+from fedpipe.pipeline import local
 from tests.compat.raw import lay_out_cifar, lay_out_text
 
 

@@ -8,8 +8,8 @@ import torch
 from torchvision import datasets, transforms
 
 import fedpipe
-from fedpipe.build import local
 from fedpipe.compat import MultiClientLoader, data_loader, get_label_indices
+from fedpipe.pipeline import local
 from tests.compat.raw import GLOVE, lay_out_cifar, lay_out_idx, lay_out_text
 from tests.samples import fashion_mnist, sample
 

@@ -4,7 +4,7 @@ import pytest
 
 import fedpipe
 from fedpipe.store.split import FeatureNoise
-from tests.serve.corpora import corpus_split
+from tests.data.corpora import corpus_split
 from tests.tiny import tiny_split
 
 

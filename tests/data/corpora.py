@@ -1,6 +1,6 @@
 """The real corpora, built in this process as the workflow would build them."""
 
-from fedpipe.build.local import build_splits
+from fedpipe.pipeline.local import build_splits
 from tests.samples import sample
 
 

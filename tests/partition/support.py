@@ -3,10 +3,10 @@
 import numpy as np
 
 from fedpipe import partition
-from fedpipe.build.local import build_splits
-from fedpipe.build.splits import build_split
 from fedpipe.partition.settings import settle
-from fedpipe.plan.job import Job
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.local import build_splits
+from fedpipe.pipeline.stages.split import build_split
 from fedpipe.store.data import Part, write_data
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile

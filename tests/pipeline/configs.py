@@ -4,11 +4,11 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from fedpipe.build.execute import execute
-from fedpipe.build.history import outdated
-from fedpipe.plan.config import check_config
-from fedpipe.plan.jobs import AFTER_SPLITS, plan_jobs
-from fedpipe.plan.layout import log_of
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.execute import execute
+from fedpipe.pipeline.layout import log_of
+from fedpipe.pipeline.planner import AFTER_SPLITS, plan_jobs
+from fedpipe.pipeline.staleness import outdated
 from fedpipe.store.data import DataFile
 
 QUICK = {"model": "linear", "rounds": 2, "local_steps": 2}

@@ -6,8 +6,8 @@ import json
 import pytest
 import yaml
 
-from fedpipe.build.local import build_splits
-from fedpipe.build.stages import STAGES
+from fedpipe.pipeline.local import build_splits
+from fedpipe.pipeline.stages import STAGES
 from tests.commands import digests, rules_run, snakemake
 from tests.samples import ROOT
 

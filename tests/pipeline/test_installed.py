@@ -15,8 +15,8 @@ import yaml
 from packaging.requirements import Requirement
 
 from tests.commands import digests, run
+from tests.pipeline.configs import QUICK, config
 from tests.samples import ROOT
-from tests.workflow.configs import QUICK, config
 
 PIP = [sys.executable, "-m", "pip"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]

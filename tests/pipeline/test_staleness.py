@@ -10,11 +10,11 @@ import h5py
 import pytest
 
 from fedpipe import FedpipeError
-from fedpipe.build.local import build_splits
-from fedpipe.build.stages import STAGES
+from fedpipe.pipeline.local import build_splits
+from fedpipe.pipeline.stages import STAGES
 from tests.commands import digests
+from tests.pipeline.configs import QUICK, build, config, due, stale
 from tests.samples import ROOT
-from tests.workflow.configs import QUICK, build, config, due, stale
 
 DATA = ROOT / "fedpipe/demo"
 

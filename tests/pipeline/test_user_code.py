@@ -9,7 +9,7 @@ import pytest
 
 from fedpipe import FedpipeError, build_splits
 from fedpipe.train import main
-from tests.workflow.configs import QUICK, build, config, due, metrics, record, runs, stale
+from tests.pipeline.configs import QUICK, build, config, due, metrics, record, runs, stale
 
 FILES = {
     "nets/__init__.py": "from nets.small import net\n",

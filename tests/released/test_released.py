@@ -11,9 +11,9 @@ import torch
 import yaml
 
 import fedpipe
-from fedpipe.build.history import outdated
-from fedpipe.plan.config import check_config
-from fedpipe.plan.jobs import plan_jobs
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.planner import plan_jobs
+from fedpipe.pipeline.staleness import outdated
 from fedpipe.report.verify import verify
 
 VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))

@@ -9,9 +9,9 @@ import statistics
 import numpy as np
 import pytest
 
-from fedpipe.build.execute import execute
-from fedpipe.plan.config import check_config
-from fedpipe.plan.jobs import plan_jobs
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.execute import execute
+from fedpipe.pipeline.planner import plan_jobs
 from tests.commands import run
 
 pytestmark = pytest.mark.slow

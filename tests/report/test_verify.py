@@ -7,7 +7,7 @@ import pytest
 from fedpipe.cli import main
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile, write_split
-from tests.workflow.configs import build, config
+from tests.pipeline.configs import build, config
 
 
 @pytest.fixture

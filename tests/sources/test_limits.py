@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from fedpipe import FedpipeError
-from fedpipe.sources import streams
-from fedpipe.sources.members import members
+from fedpipe.sources.archives import decompression
+from fedpipe.sources.archives.members import members
 from tests.limits import capped
 from tests.sources.files import idx, picture, pixels, read, save_all, tarred, zipped
 
@@ -159,7 +159,7 @@ def test_a_zip_that_inflates_past_the_limit_is_refused_unread(tmp_path, name, fo
 
 
 def test_a_gzip_file_is_stopped_at_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "FREE_INFLATION", 1 << 20)
+    monkeypatch.setattr(decompression, "FREE_INFLATION", 1 << 20)
     save_all(tmp_path, {"train.jsonl.gz": gzip.compress((b" " * 1023 + b"\n") * 8192)})
     refused(tmp_path, "snli", "inflates from")
 

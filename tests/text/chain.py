@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from fedpipe.build.local import build_splits
+from fedpipe.pipeline.local import build_splits
 from fedpipe.store.data import DataFile
 from fedpipe.store.split import SplitFile
 

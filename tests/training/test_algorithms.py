@@ -8,9 +8,9 @@ from torch.nn.utils import parameters_to_vector
 
 import fedpipe
 from fedpipe.training import Algorithm, Direction
+from fedpipe.training.client.state import ClientMemory
+from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.losses import hinge
-from fedpipe.training.memory import ClientMemory
-from fedpipe.training.ranks import Ranks
 from tests.samples import expected
 from tests.training.support import (
     assert_same_model,

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from fedpipe.plan.experiments import read_experiment
+from fedpipe.pipeline.config.experiments import read_experiment
 from tests.samples import ROOT
 from tests.training.support import train
 

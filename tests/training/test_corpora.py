@@ -12,8 +12,8 @@ import fedpipe
 from fedpipe import FedpipeError
 from fedpipe.train import main
 from fedpipe.training import build_model, run
+from tests.data.corpora import corpus_split
 from tests.samples import sample
-from tests.serve.corpora import corpus_split
 
 pytestmark = pytest.mark.slow
 

@@ -3,6 +3,6 @@
 import sys
 from pathlib import Path
 
-from fedpipe.build.supervisor import run_batch
+from fedpipe.pipeline.job_batches.supervisor import run_batch
 
 sys.exit(run_batch(Path(sys.argv[1]), int(sys.argv[2])))

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from fedpipe.build.execute import execute_logged
-from fedpipe.plan.job import Job
+from fedpipe.pipeline.execute import execute_logged
+from fedpipe.pipeline.job import Job
 
 sys.exit(execute_logged(Job.from_json(sys.stdin.read()), Path(sys.argv[1])))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fedpipe.serve.gather import Batch
+from fedpipe.data.batch.gather import Batch
 
 
 class Dialogue(NamedTuple):

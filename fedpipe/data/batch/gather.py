@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpipe.data.batch.augment import augment_array, augment_tensor
+from fedpipe.data.batch.noise import standard_normal
+from fedpipe.data.device import Device, resolve, send
+from fedpipe.data.part import Source
+from fedpipe.data.text.padding import padded
 from fedpipe.errors import FedpipeError
-from fedpipe.serve.augment import augment_array, augment_tensor
-from fedpipe.serve.noise import standard_normal
-from fedpipe.serve.padding import padded
-from fedpipe.serve.placement import Device, resolve, send
-from fedpipe.serve.source import Source
 from fedpipe.store.ragged import Ragged
 
 Batch = tuple[Any, Any]  # the second is a tensor, or None for data without labels

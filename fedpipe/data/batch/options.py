@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from fedpipe.data.arguments import positive
 from fedpipe.errors import FedpipeError, unknown
-from fedpipe.serve.checks import positive
 from fedpipe.store.data import DataFile
 
 GROUPING = ("bucket", "max_tokens", "longest_first", "bptt", "max_context")

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.serve.buckets import group
-from fedpipe.serve.dialogues import Dialogues
-from fedpipe.serve.gather import Batch, Gatherer
-from fedpipe.serve.options import GROUPING, Batching
-from fedpipe.serve.placement import Device
-from fedpipe.serve.sentences import Sentences
-from fedpipe.serve.shuffle import Order
-from fedpipe.serve.source import Source
-from fedpipe.serve.windows import Windows, stream_of
+from fedpipe.data.batch.gather import Batch, Gatherer
+from fedpipe.data.batch.options import GROUPING, Batching
+from fedpipe.data.device import Device
+from fedpipe.data.part import Source
+from fedpipe.data.sampling.buckets import group
+from fedpipe.data.sampling.shuffle import Order
+from fedpipe.data.text.bptt import Windows, stream_of
+from fedpipe.data.text.dialogues import Dialogues
+from fedpipe.data.text.sentences import Sentences
 from fedpipe.store.ragged import Ragged
 
 # Enough to spread numpy's overhead, and few enough for a quick first batch.

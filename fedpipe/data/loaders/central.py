@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from fedpipe.data.arguments import positive, share
+from fedpipe.data.batch.access import Transform
+from fedpipe.data.batch.options import GROUPING, Batching
+from fedpipe.data.dataset import RowDataset
+from fedpipe.data.device import Device
+from fedpipe.data.loaders.batcher import Batcher
+from fedpipe.data.sampling.indexer import BatchIndexer
 from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits
-from fedpipe.serve.access import Transform
-from fedpipe.serve.batcher import Batcher
-from fedpipe.serve.checks import positive, share
-from fedpipe.serve.dataset import RowDataset
-from fedpipe.serve.indexer import BatchIndexer
-from fedpipe.serve.options import GROUPING, Batching
-from fedpipe.serve.placement import Device
 
 _INDEXER_KEYWORDS = ("start", "stride", "wrap_to_start")
 

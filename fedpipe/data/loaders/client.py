@@ -8,16 +8,16 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader, Dataset
 
+from fedpipe.data.arguments import check_state, client_ids, whole
+from fedpipe.data.batch.access import Transform
+from fedpipe.data.batch.collate import collate
+from fedpipe.data.batch.options import GROUPING, KEYWORDS, SHAPING, Batching
+from fedpipe.data.dataset import RowDataset, is_plain
+from fedpipe.data.device import Device, resolve
+from fedpipe.data.loaders.batcher import Batcher, Pass
+from fedpipe.data.sampling.shuffle import Order
 from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits
-from fedpipe.serve.access import Transform
-from fedpipe.serve.batcher import Batcher, Pass
-from fedpipe.serve.checks import check_state, client_ids, whole
-from fedpipe.serve.dataset import RowDataset, is_plain
-from fedpipe.serve.options import GROUPING, KEYWORDS, SHAPING, Batching
-from fedpipe.serve.placement import Device, resolve
-from fedpipe.serve.samples import collate
-from fedpipe.serve.shuffle import Order
 from fedpipe.store.ragged import Ragged
 
 

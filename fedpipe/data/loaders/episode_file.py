@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fedpipe.data.arguments import whole
 from fedpipe.errors import FedpipeError, within
-from fedpipe.serve.checks import whole
 from fedpipe.store.atomic import write_text
 from fedpipe.store.ragged import Ragged
 

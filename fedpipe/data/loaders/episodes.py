@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedpipe.data.arguments import check_state, positive, whole
+from fedpipe.data.batch.access import Transform
+from fedpipe.data.batch.options import GROUPING, Batching
+from fedpipe.data.device import Device
+from fedpipe.data.loaders.batcher import Batcher
+from fedpipe.data.loaders.episode_file import Listed, read_episodes, write_episodes
+from fedpipe.data.part import Source
+from fedpipe.data.sampling.shuffle import permutation, shuffled, slot_draws
 from fedpipe.errors import FedpipeError, unknown
 from fedpipe.randomness import derive_seed, keyed_bits
-from fedpipe.serve.access import Transform
-from fedpipe.serve.batcher import Batcher
-from fedpipe.serve.checks import check_state, positive, whole
-from fedpipe.serve.episode_file import Listed, read_episodes, write_episodes
-from fedpipe.serve.options import GROUPING, Batching
-from fedpipe.serve.placement import Device
-from fedpipe.serve.shuffle import permutation, shuffled, slot_draws
-from fedpipe.serve.source import Source
 from fedpipe.store.digest import file_sha256
 from fedpipe.store.ragged import Ragged
 

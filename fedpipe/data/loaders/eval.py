@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fedpipe.serve.access import Transform
-from fedpipe.serve.batcher import Batcher
-from fedpipe.serve.checks import share
-from fedpipe.serve.dataset import RowDataset
-from fedpipe.serve.options import Batching
-from fedpipe.serve.placement import Device
+from fedpipe.data.arguments import share
+from fedpipe.data.batch.access import Transform
+from fedpipe.data.batch.options import Batching
+from fedpipe.data.dataset import RowDataset
+from fedpipe.data.device import Device
+from fedpipe.data.loaders.batcher import Batcher
 
 
 class EvalLoader:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedpipe.data.batch.options import Batching
+from fedpipe.data.sampling.shuffle import permutation
 from fedpipe.randomness import stream
-from fedpipe.serve.options import Batching
-from fedpipe.serve.shuffle import permutation
 from fedpipe.store.ragged import Ragged
 
 _POOL_BATCHES = 100

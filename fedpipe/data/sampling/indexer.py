@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fedpipe.data.arguments import check_state, positive, whole
+from fedpipe.data.sampling.shuffle import shuffled
 from fedpipe.errors import FedpipeError, unknown
 from fedpipe.randomness import derive_seed, keyed_bits
-from fedpipe.serve.checks import check_state, positive, whole
-from fedpipe.serve.shuffle import shuffled
 
 METHODS = ("by_file", "by_list", "by_specified", "random")
 

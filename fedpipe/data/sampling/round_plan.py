@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedpipe.data.arguments import client_ids, positive
+from fedpipe.data.sampling.shuffle import shuffled, slot_draws
 from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits
-from fedpipe.serve.checks import client_ids, positive
-from fedpipe.serve.shuffle import shuffled, slot_draws
 from fedpipe.store.ragged import Ragged
 
 

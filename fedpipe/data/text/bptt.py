@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fedpipe.serve.gather import Batch, Gatherer
-from fedpipe.serve.placement import send
+from fedpipe.data.batch.gather import Batch, Gatherer
+from fedpipe.data.device import send
 from fedpipe.store.ragged import Ragged
 
 

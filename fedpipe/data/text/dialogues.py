@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from fedpipe.data.batch.gather import Batch, Gatherer
+from fedpipe.data.batch.options import Batching
+from fedpipe.data.device import send
+from fedpipe.data.part import Source
+from fedpipe.data.sampling.buckets import Sizes
+from fedpipe.data.text.padding import padded
 from fedpipe.errors import unknown
-from fedpipe.serve.buckets import Sizes
-from fedpipe.serve.gather import Batch, Gatherer
-from fedpipe.serve.options import Batching
-from fedpipe.serve.padding import padded
-from fedpipe.serve.placement import send
-from fedpipe.serve.source import Source
 from fedpipe.store.ragged import Ragged
 
 

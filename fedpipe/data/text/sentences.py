@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.serve.buckets import Sizes, interleaved
-from fedpipe.serve.characters import Speller
-from fedpipe.serve.gather import Batch, Gatherer, by_kind
-from fedpipe.serve.options import Batching
-from fedpipe.serve.padding import padded_batches
-from fedpipe.serve.placement import send
-from fedpipe.serve.source import Source
+from fedpipe.data.batch.gather import Batch, Gatherer, by_kind
+from fedpipe.data.batch.options import Batching
+from fedpipe.data.device import send
+from fedpipe.data.part import Source
+from fedpipe.data.sampling.buckets import Sizes, interleaved
+from fedpipe.data.text.characters import Speller
+from fedpipe.data.text.padding import padded_batches
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.vocab import MARKS
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from fedpipe.errors import FedpipeError
+from fedpipe.partition.listing.fields import Lists, Rows, new_rows
 from fedpipe.partition.listing.from_csv import read_csv
 from fedpipe.partition.listing.from_json import read_json
-from fedpipe.partition.listing.terms import Lists, Rows, new_rows
 from fedpipe.store.ragged import Ragged
 
 _log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.options import spelling
 from fedpipe.partition.arrays import group
-from fedpipe.partition.listing.terms import (
+from fedpipe.partition.listing.fields import (
     CLIENT,
     PART,
     ROW,

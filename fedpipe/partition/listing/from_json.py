@@ -10,7 +10,7 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import spelling
-from fedpipe.partition.listing.terms import (
+from fedpipe.partition.listing.fields import (
     CLIENT,
     ROW,
     Lists,

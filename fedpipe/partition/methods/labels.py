@@ -7,8 +7,8 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Integer, Option, Options
 from fedpipe.partition.arrays import encode, group
 from fedpipe.partition.clients import Clients, check_room, mend_rows
-from fedpipe.partition.draws import deal_by_claims
 from fedpipe.partition.method import Method, always, check_pairs, checked
+from fedpipe.partition.proportions import deal_by_claims
 from fedpipe.randomness import stream
 
 OPTIONS: Options = {

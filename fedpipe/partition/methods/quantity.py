@@ -11,8 +11,8 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Either, ListOf, Number, Option, Options
 from fedpipe.partition.arrays import encode
 from fedpipe.partition.clients import Clients, check_room, mend_sizes
-from fedpipe.partition.draws import from_logs, log_gamma, round_shares
 from fedpipe.partition.method import ALPHA, Method, checked
+from fedpipe.partition.proportions import from_logs, log_gamma, round_shares
 from fedpipe.randomness import stream
 from fedpipe.store.ragged import Ragged
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from snakemake import cli
 
-from fedpipe.build import audience
-from fedpipe.build.console.console import Console
-from fedpipe.build.starter import CONFIG
 from fedpipe.paths import SNAKEFILE
-from fedpipe.plan.config_file import read_config_file
-from fedpipe.plan.layout import OUTPUTS
+from fedpipe.pipeline.commands.init import CONFIG
+from fedpipe.pipeline.config.file import read_config_file
+from fedpipe.pipeline.console.console import Console
+from fedpipe.pipeline.layout import OUTPUTS
+from fedpipe.pipeline.snakemake import listener
 from fedpipe.store.run import RECORD
 
 SHOW_SNAKEMAKE = "--show-snakemake"
@@ -46,14 +46,14 @@ def launch(words: Sequence[str]) -> int:
 
 
 def _follow(arguments: list[str], quiet: bool) -> int:
-    nobody, status = audience.current, 1
-    audience.current = console = Console(quiet)
+    nobody, status = listener.current, 1
+    listener.current = console = Console(quiet)
     try:
         cli.main(arguments)
     except SystemExit as end:
         status = int(end.code or 0)
     finally:
-        audience.current = nobody
+        listener.current = nobody
         console.close(status)
     return status
 

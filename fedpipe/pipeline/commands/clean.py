@@ -8,7 +8,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from fedpipe.errors import FedpipeError
-from fedpipe.plan.layout import STALE
+from fedpipe.pipeline.layout import STALE
 from fedpipe.store.atomic import writing
 from fedpipe.store.locks import building
 from fedpipe.store.run import RECORD, RunFolder

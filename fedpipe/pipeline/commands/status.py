@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from fedpipe.build import earlier, logs
-from fedpipe.build.history import outdated, stamped
-from fedpipe.own_code.files import Sources
-from fedpipe.plan.config import Config
-from fedpipe.plan.job import Job
-from fedpipe.plan.jobs import plan_jobs
-from fedpipe.plan.layout import log_of
+from fedpipe.pipeline import logs
+from fedpipe.pipeline.config.check import Config
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.layout import log_of
+from fedpipe.pipeline.planner import plan_jobs
+from fedpipe.pipeline.stages.train import earlier_runs
+from fedpipe.pipeline.staleness import outdated, stamped
 from fedpipe.store.run import RunFolder
+from fedpipe.user_code.modules import Sources
 
 STATES = ("complete", "running", "failed", "stale", "waiting")
 
@@ -54,10 +55,10 @@ def _standing(
         return "running", f"after {done}"
 
     split_is_due = job.inputs["split"] in due
-    if run.path.exists() and earlier.holds_work(run):
+    if run.path.exists() and earlier_runs.holds_work(run):
         if split_is_due:
             return "stale", "its split is out of date"
-        if why := earlier.why_stale(run, stamped(job), sources):
+        if why := earlier_runs.why_stale(run, stamped(job), sources):
             return "stale", why
     for needed in _chain(job, jobs, due):
         if cause := logs.failure(log_of(needed)):

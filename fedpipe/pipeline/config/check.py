@@ -7,9 +7,14 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError, within
 from fedpipe.options import Flag, ListOf, Option, Options, Record, Text, canonical_keys
-from fedpipe.plan.config_file import read_config_file
-from fedpipe.plan.datasets import COMMON_OPTIONS, TEXT_OPTIONS, Datasets
-from fedpipe.plan.experiments import SPLIT_OPTIONS, Experiment, check_size, read_experiment
+from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS, Datasets
+from fedpipe.pipeline.config.experiments import (
+    SPLIT_OPTIONS,
+    Experiment,
+    check_size,
+    read_experiment,
+)
+from fedpipe.pipeline.config.file import read_config_file
 from fedpipe.sources.formats import FORMATS
 from fedpipe.training import settings as training
 

@@ -19,7 +19,7 @@ from fedpipe.options import (
     parse_options,
     spelling,
 )
-from fedpipe.plan.layout import RESERVED_NAMES
+from fedpipe.pipeline.layout import RESERVED_NAMES
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
 from fedpipe.sources.catalog import DATASETS, VECTORS
 from fedpipe.sources.formats import FORMATS

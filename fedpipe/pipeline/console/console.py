@@ -5,15 +5,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedpipe.build import logs
-from fedpipe.build.agenda import Agenda
-from fedpipe.build.audience import Audience
-from fedpipe.build.console import summary
-from fedpipe.build.console.capture import Capture
-from fedpipe.build.console.progress import Progress, phases
 from fedpipe.errors import FedpipeError
-from fedpipe.plan.job import Job
-from fedpipe.plan.layout import log_of
+from fedpipe.pipeline import logs
+from fedpipe.pipeline.console import summary
+from fedpipe.pipeline.console.capture import Capture
+from fedpipe.pipeline.console.progress import Progress, phases
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.job_batches.pending import Agenda
+from fedpipe.pipeline.layout import log_of
+from fedpipe.pipeline.snakemake.listener import Audience
 from fedpipe.store.atomic import tail
 
 # With the progress before them, these stay under 60 lines.

@@ -11,11 +11,11 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-from fedpipe.build import logs
-from fedpipe.build.agenda import Agenda
-from fedpipe.build.batching import steps
-from fedpipe.plan.job import Job
-from fedpipe.plan.layout import log_of
+from fedpipe.pipeline import logs
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.job_batches.grouping import steps
+from fedpipe.pipeline.job_batches.pending import Agenda
+from fedpipe.pipeline.layout import log_of
 from fedpipe.store.run import RunFolder
 
 

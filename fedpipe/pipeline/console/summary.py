@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedpipe.build.logs import one_line
+from fedpipe.pipeline.logs import one_line
 
 _LONGEST_MESSAGE, _LONGEST_NOTE = 700, 300
 _MOST_NOTES = 2

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from fedpipe.plan.job import Job
-from fedpipe.plan.layout import BATCHES, names_in
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.layout import BATCHES, names_in
 from fedpipe.store.atomic import read_json, write_json
 from fedpipe.store.digest import json_digest
 

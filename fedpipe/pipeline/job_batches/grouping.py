@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from fedpipe.build.batch import Batch
-from fedpipe.build.gpus import visible_gpus
-from fedpipe.plan.experiments import RESOURCE_OPTIONS
-from fedpipe.plan.job import Job
+from fedpipe.pipeline.config.experiments import RESOURCE_OPTIONS
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.job_batches.batch import Batch
+from fedpipe.pipeline.stages.train.gpus import visible_gpus
 
 BATCHED = ("split", "train")
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from fedpipe.build.batch import Batch
-from fedpipe.build.batching import BATCHED, form_batches
-from fedpipe.build.history import outdated
-from fedpipe.plan.job import Job
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.job_batches.batch import Batch
+from fedpipe.pipeline.job_batches.grouping import BATCHED, form_batches
+from fedpipe.pipeline.staleness import outdated
 
 
 class Agenda:

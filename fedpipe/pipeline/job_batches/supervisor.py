@@ -10,13 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
-from fedpipe.build import logs
-from fedpipe.build.batch import Batch
-from fedpipe.build.stages import STAGES
-from fedpipe.build.worker import STOPS, Died, Worker, stop_with
 from fedpipe.errors import FedpipeError
-from fedpipe.plan.job import Job, names_code
-from fedpipe.plan.layout import log_of
+from fedpipe.pipeline import logs
+from fedpipe.pipeline.job import Job, names_code
+from fedpipe.pipeline.job_batches.batch import Batch
+from fedpipe.pipeline.job_batches.worker import STOPS, Died, Worker, stop_with
+from fedpipe.pipeline.layout import log_of
+from fedpipe.pipeline.stages import STAGES
 from fedpipe.store.atomic import write_text
 
 _log = logging.getLogger("fedpipe")

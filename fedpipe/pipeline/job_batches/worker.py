@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from fedpipe.build.execute import execute_logged
-from fedpipe.plan.job import Job
-from fedpipe.plan.layout import log_of
+from fedpipe.pipeline.execute import execute_logged
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.layout import log_of
 
 STOPS = (signal.SIGTERM, signal.SIGINT)
 

@@ -19,19 +19,19 @@ from snakemake.exceptions import WorkflowError
 from snakemake.io import ancient
 from snakemake.logging import logger
 
-from fedpipe.build import audience
-from fedpipe.build.agenda import Agenda
-from fedpipe.build.batch import Batch
-from fedpipe.build.batching import BATCHED
-from fedpipe.build.history import FOLLOWS, MISSING
-from fedpipe.build.internals import Snakemake
-from fedpipe.build.stages import STAGES
 from fedpipe.errors import FedpipeError
-from fedpipe.plan.config import check_config, with_demo
-from fedpipe.plan.config_file import read_config_file
-from fedpipe.plan.job import Job
-from fedpipe.plan.jobs import AFTER_SPLITS, plan_jobs
-from fedpipe.plan.layout import BATCHES, LOGS, OUTPUTS, TABLES, log_of
+from fedpipe.pipeline.config.check import check_config, with_demo
+from fedpipe.pipeline.config.file import read_config_file
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.job_batches.batch import Batch
+from fedpipe.pipeline.job_batches.grouping import BATCHED
+from fedpipe.pipeline.job_batches.pending import Agenda
+from fedpipe.pipeline.layout import BATCHES, LOGS, OUTPUTS, TABLES, log_of
+from fedpipe.pipeline.planner import AFTER_SPLITS, plan_jobs
+from fedpipe.pipeline.snakemake import listener
+from fedpipe.pipeline.snakemake.internals import Snakemake
+from fedpipe.pipeline.stages import STAGES
+from fedpipe.pipeline.staleness import FOLLOWS, MISSING
 from fedpipe.store.locks import building
 
 Wildcards = Mapping[str, str]
@@ -44,7 +44,7 @@ def _without_traceback() -> Iterator[None]:
     try:
         yield
     except FedpipeError as error:
-        audience.current.refused(error)
+        listener.current.refused(error)
         raise WorkflowError(str(error)) from None
 
 
@@ -71,11 +71,11 @@ class Flow:
         if self.snakemake.is_main_process:
             self.snakemake.before_dag(self._open)
         # Read by envs/fedpipe.post-deploy.sh, which links this package into a conda environment.
-        os.environ["FEDPIPE_PACKAGE"] = str(Path(__file__).parents[1])
+        os.environ["FEDPIPE_PACKAGE"] = str(Path(__file__).parents[2])
 
     def _open(self) -> None:
         snakemake = self.snakemake
-        audience.current.opened(snakemake.executes and not snakemake.only_touches)
+        listener.current.opened(snakemake.executes and not snakemake.only_touches)
         with _without_traceback():
             if snakemake.executes and self.held.enter_context(building(self.results)):
                 snakemake.unlock(self.results)
@@ -153,7 +153,7 @@ class Flow:
             job = self._job(stage, wildcards)
             paths = [path for path in job.inputs.values() if path in self.jobs]
             if stage == "report":
-                audience.current.reports(job.output)
+                listener.current.reports(job.output)
             if self._force_if_outdated(job.output):
                 self._want([job.output])
                 if batch := self.agenda.batch_of.get(job.output):

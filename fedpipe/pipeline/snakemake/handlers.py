@@ -6,10 +6,11 @@ from pathlib import Path
 
 from snakemake.logging import logger
 
-from fedpipe.build import audience, logs, previous
-from fedpipe.build.rules import Flow
 from fedpipe.errors import FedpipeError
-from fedpipe.plan.layout import OUTPUTS, TABLES, log_of
+from fedpipe.pipeline import logs
+from fedpipe.pipeline.layout import OUTPUTS, TABLES, log_of
+from fedpipe.pipeline.snakemake import backup, listener
+from fedpipe.pipeline.snakemake.flow import Flow
 
 
 class Handlers:
@@ -26,11 +27,11 @@ class Handlers:
         # A run keeps its own files, and its marker must never outlive them.
         replaced = [output for output in self._due if flow.jobs[output].stage != "train"]
         tables = map(self._page.with_name, TABLES) if self._page in replaced else ()
-        previous.keep(flow.results, [*replaced, *tables])
+        backup.keep(flow.results, [*replaced, *tables])
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 self._end_batches_on(number)
-        audience.current.started(flow.agenda, self._due)
+        listener.current.started(flow.agenda, self._due)
 
     def _end_batches_on(self, number: int) -> None:
         """Snakemake waits for the jobs that are running, and a batch may have hours to go."""
@@ -49,33 +50,33 @@ class Handlers:
             path.unlink(missing_ok=True)
 
     def succeed(self) -> None:
-        audience.current.ended()
+        listener.current.ended()
         with self._flow.held:
             self._withdraw_batches()
-            previous.settle(self._flow.results)
+            backup.settle(self._flow.results)
         if self._page in self._due:
             logger.info(f"Report: {self._page.absolute()}")
 
     def fail(self) -> None:
         """Say why jobs failed once more, below Snakemake's long account of them."""
         flow = self._flow
-        audience.current.ended()
+        listener.current.ended()
         for output in self._due:
             if cause := logs.failure(log_of(flow.jobs[output])):
                 logger.error(f"\n{output} was not built: {cause}")
         with flow.held:
             self._withdraw_batches()
-            previous.settle(flow.results)
+            backup.settle(flow.results)
             if flow.snakemake.keeps_going and self._page in self._due and not self._stopped:
                 self._report_in_part()
 
     def _report_in_part(self) -> None:
-        from fedpipe.build.reports import report_in_part  # matplotlib takes a second
+        from fedpipe.pipeline.stages.manifest import report_in_part  # matplotlib takes a second
 
         try:
             missing = report_in_part(self._flow.jobs)
         except FedpipeError as error:
             logger.error(f"No report was made: {error}")
         else:
-            audience.current.reported_in_part()
+            listener.current.reported_in_part()
             logger.info(f"Report, without {missing:,} missing run(s): {self._page.absolute()}")

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedpipe.build.agenda import Agenda
 from fedpipe.errors import FedpipeError
+from fedpipe.pipeline.job_batches.pending import Agenda
 
 
 class Audience:

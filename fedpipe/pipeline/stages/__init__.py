@@ -14,14 +14,18 @@ class Stage:
 
 
 STAGES = {
-    "download": Stage("fedpipe.build.download:download", 1),
-    "convert": Stage("fedpipe.build.datasets:convert", 1),
-    "tokenize": Stage("fedpipe.build.datasets:tokenize", 1),
-    "build_vocab": Stage("fedpipe.build.datasets:build_vocab", 1),
-    "filter_vectors": Stage("fedpipe.build.datasets:filter_vectors", 1),
-    "embed": Stage("fedpipe.build.datasets:embed", 1),
-    "split": Stage("fedpipe.build.splits:build_split", 1, "fedpipe.build.splits:shared"),
-    "train": Stage("fedpipe.build.runs:train", 1, "fedpipe.build.training:shared"),
-    "manifest": Stage("fedpipe.build.reports:manifest", 1),
-    "report": Stage("fedpipe.build.reports:report", 1),
+    "download": Stage("fedpipe.pipeline.stages.download:download", 1),
+    "convert": Stage("fedpipe.pipeline.stages.embed:convert", 1),
+    "tokenize": Stage("fedpipe.pipeline.stages.embed:tokenize", 1),
+    "build_vocab": Stage("fedpipe.pipeline.stages.embed:build_vocab", 1),
+    "filter_vectors": Stage("fedpipe.pipeline.stages.embed:filter_vectors", 1),
+    "embed": Stage("fedpipe.pipeline.stages.embed:embed", 1),
+    "split": Stage(
+        "fedpipe.pipeline.stages.split:build_split", 1, "fedpipe.pipeline.stages.split:shared"
+    ),
+    "train": Stage(
+        "fedpipe.pipeline.stages.train:train", 1, "fedpipe.pipeline.stages.train.launch:shared"
+    ),
+    "manifest": Stage("fedpipe.pipeline.stages.manifest:manifest", 1),
+    "report": Stage("fedpipe.pipeline.stages.manifest:report", 1),
 }

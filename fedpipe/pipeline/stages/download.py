@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from fedpipe.plan.job import Job
-from fedpipe.sources.fetch import fetch
+from fedpipe.pipeline.job import Job
+from fedpipe.sources.download.fetch import fetch
 
 
 def download(job: Job) -> None:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError, within
-from fedpipe.plan.job import Job
+from fedpipe.pipeline.job import Job
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS, Assembled, Encoder, assemble
+from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.names import Numbering
 from fedpipe.sources.raw import RawDataset
-from fedpipe.sources.receipt import Receipt
 from fedpipe.store.data import Framing, Marks, Part, write_data
 from fedpipe.text.embed import coverage, extended, missing_words, warn_if_low, with_vectors
 from fedpipe.text.encode import Recoder, count_words, encode_texts
@@ -27,8 +27,8 @@ from fedpipe.text.files import (
     write_vocabs,
 )
 from fedpipe.text.filters import filter_rows, length_rules, unknown_rules
-from fedpipe.text.own import own_tokenizer
 from fedpipe.text.tokenizers import TOKENIZERS
+from fedpipe.text.user_tokenizer import own_tokenizer
 from fedpipe.text.vectors import choose_member, read_vectors
 from fedpipe.text.vocab import MARKS, PAD, UNK, Vocab
 

@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from fedpipe.build import logs
-from fedpipe.build.execute import execute
-from fedpipe.build.history import MISSING, outdated
 from fedpipe.errors import FedpipeError
-from fedpipe.own_code.files import Sources
-from fedpipe.own_code.recording import merged, mixed
-from fedpipe.plan.job import Job, names_code
-from fedpipe.plan.layout import log_of
+from fedpipe.pipeline import logs
+from fedpipe.pipeline.execute import execute
+from fedpipe.pipeline.job import Job, names_code
+from fedpipe.pipeline.layout import log_of
+from fedpipe.pipeline.staleness import MISSING, outdated
 from fedpipe.report.survey import Entry, survey
 from fedpipe.store.manifest import write_manifest
 from fedpipe.store.run import RunFolder
+from fedpipe.user_code.modules import Sources
+from fedpipe.user_code.recording import merged, mixed
 
 _log = logging.getLogger(__name__)
 

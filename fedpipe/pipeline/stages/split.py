@@ -7,7 +7,7 @@ from typing import Any
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.listing import read_listing
 from fedpipe.partition.split import make_split
-from fedpipe.plan.job import Job
+from fedpipe.pipeline.job import Job
 from fedpipe.store.data import DataFile
 from fedpipe.store.split import FeatureNoise, write_split
 

@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from fedpipe.sources.streams import Guarded, check_inflation, reading
+from fedpipe.sources.archives.decompression import Guarded, check_inflation, reading
 
 MAX_LINE_BYTES = 64 << 20
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.receipt import Item
-from fedpipe.sources.streams import Guarded
-from fedpipe.sources.transfer import Partial, Unavailable, Unreachable, transfer
+from fedpipe.sources.archives.decompression import Guarded
+from fedpipe.sources.download.http import Partial, Unavailable, Unreachable, transfer
+from fedpipe.sources.download.receipt import Item
 from fedpipe.store.atomic import write_text
 from fedpipe.store.digest import file_sha256
 from fedpipe.store.locks import exclusive

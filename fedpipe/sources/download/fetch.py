@@ -11,13 +11,13 @@ from urllib.request import url2pathname
 from fedpipe.errors import FedpipeError, unknown
 from fedpipe.sources import catalog
 from fedpipe.sources.catalog import CatalogFile, Edition
-from fedpipe.sources.downloads import Offer, Shelf, shown, url_key
+from fedpipe.sources.download.cache import Offer, Shelf, shown, url_key
+from fedpipe.sources.download.receipt import Item, Receipt
 from fedpipe.sources.raw import WHOLE
-from fedpipe.sources.receipt import Item, Receipt
 
 log = logging.getLogger(__name__)
 
-_DEMO = Path(__file__).parents[1] / "demo"
+_DEMO = Path(__file__).parents[2] / "demo"
 
 
 def fetch(

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.members import walk
+from fedpipe.sources.archives.decompression import reading
+from fedpipe.sources.archives.members import walk
 from fedpipe.sources.raw import Paths
-from fedpipe.sources.streams import reading
 from fedpipe.store.atomic import read_json, write_json
 from fedpipe.store.digest import file_sha256
 

@@ -2,8 +2,8 @@
 
 from fedpipe.sources.formats.corpora.dialogues import DIALOGUES
 from fedpipe.sources.formats.corpora.labelled import CLASS_FILES, CLASS_FOLDERS, LABEL_LINES
+from fedpipe.sources.formats.corpora.language_model import LINES, STREAM
 from fedpipe.sources.formats.corpora.parallel import PARALLEL
-from fedpipe.sources.formats.corpora.stream import LINES, STREAM
 from fedpipe.sources.formats.corpora.trees import TREES
 from fedpipe.sources.formats.dense.arrays import ARRAYS
 from fedpipe.sources.formats.dense.images import IMAGES

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.members import MAX_LINE_BYTES, Member
+from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member
 
 MAX_PIECE_BYTES = 512 << 20
 MAX_DEPTH = 100

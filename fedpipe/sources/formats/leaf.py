@@ -10,12 +10,12 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Either, Flag, Integer, ListOf, Option, Options
+from fedpipe.sources.archives.members import Member, members
 from fedpipe.sources.formats import leaf_json
 from fedpipe.sources.formats.blocks import text_blocks
 from fedpipe.sources.formats.dense.images import IMAGE_SUFFIXES, PHOTO_OPTIONS
 from fedpipe.sources.formats.dense.layout import SHAPE_OPTIONS, Layout, fits, layout_of
 from fedpipe.sources.formats.leaf_json import User
-from fedpipe.sources.members import Member, members
 from fedpipe.sources.parts import by_part, find
 from fedpipe.sources.raw import Format, Paths, RawDataset, Rows
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Option, Options, Text
-from fedpipe.sources.members import MAX_LINE_BYTES, Member
+from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member
 
 log = logging.getLogger(__name__)
 

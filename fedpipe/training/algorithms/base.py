@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from fedpipe.training.memory import ClientMemory
+from fedpipe.training.client.state import ClientMemory
 from fedpipe.training.settings import Settings
 
 Tensors = Mapping[str, Tensor]

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedpipe.serve.federation import Federation
-from fedpipe.serve.gather import Gatherer
-from fedpipe.serve.placement import Device
-from fedpipe.serve.rounds import RoundPlan, plan_round
+from fedpipe.data.batch.gather import Gatherer
+from fedpipe.data.device import Device
+from fedpipe.data.federation import Federation
+from fedpipe.data.sampling.round_plan import RoundPlan, plan_round
 from fedpipe.training.settings import Settings
 
 # How many numbers of a lone client's next batches are gathered at once. They stay in the cache.

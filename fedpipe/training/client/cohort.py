@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpipe.data.device import send
+from fedpipe.data.sampling.round_plan import RoundPlan
 from fedpipe.randomness import derive_seed
-from fedpipe.serve.placement import send
-from fedpipe.serve.rounds import RoundPlan
 from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
-from fedpipe.training.batches import Batches
-from fedpipe.training.dealing import deal
-from fedpipe.training.engines.choice import Choice
-from fedpipe.training.engines.stack import Mode, Stack
-from fedpipe.training.generators import seed_generators
-from fedpipe.training.interrupts import Pulse
-from fedpipe.training.ranks import Ranks
-from fedpipe.training.sums import Sums
-from fedpipe.training.weights import load, read_buffers
-from fedpipe.training.workers import Workers
+from fedpipe.training.client.batches import Batches
+from fedpipe.training.client.local_steps import Mode, Stack
+from fedpipe.training.client.threads import Workers
+from fedpipe.training.distributed.balance import deal
+from fedpipe.training.distributed.group import Ranks
+from fedpipe.training.distributed.reduce import Sums
+from fedpipe.training.engines.select import Choice
+from fedpipe.training.parameters import load, read_buffers
+from fedpipe.training.runtime.rng import seed_generators
+from fedpipe.training.runtime.signals import Pulse
 
 # Our own sums travel beside the algorithm's, under names that it is unlikely to use.
 LOSS, ROWS, BUFFERS, STOPPED, VOTES = "<loss>", "<rows>", "<buffers>", "<stopped>", "<votes>"

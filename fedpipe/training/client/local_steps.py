@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from fedpipe.serve.placement import send
-from fedpipe.serve.rounds import RoundPlan
+from fedpipe.data.device import send
+from fedpipe.data.sampling.round_plan import RoundPlan
 from fedpipe.training.algorithms.base import Algorithm, Tensors
-from fedpipe.training.batches import Batches, Shape
+from fedpipe.training.client.batches import Batches, Shape
 from fedpipe.training.clipping import clip_factor
 from fedpipe.training.engines.base import Engine
-from fedpipe.training.engines.graphs import Graphs
-from fedpipe.training.engines.proof import StepState
-from fedpipe.training.engines.replayable import obstacle_to_capture
-from fedpipe.training.interrupts import Pulse
+from fedpipe.training.engines.cuda_graphs.compare import StepState
+from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture
+from fedpipe.training.engines.cuda_graphs.replay import Graphs
+from fedpipe.training.runtime.signals import Pulse
 
 # A graph launches the same kernels, so only the order of atomic sums may differ. The coarser types
 # can then round the other way.

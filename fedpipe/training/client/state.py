@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpipe.serve.placement import send, spare_bytes
-from fedpipe.training.ranks import Ranks
+from fedpipe.data.device import send, spare_bytes
+from fedpipe.training.distributed.group import Ranks
 
 _EXCHANGE_BYTES = 1 << 28
 

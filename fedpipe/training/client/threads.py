@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import torch
 
-from fedpipe.training.engines.stack import Stack
+from fedpipe.training.client.local_steps import Stack
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from fedpipe.errors import FedpipeError
-from fedpipe.training.rendezvous import attempt_store, launched_with_others
+from fedpipe.training.distributed.rendezvous import attempt_store, launched_with_others
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from fedpipe.training.ranks import Ranks
+from fedpipe.training.distributed.group import Ranks
 
 _COARSE, _FINE = 2.0**20, 2.0**52
 

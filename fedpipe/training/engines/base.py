@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from fedpipe.training.objective import Objective
-from fedpipe.training.weights import clone, trainable
+from fedpipe.training.parameters import clone, trainable
 
 
 class Engine(ABC):

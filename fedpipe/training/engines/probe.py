@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedpipe.serve.placement import send
-from fedpipe.training.batches import Batches
-from fedpipe.training.building import blamed_on_user
+from fedpipe.data.device import send
+from fedpipe.training.client.batches import Batches
 from fedpipe.training.engines.base import Engine
-from fedpipe.training.engines.replayable import obstacle_to_capture
+from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture
 from fedpipe.training.engines.sequential import Sequential
-from fedpipe.training.engines.stacked import Stacked
-from fedpipe.training.generators import generator_states
-from fedpipe.training.hardware import gpu_switches
+from fedpipe.training.engines.vmap import Stacked
+from fedpipe.training.factories import blamed_on_user
 from fedpipe.training.objective import Objective
-from fedpipe.training.weights import read_buffers, read_parameters
+from fedpipe.training.parameters import read_buffers, read_parameters
+from fedpipe.training.runtime.device import gpu_switches
+from fedpipe.training.runtime.rng import generator_states
 
 _ROWS, _PADDING = 4, 3
 

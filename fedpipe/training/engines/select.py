@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedpipe.serve.federation import Federation
-from fedpipe.serve.placement import spare_bytes
-from fedpipe.training.batches import Batches, padded_for_graphs
+from fedpipe.data.device import spare_bytes
+from fedpipe.data.federation import Federation
+from fedpipe.training.client.batches import Batches, padded_for_graphs
 from fedpipe.training.engines.base import Engine
+from fedpipe.training.engines.probe import Trial
 from fedpipe.training.engines.sequential import Sequential
-from fedpipe.training.engines.stacked import Stacked
-from fedpipe.training.engines.trial import Trial
+from fedpipe.training.engines.vmap import Stacked
 from fedpipe.training.objective import Objective
+from fedpipe.training.parameters import read_parameters
 from fedpipe.training.settings import Settings
-from fedpipe.training.weights import read_parameters
 
 # Past these numbers of parameters, arithmetic and not Python is what a step costs.
 _SMALL_ON_CPU, _SMALL_CONVOLUTIONAL_ON_GPU = 150_000, 2_000_000

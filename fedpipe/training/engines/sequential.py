@@ -8,7 +8,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.objective import Objective
-from fedpipe.training.weights import pieces
+from fedpipe.training.parameters import pieces
 
 
 class Sequential(Engine):

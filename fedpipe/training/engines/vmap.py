@@ -9,7 +9,7 @@ from torch.func import functional_call
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.models.recurrent import Recurrent
 from fedpipe.training.objective import Objective
-from fedpipe.training.weights import pieces
+from fedpipe.training.parameters import pieces
 
 
 class Stacked(Engine):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Integer, Kind, Number, Option
-from fedpipe.serve.federation import DataSpec
 
 WIDTH = Integer(at_least=1)
 RATE = Number(at_least=0, below=1)

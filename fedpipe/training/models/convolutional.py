@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from torch import nn
 
+from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
-from fedpipe.serve.federation import DataSpec
 from fedpipe.training.models.arguments import require
 from fedpipe.training.models.dense import dense_layers
 

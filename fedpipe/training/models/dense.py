@@ -7,8 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from fedpipe.data.federation import DataSpec
 from fedpipe.options import ListOf
-from fedpipe.serve.federation import DataSpec
 from fedpipe.training.models.arguments import RATE, WIDTH, checked, require
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from fedpipe.serve.federation import DataSpec
+from fedpipe.data.federation import DataSpec
 from fedpipe.training.models.arguments import RATE, WIDTH, checked
 from fedpipe.training.models.text import word_vectors
 

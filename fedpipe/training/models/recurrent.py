@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from fedpipe.serve.federation import DataSpec
+from fedpipe.data.federation import DataSpec
 from fedpipe.training.models.arguments import WIDTH, checked
 from fedpipe.training.models.dense import dense_layers
 from fedpipe.training.models.text import TextClassifier, head_width, word_vectors

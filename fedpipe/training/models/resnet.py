@@ -5,8 +5,8 @@ from functools import partial
 
 from torch import Tensor, nn
 
+from fedpipe.data.federation import DataSpec
 from fedpipe.options import Choice
-from fedpipe.serve.federation import DataSpec
 from fedpipe.training.models.arguments import checked, require
 
 Norm = Callable[[int], nn.Module]

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedpipe.data.federation import DataSpec
 from fedpipe.options import ListOf
-from fedpipe.serve.federation import DataSpec
 from fedpipe.training.models.arguments import WIDTH, checked, require
 from fedpipe.training.models.dense import Standardize, dense_layers
 

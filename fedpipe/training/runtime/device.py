@@ -9,11 +9,11 @@ from typing import Any, cast
 
 import torch
 
+from fedpipe.data.device import resolve
 from fedpipe.errors import FedpipeError
-from fedpipe.serve.placement import resolve
-from fedpipe.training.generators import generators_kept
+from fedpipe.training.runtime.rng import generators_kept
+from fedpipe.training.runtime.tf32 import tf32
 from fedpipe.training.settings import Settings
-from fedpipe.training.tf32 import tf32
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from fedpipe.store.atomic import write_json
 from fedpipe.store.run import RECORD, RunFolder
-from fedpipe.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from fedpipe.training.loop import UNSCORED
+from fedpipe.training.runtime.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 
 def branch(shorter: Path, longer: Path) -> int:

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from fedpipe.own_code.files import Code
-from fedpipe.own_code.recording import merged, mixed, recorded
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.algorithms.base import Algorithm
-from fedpipe.training.ranks import Ranks
+from fedpipe.training.distributed.group import Ranks
+from fedpipe.training.server.round import Trainer
 from fedpipe.training.settings import Settings
-from fedpipe.training.trainer import Trainer
+from fedpipe.user_code.modules import Code
+from fedpipe.user_code.recording import merged, mixed, recorded
 
 _log = logging.getLogger(__name__)
 

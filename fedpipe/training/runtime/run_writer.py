@@ -13,7 +13,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import remove_leftovers, write_json, write_text, writing
 from fedpipe.store.run import LOCK, METRICS, MODEL, RECORD, RunFolder, is_taken
-from fedpipe.training import checkpoint
+from fedpipe.training.runtime import checkpoint
 from fedpipe.training.settings import FREE_ON_RESUME, OPTIONS, flag_name
 
 FORMAT, FORMAT_VERSION = "fedpipe-run", 1

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import torch.distributed as dist
 
 from fedpipe.errors import FedpipeError
-from fedpipe.training.rendezvous import attempt_store, launched_with_others, report
+from fedpipe.training.distributed.rendezvous import attempt_store, launched_with_others, report
 
 
 class Stopped(FedpipeError):

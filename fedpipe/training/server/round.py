@@ -11,25 +11,34 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedpipe.data.federation import Federation
 from fedpipe.errors import FedpipeError
-from fedpipe.serve.federation import Federation
 from fedpipe.training.algorithms.base import Algorithm, Round
-from fedpipe.training.batches import Batches
-from fedpipe.training.clients import BUFFERS, LOSS, ROWS, STOPPED, UNCAPTURED, VOTES, Clients, Start
-from fedpipe.training.cohorts import draw_cohort
-from fedpipe.training.engines.choice import choose
-from fedpipe.training.engines.graphs import Graphs
-from fedpipe.training.engines.recorder import CudaRecorder
-from fedpipe.training.engines.stack import Stack
+from fedpipe.training.client.batches import Batches
+from fedpipe.training.client.cohort import (
+    BUFFERS,
+    LOSS,
+    ROWS,
+    STOPPED,
+    UNCAPTURED,
+    VOTES,
+    Clients,
+    Start,
+)
+from fedpipe.training.client.local_steps import Stack
+from fedpipe.training.client.state import ClientMemory
+from fedpipe.training.client.threads import Workers
+from fedpipe.training.distributed.group import Ranks
+from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
+from fedpipe.training.engines.cuda_graphs.replay import Graphs
+from fedpipe.training.engines.select import choose
 from fedpipe.training.evaluation import Evaluator, scored_parts
-from fedpipe.training.interrupts import Pulse, Stopped
-from fedpipe.training.memory import ClientMemory
 from fedpipe.training.objective import Objective
-from fedpipe.training.ranks import Ranks
-from fedpipe.training.server import server_step
+from fedpipe.training.parameters import load_model, read_buffers, read_parameters
+from fedpipe.training.runtime.signals import Pulse, Stopped
+from fedpipe.training.server.optimizers import server_step
+from fedpipe.training.server.sampling import draw_cohort
 from fedpipe.training.settings import Settings
-from fedpipe.training.weights import load_model, read_buffers, read_parameters
-from fedpipe.training.workers import Workers
 
 
 class Trainer:

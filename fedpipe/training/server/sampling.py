@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedpipe.data.arguments import client_ids
 from fedpipe.errors import FedpipeError, within
 from fedpipe.randomness import stream
-from fedpipe.serve.checks import client_ids
 from fedpipe.store.ragged import Ragged
 from fedpipe.training.settings import Settings
 

@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 from fedpipe import MultiClientLoader, batch_get, batch_set
-from tests.serve.support import same
+from tests.data.support import same
 
 Named = namedtuple("Named", "a b c")
 

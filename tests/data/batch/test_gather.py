@@ -11,11 +11,11 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torchvision.transforms import functional as tv
 
 from fedpipe import FedpipeError
+from fedpipe.data.batch.augment import choices
+from fedpipe.data.batch.noise import standard_normal
+from fedpipe.data.device import Copies
 from fedpipe.randomness import keyed_bits
-from fedpipe.serve.augment import choices
-from fedpipe.serve.noise import standard_normal
-from fedpipe.serve.placement import Copies
-from tests.serve.support import KINDS, same, stored
+from tests.data.support import KINDS, same, stored
 
 ROWS = np.array([[0, 110, 5, 5, 17], [64, 3, 2, -1, -1], [9, 8, 7, 6, 1]])
 DRAWS = np.random.RandomState(1).randint(-(2**63), 2**63 - 1, ROWS.shape, np.int64)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fedpipe import FedpipeError
-from tests.serve.support import rows_of, same
+from tests.data.support import rows_of, same
 
 
 def listed(fed, steps):

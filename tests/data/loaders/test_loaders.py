@@ -9,10 +9,10 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
 import fedpipe
 from fedpipe import FedpipeError, MultiClientLoader
-from fedpipe.serve.dataset import RowDataset
-from fedpipe.serve.rounds import plan_round
+from fedpipe.data.dataset import RowDataset
+from fedpipe.data.sampling.round_plan import plan_round
 from fedpipe.store.ragged import Ragged
-from tests.serve.support import KINDS, rows_of, same, stored
+from tests.data.support import KINDS, rows_of, same, stored
 from tests.tiny import tiny_split
 
 NUMBERS = TensorDataset(torch.arange(3000))

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from fedpipe import BatchIndexer, FedpipeError
+from tests.data.support import rows_of, same
 from tests.samples import expected
-from tests.serve.support import rows_of, same
 
 
 def steps(indexer, count):

@@ -9,9 +9,9 @@ from scipy import stats
 
 import fedpipe
 from fedpipe import FedpipeError
+from fedpipe.data.sampling.round_plan import plan_round
+from fedpipe.data.sampling.shuffle import shuffled
 from fedpipe.randomness import keyed_bits
-from fedpipe.serve.rounds import plan_round
-from fedpipe.serve.shuffle import shuffled
 from fedpipe.store.data import Part, write_data
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import write_split

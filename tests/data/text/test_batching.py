@@ -9,11 +9,11 @@ from torch.utils.data import ConcatDataset, DataLoader, TensorDataset
 
 import fedpipe
 from fedpipe import FedpipeError, MultiClientLoader
-from fedpipe.build.local import build_splits
+from fedpipe.pipeline.local import build_splits
 from fedpipe.text import Vocab
+from tests.data.corpora import CORPORA
+from tests.data.support import same
 from tests.samples import sample
-from tests.serve.corpora import CORPORA
-from tests.serve.support import same
 
 
 def sentences(batches):
@@ -72,7 +72,7 @@ def test_a_pass_has_each_row_once_within_the_limits(corpus, options):
 
 
 def test_buckets_are_sorted_within_pools_of_100_batches(corpus, monkeypatch):
-    monkeypatch.setattr("fedpipe.serve.buckets.stream", lambda *_: np.random.RandomState(0))
+    monkeypatch.setattr("fedpipe.data.sampling.buckets.stream", lambda *_: np.random.RandomState(0))
     fed = corpus("trec")
     lengths = fed.data.parts["train"].text[0].sizes[fed.split.train[0]]
     shuffled = torch.from_numpy(np.random.RandomState(0).permutation(lengths))

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.data.support import same
 from tests.samples import sample
-from tests.serve.support import same
 
 data = pytest.importorskip("torchtext.data")
 datasets = pytest.importorskip("torchtext.datasets")

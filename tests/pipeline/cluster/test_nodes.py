@@ -6,14 +6,19 @@ import pytest
 
 from fedpipe import training
 from tests.commands import run, wait_for
+from tests.pipeline.cluster.held import HELD_IN_ROUND
+from tests.pipeline.cluster.slurm import cluster
 from tests.samples import ROOT
 from tests.tiny import tiny_split
-from tests.workflow.held import HELD_IN_ROUND
-from tests.workflow.slurm import cluster
 
 pytestmark = pytest.mark.slow
 
-SETTINGS = {"algorithm": "tests.workflow.held:Held", "model": "mlp", "rounds": 6, "device": "cpu"}
+SETTINGS = {
+    "algorithm": "tests.pipeline.cluster.held:Held",
+    "model": "mlp",
+    "rounds": 6,
+    "device": "cpu",
+}
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ import pytest
 
 from fedpipe import build_splits
 from tests.commands import snakemake
+from tests.pipeline.cluster.slurm import cluster
+from tests.pipeline.configs import QUICK, config
 from tests.samples import ROOT
-from tests.workflow.configs import QUICK, config
-from tests.workflow.slurm import cluster
 
 pytestmark = pytest.mark.slow
 

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from tests.commands import digests, run, snakemake, snakemake_command, started, wait_for
+from tests.pipeline.cluster.slurm import cluster
+from tests.pipeline.configs import QUICK, config
 from tests.samples import ROOT
-from tests.workflow.configs import QUICK, config
-from tests.workflow.slurm import cluster
 
 pytestmark = pytest.mark.slow
 

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fedpipe.build.agenda import Agenda
-from fedpipe.build.console import progress, summary
-from fedpipe.build.console.console import Console
 from fedpipe.cli import main
-from fedpipe.plan.config import check_config
-from fedpipe.plan.jobs import plan_jobs
-from fedpipe.plan.layout import log_of
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.console import progress, summary
+from fedpipe.pipeline.console.console import Console
+from fedpipe.pipeline.job_batches.pending import Agenda
+from fedpipe.pipeline.layout import log_of
+from fedpipe.pipeline.planner import plan_jobs
 from tests.commands import run
-from tests.workflow.configs import QUICK, build, config, metrics, runs, stale
+from tests.pipeline.configs import QUICK, build, config, metrics, runs, stale
 
 BUILD = [sys.executable, "-m", "fedpipe", "build"]
 

@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from fedpipe import FedpipeError
-from fedpipe.plan.config import check_config, with_demo
-from fedpipe.plan.config_file import read_config_file
-from fedpipe.plan.jobs import plan_jobs
+from fedpipe.pipeline.config.check import check_config, with_demo
+from fedpipe.pipeline.config.file import read_config_file
+from fedpipe.pipeline.planner import plan_jobs
 from tests.samples import ROOT
 from tools.generate import generated
 from tools.schema import config_schema

@@ -13,7 +13,7 @@ from fedpipe import FedpipeError, build_splits
 from fedpipe.cli import main
 from fedpipe.store.run import RunFolder
 from tests.commands import digests, rules_run, run, snakemake, started, wait_for
-from tests.workflow.configs import QUICK, config, metrics, record, runs
+from tests.pipeline.configs import QUICK, config, metrics, record, runs
 
 pytestmark = pytest.mark.slow
 

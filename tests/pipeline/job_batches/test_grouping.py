@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 
 from fedpipe import FedpipeError
-from fedpipe.build.agenda import Agenda
-from fedpipe.build.gpus import devices
-from fedpipe.plan.config import check_config
-from fedpipe.plan.jobs import plan_jobs
-from tests.workflow.configs import QUICK, config
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.job_batches.pending import Agenda
+from fedpipe.pipeline.planner import plan_jobs
+from fedpipe.pipeline.stages.train.gpus import devices
+from tests.pipeline.configs import QUICK, config
 
 
 @pytest.fixture(autouse=True)

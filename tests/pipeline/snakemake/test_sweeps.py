@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from fedpipe.build.gpus import claim
+from fedpipe.pipeline.stages.train.gpus import claim
 from tests.commands import (
     kill_descendants,
     rules_run,
@@ -18,7 +18,7 @@ from tests.commands import (
     started,
     wait_for,
 )
-from tests.workflow.configs import QUICK, config
+from tests.pipeline.configs import QUICK, config
 
 
 def summary(folder):

@@ -5,11 +5,11 @@ from itertools import combinations
 
 import pytest
 
-from fedpipe.plan.config import check_config
-from fedpipe.plan.jobs import plan_jobs
-from fedpipe.plan.layout import may_differ_in_rounds_alone
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.layout import may_differ_in_rounds_alone
+from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.report.verify import verify
-from tests.workflow.configs import QUICK, build, config, metrics, record, runs, stale
+from tests.pipeline.configs import QUICK, build, config, metrics, record, runs, stale
 
 ALGORITHMS = """
 from fedpipe.training import Algorithm

@@ -8,14 +8,14 @@ import sys
 
 import pytest
 
-from fedpipe.build.batch import Batch
-from fedpipe.build.local import build_splits
-from fedpipe.plan.config import check_config
-from fedpipe.plan.jobs import plan_jobs
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.job_batches.batch import Batch
+from fedpipe.pipeline.local import build_splits
+from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.report.verify import verify
 from tests.commands import digests, run, snakemake
+from tests.pipeline.configs import QUICK, build, config, due, jobs_before_training
 from tests.samples import ROOT
-from tests.workflow.configs import QUICK, build, config, due, jobs_before_training
 
 BOTH = config("fashion", "pairs")
 JOBS = {job.stage: job for job in jobs_before_training(BOTH).values()}
@@ -138,7 +138,7 @@ def test_read_only_results_are_used_and_cannot_be_added_to(results):
     program = f"""
 import ctypes
 assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0
-from fedpipe.build.local import build_splits
+from fedpipe.pipeline.local import build_splits
 print(*build_splits({BOTH}))
 build_splits({config("fashion", seed=1)})
 """

@@ -3,15 +3,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from fedpipe.sources import transfer
-from tests.sources.server import Server
+from fedpipe.sources.download import http
+from tests.sources.download.server import Server
 
 
 @pytest.fixture
 def pauses(monkeypatch):
     """The seconds that the downloader meant to sleep."""
     slept = []
-    monkeypatch.setattr(transfer, "time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr(http, "time", SimpleNamespace(sleep=slept.append))
     return slept
 
 

@@ -7,11 +7,11 @@ import re
 import pytest
 
 from fedpipe import FedpipeError
-from fedpipe.build.local import build_splits
+from fedpipe.pipeline.local import build_splits
 from fedpipe.sources import catalog
 from fedpipe.sources.catalog import Edition
-from fedpipe.sources.fetch import fetch
-from fedpipe.sources.receipt import Receipt
+from fedpipe.sources.download.fetch import fetch
+from fedpipe.sources.download.receipt import Receipt
 from fedpipe.store.data import DataFile
 from tests.samples import fashion_mnist, sample
 from tests.sources.files import npz, pixels, save_all

@@ -13,11 +13,11 @@ from threading import Barrier
 import pytest
 
 from fedpipe import FedpipeError
-from fedpipe.sources import transfer
-from fedpipe.sources.fetch import fetch
+from fedpipe.sources.download import http
+from fedpipe.sources.download.fetch import fetch
 from tests.limits import capped
+from tests.sources.download.server import answer, serve, stall
 from tests.sources.files import zipped
-from tests.sources.server import answer, serve, stall
 
 BODY = Random(0).randbytes(400_000)
 PIN = hashlib.sha256(BODY).hexdigest()
@@ -70,7 +70,7 @@ def test_a_cut_transfer_resumes_for_as_long_as_it_gains(get, server):
 
 @pytest.mark.parametrize(("act", "resumed"), [(stall(), 0), (stall(serve(upto=CUT)), CUT)])
 def test_a_stall_times_out(get, server, monkeypatch, act, resumed):
-    monkeypatch.setattr(transfer, "STALL_SECONDS", 1)
+    monkeypatch.setattr(http, "STALL_SECONDS", 1)
     server.script = [act]
     assert get() == BODY
     assert server.ranges[:2] == [0, resumed]

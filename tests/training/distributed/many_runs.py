@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from fedpipe.training import memory
+from fedpipe.training.client import state
 from tests.training.support import final_iterate, normed, train
 
 EXACT = {"deterministic": True, "rounds": 3}
@@ -62,5 +62,5 @@ def main(given, out):
 
 
 if __name__ == "__main__":
-    memory._EXCHANGE_BYTES = 20_000  # so that the larger models' vectors cross one at a time
+    state._EXCHANGE_BYTES = 20_000  # so that the larger models' vectors cross one at a time
     main(json.loads(sys.argv[1]), Path(sys.argv[2]))

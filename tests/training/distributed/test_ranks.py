@@ -12,7 +12,8 @@ import torch
 
 from fedpipe.train import main
 from tests.samples import expected
-from tests.training import losing_graphs, many_runs
+from tests.training.distributed import many_runs
+from tests.training.engines import losing_graphs
 from tests.training.support import (
     HERE,
     assert_same_run,

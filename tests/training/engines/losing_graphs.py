@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from fedpipe.training import trainer
-from fedpipe.training.engines.choice import choose
+from fedpipe.training.engines.select import choose
+from fedpipe.training.server import round
+from tests.training.engines.tape import TapeRecorder
 from tests.training.support import train
-from tests.training.tape import TapeRecorder
 
 RANK = int(os.environ.get("RANK", 0))
 
@@ -20,7 +20,7 @@ class Recorder(TapeRecorder):
 
 
 def main(split, out):
-    with patch.multiple(trainer, choose=partial(choose, as_on_gpu=True), CudaRecorder=Recorder):
+    with patch.multiple(round, choose=partial(choose, as_on_gpu=True), CudaRecorder=Recorder):
         train(split, out, deterministic=True, stack_size=2, batch_size=6, rounds=3)
 
 

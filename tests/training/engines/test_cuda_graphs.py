@@ -9,14 +9,15 @@ from torch import nn
 
 from benchmarks.gpu import inputs
 from fedpipe import FedpipeError
-from fedpipe.serve.placement import Copies
-from fedpipe.training import Algorithm, Direction, trainer
-from fedpipe.training.engines import choice
-from fedpipe.training.engines.proof import StepState, record_and_compare
-from fedpipe.training.engines.replayable import _needs_host, obstacle_to_capture
-from fedpipe.training.hardware import pick_device
+from fedpipe.data.device import Copies
+from fedpipe.training import Algorithm, Direction
+from fedpipe.training.engines import select
+from fedpipe.training.engines.cuda_graphs.compare import StepState, record_and_compare
+from fedpipe.training.engines.cuda_graphs.obstacles import _needs_host, obstacle_to_capture
+from fedpipe.training.runtime.device import pick_device
+from fedpipe.training.server import round
+from tests.training.engines.tape import TapeRecorder
 from tests.training.support import Scaled, assert_same_model, normed, record, train
-from tests.training.tape import TapeRecorder
 
 CPU = torch.device("cpu")
 TINY = {"model_args": {"hidden": 5}}
@@ -38,8 +39,8 @@ CASES = [
 def as_on_a_gpu(monkeypatch):
     def switch(resident=True):
         monkeypatch.setattr(Copies, "fit", lambda *_: resident)
-        monkeypatch.setattr(trainer, "choose", partial(choice.choose, as_on_gpu=True))
-        monkeypatch.setattr(trainer, "CudaRecorder", TapeRecorder)
+        monkeypatch.setattr(round, "choose", partial(select.choose, as_on_gpu=True))
+        monkeypatch.setattr(round, "CudaRecorder", TapeRecorder)
         monkeypatch.setattr(TapeRecorder, "replays", 0)
 
     return switch

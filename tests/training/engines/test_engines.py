@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 import fedpipe
 from fedpipe.training import build_model
-from fedpipe.training.engines.choice import preference
+from fedpipe.training.engines.select import preference
 from fedpipe.training.models import MODELS
 from tests.training.support import assert_same_model, feature_split, record, train
 

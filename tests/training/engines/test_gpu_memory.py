@@ -8,15 +8,17 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fedpipe
-from fedpipe.serve import placement
-from fedpipe.training import building, memory, trainer
-from fedpipe.training.batches import Batches
-from fedpipe.training.engines.choice import Choice, choose
-from fedpipe.training.interrupts import Pulse
-from fedpipe.training.ranks import Ranks
+from fedpipe.data import device as placement
+from fedpipe.training import factories
+from fedpipe.training.client import state
+from fedpipe.training.client.batches import Batches
+from fedpipe.training.distributed.group import Ranks
+from fedpipe.training.engines.select import Choice, choose
+from fedpipe.training.parameters import read_parameters
+from fedpipe.training.runtime.signals import Pulse
+from fedpipe.training.server import round
 from fedpipe.training.settings import Settings, settle
-from fedpipe.training.weights import read_parameters
-from tests.training.tape import tensors
+from tests.training.engines.tape import tensors
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 
@@ -41,8 +43,8 @@ class Peak(TorchDispatchMode):
 
 def parts(fed, device, **flags):
     settings = Settings(**settle(flags))
-    model = building.build_model(fed.spec, settings.model).to(device)
-    return settings, model, building.build_objective(fed, settings.loss, device)
+    model = factories.build_model(fed.spec, settings.model).to(device)
+    return settings, model, factories.build_objective(fed, settings.loss, device)
 
 
 @pytest.mark.parametrize(
@@ -71,11 +73,11 @@ def test_clients_vectors_take_only_what_the_stack_leaves(tiny, monkeypatch, stac
     # The vectors may come to 40% of what is free.
     free = int(3 * fed.num_clients * read_parameters(model).nbytes / 0.4)
     choice = Choice(True, "", stack_size=2, client_bytes=int(stack_share * free / 2))
-    monkeypatch.setattr(trainer, "choose", lambda *_: choice)
-    monkeypatch.setattr(memory, "spare_bytes", lambda _: free // 2)
+    monkeypatch.setattr(round, "choose", lambda *_: choice)
+    monkeypatch.setattr(state, "spare_bytes", lambda _: free // 2)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
-    algorithm = building.build_algorithm("scaffold")
-    rounds = trainer.Trainer(
+    algorithm = factories.build_algorithm("scaffold")
+    rounds = round.Trainer(
         fed, settings, model, objective, algorithm, None, Ranks(META), Pulse(), 1
     )
     assert rounds.state()["memory/values"].device.type == place

@@ -6,13 +6,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fedpipe
-from fedpipe.serve.placement import Copies
-from fedpipe.training import building, memory, trainer
-from fedpipe.training.engines.choice import Choice
-from fedpipe.training.interrupts import Pulse
-from fedpipe.training.ranks import Ranks
+from fedpipe.data.device import Copies
+from fedpipe.training import factories
+from fedpipe.training.client import state
+from fedpipe.training.distributed.group import Ranks
+from fedpipe.training.engines.select import Choice
+from fedpipe.training.runtime.signals import Pulse
+from fedpipe.training.server import round
 from fedpipe.training.settings import Settings, settle
-from tests.training.tape import tensors
+from tests.training.engines.tape import tensors
 
 META = torch.device("meta")
 COPIES = torch.ops.aten._to_copy, torch.ops.aten.copy_
@@ -56,16 +58,16 @@ def test_a_round_keeps_to_its_device_and_reads_back_only_at_its_end(
     fed = fedpipe.load(tiny(kind))
     settings = Settings(**settle({"local_steps": 1, **flags}))
     choice = Choice(stacked, "", stack_size=2 if stacked else 1)
-    monkeypatch.setattr(trainer, "choose", lambda *_: choice)
+    monkeypatch.setattr(round, "choose", lambda *_: choice)
     monkeypatch.setattr(Copies, "fit", lambda *_: resident)
-    monkeypatch.setattr(memory, "spare_bytes", lambda _: resident << 30)
+    monkeypatch.setattr(state, "spare_bytes", lambda _: resident << 30)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
-    model = building.build_model(fed.spec, settings.model, **settings.model_args or {}).to(META)
+    model = factories.build_model(fed.spec, settings.model, **settings.model_args or {}).to(META)
     parts = (
-        building.build_objective(fed, settings.loss, META),
-        building.build_algorithm(settings.algorithm),
+        factories.build_objective(fed, settings.loss, META),
+        factories.build_algorithm(settings.algorithm),
     )
-    rounds = trainer.Trainer(
+    rounds = round.Trainer(
         fed, settings, model, *parts, [np.arange(2)] * 2, Ranks(META), Pulse(), 1
     )
 

@@ -17,7 +17,7 @@ from tests.samples import ROOT
 # add to those before.
 CALLERS = """
 import torch
-from fedpipe.training.hardware import gpu_switches
+from fedpipe.training.runtime.device import gpu_switches
 
 b = torch.backends
 ON_GPU = "b.cuda.matmul", "b.cudnn.conv", "b.cudnn.rnn"

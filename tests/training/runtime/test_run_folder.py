@@ -12,8 +12,9 @@ from torch import nn
 
 import fedpipe
 from fedpipe import FedpipeError
-from fedpipe.training import Algorithm, build_model, loop, output
-from fedpipe.training.interrupts import Stopped
+from fedpipe.training import Algorithm, build_model, loop
+from fedpipe.training.runtime import run_writer
+from fedpipe.training.runtime.signals import Stopped
 from tests.tiny import tiny_split
 from tests.training.support import (
     HERE,
@@ -195,7 +196,7 @@ def test_other_settings_are_refused_by_name(tiny, whole, kind, flags, named):
 
 
 def test_a_folder_in_use_or_of_another_program_is_refused(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(output, "_LOCK_SECONDS", 0)
+    monkeypatch.setattr(run_writer, "_LOCK_SECONDS", 0)
     with (tmp_path / ".lock").open("w") as held, pytest.raises(FedpipeError, match="another run"):
         fcntl.flock(held, fcntl.LOCK_EX)
         train(tiny("features"), tmp_path)

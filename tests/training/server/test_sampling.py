@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from fedpipe.store.ragged import Ragged
-from fedpipe.training.cohorts import draw_cohort
-from fedpipe.training.dealing import deal
-from fedpipe.training.ranks import Ranks
+from fedpipe.training.distributed.balance import deal
+from fedpipe.training.distributed.group import Ranks
+from fedpipe.training.distributed.reduce import Sums
+from fedpipe.training.server.sampling import draw_cohort
 from fedpipe.training.settings import Settings
-from fedpipe.training.sums import Sums
 
 
 def cohorts(sizes, rounds, **flags):

@@ -4,12 +4,12 @@ import logging
 import time
 from dataclasses import replace
 
-from fedpipe.build import earlier, training
 from fedpipe.errors import FedpipeError
-from fedpipe.own_code.files import Sources
-from fedpipe.plan.job import Job
-from fedpipe.plan.jobs import named_files
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.planner import named_files
+from fedpipe.pipeline.stages.train import earlier_runs, launch
 from fedpipe.store.run import RunFolder
+from fedpipe.user_code.modules import Sources
 
 _log = logging.getLogger(__name__)
 
@@ -22,16 +22,16 @@ def train(job: Job) -> None:
     # As they are now, which in a long sweep may not be as they were planned.
     job = replace(job, params={**job.params, **named_files(job.params)})
     _wait_until_free(run)
-    if why := earlier.why_stale(run, job.params, sources):
-        earlier.move_aside(run, why)
+    if why := earlier_runs.why_stale(run, job.params, sources):
+        earlier_runs.move_aside(run, why)
     if not run.has_ended():
-        earlier.take_back(run, job.params, sources)
+        earlier_runs.take_back(run, job.params, sources)
     if not run.has_ended():
         job.output.unlink(missing_ok=True)
         run.write_job(dict(job.params))
         if not run.checkpoints():
-            training.extend(earlier.shorter_runs(run, job.params, sources), run)
-        training.train(job)
+            launch.extend(earlier_runs.shorter_runs(run, job.params, sources), run)
+        launch.train(job)
     if run.record()["status"] == "diverged":
         _log.warning("%s diverged. That is recorded, and the sweep goes on.", run.path)
     run.write_job(dict(job.params))

@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from fedpipe.build.history import first_difference
 from fedpipe.errors import FedpipeError
-from fedpipe.own_code.files import Sources
-from fedpipe.plan.layout import STALE, may_differ_in_rounds_alone
+from fedpipe.pipeline.layout import STALE, may_differ_in_rounds_alone
+from fedpipe.pipeline.staleness import first_difference
 from fedpipe.store.run import FILES, JOB, LOCK, RECORD, RunFolder
 from fedpipe.training.algorithms import ALGORITHMS
+from fedpipe.user_code.modules import Sources
 
 _log = logging.getLogger(__name__)
 

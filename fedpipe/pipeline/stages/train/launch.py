@@ -15,17 +15,17 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 
-from fedpipe.build import logs
-from fedpipe.build.gpus import devices
 from fedpipe.errors import FedpipeError
-from fedpipe.own_code.files import blaming, working_directory_first
-from fedpipe.own_code.recording import recording
-from fedpipe.plan.job import Job
+from fedpipe.pipeline import logs
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.stages.train.gpus import devices
 from fedpipe.store.atomic import tail
 from fedpipe.store.data import DataFile
 from fedpipe.store.run import RunFolder
 from fedpipe.store.split import SplitFile
 from fedpipe.training.settings import OPTIONS, command_line
+from fedpipe.user_code.modules import blaming, working_directory_first
+from fedpipe.user_code.recording import recording
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def shared(job: Job) -> Iterator[dict[str, Any]]:
             yield {"processes": processes}
             return
         import_module("fedpipe.training.runner")
-        import_module("fedpipe.training.interrupts").Pulse.expendable = True
+        import_module("fedpipe.training.runtime.signals").Pulse.expendable = True
         data = DataFile(job.output.parents[4] / "data.h5")
         data.verify_once()
         yield {"processes": 1, "data": data}
@@ -57,7 +57,7 @@ def shared(job: Job) -> Iterator[dict[str, Any]]:
 def extend(shorter: Sequence[RunFolder], run: RunFolder) -> None:
     """Lets `run` begin from the first of `shorter` whose checkpoint is intact."""
     for other in shorter:
-        from fedpipe.training.extension import branch
+        from fedpipe.training.runtime.extend import branch
 
         try:
             if done := branch(other.path, run.path):
@@ -80,7 +80,7 @@ def train(job: Job) -> None:
 def _here(job: Job, flags: dict[str, Any]) -> None:
     import torch
 
-    from fedpipe.serve.federation import Federation
+    from fedpipe.data.federation import Federation
     from fedpipe.training.runner import run
 
     # A run sizes its stacks by the memory that is free, and must find what it would alone.

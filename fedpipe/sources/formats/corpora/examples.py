@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import ListOf, Option, Options, Text
+from fedpipe.sources.archives.members import Member, unpacked
 from fedpipe.sources.formats.blocks import bounded
 from fedpipe.sources.formats.text_file import EMPTY, READING_OPTIONS, TextFile, warn_of_dropped
-from fedpipe.sources.members import Member, unpacked
 from fedpipe.sources.parts import by_part, find, part_of
 from fedpipe.sources.raw import Paths, RawDataset, Rows
 

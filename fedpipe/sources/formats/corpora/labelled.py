@@ -8,6 +8,7 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Flag, Option, Options
+from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member, unpacked
 from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
     Example,
@@ -17,7 +18,6 @@ from fedpipe.sources.formats.corpora.examples import (
     read_files,
 )
 from fedpipe.sources.formats.text_file import TextFile
-from fedpipe.sources.members import MAX_LINE_BYTES, Member, unpacked
 from fedpipe.sources.parts import part_of
 from fedpipe.sources.raw import Format, Paths, RawDataset
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fedpipe.errors import FedpipeError
+from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats import leaf_json
 from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
@@ -16,7 +17,6 @@ from fedpipe.sources.formats.corpora.examples import (
     filled_lines,
     read_files,
 )
-from fedpipe.sources.members import Member
 from fedpipe.sources.raw import Format, Paths, RawDataset
 
 

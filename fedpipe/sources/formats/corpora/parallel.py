@@ -8,6 +8,7 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import ListOf, Option, Options, Text
+from fedpipe.sources.archives.members import Member, unpacked
 from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
     Example,
@@ -16,7 +17,6 @@ from fedpipe.sources.formats.corpora.examples import (
     dataset,
 )
 from fedpipe.sources.formats.text_file import EMPTY, TextFile
-from fedpipe.sources.members import Member, unpacked
 from fedpipe.sources.raw import Format, Paths, RawDataset
 
 OPTIONS: Options = {

@@ -10,8 +10,8 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Integer, ListOf, Option, Options
+from fedpipe.sources.archives.members import Member, is_archive
 from fedpipe.sources.formats.dense.layout import MAX_IMAGE_SIDE
-from fedpipe.sources.members import Member, is_archive
 from fedpipe.sources.parts import find, part_of, warn_of_pooling
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows
 from fedpipe.store.data import PARTS

@@ -15,9 +15,9 @@ from typing import BinaryIO, Self
 import numpy as np
 
 from fedpipe.errors import FedpipeError
+from fedpipe.sources.archives.decompression import check_inflation, reading
+from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import rows_per_block
-from fedpipe.sources.members import Member
-from fedpipe.sources.streams import check_inflation, reading
 
 MAX_ROW_BYTES = 256 << 20
 

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from fedpipe.errors import FedpipeError
+from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import rows_per_block
-from fedpipe.sources.members import Member
 from fedpipe.sources.raw import Rows
 
 log = getLogger(__name__)

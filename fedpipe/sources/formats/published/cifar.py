@@ -9,8 +9,8 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Option
+from fedpipe.sources.archives.members import Member, is_archive, unpacked
 from fedpipe.sources.formats.published.pickles import unpickle_arrays
-from fedpipe.sources.members import Member, is_archive, unpacked
 from fedpipe.sources.parts import by_part, find, only
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows
 from fedpipe.store.data import Pixels

@@ -10,9 +10,9 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import ListOf, Number, Option, Options, Text
+from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import rows_per_block
 from fedpipe.sources.formats.dense.layout import MAX_IMAGE_SIDE
-from fedpipe.sources.members import Member
 from fedpipe.sources.parts import by_part, find, only
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows
 from fedpipe.store.data import Pixels

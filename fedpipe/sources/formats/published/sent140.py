@@ -11,12 +11,12 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Integer, Option, Options
 from fedpipe.randomness import derive_seed, keyed_bits
+from fedpipe.sources.archives.members import Member
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
 from fedpipe.sources.formats import leaf_json
 from fedpipe.sources.formats.blocks import text_blocks
 from fedpipe.sources.formats.published.sent140_csv import csv_tweets
 from fedpipe.sources.formats.text_file import READING_OPTIONS
-from fedpipe.sources.members import Member
 from fedpipe.sources.parts import by_part, find, only, part_of
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset
 from fedpipe.store.data import PARTS

@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.formats.published.headers import (
+from fedpipe.sources.archives.members import Member
+from fedpipe.sources.formats.header import (
     Columns,
     Lines,
     csv_cells,
@@ -16,7 +17,6 @@ from fedpipe.sources.formats.published.headers import (
     is_blank,
 )
 from fedpipe.sources.formats.text_file import text_lines
-from fedpipe.sources.members import Member
 
 _NAMES = (
     ("polarity", "target", "sentiment", "label"),

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from fedpipe.errors import FedpipeError
+from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import text_blocks
-from fedpipe.sources.formats.published.headers import Lines, csv_cells, find_columns, is_blank
+from fedpipe.sources.formats.header import Lines, csv_cells, find_columns, is_blank
 from fedpipe.sources.formats.text_file import text_lines
-from fedpipe.sources.members import Member
 from fedpipe.sources.parts import by_part, find, only, part_of
 from fedpipe.sources.raw import Format, Paths, RawDataset
 

@@ -10,18 +10,18 @@ from unicodedata import normalize
 import numpy as np
 
 from fedpipe.errors import FedpipeError
+from fedpipe.sources.archives.members import Member, unpacked
 from fedpipe.sources.formats.blocks import bounded
-from fedpipe.sources.formats.table.delimited import read_delimited
+from fedpipe.sources.formats.table.csv_tsv import read_delimited
 from fedpipe.sources.formats.table.file import Columns, Record, TableFile
-from fedpipe.sources.formats.table.numbers import NotANumberError, numbers
-from fedpipe.sources.formats.table.typed import (
+from fedpipe.sources.formats.table.json_parquet import (
     JSON_HINT,
     read_json_array,
     read_json_lines,
     read_parquet,
 )
+from fedpipe.sources.formats.table.numbers import NotANumberError, numbers
 from fedpipe.sources.formats.text_file import warn_of_dropped
-from fedpipe.sources.members import Member, unpacked
 from fedpipe.sources.parts import by_part, files_in
 from fedpipe.sources.raw import Paths, RawDataset, Rows
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
-from fedpipe.training.generators import generators_kept
+from fedpipe.training.runtime.rng import generators_kept
 
 Replay = Callable[[], None]
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from fedpipe.training.engines.proof import Replay, StepState, record_and_compare
+from fedpipe.training.engines.cuda_graphs.compare import Replay, StepState, record_and_compare
 
 log = logging.getLogger(__name__)
 

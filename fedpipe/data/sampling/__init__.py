@@ -1,0 +1,1 @@
+"""Which rows go into which batch. Everything here works on row numbers."""

@@ -1,0 +1,1 @@
+"""Padded batches of sentences, dialogues and characters, and BPTT windows."""

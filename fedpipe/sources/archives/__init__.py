@@ -1,0 +1,1 @@
+"""Reading inside zip, tar and compressed files, within limits."""

@@ -1,0 +1,1 @@
+"""Downloading or finding a source's files, and recording their checksums."""

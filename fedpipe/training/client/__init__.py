@@ -1,0 +1,1 @@
+"""The clients' side of a round: batches, local steps and per-client state."""

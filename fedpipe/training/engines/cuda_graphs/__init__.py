@@ -1,0 +1,1 @@
+"""Capturing a local step as a CUDA graph, checking the graph, and replaying it."""

@@ -1,0 +1,1 @@
+"""What a run needs besides its arithmetic: folder, checkpoints, signals and device."""
