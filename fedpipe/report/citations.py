@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from fedpipe.report.survey import Entry
+from fedpipe.report.manifest_entries import Entry
 from fedpipe.sources.catalog import DATASETS, VECTORS
 
 _MCMAHAN = (

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedpipe.report.survey import Entry
+from fedpipe.report.manifest_entries import Entry
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from fedpipe.report import curves, markup
 from fedpipe.report.citations import citations
 from fedpipe.report.pictures import split_figure
 from fedpipe.report.runs import Run, read_runs, summary_csv
-from fedpipe.report.survey import Entry
+from fedpipe.report.manifest_entries import Entry
 from fedpipe.report.table import Table, spell, split_labels, tabulate
 from fedpipe.store.atomic import atomic_path, remove_leftovers
 from fedpipe.store.manifest import read_manifest

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedpipe.report.survey import Entry, split_of
+from fedpipe.report.manifest_entries import Entry, split_of
 from fedpipe.store.run import RunFolder
 
 

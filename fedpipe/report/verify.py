@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.report.survey import Entry, discover, entry_of, split_of
+from fedpipe.report.manifest_entries import Entry, discover, entry_of, split_of
 from fedpipe.store.artifact import Artifact
 from fedpipe.store.digest import file_sha256
 from fedpipe.store.manifest import read_manifest

@@ -11,7 +11,7 @@ from fedpipe.pipeline.execute import execute
 from fedpipe.pipeline.job import Job, names_code
 from fedpipe.pipeline.layout import log_of
 from fedpipe.pipeline.staleness import MISSING, outdated
-from fedpipe.report.survey import Entry, survey
+from fedpipe.report.manifest_entries import Entry, survey
 from fedpipe.store.manifest import write_manifest
 from fedpipe.store.run import RunFolder
 from fedpipe.user_code.modules import Sources
