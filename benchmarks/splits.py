@@ -28,7 +28,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measure import Usage, alone, duration, race, row, speedup
-from fedpipe.partition.settings import settle
+from fedpipe.partition.settings import resolve_settings
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.split import build_split
 from fedpipe.store.data import Part, write_data
@@ -94,7 +94,7 @@ def job_for(folder: Path, case: Case, rows: int, clients: int, labels: int) -> J
         write_data(inputs["data"], parts, list(map(str, range(labels))), params={}, info={})
     if "file" in case:
         inputs["file"] = write_listing(folder / case["file"], rows, clients)
-    settings = settle(case if natural else case | {"clients": clients})
+    settings = resolve_settings(case if natural else case | {"clients": clients})
     return Job("split", folder / "split.h5", settings | {"dataset": "synthetic"}, inputs)
 
 

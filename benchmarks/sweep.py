@@ -26,7 +26,7 @@ from fedpipe import build_splits
 from fedpipe.paths import SNAKEFILE
 from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.planner import plan_jobs
-from fedpipe.pipeline.staleness import stamped
+from fedpipe.pipeline.staleness import stored_params
 from fedpipe.store.run import FILES, RunFolder
 
 CORES, REPEATS = 2, 3
@@ -145,7 +145,7 @@ def idle(places: Config, dataset: str, jobs: int = 5000) -> None:
         job.output.parent.mkdir(parents=True)
         for name in FILES:
             shutil.copy(first.output.with_name(name), job.output.parent)
-        RunFolder(job.output.parent).write_job(stamped(job))
+        RunFolder(job.output.parent).write_job(stored_params(job))
     # This build finds them ended, and so leaves Snakemake's notes on each, as a real one would.
     _snakemake(*OURS)
     Path("Snakefile").write_text(EMPTY.format(jobs=jobs, action="threads: 0"))

@@ -9,7 +9,7 @@ class FedpipeError(ValueError):
     """A fault that the user can mend. The message gives cause and remedy, and is shown alone."""
 
 
-def unknown(what: str, name: object, allowed: Iterable[str]) -> FedpipeError:
+def unknown_name(what: str, name: object, allowed: Iterable[str]) -> FedpipeError:
     """The error for a name that is not in a table, with the nearest one that is."""
     names = list(allowed)
     by_lower = {known.lower(): known for known in names}
@@ -19,7 +19,7 @@ def unknown(what: str, name: object, allowed: Iterable[str]) -> FedpipeError:
 
 
 @contextmanager
-def within(place: str) -> Iterator[None]:
+def error_context(place: str) -> Iterator[None]:
     """Say where, in front of the message of any FedpipeError from the block."""
     try:
         yield

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError, unknown
-from fedpipe.randomness import stream
+from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.randomness import seeded_rng
 from fedpipe.store.data import DataFile, Part
 from fedpipe.store.split import SplitFile
 
@@ -36,7 +36,7 @@ class SplitPartitioner(Partitioner):
     def __init__(self, split: str | Path, part: str = "train", *, label: str = "label") -> None:
         super().__init__()
         if part not in ("train", "test"):
-            raise unknown("part", part, ("train", "test"))
+            raise unknown_name("part", part, ("train", "test"))
         self._split, self._part, self._label = SplitFile(split), part, label
         self._data = self._split.open_data()
         if self._data.task != "classification":
@@ -67,7 +67,7 @@ class SplitPartitioner(Partitioner):
         """A view of the assigned dataset, and the place in it of each row of our part."""
         given, ours = self.dataset, self._data.parts[self._part]
         if self._label not in given.column_names:
-            raise unknown("`label` column", self._label, given.column_names)
+            raise unknown_name("`label` column", self._label, given.column_names)
         for dataset in _orders(given):
             labels = _label_codes(dataset, self._label)
             for rows in _selections(labels, self._data, self._part):
@@ -117,7 +117,7 @@ def _selections(labels: np.ndarray, data: DataFile, part: str) -> Iterator[np.nd
         yield labelled
     if len(labelled) == sizes["train"] + sizes["test"]:
         held_out = np.zeros(len(labelled), bool)
-        drawn = stream(data.params.get("holdout_seed", 0), "holdout").permutation(len(labelled))
+        drawn = seeded_rng(data.params.get("holdout_seed", 0), "holdout").permutation(len(labelled))
         held_out[drawn[: sizes["test"]]] = True
         yield labelled[held_out == (part == "test")]
 

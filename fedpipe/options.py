@@ -14,10 +14,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from fedpipe.errors import FedpipeError, unknown
+from fedpipe.errors import FedpipeError, unknown_name
 
 
-def spelling(name: object) -> str:
+def normalize_name(name: object) -> str:
     """What is left of a name when letter case and separators are set aside."""
     return "".join(letter for letter in str(name).casefold() if letter not in " _-")
 
@@ -130,7 +130,7 @@ class Choice(Kind):
 
     def parse(self, value: Any) -> str:
         for name in self.names:
-            if spelling(name) == spelling(value):
+            if normalize_name(name) == normalize_name(value):
                 return name
         raise ValueError(value)
 
@@ -209,12 +209,12 @@ Options = Mapping[str, Option]
 
 def canonical_keys(options: Options, given: Mapping[Any, Any]) -> dict[str, Any]:
     """`given` under the declared spelling of its keys. A key that is not declared is an error."""
-    declared = {spelling(key): key for key in options}
+    declared = {normalize_name(key): key for key in options}
     found: dict[str, Any] = {}
     for typed, value in given.items():
-        key = declared.get(spelling(typed))
+        key = declared.get(normalize_name(typed))
         if key is None:
-            raise unknown("key", typed, options)
+            raise unknown_name("key", typed, options)
         if key in found:
             raise FedpipeError(f"`{key}` is given twice, once as {typed!r}. Keep one.")
         found[key] = value
@@ -228,7 +228,7 @@ def parse_options(options: Options, given: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Record(Kind):
+class Section(Kind):
     """A mapping with declared keys."""
 
     options: Options

@@ -13,7 +13,7 @@ def derive_seed(seed: int, purpose: str, *keys: int) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little")
 
 
-def stream(seed: int, purpose: str, *keys: int) -> np.random.RandomState:
+def seeded_rng(seed: int, purpose: str, *keys: int) -> np.random.RandomState:
     """A generator of its own. RandomState, because numpy keeps only its output fixed (NEP 19)."""
     return np.random.RandomState(np.random.PCG64(derive_seed(seed, purpose, *keys)))
 

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from fedpipe.errors import FedpipeError, unknown
+from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.options import Flag
 from fedpipe.training.settings import OPTIONS, SEED, flag_name
-from fedpipe.user_code.modules import blaming
-from fedpipe.user_code.recording import recording
+from fedpipe.user_code.modules import explain_user_errors
+from fedpipe.user_code.recording import record_imports
 
 _FLAGS = {"seed": SEED, **OPTIONS}
 
@@ -53,12 +53,14 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _train(argv: Sequence[str] | None) -> None:
     parsed, extra = build_parser().parse_known_args(argv)
     if extra:
-        raise unknown("flag", extra[0].partition("=")[0], map(flag_name, ["split", "out", *_FLAGS]))
+        raise unknown_name(
+            "flag", extra[0].partition("=")[0], map(flag_name, ["split", "out", *_FLAGS])
+        )
     # Imported late, so that --help does not wait for torch.
     from fedpipe.training.runner import run
 
     flags = vars(parsed)
-    with recording(), blaming():
+    with record_imports(), explain_user_errors():
         run(flags.pop("split"), flags.pop("out") or True, **flags)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from fedpipe.options import Options, Record
+from fedpipe.options import Options, Section
 from fedpipe.pipeline.config.check import OPTIONS
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS
 from fedpipe.pipeline.config.experiments import RUN_OPTIONS, SPLIT_OPTIONS
@@ -21,7 +21,7 @@ def _one_or_many(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _swept(options: Options) -> dict[str, Any]:
-    schema = Record(options).schema()
+    schema = Section(options).schema()
     return schema | {"properties": {k: _one_or_many(v) for k, v in schema["properties"].items()}}
 
 
@@ -29,22 +29,22 @@ def _dataset_schema() -> dict[str, Any]:
     """The keys of all formats. Which of them a format takes is left to the workflow's check."""
     forms: dict[str, list[dict[str, Any]]] = {}
     for options in (COMMON_OPTIONS, TEXT_OPTIONS, *_FORMAT_OPTIONS):
-        for key, form in Record(options).schema()["properties"].items():
+        for key, form in Section(options).schema()["properties"].items():
             if form not in forms.setdefault(key, []):
                 forms[key].append(form)
     properties = {key: one[0] if len(one) == 1 else {"anyOf": one} for key, one in forms.items()}
-    return Record({}).schema() | {"properties": properties}
+    return Section({}).schema() | {"properties": properties}
 
 
 def config_schema() -> dict[str, Any]:
     experiment = _swept(SPLIT_OPTIONS)
     experiment["required"] = ["dataset"]
-    experiment["properties"] |= Record(RUN_OPTIONS).schema()["properties"]
+    experiment["properties"] |= Section(RUN_OPTIONS).schema()["properties"]
     experiment["properties"]["train"] = _one_or_many(
         {"description": RUN_OPTIONS["train"].help, **_swept(training.OPTIONS)}
     )
 
-    schema = Record(OPTIONS).schema()
+    schema = Section(OPTIONS).schema()
     sections = schema["properties"]
     sections["datasets"] |= {"additionalProperties": _dataset_schema()}
     sections["experiments"]["anyOf"] = _one_or_many(experiment)["anyOf"]

@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.gpu.outcomes import Setting
 from benchmarks.gpu.runs import Subject
-from fedpipe.data.device import Copies
+from fedpipe.data.device import DeviceCache
 
 
 def three_ways(setting: Setting, **flags: Any) -> str:
@@ -34,7 +34,7 @@ def streamed(setting: Setting, **flags: Any) -> str:
     """With the data on the device, and with each batch sent from the host."""
     subject, runs = Subject(setting, **flags), []
     for fits in (True, False):
-        with patch.object(Copies, "fit", return_value=fits):
+        with patch.object(DeviceCache, "fit", return_value=fits):
             runs.append(subject.captured())
     found = runs[1].require_near(runs[0], subject.rounding, "streamed vs resident")
     return found if setting.gpus else f"{found}; no pinned memory"

@@ -11,8 +11,8 @@ from typing import Any
 
 from fedpipe.data.federation import Federation, load
 from fedpipe.data.find_split import matching_splits
-from fedpipe.errors import FedpipeError, unknown
-from fedpipe.options import spelling
+from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.options import normalize_name
 from fedpipe.store.data import DataFile
 
 log = logging.getLogger(__name__)
@@ -66,9 +66,9 @@ LAYOUTS = {
 def known_name(typed: str, others: Iterable[str] = ()) -> str:
     """The dataset that `typed` names, in any letter case."""
     names = list(dict.fromkeys([*LAYOUTS, *others]))
-    alike = [name for name in names if spelling(name) == spelling(typed)]
+    alike = [name for name in names if normalize_name(name) == normalize_name(typed)]
     if not alike:
-        raise NotImplementedError(str(unknown("dataset", typed, names)))
+        raise NotImplementedError(str(unknown_name("dataset", typed, names)))
     return typed if typed in alike else alike[0]
 
 

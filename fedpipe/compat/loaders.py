@@ -12,7 +12,7 @@ from fedpipe.data.loaders.client import MultiClientLoader
 from fedpipe.data.loaders.eval import EvalLoader
 from fedpipe.data.part import Source
 from fedpipe.errors import FedpipeError
-from fedpipe.partition.settings import settle
+from fedpipe.partition.settings import resolve_settings
 from fedpipe.store.ragged import Ragged
 
 _SMALL = 100
@@ -46,7 +46,7 @@ def data_loader(
     if extra_bs is not None:
         positive("extra_bs", extra_bs)
     asked = {"clients": total_clients, "heterogeneity": heterogeneity, "val_ratio": val_ratio}
-    settings = settle({"partition": "heterogeneity", "seed": seed, **asked})
+    settings = resolve_settings({"partition": "heterogeneity", "seed": seed, **asked})
     if total_clients == 1 and settings["heterogeneity"] > 0:
         raise FedpipeError("one client cannot differ from others. Set `heterogeneity` to 0.")
 

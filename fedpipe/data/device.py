@@ -14,7 +14,7 @@ from fedpipe.errors import FedpipeError
 Device = str | int | torch.device
 
 
-def resolve(device: Device) -> torch.device:
+def resolve_device(device: Device) -> torch.device:
     """The device with its index, so that `cuda` and `cuda:0` share their copies."""
     try:
         named = torch.device(device)
@@ -27,7 +27,7 @@ def resolve(device: Device) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device() if named.index is None else named.index)
 
 
-def send(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """`values` on `device`. The copy to a GPU is from pinned memory: the host does not wait."""
     tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
     if tensor.device == device:  # several times quicker than a `to` that does nothing
@@ -37,14 +37,14 @@ def send(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-def spare_bytes(device: torch.device) -> int:
+def memory_budget(device: torch.device) -> int:
     """What one more consumer may take of a GPU's memory: half of what is not in use."""
     # What torch has cached, such as an earlier run's memory, looks taken to the driver.
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return (torch.cuda.mem_get_info(device)[0] + cached) // 2
 
 
-class Copies:
+class DeviceCache:
     """Whole arrays as tensors, shared by all loaders of a split. On the CPU they are views."""
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class Copies:
         if device.type != "cuda":
             return False
         needed = sum(array.nbytes for array in arrays if (id(array), device) not in self._held)
-        return needed <= spare_bytes(device)
+        return needed <= memory_budget(device)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Copies, ()
+        return DeviceCache, ()

@@ -15,7 +15,7 @@ from fedpipe.data.batch.collate import collate
 from fedpipe.data.batch.gather import Gatherer
 from fedpipe.data.batch.options import Batching
 from fedpipe.data.dataset import RowDataset
-from fedpipe.data.device import Copies, Device, send
+from fedpipe.data.device import Device, DeviceCache, to_device
 from fedpipe.data.find_split import find_split
 from fedpipe.data.loaders.central import CentralLoader
 from fedpipe.data.loaders.client import MultiClientLoader
@@ -24,7 +24,7 @@ from fedpipe.data.loaders.eval import EvalLoader
 from fedpipe.data.part import Source
 from fedpipe.data.sampling.round_plan import plan_round
 from fedpipe.data.text.characters import Speller
-from fedpipe.errors import unknown
+from fedpipe.errors import unknown_name
 from fedpipe.store.data import PARTS, DataFile, Task
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
@@ -63,7 +63,7 @@ class Federation:
         self.split = split
         self.data = data or split.open_data()
         self.num_clients = len(split.train)
-        copies = Copies()
+        copies = DeviceCache()
         self._sources = {name: Source(self.data, name, split, copies) for name in self.data.parts}
 
     def __repr__(self) -> str:
@@ -141,7 +141,7 @@ class Federation:
     ) -> EvalLoader:
         """This rank's share of `train`, `val` or `test`, or of one client's rows, 512 a batch."""
         if part not in PARTS:
-            raise unknown("part", part, PARTS)
+            raise unknown_name("part", part, PARTS)
         dataset = getattr(self, part) if client is None else self.client(client, part)
         return EvalLoader(dataset, batch_size, rank, world_size, device, **options)
 
@@ -220,7 +220,9 @@ class Federation:
         )
         gather = self.gatherer("train", device, normalize=normalize, augment=augment, ids=ids)
         slots = zip(plan.rows, plan.draws, strict=True)
-        return ((*gather(rows, draws), send(rows >= 0, gather.device)) for rows, draws in slots)
+        return (
+            (*gather(rows, draws), to_device(rows >= 0, gather.device)) for rows, draws in slots
+        )
 
     def gatherer(self, part: str, device: Device = "cpu", **options: Any) -> Gatherer:
         """Batches by row number from a part of data.h5, with this split's feature noise."""
@@ -231,11 +233,11 @@ class Federation:
             return self._source(part), self.split.train
         if part == "test":
             return self.test.source, self.split.test
-        raise unknown("part of a client", part, ["train", "test"])
+        raise unknown_name("part of a client", part, ["train", "test"])
 
     def _source(self, part: str) -> Source:
         if part not in self._sources:
-            raise unknown("part of data.h5", part, self._sources)
+            raise unknown_name("part of data.h5", part, self._sources)
         return self._sources[part]
 
     def _seed(self, seed: int | None) -> int:

@@ -10,8 +10,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from fedpipe.errors import FedpipeError, unknown
-from fedpipe.options import spelling
+from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.options import normalize_name
 from fedpipe.store.artifact import settings_of
 from fedpipe.store.split import SplitFile
 
@@ -81,8 +81,10 @@ def _matching(splits: Mapping[Path, Settings], wanted: Settings) -> dict[Path, S
 
 
 def _matches(params: Settings, wanted: Settings) -> bool:
-    stored = {spelling(key): value for key, value in params.items()}
-    return all(_plain(stored.get(spelling(key))) == _plain(value) for key, value in wanted.items())
+    stored = {normalize_name(key): value for key, value in params.items()}
+    return all(
+        _plain(stored.get(normalize_name(key))) == _plain(value) for key, value in wanted.items()
+    )
 
 
 def _plain(value: Any) -> Any:
@@ -94,8 +96,8 @@ def _plain(value: Any) -> Any:
     try:
         number = Decimal(int(value) if isinstance(value, bool) else str(value))
     except InvalidOperation:
-        return {"true": 1, "false": 0}.get(spelling(value), spelling(value))
-    return number if number.is_finite() else spelling(value)
+        return {"true": 1, "false": 0}.get(normalize_name(value), normalize_name(value))
+    return number if number.is_finite() else normalize_name(value)
 
 
 def _no_match(place: Path, wanted: Settings, splits: Mapping[Path, Settings]) -> FedpipeError:
@@ -104,9 +106,9 @@ def _no_match(place: Path, wanted: Settings, splits: Mapping[Path, Settings]) ->
             f"there is no split in {place}. Give a results folder or the path of a seed-N.h5; "
             "`fedpipe build` makes them."
         )
-    known = {spelling(key): key for key in _setting_keys(splits)}
-    strange = [key for key in wanted if spelling(key) not in known]
-    hint = f": {unknown('key', strange[0], sorted(known.values()))}" if strange else "."
+    known = {normalize_name(key): key for key in _setting_keys(splits)}
+    strange = [key for key in wanted if normalize_name(key) not in known]
+    hint = f": {unknown_name('key', strange[0], sorted(known.values()))}" if strange else "."
 
     def misses(path: Path) -> int:
         return sum(not _matches(splits[path], {key: value}) for key, value in wanted.items())

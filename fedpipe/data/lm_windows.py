@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from fedpipe.data.batch.gather import Batch, Gatherer, Indices
-from fedpipe.data.device import Device, send
+from fedpipe.data.device import Device, to_device
 from fedpipe.data.federation import Federation
 from fedpipe.data.part import Source
 from fedpipe.store.data import Part
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.vocab import END, START
 
-USUAL_WINDOW = 35
+DEFAULT_BPTT = 35
 
 
-class Windowed(Federation):
+class WindowedFederation(Federation):
     """`fed`, with a row for each `length` tokens of a client's stream, of val's and of test's.
 
     A row starts one token early, and a stream with `</s>`, so every token is a target once.
@@ -68,7 +68,7 @@ class _NextTokens(Gatherer):
     ) -> Batch:
         rows = self._place(rows)
         padded, counts = self._ids(self._part.text[0], rows * (rows > 0), self._length + 1)
-        ids = send(padded, self.device)
+        ids = to_device(padded, self.device)
         targets = ids[..., 1:, :]
         words = self.words(ids[..., :-1, :] * (targets > 0))
         return (words, counts - 1), targets * (targets != self._start)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fedpipe.data.batch.noise import row_deviations
-from fedpipe.data.device import Copies
-from fedpipe.errors import FedpipeError, unknown
+from fedpipe.data.device import DeviceCache
+from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.randomness import derive_seed
 from fedpipe.store.data import DataFile, Part
 from fedpipe.store.split import SplitFile
@@ -21,11 +21,11 @@ class Source:
     data: DataFile
     name: str
     split: SplitFile | None = None
-    copies: Copies = field(default_factory=Copies)
+    copies: DeviceCache = field(default_factory=DeviceCache)
 
     def __post_init__(self) -> None:
         if self.name not in self.data.parts:
-            raise unknown("part", self.name, self.data.parts)
+            raise unknown_name("part", self.name, self.data.parts)
 
     @property
     def part(self) -> Part:

@@ -55,7 +55,7 @@ def order_by(keys: np.ndarray, rng: np.random.RandomState | None = None) -> np.n
     return packed
 
 
-def group(keys: np.ndarray, count: int, rng: np.random.RandomState | None = None) -> Ragged:
+def group_rows(keys: np.ndarray, count: int, rng: np.random.RandomState | None = None) -> Ragged:
     """The positions of each key in 0..count−1: ascending, or shuffled by `rng`."""
     return Ragged.from_sizes(order_by(keys, rng), np.bincount(keys, minlength=count))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.partition.arrays import group, narrow, order_by, places
+from fedpipe.partition.arrays import group_rows, narrow, order_by, places
 from fedpipe.partition.proportions import grant_wishes, round_shares
 from fedpipe.store.ragged import Ragged
 
@@ -60,7 +60,7 @@ def mend_rows(
     wishes = held_labels[np.where(sizes[takers] > 0, own_row, any_row)]
     owners[spare[grant_wishes(wishes, held_labels[spare], rng)]] = takers
 
-    mended = group(owners, len(held))
+    mended = group_rows(owners, len(held))
     return Clients(held.values[mended.values], mended.offsets, len(takers))
 
 

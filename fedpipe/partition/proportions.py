@@ -7,7 +7,7 @@ threshold, which no share can sit on by construction, as it can on a half or a w
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedpipe.partition.arrays import group, order_by, places
+from fedpipe.partition.arrays import group_rows, order_by, places
 
 # Shares are already all-or-nothing, or all equal, well inside this range.
 _ALPHA_RANGE = 1e-12, 1e18
@@ -52,7 +52,7 @@ def deal_by_claims(
     label without claims get −1.
     """
     count = int(max(labels.max(initial=0), claimed.max())) + 1
-    rows, claims = group(labels, count, rng), group(claimed, count)
+    rows, claims = group_rows(labels, count, rng), group_rows(claimed, count)
     label = rows.owners
     phase = (rng.random_sample(count) * claims.sizes).astype(np.int64)
     claim = (places(rows.sizes) * claims.sizes[label] + phase[label]) // rows.sizes[label]
@@ -70,7 +70,7 @@ def grant_wishes(wishes: np.ndarray, labels: np.ndarray, rng: np.random.RandomSt
     wishes still get one label. There must be at least as many rows as wishes.
     """
     count = int(max(labels.max(), wishes.max())) + 1
-    rows = group(labels, count, rng)
+    rows = group_rows(labels, count, rng)
     demand = np.bincount(wishes, minlength=count)
     queue = order_by(wishes)
     met = np.minimum(demand, rows.sizes)

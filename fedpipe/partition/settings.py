@@ -40,7 +40,7 @@ def applies(key: str, given: Mapping[str, Any]) -> bool:
     return key in _ALWAYS or (key in method.options and method.uses(key, given))
 
 
-def settle(given: Mapping[str, Any]) -> dict[str, Any]:
+def resolve_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """The canonical settings of one split: every key that applies and has a value."""
     values = parse_options(OPTIONS, given)
     method = _method(values)

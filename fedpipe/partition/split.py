@@ -17,7 +17,7 @@ from fedpipe.partition.methods import METHODS
 from fedpipe.partition.statistics import mean_hellinger, size_skew, skew
 from fedpipe.partition.target_skew import find_setting
 from fedpipe.partition.test_sets import matching_test_sets, own_test_sets
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 from fedpipe.store.data import Part
 from fedpipe.store.ragged import Ragged
 
@@ -98,7 +98,7 @@ def _hold_out(
         return held_out
     units = np.arange(len(held_out)) if users is None else encode(users, "users")
     count = int(units.max()) + 1
-    chosen = stream(settings["seed"], "validation").permutation(count) < round(ratio * count)
+    chosen = seeded_rng(settings["seed"], "validation").permutation(count) < round(ratio * count)
     noun = "rows" if users is None else "users"
     if chosen.all():
         raise FedpipeError(f"`val_ratio` {ratio:g} holds out all {count:,} {noun}. Lower it.")

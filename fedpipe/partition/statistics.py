@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.arrays import cells, encode, narrow
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 
 # The IID values are means over shuffles, until either budget is spent.
@@ -28,7 +28,7 @@ def skew(labels: ArrayLike, clients: Ragged | Sequence[Sequence[int]]) -> dict[s
         raise FedpipeError("no client has any rows, so there is no skew to measure.")
     owners, codes, sizes = held.owners, narrow(encode(labels))[held.values], held.sizes
     hellinger, jensen_shannon, labels_per_client = _measure(owners, codes, sizes)
-    rng = stream(0, "iid skew")
+    rng = seeded_rng(0, "iid skew")
     shuffles = max(1, min(_IID_CLIENTS // len(held), _IID_ROWS // len(codes)))
     iid = np.mean([_measure(owners, rng.permutation(codes), sizes) for _ in range(shuffles)], 0)
     measures = {

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedpipe.partition.arrays import encode, group, narrow
+from fedpipe.partition.arrays import encode, group_rows, narrow
 from fedpipe.partition.proportions import deal_by_claims
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 
 
@@ -25,7 +25,7 @@ def matching_test_sets(
     held = clients if isinstance(clients, Ragged) else Ragged.from_lists(clients)
     train, test = np.asarray(labels), np.asarray(test_labels)
     codes = narrow(encode(np.concatenate([train, test])))
-    rng = stream(seed, "test sets")
+    rng = seeded_rng(seed, "test sets")
     owners = deal_by_claims(codes[len(train) :], codes[held.values], held.owners, rng)
     return _by_owner(owners, len(held))
 
@@ -43,5 +43,5 @@ def own_test_sets(users: np.ndarray, held: Ragged, test_users: np.ndarray) -> Ra
 
 def _by_owner(owners: np.ndarray, clients: int) -> Ragged:
     dealt = np.flatnonzero(owners >= 0)
-    sets = group(owners[dealt], clients)
+    sets = group_rows(owners[dealt], clients)
     return Ragged(dealt[sets.values], sets.offsets)

@@ -9,19 +9,19 @@ from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.logs import WROTE, logging_to
 from fedpipe.pipeline.stages import STAGES
-from fedpipe.pipeline.staleness import stamped
-from fedpipe.store.atomic import remove_leftovers, writing
+from fedpipe.pipeline.staleness import stored_params
+from fedpipe.store.atomic import explain_write_errors, remove_leftovers
 
 _log = logging.getLogger("fedpipe")
 
 
 def execute(job: Job, alone: bool = True) -> None:
     """`alone` says that no other process is writing the same output."""
-    with writing(job.output):
+    with explain_write_errors(job.output):
         job.output.parent.mkdir(parents=True, exist_ok=True)
         if alone:
             remove_leftovers(job.output)
-        resolve_name(STAGES[job.stage].function)(replace(job, params=stamped(job)))
+        resolve_name(STAGES[job.stage].function)(replace(job, params=stored_params(job)))
 
 
 def execute_logged(job: Job, log: Path) -> int:

@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from fedpipe.partition.settings import settle
+from fedpipe.partition.settings import resolve_settings
 from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.execute import execute
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.planner import AFTER_SPLITS, plan_jobs, split_job
-from fedpipe.pipeline.staleness import MISSING, outdated
-from fedpipe.store.atomic import writing
-from fedpipe.store.locks import building, exclusive
+from fedpipe.pipeline.staleness import MISSING, stale_outputs
+from fedpipe.store.atomic import explain_write_errors
+from fedpipe.store.locks import build_lock, folder_lock
 
 
 def build_splits(config: Mapping[str, Any]) -> list[Path]:
@@ -25,20 +25,20 @@ def build_splits(config: Mapping[str, Any]) -> list[Path]:
 
 def ensure_split(results: Path, dataset: str, settings: Mapping[str, Any]) -> Path:
     """The path of a split of a dataset that is already built, building the split if need be."""
-    job = split_job(results, dataset, settle(settings))
+    job = split_job(results, dataset, resolve_settings(settings))
     _build(results, {job.output: job})
     return job.output
 
 
 def _build(results: Path, jobs: Mapping[Path, Job]) -> None:
     # Asked first without the lock, so that a finished folder may be read-only.
-    if not outdated(jobs):
+    if not stale_outputs(jobs):
         return
-    with writing(results), exclusive(results) as alone, ExitStack() as held:
-        needed = outdated(jobs)
+    with explain_write_errors(results), folder_lock(results) as alone, ExitStack() as held:
+        needed = stale_outputs(jobs)
         # A new split of the data that is there harms no build that is going on.
         if any(jobs[path].stage != "split" or why != MISSING for path, why in needed.items()):
-            held.enter_context(building(results))
+            held.enter_context(build_lock(results))
         for path, job in jobs.items():
             if path in needed:
                 execute(job, alone)

@@ -6,11 +6,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from fedpipe.errors import FedpipeError, within
+from fedpipe.errors import FedpipeError, error_context
 from fedpipe.options import Options
 from fedpipe.partition import settings as partition
 from fedpipe.pipeline.config.check import Config
-from fedpipe.pipeline.config.datasets import Dataset, Source
+from fedpipe.pipeline.config.datasets import Dataset, SourceFiles
 from fedpipe.pipeline.config.experiments import Settings
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.layout import OUTPUTS, folder_name
@@ -65,7 +65,7 @@ def _dataset_jobs(config: Config, dataset: Dataset) -> list[Job]:
         jobs.append(Job(stage, output, params, inputs))
         return output
 
-    def download(role: str, source: Source) -> Path:
+    def download(role: str, source: SourceFiles) -> Path:
         output = _output(config.results, "download", dataset=dataset.name, role=role)
         params = {"name": source.name, "source": source.locations, "sha256": list(source.sha256)}
         places = {"downloads": str(config.downloads), "mirrors": config.mirrors}
@@ -85,7 +85,7 @@ def _dataset_jobs(config: Config, dataset: Dataset) -> list[Job]:
     # A stage's params stop at the keys it depends on, so a change builds no more than it must.
     params = params | keys(TOKENIZE_OPTIONS)
     if ":" in (tokenizer := dataset.options["tokenizer"] or ""):
-        with within(f"datasets: {dataset.name}: `tokenizer`"):
+        with error_context(f"datasets: {dataset.name}: `tokenizer`"):
             params["tokenizer_sha256"] = module_sha256(tokenizer)
     inputs = {"tokens": add("tokenize", params, source=files)}
     has_vectors = dataset.vectors is not None
@@ -93,7 +93,7 @@ def _dataset_jobs(config: Config, dataset: Dataset) -> list[Job]:
     saved = {}
     if dataset.options["vocab_file"]:
         saved["file"] = Path(dataset.options["vocab_file"]).expanduser()
-        with within(f"datasets: {dataset.name}: `vocab_file`"):
+        with error_context(f"datasets: {dataset.name}: `vocab_file`"):
             params["vocab_file"] = Artifact(saved["file"]).digest  # the same in any folder
     inputs["vocab"] = add("build_vocab", params, **inputs, **saved)
     params = params | {"vectors": dataset.vectors and _portable(dataset.vectors)}
@@ -104,7 +104,7 @@ def _dataset_jobs(config: Config, dataset: Dataset) -> list[Job]:
     return jobs
 
 
-def _portable(vectors: Source) -> dict[str, str | None]:
+def _portable(vectors: SourceFiles) -> dict[str, str | None]:
     """What names the vectors in any folder, on any machine."""
     if vectors.locations is None:
         return {"name": vectors.name, "member": vectors.member}
@@ -131,7 +131,7 @@ def _run(settings: Settings, resources: Settings) -> tuple[str, Settings, Settin
     """The name, params and context that a run has on any split."""
     params = {key: value for key, value in settings.items() if key not in _NO_IDENTITY}
     # Some defaults depend on other flags.
-    usual = training.settle({"server_opt": settings["server_opt"]})
+    usual = training.resolve_settings({"server_opt": settings["server_opt"]})
     implied = {key: usual[key] for key in ("local_epochs", "server_lr")}
     name = folder_name("algorithm", params, _defaults(training.OPTIONS) | implied)
     context = resources | {key: settings[key] for key in _NO_IDENTITY}
@@ -144,7 +144,7 @@ def named_files(params: Mapping[str, Any]) -> Settings:
     for key in ("model", "loss", "algorithm"):
         # Finding one of torch's own modules could import torch, in every build and cluster job.
         if ":" in (code := params[key] or "") and not code.startswith("torch."):
-            with within(f"train: `{key}`"):
+            with error_context(f"train: `{key}`"):
                 hashes[f"{key}_sha256"] = module_sha256(code)
     return hashes
 

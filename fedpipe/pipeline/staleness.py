@@ -20,7 +20,7 @@ from fedpipe.store.artifact import Artifact, NewerFormatError
 from fedpipe.store.digest import json_digest
 from fedpipe.store.manifest import read_manifest
 from fedpipe.store.run import METRICS, RECORD, RunFolder
-from fedpipe.user_code.modules import Code, Sources
+from fedpipe.user_code.modules import CodeHashes, UserFiles
 
 MISSING = "it does not exist"
 FOLLOWS = "what it is built from has changed"
@@ -30,32 +30,32 @@ _LISTINGS = ("manifest", "report")
 
 
 @dataclass(frozen=True)
-class Record:
+class Origin:
     params: Mapping[str, Any]
     digest: str  # of the contents, for the jobs that read them
-    code: Code = field(default_factory=dict)  # the user's files that ran
+    code: CodeHashes = field(default_factory=dict)  # the user's files that ran
 
 
-def read_record(path: Path) -> Record:
+def read_origin(path: Path) -> Origin:
     """Of an HDF5 file, a download's receipt or a run's marker. FedpipeError if it is damaged."""
     if path.suffix == ".h5":
         artifact = Artifact(path)
-        return Record(artifact.params, artifact.digest, artifact.info.get("code", {}))
+        return Origin(artifact.params, artifact.digest, artifact.info.get("code", {}))
     if path.name == OUTPUTS["manifest"]:
         manifest = read_manifest(path)
-        return Record(manifest["params"], manifest["digest"])
+        return Origin(manifest["params"], manifest["digest"])
     if path.suffix == ".json":
         receipt = Receipt.read(path)
-        return Record(receipt.params, json_digest(receipt.summary()))
+        return Origin(receipt.params, json_digest(receipt.summary()))
     run = RunFolder(path.parent)
     if altered := run.altered(RECORD, METRICS):  # what the report reads
         raise FedpipeError(f"{altered[0]} was changed or removed. Build again.")
     job = run.job()
     code = run.code() if names_code(job["params"]) else {}
-    return Record(job["params"], json_digest(job["files"]), code)
+    return Origin(job["params"], json_digest(job["files"]), code)
 
 
-def stamped(job: Job, read: Callable[[Path], Record] = read_record) -> dict[str, Any]:
+def stored_params(job: Job, read: Callable[[Path], Origin] = read_origin) -> dict[str, Any]:
     """The job's params, with the stage's version and a digest of what it reads."""
     # A user's `file` is not ours to read; its hash is in the params already.
     digests = {name: read(path).digest for name, path in job.inputs.items() if name != "file"}
@@ -83,9 +83,9 @@ def _defaults() -> dict[str, list[Any]]:
     return defaults
 
 
-def outdated(jobs: Mapping[Path, Job], forced: Collection[Path] = ()) -> dict[Path, str]:
+def stale_outputs(jobs: Mapping[Path, Job], forced: Collection[Path] = ()) -> dict[Path, str]:
     """The outputs that must be built, with the reason. `jobs` has inputs before their readers."""
-    read, sources = cache(read_record), Sources()
+    read, sources = cache(read_origin), UserFiles()
     reasons: dict[Path, str] = {}
     for output, job in jobs.items():
         if not output.exists():
@@ -120,12 +120,12 @@ def _unusable(path: Path) -> str | None:
     return None
 
 
-def _own_reason(job: Job, read: Callable[[Path], Record], sources: Sources) -> str | None:
+def _own_reason(job: Job, read: Callable[[Path], Origin], sources: UserFiles) -> str | None:
     try:
         if job.stage == "report":
             shown = read(job.inputs["manifest"]).digest.encode() in job.output.read_bytes()
             return None if shown else FOLLOWS
-        key = first_difference(read(job.output).params, stamped(job, read))
+        key = first_difference(read(job.output).params, stored_params(job, read))
     except NewerFormatError:
         raise
     except FedpipeError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from fedpipe.report.manifest_entries import Entry
+from fedpipe.report.manifest_entries import ManifestEntry
 from fedpipe.sources.catalog import DATASETS, VECTORS
 
 _MCMAHAN = (
@@ -43,11 +43,11 @@ _METHODS = {
 }
 
 
-def citations(entries: Iterable[Entry]) -> list[str]:
+def citations(entries: Iterable[ManifestEntry]) -> list[str]:
     return sorted({text.rstrip(".") for entry in entries for text in _cited_by(entry)})
 
 
-def _cited_by(entry: Entry) -> Iterator[str]:
+def _cited_by(entry: ManifestEntry) -> Iterator[str]:
     params = entry["params"]
     if entry["stage"] == "data":
         if params.get("base") in DATASETS:

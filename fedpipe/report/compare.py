@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedpipe.report.manifest_entries import Entry
+from fedpipe.report.manifest_entries import ManifestEntry
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Comparison:
     lines: list[str]
 
 
-def compare(ours: Sequence[Entry], theirs: Sequence[Entry]) -> Comparison:
+def compare(ours: Sequence[ManifestEntry], theirs: Sequence[ManifestEntry]) -> Comparison:
     """`theirs` is a manifest's list. The same means: each of its datasets and splits is here.
 
     Sources may differ without harm, as mirrors do. Weights are only counted, since they are
@@ -42,7 +42,7 @@ def compare(ours: Sequence[Entry], theirs: Sequence[Entry]) -> Comparison:
     return Comparison(same, lines)
 
 
-def _first_difference(differing: list[Entry], here: dict[str, Entry]) -> str:
+def _first_difference(differing: list[ManifestEntry], here: dict[str, ManifestEntry]) -> str:
     # Where the data is the same, other sources or tokens are not the cause of another split.
     if not any(entry["stage"] == "data" for entry in differing):
         differing = [entry for entry in differing if entry["stage"] == "split"]
@@ -60,5 +60,5 @@ def _first_difference(differing: list[Entry], here: dict[str, Entry]) -> str:
     return text
 
 
-def _sources(entry: Entry) -> str:
+def _sources(entry: ManifestEntry) -> str:
     return ", ".join(f"{one['name']} ({one['sha256'][:12]})" for one in entry["sources"])

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError, unknown
-from fedpipe.store.atomic import atomic_path, writing
+from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.store.atomic import atomic_path, explain_write_errors
 from fedpipe.store.data import DataFile, Part
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
@@ -30,7 +30,7 @@ def export(path: str | Path, out: str | Path, format: str = "json") -> None:
     """Write the split at `path` to `out`: a file for `json`, a folder for `leaf`."""
     writers = {"json": _write_indices, "leaf": _write_leaf}
     if format not in writers:
-        raise unknown("export format", format, writers)
+        raise unknown_name("export format", format, writers)
     if Path(out).suffix == ".h5":
         raise FedpipeError(f"{out} is the name of an HDF5 file. Export under another name.")
     writers[format](SplitFile(path), Path(out))
@@ -76,7 +76,7 @@ def _write_leaf(split: SplitFile, out: Path) -> None:
     if len(split.val):
         _write(val, _leaf(data, split.val_part, ["val"], Ragged.from_lists([split.val])))
     else:
-        with writing(val):
+        with explain_write_errors(val):
             val.unlink(missing_ok=True)
 
 

@@ -13,7 +13,7 @@ from fedpipe.store.run import FILES, JOB, RECORD, RunFolder
 # In the order of the chain.
 STAGES = ("source", "tokens", "vocab", "vectors", "data", "split", "run")
 
-Entry = dict[str, Any]
+ManifestEntry = dict[str, Any]
 
 
 def discover(results: Path) -> list[Path]:
@@ -23,13 +23,13 @@ def discover(results: Path) -> list[Path]:
     return sorted(path for path in found if not path.name.startswith("."))  # not half-written ones
 
 
-def survey(results: Path, paths: Iterable[Path]) -> list[Entry]:
+def read_entries(results: Path, paths: Iterable[Path]) -> list[ManifestEntry]:
     """An entry for each artifact, in the order of the chain. A damaged one is an error."""
     entries = [entry_of(results, path) for path in paths]
     return sorted(entries, key=lambda e: (e["dataset"], STAGES.index(e["stage"]), e["path"]))
 
 
-def entry_of(results: Path, path: Path) -> Entry:
+def entry_of(results: Path, path: Path) -> ManifestEntry:
     """`path` is an HDF5 file, a download's receipt, or any file in a run's folder."""
     if path.suffix == ".h5":
         entry = _hdf5(path)
@@ -45,13 +45,13 @@ def entry_of(results: Path, path: Path) -> Entry:
     return {"path": place.as_posix(), "dataset": place.parts[0], **entry, "files": files}
 
 
-def split_of(run: Entry) -> str:
+def split_of(run: ManifestEntry) -> str:
     """The path of the split that a run was trained on."""
     dataset, _, setting, _, seed = run["path"].split("/")
     return f"{dataset}/splits/{setting}/{seed}.h5"
 
 
-def _hdf5(path: Path) -> Entry:
+def _hdf5(path: Path) -> ManifestEntry:
     artifact = Artifact(path)
     artifact.verify()
     entry = {
@@ -63,7 +63,7 @@ def _hdf5(path: Path) -> Entry:
     return entry | {key: artifact.info[key] for key in ("skew", "dropped") if key in artifact.info}
 
 
-def _run(run: RunFolder) -> Entry:
+def _run(run: RunFolder) -> ManifestEntry:
     files, params = {}, None
     if (run.path / JOB).exists():
         if altered := run.altered(*FILES):

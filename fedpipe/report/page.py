@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 
 from fedpipe.report import curves, markup
 from fedpipe.report.citations import citations
+from fedpipe.report.manifest_entries import ManifestEntry
 from fedpipe.report.pictures import split_figure
 from fedpipe.report.runs import Run, read_runs, summary_csv
-from fedpipe.report.manifest_entries import Entry
 from fedpipe.report.table import Table, spell, split_labels, tabulate
 from fedpipe.store.atomic import atomic_path, remove_leftovers
 from fedpipe.store.manifest import read_manifest
@@ -39,9 +39,9 @@ class _Picture:
 @dataclass
 class _Section:
     name: str
-    data: Entry
-    sources: list[Entry]
-    settings: dict[str, list[Entry]]  # by label: a split for each seed
+    data: ManifestEntry
+    sources: list[ManifestEntry]
+    settings: dict[str, list[ManifestEntry]]  # by label: a split for each seed
     runs: list[Run]
     table: Table | None
     results: list[_Picture] = field(default_factory=list)
@@ -100,8 +100,8 @@ def _absence(paths: Iterable[str]) -> list[str]:
     return [f"{len(absent):,} run(s) are missing: {', '.join(absent[:_MAX_NAMED])}{more}."]
 
 
-def _section(name: str, entries: Sequence[Entry], runs: list[Run]) -> _Section:
-    seeds: dict[str, list[Entry]] = {}
+def _section(name: str, entries: Sequence[ManifestEntry], runs: list[Run]) -> _Section:
+    seeds: dict[str, list[ManifestEntry]] = {}
     for entry in entries:
         if entry["stage"] == "split":
             seeds.setdefault(entry["path"].split("/")[2], []).append(entry)

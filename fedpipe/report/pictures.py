@@ -15,7 +15,7 @@ from matplotlib.colors import Colormap, ListedColormap, Normalize, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from fedpipe.errors import FedpipeError, unknown
+from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.partition.arrays import commonest_labels
 from fedpipe.partition.settings import OPTIONS
 from fedpipe.store.atomic import atomic_path
@@ -44,7 +44,7 @@ def plot_splits(paths: Sequence[str | Path], out: str | Path) -> None:
     out = Path(out)
     kind = out.suffix[1:].lower() or "png"
     if kind not in (kinds := FigureCanvasBase.get_supported_filetypes()):
-        raise unknown("picture format", kind, kinds)
+        raise unknown_name("picture format", kind, kinds)
     for path in map(Path, paths):
         if path.is_dir() or path.name == "data.h5":
             raise FedpipeError(f"{path} has no clients to draw. Name files in its `splits` folder.")

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedpipe.report.manifest_entries import Entry, split_of
+from fedpipe.report.manifest_entries import ManifestEntry, split_of
 from fedpipe.store.run import RunFolder
 
 
 @dataclass(frozen=True)
 class Run:
-    entry: Entry
-    split: Entry
+    entry: ManifestEntry
+    split: ManifestEntry
     record: Mapping[str, Any]  # run.json
     rounds: Sequence[Mapping[str, Any]]  # metrics.jsonl
 
@@ -37,7 +37,7 @@ class Run:
         return self.rounds[-1] if self.entry["status"] == "complete" else {}
 
 
-def read_runs(results: Path, entries: Sequence[Entry]) -> list[Run]:
+def read_runs(results: Path, entries: Sequence[ManifestEntry]) -> list[Run]:
     by_path = {entry["path"]: entry for entry in entries}
     runs = []
     for entry in entries:

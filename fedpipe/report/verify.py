@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.report.manifest_entries import Entry, discover, entry_of, split_of
+from fedpipe.report.manifest_entries import ManifestEntry, discover, entry_of, split_of
 from fedpipe.store.artifact import Artifact
 from fedpipe.store.digest import file_sha256
 from fedpipe.store.manifest import read_manifest
@@ -17,7 +17,7 @@ from fedpipe.store.split import SplitFile
 
 @dataclass
 class Findings:
-    sound: list[Entry] = field(default_factory=list)
+    sound: list[ManifestEntry] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     # Intact, but made from data that has since been rebuilt, for a config that does not name them.
     superseded: list[Path] = field(default_factory=list)
@@ -50,7 +50,7 @@ def verify(path: Path) -> Findings:
     artifacts, manifest = discover(path), path / "manifest.json"
     if not artifacts and not manifest.exists():
         raise FedpipeError(f"{path} holds no artifacts. Give the config's `results` folder.")
-    listed: dict[str, Entry] = {}
+    listed: dict[str, ManifestEntry] = {}
     if manifest.exists():
         with findings.noting(manifest):
             listed = {entry["path"]: entry for entry in read_manifest(manifest)["artifacts"]}
@@ -70,7 +70,9 @@ def verify(path: Path) -> Findings:
     return findings
 
 
-def _is_superseded(results: Path, entry: Entry, listed: Mapping[str, Entry]) -> bool:
+def _is_superseded(
+    results: Path, entry: ManifestEntry, listed: Mapping[str, ManifestEntry]
+) -> bool:
     if entry["path"] in listed:
         return False
     if entry["stage"] == "split" and (data := listed.get(f"{entry['dataset']}/data.h5")):
@@ -102,7 +104,7 @@ def check_split(split: SplitFile) -> None:
             raise FedpipeError(f"{split.path} does not account for {lost} rows of the {name} part.")
 
 
-def _check_run(results: Path, entry: Entry) -> None:
+def _check_run(results: Path, entry: ManifestEntry) -> None:
     split = results / split_of(entry)
     try:
         digest = SplitFile(split).digest
@@ -114,7 +116,9 @@ def _check_run(results: Path, entry: Entry) -> None:
         )
 
 
-def _against_manifest(results: Path, listed: Iterable[Entry], findings: Findings) -> list[str]:
+def _against_manifest(
+    results: Path, listed: Iterable[ManifestEntry], findings: Findings
+) -> list[str]:
     sound = {entry["path"]: entry for entry in findings.sound}
     hashed = {name: sha256 for entry in findings.sound for name, sha256 in entry["files"].items()}
     named = "\n".join(findings.faults)

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError, unknown
+from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.options import Integer, Number, Option, Options
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 from fedpipe.sources.names import Numbering, class_name, renumber
 from fedpipe.sources.raw import WHOLE, RawDataset, Rows
 from fedpipe.sources.select_rows import take_rows
@@ -175,7 +175,7 @@ class _Collector:
         if not isinstance(labels, np.ndarray):
             places = {name: place for place, name in enumerate(classes)}
             if strangers := set(labels).difference(places):
-                raise unknown("label", min(strangers), classes)
+                raise unknown_name("label", min(strangers), classes)
             return np.array([places[label] for label in labels])
         if len(outside := labels[(labels < 0) | (labels >= len(classes))]):
             raise FedpipeError(
@@ -212,7 +212,7 @@ def _hold_out(
             "a test part. Check `source`."
         )
     size = min(max(round(ratio * len(rows)), 1), len(rows) - 1)
-    places[rows[stream(seed, "holdout").permutation(len(rows))[:size]]] = _TEST
+    places[rows[seeded_rng(seed, "holdout").permutation(len(rows))[:size]]] = _TEST
     wholes = np.maximum.accumulate(np.where(fragments, 0, np.arange(len(places))))
     leaks = fragments & (places[wholes] == _TEST)
     places[leaks] = -1

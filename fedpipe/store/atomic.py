@@ -13,7 +13,7 @@ from fedpipe.errors import FedpipeError
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def explain_write_errors(path: Path) -> Iterator[None]:
     """Turns the system's refusals in the block, such as a full disk, into a message."""
     try:
         yield
@@ -32,7 +32,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """
     # Not tempfile's: its mode 0600 would lock colleagues out of a shared folder.
     temporary = path.with_name(f".{path.stem}.{secrets.token_hex(4)}.tmp{path.suffix}")
-    with writing(path):
+    with explain_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield temporary

@@ -13,7 +13,7 @@ from fedpipe.store.atomic import tail, write_text
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[bool]:
+def folder_lock(folder: Path) -> Iterator[bool]:
     """Waits for the folder's lock. Yields False at once on a file system that has no locks."""
     folder.mkdir(parents=True, exist_ok=True)
     # A soft lock that a killed build left on another machine would block for good.
@@ -27,7 +27,7 @@ def exclusive(folder: Path) -> Iterator[bool]:
 
 
 @contextmanager
-def building(results: Path) -> Iterator[bool]:
+def build_lock(results: Path) -> Iterator[bool]:
     """Holds a results folder for one build, and refuses if another has it.
 
     Yields False where no lock can be had, as in a read-only folder. The system frees the lock

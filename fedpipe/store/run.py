@@ -17,7 +17,7 @@ CHECKPOINTS = "checkpoint.pt", "checkpoint.previous.pt"
 LOCK = ".lock"  # held while the run trains
 
 
-def is_taken(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
+def is_locked(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
     """Whether another process holds a file's lock. If not, this one does until it closes it."""
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
@@ -45,7 +45,7 @@ class RunFolder:
     def is_running(self) -> bool:
         try:
             with (self.path / LOCK).open() as file:
-                return is_taken(file.fileno(), fcntl.LOCK_SH)
+                return is_locked(file.fileno(), fcntl.LOCK_SH)
         except FileNotFoundError:
             return False
 

@@ -28,7 +28,7 @@ def with_vectors(
     return Vocab(kept, vocab.freqs, specials, [rows[word] for word in kept])
 
 
-def extended(vocab: Vocab, words: Sequence[str]) -> Vocab:
+def with_words(vocab: Vocab, words: Sequence[str]) -> Vocab:
     """With any of `words` that it lacks. In a table, padding is the only row of zeros."""
     if vocab.vectors is None:
         return vocab.extend(words)

@@ -6,19 +6,19 @@ from contextlib import contextmanager
 from pkgutil import resolve_name
 from typing import Any
 
-from fedpipe.errors import FedpipeError, within
+from fedpipe.errors import FedpipeError, error_context
 from fedpipe.text.tokenizers import Tokenizer
-from fedpipe.user_code.modules import importing, place_of, working_directory_first
-from fedpipe.user_code.recording import recording
+from fedpipe.user_code.modules import importing, user_location, working_directory_first
+from fedpipe.user_code.recording import record_imports
 
 
 @contextmanager
-def own_tokenizer(name: str, info: dict[str, Any]) -> Iterator[Tokenizer]:
+def user_tokenizer(name: str, info: dict[str, Any]) -> Iterator[Tokenizer]:
     """After the block, `info["code"]` says which of the user's files ran."""
-    with recording() as recorder, working_directory_first():
+    with record_imports() as recorder, working_directory_first():
         if name.partition(":")[0] in sys.modules:
             recorder.note_all_imported()
-        with within("`tokenizer`"), importing(name):
+        with error_context("`tokenizer`"), importing(name):
             function = resolve_name(name)
         yield _checked(name, function)
     info["code"] = recorder.code
@@ -32,7 +32,7 @@ def _checked(name: str, function: Callable[[str], Any]) -> Tokenizer:
         except Exception as error:
             raise FedpipeError(
                 f"`tokenizer`: {name} failed on the text {text[:60]!r} "
-                f"({type(error).__name__}: {error}){place_of(error)}."
+                f"({type(error).__name__}: {error}){user_location(error)}."
             ) from error
         if isinstance(result, str) or not all(isinstance(token, str) for token in tokens):
             raise FedpipeError(

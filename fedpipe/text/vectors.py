@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError, unknown
+from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member, members, unpacked
 
 MAX_DIMENSIONS = 1 << 16
@@ -56,7 +56,7 @@ def choose_member(paths: Iterable[Path], name: str | None) -> Member:
     if not names:
         raise FedpipeError(f"{where} holds no file. Check the `source` of `vectors`.")
     if not found:
-        raise FedpipeError(f"{where}: {unknown('`member`', name, names)}")
+        raise FedpipeError(f"{where}: {unknown_name('`member`', name, names)}")
     raise FedpipeError(
         f"{where} holds {len(found):,} files: {', '.join(names)}. Choose one, as in "
         f"`vectors: {{source: ..., member: {names[0]}}}`."

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedpipe.errors import FedpipeError, unknown
+from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.store.artifact import Artifact, write_artifact
 from fedpipe.store.vocabulary import StoredVocabulary, vocabulary_entries
 
@@ -116,11 +116,11 @@ class Vocab:
     ) -> tuple[np.ndarray, np.ndarray]:
         """New texts as a batch: T×B ids with `<pad>` after each text, and their lengths."""
         if marks not in MARKS:
-            raise unknown("`marks`", marks, MARKS)
+            raise unknown_name("`marks`", marks, MARKS)
         room = room_for_words(fixed_length, MARKS[marks])
         bodies = {"back": slice(room), "front": slice(-(room or 0), None)}
         if cut not in bodies:
-            raise unknown("`cut`", cut, bodies)
+            raise unknown_name("`cut`", cut, bodies)
         if absent := [mark for mark in (PAD, *MARKS[marks]) if mark not in self]:
             raise FedpipeError(f"the vocabulary lacks {absent[0]}. Put it among its `specials`.")
         start, end = MARKS[marks][:-1], MARKS[marks][-1:]

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from fedpipe.data.batch.gather import Gatherer
 from fedpipe.data.federation import DataSpec, Federation
-from fedpipe.errors import FedpipeError, unknown, within
+from fedpipe.errors import FedpipeError, error_context, unknown_name
 from fedpipe.randomness import derive_seed
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.algorithms.base import Algorithm
@@ -26,7 +26,7 @@ from fedpipe.training.objective import OBJECTIVES, Objective
 from fedpipe.training.parameters import clone, trainable
 from fedpipe.training.runtime.rng import seed_generators
 from fedpipe.training.settings import LOSSES, Settings
-from fedpipe.user_code.modules import place_of
+from fedpipe.user_code.modules import user_location
 
 _ROWS_TO_MEASURE, _BATCH = 8192, 256
 
@@ -50,8 +50,8 @@ def build_model(
         if not any(one.kind is one.VAR_KEYWORD for one in signature.parameters.values()):
             allowed = list(signature.parameters)[1:]
             for key in sorted(model_args.keys() - allowed):
-                with within("`model_args`"):
-                    raise unknown("argument", key, allowed or ["(none)"])
+                with error_context("`model_args`"):
+                    raise unknown_name("argument", key, allowed or ["(none)"])
         module = function(spec, **model_args)
     if not isinstance(module, nn.Module):
         raise FedpipeError(f"{name_of(model)} must return a torch.nn.Module, not {module!r}.")
@@ -139,7 +139,7 @@ def blamed_on_user(doing: str) -> Iterator[None]:
         )
         frames = traceback.extract_tb(error.__traceback__)[1:]
         own = [one for one in frames if not one.filename.startswith((*libraries, "<frozen"))]
-        place = place_of(error) or (f" at {own[-1].filename}:{own[-1].lineno}" if own else "")
+        place = user_location(error) or (f" at {own[-1].filename}:{own[-1].lineno}" if own else "")
         raise FedpipeError(f"{doing} failed{place}: {type(error).__name__}: {error}") from error
 
 
@@ -147,7 +147,7 @@ def _resolve(what: str, given: Any, table: Mapping[str, str]) -> Any:
     if not isinstance(given, str):
         return given
     if given not in table and ":" not in given:
-        raise unknown(what, given, table)
+        raise unknown_name(what, given, table)
     # `python /elsewhere/train.py` does not look for modules in the working directory.
     if given not in table and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))

@@ -14,7 +14,7 @@ from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.runtime.checkpoint import Checkpoint, read_checkpoint
 from fedpipe.training.runtime.provenance import Provenance
 from fedpipe.training.runtime.run_writer import Output, diverged
-from fedpipe.training.runtime.signals import Pulse, Stopped
+from fedpipe.training.runtime.signals import Stopped, Watchdog
 from fedpipe.training.server.round import Trainer
 from fedpipe.training.settings import Settings
 
@@ -33,7 +33,7 @@ class Loop:
     output: Output | None
     provenance: Provenance
     ranks: Ranks
-    pulse: Pulse
+    pulse: Watchdog
     talks: bool
     metrics: list[dict[str, Any]] = field(default_factory=list)
     _saved: int = 0

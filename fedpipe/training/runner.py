@@ -17,7 +17,7 @@ from torch import nn
 
 import fedpipe
 from fedpipe.data.federation import Federation, load
-from fedpipe.data.lm_windows import USUAL_WINDOW, Windowed
+from fedpipe.data.lm_windows import DEFAULT_BPTT, WindowedFederation
 from fedpipe.errors import FedpipeError
 from fedpipe.store.digest import json_digest
 from fedpipe.store.run import MODEL, RunFolder
@@ -27,10 +27,10 @@ from fedpipe.training.loop import Loop
 from fedpipe.training.runtime import device as hardware
 from fedpipe.training.runtime.provenance import Provenance
 from fedpipe.training.runtime.run_writer import Output
-from fedpipe.training.runtime.signals import Pulse
+from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server.round import Trainer
 from fedpipe.training.server.sampling import check_sampling, fixed_cohorts
-from fedpipe.training.settings import SEED, Settings, identity, settle
+from fedpipe.training.settings import SEED, Settings, identity, resolve_settings
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def run(
     settings, parts = Settings(**settled), settled | objects
     check_sampling(settings, fed.num_clients)
     device = hardware.pick_device(settings.device)
-    ranks, pulse, cores = Ranks(device), Pulse(), torch.get_num_threads()
+    ranks, pulse, cores = Ranks(device), Watchdog(), torch.get_num_threads()
     record = _record(fed, settled, fixed)
     path = _default_out(fed, record) if out is True else Path(out).expanduser() if out else None
     output = Output(path, record) if path else None
@@ -74,7 +74,7 @@ def run(
         if not complete:
             ranks.each(lambda: _verify(fed) if ranks.first_on_host else None)
         if settings.bptt:
-            fed = Windowed(fed, settings.bptt)
+            fed = WindowedFederation(fed, settings.bptt)
         objective = factories.build_objective(fed, parts["loss"], device)
         model = factories.first_model(fed, parts["model"], objective, settings, device)
         talks = progress and ranks.rank == 0
@@ -107,10 +107,10 @@ def _settle(
     seed = SEED.parse("seed", given.pop("seed", fed.split.params.get("seed", 0)))
     given.setdefault("model", factories.default_model(fed.spec))
     if fed.data.task == "language_model":
-        given.setdefault("bptt", USUAL_WINDOW)
+        given.setdefault("bptt", DEFAULT_BPTT)
     elif "bptt" in given:
         raise FedpipeError("`bptt` cuts a language model's stream, and this data has none.")
-    settled = settle({"rounds": len(cohorts)} | given if cohorts else given)
+    settled = resolve_settings({"rounds": len(cohorts)} | given if cohorts else given)
     if cohorts and (settled["clients_per_round"] or settled["sampling"] != "uniform"):
         raise FedpipeError("`cohorts` takes the place of `sampling` and `clients_per_round`.")
     if cohorts and settled["rounds"] > len(cohorts):

@@ -39,7 +39,7 @@ def _flag(kind: Kind, help: str, default: Any = None) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Everything that a run was told, as `settle` returns it, and its seed."""
+    """Everything that a run was told, as `resolve_settings` returns it, and its seed."""
 
     seed: int = 0
 
@@ -139,7 +139,7 @@ def applies(key: str, given: Mapping[str, Any]) -> bool:
     return _need(key, given) is None
 
 
-def settle(given: Mapping[str, Any]) -> dict[str, Any]:
+def resolve_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """Complete, canonical settings, with only the keys that apply."""
     values = parse_options(OPTIONS, given)
     values["milestones"] = sorted(values["milestones"] or ()) or None

@@ -16,7 +16,7 @@ from fedpipe.store.digest import file_sha256
 
 # The SHA-256 of each file that ran. The key is its module's name or, where only the user's code
 # knew where to look, its path from the working directory, after "./".
-Code = Mapping[str, str]
+CodeHashes = Mapping[str, str]
 
 _NOT_OWN = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -82,14 +82,14 @@ def importing(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        place = place_of(error)
+        place = user_location(error)
         hint = "" if place else f" Its module must be installed, or lie in {Path.cwd()}."
         raise FedpipeError(
             f"cannot import {name}{place} ({type(error).__name__}: {error}).{hint}"
         ) from error
 
 
-def place_of(error: BaseException) -> str:
+def user_location(error: BaseException) -> str:
     """` at FILE:LINE` for the last of the user's lines that an error passed, if it passed any."""
     frames = traceback.extract_tb(error.__traceback__)
     places = [(frame.filename, frame.lineno) for frame in frames]
@@ -99,26 +99,26 @@ def place_of(error: BaseException) -> str:
 
 
 @contextmanager
-def blaming() -> Iterator[None]:
+def explain_user_errors() -> Iterator[None]:
     """For a command: an exception out of the user's code is printed, and becomes a message."""
     try:
         yield
     except FedpipeError:
         raise
     except (Exception, SystemExit) as error:
-        if not (place := place_of(error)):
+        if not (place := user_location(error)):
             raise
         traceback.print_exception(error)
         raise FedpipeError(f"your code failed{place}: {type(error).__name__}: {error}") from error
 
 
-class Sources:
+class UserFiles:
     """The user's files as they are now. Each is read once."""
 
     def __init__(self) -> None:
         self._found: dict[str, tuple[Path | None, str | None]] = {}
 
-    def changed(self, code: Code) -> str | None:
+    def changed(self, code: CodeHashes) -> str | None:
         """One of the files of `code` that is no longer what ran."""
         return next((self.name(key) for key in code if code[key] != self._find(key)[1]), None)
 

@@ -14,10 +14,10 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 
-from fedpipe.user_code.modules import Bystander, Code, finders, is_own, locate, search_path
+from fedpipe.user_code.modules import Bystander, CodeHashes, finders, is_own, locate, search_path
 
 
-class Recorder(Bystander):
+class ImportRecorder(Bystander):
     """An import hook. `code` is what it has seen."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Recorder(Bystander):
         return spec
 
     def note(self, key: str, source: bytes) -> None:
-        self.code = merged(self.code, {key: hashlib.sha256(source).hexdigest()})
+        self.code = merge_hashes(self.code, {key: hashlib.sha256(source).hexdigest()})
 
     def note_all_imported(self) -> None:
         """For code that was imported before the hook, of which only the files can tell."""
@@ -52,7 +52,7 @@ class Recorder(Bystander):
 
 
 class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, recorder: Recorder, key: str) -> None:
+    def __init__(self, name: str, path: str, recorder: ImportRecorder, key: str) -> None:
         super().__init__(name, path)
         self._recorder, self._key = recorder, key
 
@@ -71,10 +71,10 @@ def _imported_by_user(frame: FrameType | None) -> bool:
 
 
 @contextmanager
-def recording() -> Iterator[Recorder]:
+def record_imports() -> Iterator[ImportRecorder]:
     """Notes what the block imports, and then forgets those modules, so that an edit is seen."""
     importlib.invalidate_caches()
-    sys.meta_path.insert(0, recorder := Recorder())
+    sys.meta_path.insert(0, recorder := ImportRecorder())
     try:
         yield recorder
     finally:
@@ -83,12 +83,12 @@ def recording() -> Iterator[Recorder]:
             sys.modules.pop(name, None)
 
 
-def recorded() -> Code:
-    """What has been imported since `recording` began. Nothing, outside of it."""
-    return next((one.code for one in sys.meta_path if isinstance(one, Recorder)), {})
+def recorded_hashes() -> CodeHashes:
+    """What has been imported since `record_imports` began. Nothing, outside of it."""
+    return next((one.code for one in sys.meta_path if isinstance(one, ImportRecorder)), {})
 
 
-def merged(*records: Code) -> dict[str, str]:
+def merge_hashes(*records: CodeHashes) -> dict[str, str]:
     """A file that ran in several versions gets their hashes joined by +, which no file has."""
     versions: dict[str, set[str]] = {}
     for record in records:
@@ -97,6 +97,6 @@ def merged(*records: Code) -> dict[str, str]:
     return {key: "+".join(sorted(hashes)) for key, hashes in sorted(versions.items())}
 
 
-def mixed(code: Code) -> list[str]:
+def edited_files(code: CodeHashes) -> list[str]:
     """The keys of the files that ran in several versions."""
     return [key for key, hashes in code.items() if "+" in hashes]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedpipe import partition
-from fedpipe.partition.settings import settle
+from fedpipe.partition.settings import resolve_settings
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.local import build_splits
 from fedpipe.pipeline.stages.split import build_split
@@ -84,7 +84,7 @@ def split_of(folder, name="split", **keys):
     """Run the split stage on `folder/data.h5`."""
     inputs = {"data": folder / "data.h5"} | ({"file": keys["file"]} if "file" in keys else {})
     out = folder / "splits" / name / "seed-0.h5"
-    build_split(Job("split", out, settle(keys) | {"dataset": "own"}, inputs))
+    build_split(Job("split", out, resolve_settings(keys) | {"dataset": "own"}, inputs))
     return SplitFile(out)
 
 

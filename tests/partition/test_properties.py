@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fedpipe import partition
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.arrays import order_by
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 from tests.partition.support import SETTINGS, lists, split, table
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
@@ -99,7 +99,7 @@ def test_order_by_is_a_stable_sort_or_a_fair_shuffle():
     assert (order_by(keys) == np.argsort(keys, kind="stable")).all()
 
     triples = np.repeat(np.arange(30_000), 3)
-    shuffled = order_by(triples, stream(0, "test")).reshape(-1, 3)
+    shuffled = order_by(triples, seeded_rng(0, "test")).reshape(-1, 3)
     assert (shuffled // 3 == triples.reshape(-1, 3)).all()
     counts = np.unique(shuffled % 3, axis=0, return_counts=True)[1]
     assert counts.tolist() == pytest.approx([5000] * 6, rel=0.05)

@@ -8,7 +8,7 @@ from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.execute import execute
 from fedpipe.pipeline.layout import log_of
 from fedpipe.pipeline.planner import AFTER_SPLITS, plan_jobs
-from fedpipe.pipeline.staleness import outdated
+from fedpipe.pipeline.staleness import stale_outputs
 from fedpipe.store.data import DataFile
 
 QUICK = {"model": "linear", "rounds": 2, "local_steps": 2}
@@ -39,7 +39,7 @@ def jobs_before_training(mapping) -> dict[Path, object]:
 def build(mapping, skip=("report",)):
     """What Snakemake would run, but in this process. Returns those jobs."""
     jobs = plan_jobs(check_config(mapping))
-    needed = outdated(jobs)
+    needed = stale_outputs(jobs)
     chosen = [job for path, job in jobs.items() if path in needed and job.stage not in skip]
     for job in chosen:
         if job.stage == "train":
@@ -53,7 +53,7 @@ def build(mapping, skip=("report",)):
 def due(mapping):
     """The stages that a build of this config would run."""
     jobs = jobs_before_training(mapping)
-    return [jobs[path].stage for path in jobs if path in outdated(jobs)]
+    return [jobs[path].stage for path in jobs if path in stale_outputs(jobs)]
 
 
 def runs(folder, name="*"):

@@ -13,7 +13,7 @@ import yaml
 import fedpipe
 from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.planner import plan_jobs
-from fedpipe.pipeline.staleness import outdated
+from fedpipe.pipeline.staleness import stale_outputs
 from fedpipe.report.verify import verify
 
 VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
@@ -29,7 +29,9 @@ def test_it_verifies_and_needs_no_rebuild(config):
     findings = verify(Path("results"))
     assert (findings.faults, len(findings.sound)) == ([], 11)
     jobs = plan_jobs(check_config(config))
-    assert [jobs[path].stage for path in outdated(jobs)] == ["report"]  # which is not kept here
+    assert [jobs[path].stage for path in stale_outputs(jobs)] == [
+        "report"
+    ]  # which is not kept here
 
 
 def test_its_pictures_are_the_sources():

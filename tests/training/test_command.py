@@ -4,7 +4,7 @@ from torch.distributed.run import get_args_parser
 from fedpipe.options import Integer, Option
 from fedpipe.train import build_parser, main
 from fedpipe.training import run, runner
-from fedpipe.training.settings import OPTIONS, Settings, command_line, settle
+from fedpipe.training.settings import OPTIONS, Settings, command_line, resolve_settings
 from tests.training.support import HERE, record
 
 
@@ -17,7 +17,7 @@ def test_every_flag_passes_torchruns_parser():
 
 def test_the_workflows_command_line_gives_its_settings(tiny, tmp_path):
     given = {"model": "mlp", "model_args": "hidden=[4,3],dropout=0.1", "milestones": [2, 1]}
-    settled = settle(given | {"rounds": 1, "no_augment": True, "algorithm": "FedProx"})
+    settled = resolve_settings(given | {"rounds": 1, "no_augment": True, "algorithm": "FedProx"})
     main([f"--split={tiny('features')}", f"--out={tmp_path}", *command_line(settled)])
     assert record(tmp_path)["settings"] == settled | {"seed": 0}
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedpipe.data.batch.augment import augment_array, augment_tensor
 from fedpipe.data.batch.noise import standard_normal
-from fedpipe.data.device import Device, resolve, send
+from fedpipe.data.device import Device, resolve_device, to_device
 from fedpipe.data.part import Source
 from fedpipe.data.text.padding import padded
 from fedpipe.errors import FedpipeError
@@ -39,7 +39,7 @@ class Gatherer:
         ids: bool = False,
         resident: bool | None = None,
     ) -> None:
-        self.device = resolve(device)
+        self.device = resolve_device(device)
         self._source, self._part = source, source.part
         self._options: dict[str, Any] = {
             "normalize": normalize,
@@ -90,9 +90,9 @@ class Gatherer:
     def words(self, ids: Indices, field: int = 0) -> Tensor:
         """Ids of a text field as a batch has them: on the device, and as vectors if it has any."""
         if (table := self._tables[field]) is None:
-            return send(ids, self.device)
+            return to_device(ids, self.device)
         if not (table.is_cpu and isinstance(ids, np.ndarray)):
-            return torch.embedding(table, send(ids, self.device))
+            return torch.embedding(table, to_device(ids, self.device))
         if torch.get_num_threads() == 1:  # numpy copies rows faster, but on one thread only
             return torch.from_numpy(table.numpy().take(ids, 0, mode="clip"))
         # numpy's memory comes back to the same addresses, which are still in the cache. torch's is
@@ -115,12 +115,12 @@ class Gatherer:
         if not self.resident:
             return _on_host(indices)
         # A copy, because a slice of a mapped split is read-only.
-        return send(indices if isinstance(indices, Tensor) else np.array(indices), self.device)
+        return to_device(indices if isinstance(indices, Tensor) else np.array(indices), self.device)
 
     def _take(self, array: np.ndarray, rows: Indices) -> Tensor:
         if isinstance(rows, Tensor):
             return self._held[id(array)][rows]
-        return send(array.take(rows, 0), self.device)
+        return to_device(array.take(rows, 0), self.device)
 
     def _dense(self, rows: Indices, draws: Indices | None) -> Tensor:
         if self._part.features is not None:
@@ -132,14 +132,14 @@ class Gatherer:
             if x.is_cpu and isinstance(bits, np.ndarray):
                 x = torch.from_numpy(augment_array(x.numpy(), bits, self._augmentation))
             else:
-                x = augment_tensor(x, send(bits, self.device), self._augmentation)
+                x = augment_tensor(x, to_device(bits, self.device), self._augmentation)
         return x.float().sub_(self._mean).div_(self._std)
 
     def _add_noise(self, x: Tensor, rows: Indices, unit: int) -> Tensor:
         if (deviations := self._source.deviations) is None:
             return x
         width = x.shape[1:].numel()
-        noise = standard_normal(self._source.noise_seed, send(rows, self.device), width)
+        noise = standard_normal(self._source.noise_seed, to_device(rows, self.device), width)
         return noise.mul_(unit * self._take(deviations, rows)[:, None]).view(x.shape).add_(x)
 
     def _text(self, rows: Indices, lengths: Sequence[int]) -> tuple[Any, ...]:
@@ -161,7 +161,9 @@ class Gatherer:
             return ids.long(), counts
         first = text.offsets[rows]
         sizes = np.minimum(text.offsets[rows + 1] - first, length)
-        return padded(text.values, first, sizes, length, time_first=True), send(sizes, self.device)
+        return padded(text.values, first, sizes, length, time_first=True), to_device(
+            sizes, self.device
+        )
 
 
 def by_kind(fields: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:

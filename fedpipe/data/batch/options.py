@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from fedpipe.data.arguments import positive
-from fedpipe.errors import FedpipeError, unknown
+from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.store.data import DataFile
 
 GROUPING = ("bucket", "max_tokens", "longest_first", "bptt", "max_context")
@@ -39,7 +39,7 @@ class Batching:
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
         if strange := [key for key in options if key not in KEYWORDS]:
-            raise unknown("keyword", strange[0], KEYWORDS)
+            raise unknown_name("keyword", strange[0], KEYWORDS)
         return cls(**options)
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ from fedpipe.data.batch.access import Transform
 from fedpipe.data.batch.collate import collate
 from fedpipe.data.batch.options import GROUPING, KEYWORDS, SHAPING, Batching
 from fedpipe.data.dataset import RowDataset, is_plain
-from fedpipe.data.device import Device, resolve
+from fedpipe.data.device import Device, resolve_device
 from fedpipe.data.loaders.batcher import Batcher, Pass
 from fedpipe.data.sampling.shuffle import Order
 from fedpipe.errors import FedpipeError
@@ -75,7 +75,7 @@ class MultiClientLoader:
         else:
             foreign = f"a {type(train_set).__name__}, which is served as it is"
             batching.refuse(("normalize", "ids", *GROUPING, *SHAPING), foreign)
-            if resolve(device).type != "cpu":
+            if resolve_device(device).type != "cpu":
                 raise FedpipeError(f"`device` does not apply to {foreign}. Leave it out.")
         if current_clients is not None:
             self.set_clients(current_clients)

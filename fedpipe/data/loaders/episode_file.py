@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedpipe.data.arguments import whole
-from fedpipe.errors import FedpipeError, within
+from fedpipe.errors import FedpipeError, error_context
 from fedpipe.store.atomic import write_text
 from fedpipe.store.ragged import Ragged
 
@@ -35,7 +35,7 @@ def read_episodes(path: Path, lists: Ragged) -> list[Listed]:
     episodes = []
     for number, line in enumerate(lines, 1):
         if line.strip():
-            with within(f"{path}, line {number}"):
+            with error_context(f"{path}, line {number}"):
                 episodes.append(_episode(_record(line), owners, len(lists)))
     if not episodes:
         raise FedpipeError(f"{path} holds no episode. An episode loader's `save` writes some.")

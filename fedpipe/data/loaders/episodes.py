@@ -14,7 +14,7 @@ from fedpipe.data.loaders.batcher import Batcher
 from fedpipe.data.loaders.episode_file import Listed, read_episodes, write_episodes
 from fedpipe.data.part import Source
 from fedpipe.data.sampling.shuffle import permutation, shuffled, slot_draws
-from fedpipe.errors import FedpipeError, unknown
+from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.randomness import derive_seed, keyed_bits
 from fedpipe.store.digest import file_sha256
 from fedpipe.store.ragged import Ragged
@@ -54,7 +54,7 @@ class EpisodeLoader:
         self._support = positive("support", support)
         self._both = self._support + positive("target", target)
         if small not in _SMALL:
-            raise unknown("`small`", small, _SMALL)
+            raise unknown_name("`small`", small, _SMALL)
         batching = Batching.of(options)
         batching.refuse(GROUPING, "episodes")
         self._batcher = Batcher(source, batching, device)

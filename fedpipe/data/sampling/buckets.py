@@ -7,7 +7,7 @@ import numpy as np
 
 from fedpipe.data.batch.options import Batching
 from fedpipe.data.sampling.shuffle import permutation
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 
 _POOL_BATCHES = 100
@@ -36,7 +36,7 @@ def group(sizes: Sizes, rows: int | None, options: Batching, key: np.ndarray | N
     """The texts of each batch of a pass. It is shuffled by `key`, or without one not at all."""
     count = len(sizes.sort_key)
     # Buckets are dealt a whole pass at a time, so they can use numpy's quicker shuffle.
-    dealer = stream(key.item(), "buckets") if options.bucket and key is not None else None
+    dealer = seeded_rng(key.item(), "buckets") if options.bucket and key is not None else None
     if dealer:
         order = dealer.permutation(count)
         pools = _pools(sizes, order, rows, options.max_tokens)

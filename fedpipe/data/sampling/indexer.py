@@ -7,7 +7,7 @@ import numpy as np
 
 from fedpipe.data.arguments import check_state, positive, whole
 from fedpipe.data.sampling.shuffle import shuffled
-from fedpipe.errors import FedpipeError, unknown
+from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.randomness import derive_seed, keyed_bits
 
 METHODS = ("by_file", "by_list", "by_specified", "random")
@@ -47,7 +47,7 @@ class BatchIndexer:
         room = slots - self.offset
         self.width = room if width is None else whole("width", width, 1, room)
         if method not in METHODS:
-            raise unknown("`method`", method, METHODS)
+            raise unknown_name("`method`", method, METHODS)
         if (stride is None) == (method == "by_specified"):
             raise FedpipeError("`by_specified` needs a `stride`, and the other methods take none.")
         self.method = method

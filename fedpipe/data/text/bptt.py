@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedpipe.data.batch.gather import Batch, Gatherer
-from fedpipe.data.device import send
+from fedpipe.data.device import to_device
 from fedpipe.store.ragged import Ragged
 
 
@@ -37,4 +37,6 @@ class Windows:
         # Copies, so that changing the inputs does not change the targets.
         x, y = (np.array(a.T if self._batch_first else a, order="C") for a in (ids[:-1], ids[1:]))
         device = self._gather.device
-        return (self._gather.words(x), send((ids[:-1] > 0).sum(0), device)), send(y, device)
+        return (self._gather.words(x), to_device((ids[:-1] > 0).sum(0), device)), to_device(
+            y, device
+        )

@@ -4,11 +4,11 @@ import numpy as np
 
 from fedpipe.data.batch.gather import Batch, Gatherer
 from fedpipe.data.batch.options import Batching
-from fedpipe.data.device import send
+from fedpipe.data.device import to_device
 from fedpipe.data.part import Source
 from fedpipe.data.sampling.buckets import Sizes
 from fedpipe.data.text.padding import padded
-from fedpipe.errors import unknown
+from fedpipe.errors import unknown_name
 from fedpipe.store.ragged import Ragged
 
 
@@ -61,7 +61,9 @@ class Dialogues:
             targets = real & (steps > 0) & self._is_target[speakers]
         else:
             targets = steps == counts[:, None] - 1
-        *sizes, y = (send(a, self._gather.device) for a in (counts, lengths, speakers, targets))
+        *sizes, y = (
+            to_device(a, self._gather.device) for a in (counts, lengths, speakers, targets)
+        )
         return (self._gather.words(ids), *sizes), y
 
 
@@ -71,7 +73,7 @@ def _chosen(names: list[str], options: Batching) -> np.ndarray:
         return np.ones(len(names), bool)
     wanted = {given} if isinstance(given, str) else set(given)
     if strange := wanted.difference(names):
-        raise unknown("speaker", strange.pop(), names[:50])
+        raise unknown_name("speaker", strange.pop(), names[:50])
     return np.array([name in wanted for name in names])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedpipe.data.batch.gather import Batch, Gatherer, by_kind
 from fedpipe.data.batch.options import Batching
-from fedpipe.data.device import send
+from fedpipe.data.device import to_device
 from fedpipe.data.part import Source
 from fedpipe.data.sampling.buckets import Sizes, interleaved
 from fedpipe.data.text.characters import Speller
@@ -58,9 +58,9 @@ class Sentences:
             spellings = Ragged(self._part.spellings[field], text.offsets).take(rows.values)
             words = pad(spellings, time_first=False)
         for number, ids in enumerate(pad(texts, time_first=not options.batch_first)):
-            batch = self._gather.words(ids, field), send(lengths[number], device)
+            batch = self._gather.words(ids, field), to_device(lengths[number], device)
             if self._spell is None:
                 yield batch
             else:
                 spelled = self._spell(words[number], (ids if options.batch_first else ids.T) > 0)
-                yield *batch, *(send(array, device) for array in spelled)
+                yield *batch, *(to_device(array, device) for array in spelled)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeAlias
 
-from fedpipe.options import spelling
+from fedpipe.options import normalize_name
 
 _SUFFIX = r"s?(ids?|idx|index|no|number|name)?"
 CLIENT = re.compile(rf"(client|user|partition|party|node){_SUFFIX}|cid")
@@ -36,7 +36,7 @@ class Lists:
 
 
 def find(kind: re.Pattern[str], names: Iterable[str]) -> list[str]:
-    return [name for name in names if kind.fullmatch(spelling(name))]
+    return [name for name in names if kind.fullmatch(normalize_name(name))]
 
 
 def whole_number(value: object) -> int | None:

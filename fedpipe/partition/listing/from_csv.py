@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import spelling
-from fedpipe.partition.arrays import group
+from fedpipe.options import normalize_name
+from fedpipe.partition.arrays import group_rows
 from fedpipe.partition.listing.fields import (
     CLIENT,
     PART,
@@ -118,7 +118,7 @@ def _read_plain(path: Path, layout: _Layout) -> Mapping[str, Rows] | None:
         return None
     names = Numbering()
     owners = names.ids(map(client_name, typed))[table[:, layout.client]]
-    lines, rows = group(owners, owners.max() + 1), table[:, layout.row]
+    lines, rows = group_rows(owners, owners.max() + 1), table[:, layout.row]
     held = (new_rows(rows[own].tobytes()) for own in lines)
     return dict(zip(names.names(), held, strict=True))
 
@@ -168,7 +168,7 @@ def _entry(cells: list[str], layout: _Layout) -> tuple[str, list[int] | None]:
         raise FedpipeError("the client is empty. Name one, or delete the line.")
     if "\ufffd" in client:
         raise FedpipeError("the client's name is not UTF-8. Save the file as CSV UTF-8.")
-    if layout.part is not None and not spelling(cells[layout.part]).startswith("train"):
+    if layout.part is not None and not normalize_name(cells[layout.part]).startswith("train"):
         raise FedpipeError(f"this row is in {cells[layout.part]!r:.40}. List training rows only.")
     if layout.row is None:
         return client, None

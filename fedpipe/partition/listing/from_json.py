@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import spelling
+from fedpipe.options import normalize_name
 from fedpipe.partition.listing.fields import (
     CLIENT,
     ROW,
@@ -56,7 +56,11 @@ def _lists(document: Any) -> Lists:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    return {spelling(key): item for key, item in value.items()} if isinstance(value, dict) else {}
+    return (
+        {normalize_name(key): item for key, item in value.items()}
+        if isinstance(value, dict)
+        else {}
+    )
 
 
 def _is_nested(value: Any) -> bool:

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpipe.options import Choice, Option, Options
-from fedpipe.partition.arrays import encode, even_sizes, group
+from fedpipe.partition.arrays import encode, even_sizes, group_rows
 from fedpipe.partition.clients import Clients, check_room, mend_rows
 from fedpipe.partition.method import ALPHA, Dial, Method, always, check_pairs, checked, require
 from fedpipe.partition.proportions import from_logs, grant_wishes, log_gamma, round_shares
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 
 OPTIONS: Options = {
     "alpha": ALPHA,
@@ -45,12 +45,12 @@ def dirichlet(
     codes = encode(labels)
     check_room(len(codes), clients, min_size)
     check_pairs(clients, int(codes.max()) + 1)
-    rng = stream(seed, "dirichlet")
+    rng = seeded_rng(seed, "dirichlet")
     if sizes == "equal":
         owners = _equal_owners(codes, clients, max(alpha, _SMALLEST_EQUAL_ALPHA), rng)
     else:
         owners = _owners_by_label(codes, clients, alpha, sizes == "capped", seed)
-    return mend_rows(group(owners, clients, rng), codes, min_size, rng)
+    return mend_rows(group_rows(owners, clients, rng), codes, min_size, rng)
 
 
 def _owners_by_label(
@@ -59,12 +59,12 @@ def _owners_by_label(
     owners = np.empty(len(labels), np.int64)
     held = np.zeros(clients, np.int64)
     takers = np.arange(clients)
-    for label, rows in enumerate(group(labels, 0, stream(seed, "dirichlet rows"))):
+    for label, rows in enumerate(group_rows(labels, 0, seeded_rng(seed, "dirichlet rows"))):
         # A stream for each label keeps the split nearly continuous in α, for `target_hellinger`.
-        logs = log_gamma(stream(seed, "dirichlet shares", label), alpha, (clients,))
+        logs = log_gamma(seeded_rng(seed, "dirichlet shares", label), alpha, (clients,))
         if capped:
             takers = np.flatnonzero(held * clients < len(labels))
-        rounding = stream(seed, "dirichlet rounding", label)
+        rounding = seeded_rng(seed, "dirichlet rounding", label)
         counts = round_shares(from_logs(logs[takers]), len(rows), rounding)
         owners[rows] = np.repeat(takers, counts)
         held[takers] += counts

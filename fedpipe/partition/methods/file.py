@@ -13,7 +13,7 @@ from fedpipe.partition.arrays import encode
 from fedpipe.partition.clients import Clients, check_room, mend_rows
 from fedpipe.partition.listing import read_listing
 from fedpipe.partition.method import Method, checked, require
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 
 OPTIONS: Options = {
@@ -44,7 +44,7 @@ def _adopt(
             f"`clients` is {clients:,}, but the `file` lists {len(file):,}. Leave `clients` out."
         )
     check_room(len(file.values), len(file), min_size)
-    return mend_rows(file, encode(labels), min_size, stream(seed, "file"))
+    return mend_rows(file, encode(labels), min_size, seeded_rng(seed, "file"))
 
 
 def _settle(settings: Mapping[str, Any]) -> dict[str, Any]:

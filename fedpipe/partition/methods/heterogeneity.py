@@ -5,10 +5,10 @@ from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Flag, Number, Option, Options
-from fedpipe.partition.arrays import commonest_labels, encode, even_sizes, group, places
+from fedpipe.partition.arrays import commonest_labels, encode, even_sizes, group_rows, places
 from fedpipe.partition.clients import Clients, check_room, expand_users
 from fedpipe.partition.method import Dial, Method, checked
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 
 OPTIONS: Options = {
@@ -37,7 +37,7 @@ def heterogeneity(
     """
     codes = encode(labels)
     check_room(len(codes), clients, min_size)
-    rng = stream(seed, "heterogeneity")
+    rng = seeded_rng(seed, "heterogeneity")
     if users is None:
         held = _slices(*_row_pools(codes, heterogeneity, rng), clients, drop_remainder, rng)
         return Clients(held.values, held.offsets)
@@ -53,7 +53,7 @@ def heterogeneity(
         )
     pools = _user_pools(codes, user_codes, count, heterogeneity, rng)
     held = _slices(*pools, clients, drop_remainder, rng)
-    return expand_users(held, group(user_codes, count), min_size)
+    return expand_users(held, group_rows(user_codes, count), min_size)
 
 
 def iid(
@@ -71,7 +71,7 @@ def iid(
 def _row_pools(
     labels: np.ndarray, share: float, rng: np.random.RandomState
 ) -> tuple[np.ndarray, np.ndarray]:
-    rows = group(labels, 0, rng)
+    rows = group_rows(labels, 0, rng)
     mixed = places(rows.sizes) < np.repeat(np.rint((1 - share) * rows.sizes), rows.sizes)
     return rng.permutation(rows.values[mixed]), rows.values[~mixed]
 
@@ -99,7 +99,7 @@ def _slices(
     # The pools' remainders go to opposite ends, so that the sums still differ by at most one.
     sizes = even_sizes(len(mixed), clients)[::-1], even_sizes(len(ordered), clients)
     owners = np.concatenate([np.repeat(np.arange(clients), of_pool) for of_pool in sizes])
-    held = group(owners, clients, rng)
+    held = group_rows(owners, clients, rng)
     return Ragged(np.concatenate([mixed, ordered])[held.values], held.offsets)
 
 

@@ -5,11 +5,11 @@ from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Integer, Option, Options
-from fedpipe.partition.arrays import encode, group
+from fedpipe.partition.arrays import encode, group_rows
 from fedpipe.partition.clients import Clients, check_room, mend_rows
 from fedpipe.partition.method import Method, always, check_pairs, checked
 from fedpipe.partition.proportions import deal_by_claims
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 
 OPTIONS: Options = {
     "labels_per_client": Option(Integer(at_least=1), "How many labels each client owns.", 2),
@@ -34,10 +34,10 @@ def labels(
             f"{clients:,} clients with {labels_per_client:,} labels each cannot own all {count:,}. "
             f"Raise `clients`, or `labels_per_client` to {-(-count // clients):,}."
         )
-    rng = stream(seed, "labels")
+    rng = seeded_rng(seed, "labels")
     claimants, claimed = _claims(clients, count, labels_per_client, rng)
     owners = deal_by_claims(codes, claimed, claimants, rng)
-    return mend_rows(group(owners, clients, rng), codes, min_size, rng)
+    return mend_rows(group_rows(owners, clients, rng), codes, min_size, rng)
 
 
 def _claims(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
-from fedpipe.partition.arrays import encode, group
+from fedpipe.partition.arrays import encode, group_rows
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.method import Method, checked
 from fedpipe.partition.methods.heterogeneity import iid
@@ -24,7 +24,7 @@ def natural(
     codes = encode(users, "users")
     if clients is not None:
         return iid(codes, clients, users=codes, seed=seed, min_size=min_size)
-    rows = group(codes, 0)
+    rows = group_rows(codes, 0)
     kept = rows.take(np.flatnonzero(rows.sizes >= min_size))
     if len(kept) == 0:
         raise FedpipeError(

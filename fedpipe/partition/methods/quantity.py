@@ -13,7 +13,7 @@ from fedpipe.partition.arrays import encode
 from fedpipe.partition.clients import Clients, check_room, mend_sizes
 from fedpipe.partition.method import ALPHA, Method, checked
 from fedpipe.partition.proportions import from_logs, log_gamma, round_shares
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 
 # The logarithm of the weight of client number 1, 2, ...; Flower Datasets has the same laws.
@@ -64,7 +64,7 @@ def quantity(
     rows = len(encode(labels))
     clients = _count_clients(clients, alpha, client_sizes)
     check_room(rows, clients, min_size)
-    rng = stream(seed, "quantity")
+    rng = seeded_rng(seed, "quantity")
     if alpha is not None:
         sizes = round_shares(from_logs(log_gamma(rng, alpha, (clients,))), rows, rng)
     elif client_sizes == "lognormal":

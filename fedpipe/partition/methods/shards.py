@@ -5,10 +5,10 @@ from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Integer, Option, Options
-from fedpipe.partition.arrays import encode, group, order_by
+from fedpipe.partition.arrays import encode, group_rows, order_by
 from fedpipe.partition.clients import Clients, check_room, mend_rows
 from fedpipe.partition.method import Method, always, checked
-from fedpipe.randomness import stream
+from fedpipe.randomness import seeded_rng
 
 OPTIONS: Options = {
     "shards_per_client": Option(Integer(at_least=1), "How many shards each client is dealt.", 2),
@@ -28,12 +28,12 @@ def shards(
             f"{len(codes):,} rows cannot be cut into {clients:,} × {shards_per_client:,} shards. "
             "Lower `clients` or `shards_per_client`."
         )
-    rng = stream(seed, "shards")
+    rng = seeded_rng(seed, "shards")
     # The longer shards are spread out, so that cuts meet the labels' borders where they can.
     lengths = np.diff(np.arange(count + 1) * len(codes) // count)
     owners = np.empty(len(codes), np.int64)
     owners[order_by(codes, rng)] = np.repeat(rng.permutation(count) % clients, lengths)
-    return mend_rows(group(owners, clients, rng), codes, min_size, rng)
+    return mend_rows(group_rows(owners, clients, rng), codes, min_size, rng)
 
 
 SHARDS = Method(shards, OPTIONS, needs_labels=always)

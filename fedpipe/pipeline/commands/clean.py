@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.layout import STALE
-from fedpipe.store.atomic import writing
-from fedpipe.store.locks import building
+from fedpipe.store.atomic import explain_write_errors
+from fedpipe.store.locks import build_lock
 from fedpipe.store.run import RECORD, RunFolder
 
 
@@ -18,7 +18,7 @@ def clean(results: Path, checkpoints: bool, agreed: Callable[[], bool]) -> None:
     """Says what it would delete, and does so if `agreed`."""
     if not results.is_dir():
         raise FedpipeError(f"there is no {results}, and so nothing to clean.")
-    with building(results):
+    with build_lock(results):
         # By their depth, so that a folder of the user's that is also called so is left alone.
         stale = sorted(results.glob(f"*/{STALE}/*/*/seed-*.*"))
         finished = _finished(results)
@@ -69,7 +69,7 @@ def _size(paths: Iterable[Path]) -> str:
 
 def _delete(paths: Iterable[Path]) -> None:
     for path in paths:
-        with writing(path):
+        with explain_write_errors(path):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
                 for folder in path.parents[:3]:

@@ -11,9 +11,9 @@ from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.layout import log_of
 from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.pipeline.stages.train import earlier_runs
-from fedpipe.pipeline.staleness import outdated, stamped
+from fedpipe.pipeline.staleness import stale_outputs, stored_params
 from fedpipe.store.run import RunFolder
-from fedpipe.user_code.modules import Sources
+from fedpipe.user_code.modules import UserFiles
 
 STATES = ("complete", "running", "failed", "stale", "waiting")
 
@@ -26,7 +26,7 @@ class Standing(NamedTuple):
 
 def standings(config: Config) -> list[Standing]:
     jobs = plan_jobs(config)
-    due, sources = outdated(jobs), Sources()
+    due, sources = stale_outputs(jobs), UserFiles()
     return [
         Standing(output.parent, *_standing(job, jobs, due, sources))
         for output, job in jobs.items()
@@ -44,7 +44,7 @@ def listing(found: list[Standing]) -> Iterator[str]:
 
 
 def _standing(
-    job: Job, jobs: Mapping[Path, Job], due: Mapping[Path, str], sources: Sources
+    job: Job, jobs: Mapping[Path, Job], due: Mapping[Path, str], sources: UserFiles
 ) -> tuple[str, str]:
     run = RunFolder(job.output.parent)
     if job.output not in due:
@@ -58,7 +58,7 @@ def _standing(
     if run.path.exists() and earlier_runs.holds_work(run):
         if split_is_due:
             return "stale", "its split is out of date"
-        if why := earlier_runs.why_stale(run, stamped(job), sources):
+        if why := earlier_runs.why_stale(run, stored_params(job), sources):
             return "stale", why
     for needed in _chain(job, jobs, due):
         if cause := logs.failure(log_of(needed)):

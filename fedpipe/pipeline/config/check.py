@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedpipe.errors import FedpipeError, within
-from fedpipe.options import Flag, ListOf, Option, Options, Record, Text, canonical_keys
+from fedpipe.errors import FedpipeError, error_context
+from fedpipe.options import Flag, ListOf, Option, Options, Section, Text, canonical_keys
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS, Datasets
 from fedpipe.pipeline.config.experiments import (
     SPLIT_OPTIONS,
@@ -25,8 +25,8 @@ PLACE_OPTIONS: Options = {
     "offline": Option(Flag(), "Use mirrors and local files only, never the catalog's URLs.", False),
 }
 _SECTIONS: Options = {
-    "datasets": Option(Record({}), "Overrides of catalog entries, and your own data, by name."),
-    "experiments": Option(ListOf(Record({})), "What to build. A list of values is swept."),
+    "datasets": Option(Section({}), "Overrides of catalog entries, and your own data, by name."),
+    "experiments": Option(ListOf(Section({})), "What to build. A list of values is swept."),
 }
 OPTIONS: Options = {**PLACE_OPTIONS, **_SECTIONS}
 # The keys whose values end up in artifacts.
@@ -60,7 +60,7 @@ def check_config(mapping: Mapping[Any, Any]) -> Config:
     experiments: list[Experiment] = []
     jobs = 0
     for number, entry in enumerate(listed if isinstance(listed, list) else [listed], 1):
-        with within(f"experiment {number}"):
+        with error_context(f"experiment {number}"):
             experiments.append(read_experiment(entry))
             for name in experiments[-1].datasets:
                 datasets[name]

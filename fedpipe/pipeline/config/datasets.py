@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedpipe.errors import FedpipeError, unknown, within
+from fedpipe.errors import FedpipeError, error_context, unknown_name
 from fedpipe.options import (
     Choice,
     Either,
@@ -13,11 +13,11 @@ from fedpipe.options import (
     ListOf,
     Option,
     Options,
-    Record,
+    Section,
     Text,
     canonical_keys,
+    normalize_name,
     parse_options,
-    spelling,
 )
 from fedpipe.pipeline.layout import RESERVED_NAMES
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
@@ -43,8 +43,8 @@ class _Sha256(Kind):
 
 _PLACE = Text("a file, archive, folder or URL")
 _PINS = Option(ListOf(_Sha256()), "Checksums. Each file of `source` must have one of them.")
-_BY_PART = Record({part: Option(ListOf(_PLACE), f"The {part} part.") for part in PARTS})
-_VECTOR_FILE = Record(
+_BY_PART = Section({part: Option(ListOf(_PLACE), f"The {part} part.") for part in PARTS})
+_VECTOR_FILE = Section(
     {
         "source": Option(_PLACE, "A GloVe, word2vec or fastText text file.", required=True),
         "member": Option(Text(), "Which file to read, where an archive holds several."),
@@ -68,7 +68,7 @@ TEXT_OPTIONS: Options = {**TOKENIZE_OPTIONS, **VOCAB_OPTIONS, **VECTOR_OPTIONS, 
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFiles:
     """Files to fetch: the user's `locations` by part, or else the catalog's entry `name`."""
 
     name: str
@@ -82,10 +82,10 @@ class Dataset:
     name: str
     base: str | None  # the catalog entry that it descends from
     format: str
-    source: Source
+    source: SourceFiles
     options: Mapping[str, Any]  # a value for each key of the format, the hold-out and text
     is_text: bool
-    vectors: Source | None
+    vectors: SourceFiles | None
 
 
 class Datasets:
@@ -94,7 +94,7 @@ class Datasets:
     def __init__(self, entries: Mapping[Any, Any]) -> None:
         self._entries: dict[str, Mapping[Any, Any]] = {}
         for typed, entry in entries.items():
-            with within(f"datasets: {typed}"):
+            with error_context(f"datasets: {typed}"):
                 if not isinstance(entry, Mapping | None):
                     raise FedpipeError(f"must be a mapping such as {{source: {entry}}}.")
                 name = _entry_name(str(typed), entry or {})
@@ -109,15 +109,15 @@ class Datasets:
         return self._resolved[self._find(typed)]
 
     def _find(self, typed: str) -> str:
-        alike = [name for name in self._names if spelling(name) == spelling(typed)]
+        alike = [name for name in self._names if normalize_name(name) == normalize_name(typed)]
         if not alike:
-            raise unknown("dataset", typed, self._names)
+            raise unknown_name("dataset", typed, self._names)
         if typed not in alike and len(alike) > 1:
             raise FedpipeError(f"{typed!r} could be {' or '.join(alike)}. Spell it as one of them.")
         return typed if typed in alike else alike[0]
 
     def _resolve(self, name: str) -> Dataset:
-        with within(f"datasets: {name}"):
+        with error_context(f"datasets: {name}"):
             base, given = self._inherit(name, ())
             return _dataset(name, base, given)
 
@@ -125,7 +125,9 @@ class Datasets:
         """The catalog entry behind `name`, and its keys with those of its ancestors."""
         if name in variants:
             raise FedpipeError(f"`base` runs in a circle: {' → '.join([*variants, name])}.")
-        own = {_ALL_KEYS.get(spelling(k), k): v for k, v in self._entries.get(name, {}).items()}
+        own = {
+            _ALL_KEYS.get(normalize_name(k), k): v for k, v in self._entries.get(name, {}).items()
+        }
         parent = own.pop("base", None)
         base: str | None = None
         inherited: dict[Any, Any] = {}
@@ -134,7 +136,9 @@ class Datasets:
         elif entry := DATASETS.get(name):
             base, inherited = name, {"format": entry.format, **entry.options}
             inherited |= {"vectors": entry.vectors} if entry.vectors else {}
-        if "format" in own and spelling(own["format"]) != spelling(inherited.get("format")):
+        if "format" in own and normalize_name(own["format"]) != normalize_name(
+            inherited.get("format")
+        ):
             return None, own
         if "source" in own:
             inherited.pop("sha256", None)
@@ -142,7 +146,7 @@ class Datasets:
 
 
 _ALL_KEYS = {
-    spelling(key): key
+    normalize_name(key): key
     for options in (COMMON_OPTIONS, TEXT_OPTIONS, *(one.options for one in FORMATS.values()))
     for key in options
 }
@@ -150,8 +154,10 @@ _ALL_KEYS = {
 
 def _entry_name(typed: str, entry: Mapping[Any, Any]) -> str:
     """The catalog's spelling for an override of one of its entries; else the user's own."""
-    if not {"base", "format"} & set(map(spelling, entry)):
-        typed = next((name for name in DATASETS if spelling(name) == spelling(typed)), typed)
+    if not {"base", "format"} & set(map(normalize_name, entry)):
+        typed = next(
+            (name for name in DATASETS if normalize_name(name) == normalize_name(typed)), typed
+        )
     if typed.casefold() in RESERVED_NAMES:
         raise FedpipeError(f"`{typed}` has another use in the results folder. Choose another name.")
     if not re.fullmatch(r"\w([\w .+-]{0,62}[\w+])?", typed):
@@ -181,26 +187,26 @@ def _dataset(name: str, base: str | None, given: dict[Any, Any]) -> Dataset:
         locations = {WHOLE: locations}
     locations = {part: places for part, places in (locations or {}).items() if places}
     if locations:
-        source = Source(name, locations, pins)
+        source = SourceFiles(name, locations, pins)
     elif base is None or given.get("source") is not None:
         raise FedpipeError(f"`source` is required: {_PLACE.describe()}.")
     elif pins:
         raise FedpipeError("`sha256` pins your own `source`. The catalog's files have their pins.")
     else:
-        source = Source(base)
+        source = SourceFiles(base)
     vectors = _vectors(name, options.pop("vectors"))
     return Dataset(name, base, options.pop("format"), source, options, is_text, vectors)
 
 
-def _vectors(dataset: str, given: Mapping[str, Any] | str | None) -> Source | None:
+def _vectors(dataset: str, given: Mapping[str, Any] | str | None) -> SourceFiles | None:
     if isinstance(given, Mapping):
         pins = tuple(given["sha256"] or ())
-        return Source(dataset, {WHOLE: [given["source"]]}, pins, given["member"])
+        return SourceFiles(dataset, {WHOLE: [given["source"]]}, pins, given["member"])
     if given is None or given.casefold() == "none":
         return None
     for name, entry in VECTORS.items():
-        if spelling(name) == spelling(given):
-            return Source(entry.archive, member=entry.member)
+        if normalize_name(name) == normalize_name(given):
+            return SourceFiles(entry.archive, member=entry.member)
     if re.fullmatch(r"glove[\w.]*\d[db]?", given, re.IGNORECASE):
-        raise unknown("`vectors`", given, [*VECTORS, "or a path"])
-    return Source(dataset, {WHOLE: [given]})
+        raise unknown_name("`vectors`", given, [*VECTORS, "or a path"])
+    return SourceFiles(dataset, {WHOLE: [given]})

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedpipe.errors import FedpipeError, within
+from fedpipe.errors import FedpipeError, error_context
 from fedpipe.options import (
     Either,
     Integer,
@@ -15,7 +15,7 @@ from fedpipe.options import (
     ListOf,
     Option,
     Options,
-    Record,
+    Section,
     Text,
     canonical_keys,
     parse_options,
@@ -43,8 +43,10 @@ SPLIT_OPTIONS: Options = {
     **partition.OPTIONS,
 }
 RUN_OPTIONS: Options = {
-    "train": Option(Record(training.OPTIONS), "Flags of train.py. Without it, nothing is trained."),
-    "resources": Option(Record(RESOURCE_OPTIONS), "What each run needs. No part of its identity."),
+    "train": Option(
+        Section(training.OPTIONS), "Flags of train.py. Without it, nothing is trained."
+    ),
+    "resources": Option(Section(RESOURCE_OPTIONS), "What each run needs. No part of its identity."),
 }
 
 Settings = dict[str, Any]
@@ -68,15 +70,17 @@ def read_experiment(entry: Any) -> Experiment:
     given = canonical_keys({**SPLIT_OPTIONS, **RUN_OPTIONS}, _mapping(entry))
     resources, train = given.pop("resources", None), given.pop("train", None)
     datasets = _values("dataset", SPLIT_OPTIONS["dataset"], given.pop("dataset", None))
-    splits = _sweep(partition.OPTIONS, given, partition.applies, partition.settle)
-    with within("train"):
+    splits = _sweep(partition.OPTIONS, given, partition.applies, partition.resolve_settings)
+    with error_context("train"):
         sweeps = train if isinstance(train, list) else [] if train is None else [train]
         runs = [
             run
             for sweep in sweeps
-            for run in _sweep(training.OPTIONS, _mapping(sweep), training.applies, training.settle)
+            for run in _sweep(
+                training.OPTIONS, _mapping(sweep), training.applies, training.resolve_settings
+            )
         ]
-    with within("resources"):
+    with error_context("resources"):
         return Experiment(datasets, splits, runs, _resources(_mapping(resources or {})))
 
 

@@ -11,9 +11,9 @@ from fedpipe.pipeline.console import summary
 from fedpipe.pipeline.console.capture import Capture
 from fedpipe.pipeline.console.progress import Progress, phases
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.job_batches.pending import Agenda
+from fedpipe.pipeline.job_batches.pending import PendingJobs
 from fedpipe.pipeline.layout import log_of
-from fedpipe.pipeline.snakemake.listener import Audience
+from fedpipe.pipeline.snakemake.listener import BuildListener
 from fedpipe.store.atomic import tail
 
 # With the progress before them, these stay under 60 lines.
@@ -21,7 +21,7 @@ _LINES, _WARNINGS, _FAILURES = 38, 5, 8
 _WIDTH = 200  # of a table, where there is no terminal to ask
 
 
-class Console(Audience):
+class Console(BuildListener):
     def __init__(self, quiet: bool) -> None:
         """Unless `quiet`, Snakemake's output stays on the terminal, and stands in for progress."""
         self._capture = Capture() if quiet else None
@@ -40,7 +40,7 @@ class Console(Audience):
         if self._capture:
             self._capture.to_log() if builds else self._capture.end()
 
-    def started(self, agenda: Agenda, outputs: Sequence[Path]) -> None:
+    def started(self, agenda: PendingJobs, outputs: Sequence[Path]) -> None:
         self._jobs = [agenda.jobs[output] for output in outputs]
         if self._capture and self._builds:
             self._progress = Progress(phases(agenda, outputs), self._capture.terminal)

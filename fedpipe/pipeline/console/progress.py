@@ -14,7 +14,7 @@ from tqdm import tqdm
 from fedpipe.pipeline import logs
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.job_batches.grouping import steps
-from fedpipe.pipeline.job_batches.pending import Agenda
+from fedpipe.pipeline.job_batches.pending import PendingJobs
 from fedpipe.pipeline.layout import log_of
 from fedpipe.store.run import RunFolder
 
@@ -72,7 +72,7 @@ class Phase:
         return text
 
 
-def phases(agenda: Agenda, outputs: Sequence[Path]) -> list[Phase]:
+def phases(agenda: PendingJobs, outputs: Sequence[Path]) -> list[Phase]:
     jobs = [agenda.jobs[output] for output in outputs]
     batches = {batch.path: batch for path in outputs if (batch := agenda.batch_of.get(path))}
 

@@ -14,7 +14,7 @@ from fedpipe.store.digest import json_digest
 
 
 @dataclass(frozen=True)
-class Batch:
+class JobBatch:
     jobs: Sequence[Job]  # of one stage, and with the same resources
 
     @property

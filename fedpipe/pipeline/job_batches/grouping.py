@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedpipe.pipeline.config.experiments import RESOURCE_OPTIONS
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.job_batches.batch import Batch
+from fedpipe.pipeline.job_batches.batch import JobBatch
 from fedpipe.pipeline.stages.train.gpus import visible_gpus
 
 BATCHED = ("split", "train")
@@ -26,7 +26,7 @@ _MOST_WAVES = 4
 _Family = list[Job]
 
 
-def form_batches(due: Iterable[Job], plan: Mapping[Path, Job], cores: int | None) -> list[Batch]:
+def form_batches(due: Iterable[Job], plan: Mapping[Path, Job], cores: int | None) -> list[JobBatch]:
     """`cores` is None on a cluster, where the config sets the sizes."""
     groups: dict[str, dict[str, _Family]] = defaultdict(lambda: defaultdict(list))
     for job in sorted(due, key=lambda job: job.params.get("rounds", 0)):
@@ -36,7 +36,7 @@ def form_batches(due: Iterable[Job], plan: Mapping[Path, Job], cores: int | None
     for group in groups.values():
         families = list(group.values())
         batches += _in_order(families) if cores is None else _balanced(families, plan, cores)
-    return list(map(Batch, batches))
+    return list(map(JobBatch, batches))
 
 
 def steps(job: Job, plan: Mapping[Path, Job]) -> float:

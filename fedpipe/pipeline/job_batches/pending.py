@@ -4,22 +4,22 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.job_batches.batch import Batch
+from fedpipe.pipeline.job_batches.batch import JobBatch
 from fedpipe.pipeline.job_batches.grouping import BATCHED, form_batches
-from fedpipe.pipeline.staleness import outdated
+from fedpipe.pipeline.staleness import stale_outputs
 
 
-class Agenda:
+class PendingJobs:
     def __init__(
         self, jobs: Mapping[Path, Job], forced: Collection[Path], cores: int | None
     ) -> None:
         self.jobs, self._cores = jobs, cores
-        self.due = outdated(jobs, forced)
-        self.batches: dict[Path, Batch] = {}  # by their own path
-        self.batch_of: dict[Path, Batch] = {}  # by a job's output
+        self.due = stale_outputs(jobs, forced)
+        self.batches: dict[Path, JobBatch] = {}  # by their own path
+        self.batch_of: dict[Path, JobBatch] = {}  # by a job's output
         self._wanted: set[Path] = set()
 
-    def want(self, outputs: Iterable[Path]) -> list[Batch]:
+    def want(self, outputs: Iterable[Path]) -> list[JobBatch]:
         """Batches what these outputs need and no earlier call covered. Returns the new batches.
 
         Nothing else is put beside them, so that asking for one run trains only that run.

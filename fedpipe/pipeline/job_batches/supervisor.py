@@ -13,7 +13,7 @@ from pkgutil import resolve_name
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline import logs
 from fedpipe.pipeline.job import Job, names_code
-from fedpipe.pipeline.job_batches.batch import Batch
+from fedpipe.pipeline.job_batches.batch import JobBatch
 from fedpipe.pipeline.job_batches.worker import STOPS, Died, Worker, stop_with
 from fedpipe.pipeline.layout import log_of
 from fedpipe.pipeline.stages import STAGES
@@ -25,7 +25,7 @@ _log = logging.getLogger("fedpipe")
 def run_batch(path: Path, threads: int) -> int:
     """Returns an exit status. Deleting `path` meanwhile ends the batch after its current job."""
     stop_with(os.getppid())
-    batch = Batch.read(path)
+    batch = JobBatch.read(path)
     jobs = [replace(job, context={**job.context, "threads": threads}) for job in batch.jobs]
     supervisor = _Supervisor(path)
     with ExitStack() as held:

@@ -12,7 +12,7 @@ from pathlib import Path
 _FOLDER = ".previous"
 
 
-def keep(results: Path, outputs: Iterable[Path]) -> None:
+def save(results: Path, outputs: Iterable[Path]) -> None:
     """Give each existing output a second name, which takes no space and no time."""
     for output in filter(Path.exists, outputs):
         link = results / _FOLDER / output.relative_to(results)
@@ -23,7 +23,7 @@ def keep(results: Path, outputs: Iterable[Path]) -> None:
             link.hardlink_to(output)
 
 
-def settle(results: Path) -> None:
+def restore(results: Path) -> None:
     """Put back what was not rebuilt, and let the rest go."""
     folder = results / _FOLDER
     for link in filter(Path.is_file, list(folder.rglob("*"))):

@@ -23,16 +23,16 @@ from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.config.check import check_config, with_demo
 from fedpipe.pipeline.config.file import read_config_file
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.job_batches.batch import Batch
+from fedpipe.pipeline.job_batches.batch import JobBatch
 from fedpipe.pipeline.job_batches.grouping import BATCHED
-from fedpipe.pipeline.job_batches.pending import Agenda
+from fedpipe.pipeline.job_batches.pending import PendingJobs
 from fedpipe.pipeline.layout import BATCHES, LOGS, OUTPUTS, TABLES, log_of
 from fedpipe.pipeline.planner import AFTER_SPLITS, plan_jobs
 from fedpipe.pipeline.snakemake import listener
 from fedpipe.pipeline.snakemake.internals import Snakemake
 from fedpipe.pipeline.stages import STAGES
 from fedpipe.pipeline.staleness import FOLLOWS, MISSING
-from fedpipe.store.locks import building
+from fedpipe.store.locks import build_lock
 
 Wildcards = Mapping[str, str]
 
@@ -66,7 +66,7 @@ class Flow:
             self.results = Path(self.snakemake.prefixed(str(checked.results / "_"))).parent
             self.jobs = plan_jobs(replace(checked, results=self.results))
         # A cluster's node is told what to make, and judges nothing.
-        self.agenda = Agenda({}, (), None)
+        self.agenda = PendingJobs({}, (), None)
         self.held = ExitStack()
         if self.snakemake.is_main_process:
             self.snakemake.before_dag(self._open)
@@ -77,7 +77,7 @@ class Flow:
         snakemake = self.snakemake
         listener.current.opened(snakemake.executes and not snakemake.only_touches)
         with _without_traceback():
-            if snakemake.executes and self.held.enter_context(building(self.results)):
+            if snakemake.executes and self.held.enter_context(build_lock(self.results)):
                 snakemake.unlock(self.results)
             splitting = self.results / BATCHES["split"].format(dataset="any", batch="0")
             resplit = snakemake.is_forced(splitting.with_suffix(".done"))
@@ -86,7 +86,7 @@ class Flow:
                 for output, job in self.jobs.items()
                 if snakemake.is_forced(output) or (resplit and job.stage == "split")
             }
-            self.agenda = Agenda(self.jobs, forced, snakemake.cores)
+            self.agenda = PendingJobs(self.jobs, forced, snakemake.cores)
             # A file in a run's folder stands for the run.
             self._want(one for path in snakemake.targets for one in (path, path.parent / "done"))
         snakemake.disregard_notes(
@@ -112,9 +112,9 @@ class Flow:
             raise WorkflowError(f"the config does not name {path}. Add it to `experiments`.")
         return self.jobs[path]
 
-    def _batch(self, stage: str, wildcards: Wildcards) -> Batch:
+    def _batch(self, stage: str, wildcards: Wildcards) -> JobBatch:
         path = self.results / BATCHES[stage].format(**wildcards)
-        return self.agenda.batches.get(path) or Batch.read(path)
+        return self.agenda.batches.get(path) or JobBatch.read(path)
 
     def output(self, stage: str) -> str:
         return str(self._unprefixed / OUTPUTS[stage])

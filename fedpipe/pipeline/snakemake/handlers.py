@@ -27,7 +27,7 @@ class Handlers:
         # A run keeps its own files, and its marker must never outlive them.
         replaced = [output for output in self._due if flow.jobs[output].stage != "train"]
         tables = map(self._page.with_name, TABLES) if self._page in replaced else ()
-        backup.keep(flow.results, [*replaced, *tables])
+        backup.save(flow.results, [*replaced, *tables])
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 self._end_batches_on(number)
@@ -53,7 +53,7 @@ class Handlers:
         listener.current.ended()
         with self._flow.held:
             self._withdraw_batches()
-            backup.settle(self._flow.results)
+            backup.restore(self._flow.results)
         if self._page in self._due:
             logger.info(f"Report: {self._page.absolute()}")
 
@@ -66,7 +66,7 @@ class Handlers:
                 logger.error(f"\n{output} was not built: {cause}")
         with flow.held:
             self._withdraw_batches()
-            backup.settle(flow.results)
+            backup.restore(flow.results)
             if flow.snakemake.keeps_going and self._page in self._due and not self._stopped:
                 self._report_in_part()
 

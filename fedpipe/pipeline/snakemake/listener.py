@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedpipe.errors import FedpipeError
-from fedpipe.pipeline.job_batches.pending import Agenda
+from fedpipe.pipeline.job_batches.pending import PendingJobs
 
 
-class Audience:
+class BuildListener:
     """Under plain `snakemake`, nobody."""
 
     def refused(self, error: FedpipeError) -> None:
@@ -16,7 +16,7 @@ class Audience:
     def opened(self, builds: bool) -> None:
         """Snakemake is about to work out its jobs: to run them, or only to print something."""
 
-    def started(self, agenda: Agenda, outputs: Sequence[Path]) -> None:
+    def started(self, agenda: PendingJobs, outputs: Sequence[Path]) -> None:
         """These are about to be built."""
 
     def reports(self, page: Path) -> None:
@@ -29,4 +29,4 @@ class Audience:
         """The build has failed, and the report was made from what there is."""
 
 
-current = Audience()
+current = BuildListener()

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fedpipe.errors import FedpipeError, within
+from fedpipe.errors import FedpipeError, error_context
 from fedpipe.pipeline.job import Job
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS, Assembled, Encoder, assemble
 from fedpipe.sources.download.receipt import Receipt
@@ -16,7 +16,7 @@ from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.names import Numbering
 from fedpipe.sources.raw import RawDataset
 from fedpipe.store.data import Framing, Marks, Part, write_data
-from fedpipe.text.embed import coverage, extended, missing_words, warn_if_low, with_vectors
+from fedpipe.text.embed import coverage, missing_words, warn_if_low, with_vectors, with_words
 from fedpipe.text.encode import Recoder, count_words, encode_texts
 from fedpipe.text.files import (
     TokensFile,
@@ -28,7 +28,7 @@ from fedpipe.text.files import (
 )
 from fedpipe.text.filters import filter_rows, length_rules, unknown_rules
 from fedpipe.text.tokenizers import TOKENIZERS
-from fedpipe.text.user_tokenizer import own_tokenizer
+from fedpipe.text.user_tokenizer import user_tokenizer
 from fedpipe.text.vectors import choose_member, read_vectors
 from fedpipe.text.vocab import MARKS, PAD, UNK, Vocab
 
@@ -59,7 +59,7 @@ def tokenize(job: Job) -> None:
     encode = partial(encode_texts, words=words, lowercase=params["lowercase"])
     rules = length_rules(params["min_length"], params["max_length"])
     info: dict[str, Any] = {"sources": receipt.summary(), "tokenizer": name}
-    cutting = nullcontext(TOKENIZERS[name]) if name in TOKENIZERS else own_tokenizer(name, info)
+    cutting = nullcontext(TOKENIZERS[name]) if name in TOKENIZERS else user_tokenizer(name, info)
     with cutting as tokenizer, _scratch(job.output) as scratch:
         data = _assemble(raw, receipt, params, scratch, partial(encode, tokenizer=tokenizer))
         parts, filtered = filter_rows(data.parts, rules, scratch)
@@ -89,7 +89,7 @@ def build_vocab(job: Job) -> None:
             vocab = Vocab(given.itos, counts, marked, given.vectors)
         else:
             vocab = Vocab.from_counts(counts, params["min_freq"], params["max_size"], specials)
-        vocabs.append(extended(vocab, [*specials, *(params["extra_words"] or ())]))
+        vocabs.append(with_words(vocab, [*specials, *(params["extra_words"] or ())]))
     write_vocabs(job.output, vocabs, params=params)
 
 
@@ -164,7 +164,7 @@ def _counts(parts: Iterable[Part], words: Sequence[str], separate: bool) -> list
 
 
 def _saved_vocabs(path: Path) -> list[Vocab]:
-    with within("`vocab_file`"):
+    with error_context("`vocab_file`"):
         vocabs = read_vocabs(path)
         if any(vocab.itos[:1] != [PAD] for vocab in vocabs):
             raise FedpipeError(

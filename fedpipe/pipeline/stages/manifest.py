@@ -10,18 +10,18 @@ from fedpipe.pipeline import logs
 from fedpipe.pipeline.execute import execute
 from fedpipe.pipeline.job import Job, names_code
 from fedpipe.pipeline.layout import log_of
-from fedpipe.pipeline.staleness import MISSING, outdated
-from fedpipe.report.manifest_entries import Entry, survey
+from fedpipe.pipeline.staleness import MISSING, stale_outputs
+from fedpipe.report.manifest_entries import ManifestEntry, read_entries
 from fedpipe.store.manifest import write_manifest
 from fedpipe.store.run import RunFolder
-from fedpipe.user_code.modules import Sources
-from fedpipe.user_code.recording import merged, mixed
+from fedpipe.user_code.modules import UserFiles
+from fedpipe.user_code.recording import edited_files, merge_hashes
 
 _log = logging.getLogger(__name__)
 
 
 def manifest(job: Job) -> None:
-    entries = survey(job.output.parent, job.inputs.values())
+    entries = read_entries(job.output.parent, job.inputs.values())
     _check_code(job.output.parent, entries)
     write_manifest(job.output, entries, job.params)
 
@@ -35,7 +35,7 @@ def report(job: Job) -> None:
 def report_in_part(jobs: Mapping[Path, Job]) -> int:
     """Makes both from what is built and up to date. Returns the number of runs that are not."""
     *_, listing, page = jobs.values()
-    due = outdated(jobs)
+    due = stale_outputs(jobs)
     missing = {
         name.removesuffix("/done"): logs.failure(log_of(jobs[path]))
         or ("it did not finish" if due[path] == MISSING else f"it is out of date: {due[path]}")
@@ -54,12 +54,12 @@ def report_in_part(jobs: Mapping[Path, Job]) -> int:
     return len(missing)
 
 
-def _check_code(results: Path, entries: list[Entry]) -> None:
+def _check_code(results: Path, entries: list[ManifestEntry]) -> None:
     """The user may have edited a file since the build began."""
     runs = [e for e in entries if e["stage"] == "run" and names_code(e["params"])]
-    code = merged(*(RunFolder(results / run["path"]).code() for run in runs))
-    sources = Sources()
-    if several := mixed(code):
+    code = merge_hashes(*(RunFolder(results / run["path"]).code() for run in runs))
+    sources = UserFiles()
+    if several := edited_files(code):
         raise FedpipeError(
             f"{sources.name(several[0])} was edited during the build, so the runs hold different "
             "code under one name. Build again: that trains anew the runs from before the edit."

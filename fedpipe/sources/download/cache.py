@@ -20,7 +20,7 @@ from fedpipe.sources.download.http import Partial, Unavailable, Unreachable, tra
 from fedpipe.sources.download.receipt import Item
 from fedpipe.store.atomic import write_text
 from fedpipe.store.digest import file_sha256
-from fedpipe.store.locks import exclusive
+from fedpipe.store.locks import folder_lock
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Shelf:
     @contextmanager
     def locked(self) -> Iterator[None]:
         try:
-            with exclusive(self.folder) as alone:
+            with folder_lock(self.folder) as alone:
                 if not alone:
                     self._private = f".{secrets.token_hex(4)}"
                 yield

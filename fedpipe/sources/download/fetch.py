@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import url2pathname
 
-from fedpipe.errors import FedpipeError, unknown
+from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.sources import catalog
 from fedpipe.sources.catalog import CatalogFile, Edition
 from fedpipe.sources.download.cache import Offer, Shelf, shown, url_key
@@ -42,7 +42,7 @@ def fetch(
     elif name in catalog.FILES:
         items = {WHOLE: [search.listed(file, pins) for file in catalog.FILES[name]]}
     else:
-        raise unknown("catalog entry", name, catalog.FILES)
+        raise unknown_name("catalog entry", name, catalog.FILES)
     receipt = Receipt(items)
     for file in receipt.summary():
         if not file["pinned"]:

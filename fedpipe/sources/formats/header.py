@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from fedpipe.options import spelling
+from fedpipe.options import normalize_name
 
 Lines = Iterator[tuple[int, str]]  # with their numbers
 
@@ -34,7 +34,7 @@ def find_columns(
     for index, (_, line) in enumerate(top):
         for delimiter in _DELIMITERS:
             cells = csv_cells(line, delimiter) or line.rstrip("\r\n").split(delimiter)
-            header = [spelling(cell.strip()) for cell in cells]
+            header = [normalize_name(cell.strip()) for cell in cells]
             places = [[header.index(one) for one in some if one in header] for some in names]
             if all(places):
                 columns = Columns(delimiter, [found[0] for found in places], len(cells))

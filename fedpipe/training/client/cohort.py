@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpipe.data.device import send
+from fedpipe.data.device import to_device
 from fedpipe.data.sampling.round_plan import RoundPlan
 from fedpipe.randomness import derive_seed
 from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
@@ -23,7 +23,7 @@ from fedpipe.training.distributed.reduce import Sums
 from fedpipe.training.engines.select import Choice
 from fedpipe.training.parameters import load, read_buffers
 from fedpipe.training.runtime.rng import seed_generators
-from fedpipe.training.runtime.signals import Pulse
+from fedpipe.training.runtime.signals import Watchdog
 
 # Our own sums travel beside the algorithm's, under names that it is unlikely to use.
 LOSS, ROWS, BUFFERS, STOPPED, VOTES = "<loss>", "<rows>", "<buffers>", "<stopped>", "<votes>"
@@ -47,7 +47,7 @@ class Clients:
     choice: Choice
     workers: Workers
     ranks: Ranks
-    pulse: Pulse
+    pulse: Watchdog
     _planned: tuple[tuple[int, bytes, str], RoundPlan] | None = None
 
     def train(self, start: Start, round: Round, vote: bool) -> dict[str, Tensor]:
@@ -152,4 +152,4 @@ class Clients:
 
 def _beside(x: Tensor, *columns: np.ndarray) -> tuple[Tensor, ...]:
     """`columns` on the device of `x` and in its type, by one copy."""
-    return send(torch.from_numpy(np.stack(columns)).to(x.dtype), x.device).unbind()
+    return to_device(torch.from_numpy(np.stack(columns)).to(x.dtype), x.device).unbind()

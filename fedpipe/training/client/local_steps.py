@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from fedpipe.data.device import send
+from fedpipe.data.device import to_device
 from fedpipe.data.sampling.round_plan import RoundPlan
 from fedpipe.training.algorithms.base import Algorithm, Tensors
 from fedpipe.training.client.batches import Batches, Shape
@@ -21,7 +21,7 @@ from fedpipe.training.engines.base import Engine
 from fedpipe.training.engines.cuda_graphs.compare import StepState
 from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture
 from fedpipe.training.engines.cuda_graphs.replay import Graphs
-from fedpipe.training.runtime.signals import Pulse
+from fedpipe.training.runtime.signals import Watchdog
 
 # A graph launches the same kernels, so only the order of atomic sums may differ. The coarser types
 # can then round the other way.
@@ -85,14 +85,14 @@ class Stack:
         """Why this stack began with graphs and has given them up, if it has."""
         return self._graphs.given_up if self._graphs else None
 
-    def train(self, plan: RoundPlan, pulse: Pulse) -> None:
+    def train(self, plan: RoundPlan, pulse: Watchdog) -> None:
         # Also once graphs are given up: other shapes would give other bits than on other ranks.
         if self.engine.stacks or self._graphs:
             self._train_masked(plan, pulse)
         else:
             self._train_alone(plan, pulse)
 
-    def _train_alone(self, plan: RoundPlan, pulse: Pulse) -> None:
+    def _train_alone(self, plan: RoundPlan, pulse: Watchdog) -> None:
         """With as few calls of torch as can be: at each, threads side by side queue for the GIL."""
         for rows, x, target in self._batches.of_one(plan):
             if not pulse.beat():
@@ -101,9 +101,9 @@ class Stack:
             self.loss.add_(loss, alpha=rows)
             self._follow(self.y, g, rows, self._lr)
 
-    def _train_masked(self, plan: RoundPlan, pulse: Pulse) -> None:
+    def _train_masked(self, plan: RoundPlan, pulse: Watchdog) -> None:
         gather = self._batches.gather
-        slots = send(np.stack([plan.rows, plan.draws], 1), self.y.device)
+        slots = to_device(np.stack([plan.rows, plan.draws], 1), self.y.device)
         few = self._graphs is not None and self.engine.stacks
         for time, shape in enumerate(self._batches.shapes(plan, few)):
             if not pulse.beat():

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpipe.data.device import send, spare_bytes
+from fedpipe.data.device import memory_budget, to_device
 from fedpipe.training.distributed.group import Ranks
 
 _EXCHANGE_BYTES = 1 << 28
@@ -21,7 +21,7 @@ class ClientMemory:
         # The table, a round's writes and the copy made in growing may all exist at once.
         needed = 3 * num_clients * like.nbytes
         # Spare is half of what is free, so half of the promise comes off it.
-        fits = not like.is_cpu and needed <= spare_bytes(like.device) - promised // 2
+        fits = not like.is_cpu and needed <= memory_budget(like.device) - promised // 2
         self._table = like.new_empty((0, len(like)), device=like.device if fits else "cpu")
         self._per_exchange = max(1, _EXCHANGE_BYTES // like.nbytes)
         self._owners: dict[int, int] = {}  # the same on every rank
@@ -29,7 +29,7 @@ class ClientMemory:
         self._written: list[tuple[np.ndarray, Tensor]] = []
 
     def read(self, clients: np.ndarray) -> Tensor:
-        return send(self._table[self._rows(clients.tolist())], self._device)
+        return to_device(self._table[self._rows(clients.tolist())], self._device)
 
     def write(self, clients: np.ndarray, values: Tensor) -> None:
         """Takes effect when the round ends, so that an interrupted round leaves no trace."""
@@ -92,4 +92,4 @@ class ClientMemory:
 
     def _rows(self, clients: Sequence[int]) -> Tensor:
         slots = np.fromiter(map(self._slots.__getitem__, clients), np.int64)
-        return send(slots, self._table.device)
+        return to_device(slots, self._table.device)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedpipe.data.device import send
+from fedpipe.data.device import to_device
 from fedpipe.training.client.batches import Batches
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture
@@ -99,7 +99,7 @@ class Trial:
         batch = np.resize(self._rows, (1, rows) if engine.stacks else rows)
         x, target = self._gather(batch, None, self.lengths)
         with _saved_sizes([self._x, *engine.model.parameters()]) as sizes:
-            engine.gradient(self._x, x, target, send(batch >= 0, engine.device))
+            engine.gradient(self._x, x, target, to_device(batch >= 0, engine.device))
         return sum(sizes)
 
     def _arguments(self, engine: Engine) -> tuple[Tensor, Any, Tensor, Tensor]:
@@ -108,7 +108,7 @@ class Trial:
         if engine.stacks:
             rows = np.stack([np.append(rows, [-1] * _PADDING), np.resize(rows, _ROWS + _PADDING)])
             y, lengths = torch.cat([y, y / 2]), [length + self._padding for length in lengths]
-        return y, *self._gather(rows, None, lengths), send(rows >= 0, y.device)
+        return y, *self._gather(rows, None, lengths), to_device(rows >= 0, y.device)
 
     def _exact(self) -> AbstractContextManager[None]:
         """TF32's rounding would hide a real difference, or feign one."""

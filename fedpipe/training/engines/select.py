@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedpipe.data.device import spare_bytes
+from fedpipe.data.device import memory_budget
 from fedpipe.data.federation import Federation
 from fedpipe.training.client.batches import Batches, padded_for_graphs
 from fedpipe.training.engines.base import Engine
@@ -135,5 +135,5 @@ def _stack_size(trial: Trial, x: torch.Tensor, client_bytes: int, settings: Sett
         # What is free differs between ranks and days, and fixed stacks must not.
         size = torch.cuda.mem_get_info(x.device)[1] // 4 // client_bytes
     else:
-        size = spare_bytes(x.device) // client_bytes
+        size = memory_budget(x.device) // client_bytes
     return max(1, min(size, _DETERMINISTIC_STACK) if settings.deterministic else size)

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import torch
 
-from fedpipe.data.device import resolve
+from fedpipe.data.device import resolve_device
 from fedpipe.errors import FedpipeError
 from fedpipe.training.runtime.rng import generators_kept
 from fedpipe.training.runtime.tf32 import tf32
@@ -22,7 +22,7 @@ def pick_device(name: str) -> torch.device:
     """One GPU for each rank of this host, counted from the one that is named."""
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    first = resolve(name if ":" in name else "cuda:0").index
+    first = resolve_device(name if ":" in name else "cuda:0").index
     ranks, present = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
     if name == "auto" and ranks > present:

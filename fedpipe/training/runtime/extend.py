@@ -8,7 +8,7 @@ from fedpipe.training.loop import UNSCORED
 from fedpipe.training.runtime.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 
-def branch(shorter: Path, longer: Path) -> int:
+def copy_checkpoint(shorter: Path, longer: Path) -> int:
     """Gives `longer` a copy of the other's checkpoint to resume from. Returns its round, or 0."""
     found, _ = read_checkpoint(shorter)
     if found is None:

@@ -11,8 +11,8 @@ from torch import nn
 
 from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
-from fedpipe.store.atomic import remove_leftovers, write_json, write_text, writing
-from fedpipe.store.run import LOCK, METRICS, MODEL, RECORD, RunFolder, is_taken
+from fedpipe.store.atomic import explain_write_errors, remove_leftovers, write_json, write_text
+from fedpipe.store.run import LOCK, METRICS, MODEL, RECORD, RunFolder, is_locked
 from fedpipe.training.runtime import checkpoint
 from fedpipe.training.settings import FREE_ON_RESUME, OPTIONS, flag_name
 
@@ -58,12 +58,12 @@ class Output:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system frees the lock however this process ends."""
-        with writing(self.path):
+        with explain_write_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             file = (self.path / LOCK).open("a")
         with file:
             deadline = time.monotonic() + _LOCK_SECONDS
-            while is_taken(file.fileno()):
+            while is_locked(file.fileno()):
                 if time.monotonic() > deadline:
                     raise FedpipeError(
                         f"another run is writing to {self.path}. Wait for it, or choose another "
@@ -75,7 +75,7 @@ class Output:
     def begin(self, metrics: Sequence[Mapping[str, Any]], damaged: Sequence[Path]) -> None:
         """Puts the folder back to where it was after the rounds of `metrics`."""
         self._write_record()
-        with writing(self.path):
+        with explain_write_errors(self.path):
             for name in (RECORD, METRICS, MODEL, checkpoint.LATEST):
                 remove_leftovers(self.path / name)
             for path in (self.path / MODEL, *damaged):
@@ -83,7 +83,7 @@ class Output:
         write_text(self.path / METRICS, "".join(map(_line, metrics)))
 
     def append(self, line: Mapping[str, Any]) -> None:
-        with writing(self.path / METRICS), (self.path / METRICS).open("a") as file:
+        with explain_write_errors(self.path / METRICS), (self.path / METRICS).open("a") as file:
             file.write(_line(line))
 
     def save(self, state: checkpoint.Checkpoint) -> None:

@@ -20,7 +20,7 @@ class Stopped(FedpipeError):
     signal: int = signal.SIGTERM
 
 
-class Pulse:
+class Watchdog:
     """Work calls `beat` as it goes, and gives up once that returns False."""
 
     # Set by a process that is there only to train, and so may be ended when it hangs.

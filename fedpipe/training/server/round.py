@@ -35,7 +35,7 @@ from fedpipe.training.engines.select import choose
 from fedpipe.training.evaluation import Evaluator, scored_parts
 from fedpipe.training.objective import Objective
 from fedpipe.training.parameters import load_model, read_buffers, read_parameters
-from fedpipe.training.runtime.signals import Pulse, Stopped
+from fedpipe.training.runtime.signals import Stopped, Watchdog
 from fedpipe.training.server.optimizers import server_step
 from fedpipe.training.server.sampling import draw_cohort
 from fedpipe.training.settings import Settings
@@ -51,7 +51,7 @@ class Trainer:
         algorithm: Algorithm,
         cohorts: Sequence[np.ndarray] | None,
         ranks: Ranks,
-        pulse: Pulse,
+        pulse: Watchdog,
         cores: int,
     ) -> None:
         self._settings, self._model, self._cohorts = settings, model, cohorts

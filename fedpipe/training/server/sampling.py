@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpipe.data.arguments import client_ids
-from fedpipe.errors import FedpipeError, within
-from fedpipe.randomness import stream
+from fedpipe.errors import FedpipeError, error_context
+from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 from fedpipe.training.settings import Settings
 
@@ -25,7 +25,7 @@ def check_sampling(settings: Settings, num_clients: int) -> None:
 
 
 def fixed_cohorts(given: Iterable[ArrayLike], num_clients: int) -> list[np.ndarray]:
-    with within("`cohorts`"):
+    with error_context("`cohorts`"):
         cohorts = [np.sort(client_ids(cohort, num_clients)) for cohort in given]
         if not cohorts or any(not len(one) or (np.diff(one) == 0).any() for one in cohorts):
             raise FedpipeError("give a list for each round, of one or more different clients.")
@@ -44,7 +44,9 @@ def draw_cohort(settings: Settings, clients: Ragged, round: int) -> np.ndarray:
         return np.arange(first, first + count)
     # A client's chance is the width of its interval.
     edges = clients.offsets if settings.sampling == "size" else None
-    return first + np.sort(_distinct(stream(settings.seed, "cohort", round), count, wanted, edges))
+    return first + np.sort(
+        _distinct(seeded_rng(settings.seed, "cohort", round), count, wanted, edges)
+    )
 
 
 def _distinct(

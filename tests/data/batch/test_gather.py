@@ -13,7 +13,7 @@ from torchvision.transforms import functional as tv
 from fedpipe import FedpipeError
 from fedpipe.data.batch.augment import choices
 from fedpipe.data.batch.noise import standard_normal
-from fedpipe.data.device import Copies
+from fedpipe.data.device import DeviceCache
 from fedpipe.randomness import keyed_bits
 from tests.data.support import KINDS, same, stored
 
@@ -135,9 +135,9 @@ def test_arrays_are_resident_when_they_fill_at_most_half_of_the_free_memory(monk
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 0)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 0)
     gpu = torch.device("cuda", 0)
-    assert Copies().fit([np.zeros(300, np.uint8), np.zeros(200, np.uint8)], gpu)
-    assert not Copies().fit([np.zeros(300, np.uint8), np.zeros(201, np.uint8)], gpu)
-    assert not Copies().fit([], torch.device("cpu"))
+    assert DeviceCache().fit([np.zeros(300, np.uint8), np.zeros(200, np.uint8)], gpu)
+    assert not DeviceCache().fit([np.zeros(300, np.uint8), np.zeros(201, np.uint8)], gpu)
+    assert not DeviceCache().fit([], torch.device("cpu"))
 
 
 @both_paths

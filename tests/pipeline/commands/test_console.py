@@ -13,7 +13,7 @@ from fedpipe.cli import main
 from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.console import progress, summary
 from fedpipe.pipeline.console.console import Console
-from fedpipe.pipeline.job_batches.pending import Agenda
+from fedpipe.pipeline.job_batches.pending import PendingJobs
 from fedpipe.pipeline.layout import log_of
 from fedpipe.pipeline.planner import plan_jobs
 from tests.commands import run
@@ -64,7 +64,7 @@ def test_what_stops_a_build_before_its_jobs_is_said(tmp_path):
 
 def planned(mapping):
     jobs = plan_jobs(check_config(mapping))
-    agenda = Agenda(jobs, (), 2)
+    agenda = PendingJobs(jobs, (), 2)
     agenda.want(jobs)
     return agenda
 

@@ -6,7 +6,7 @@ import pytest
 
 from fedpipe import FedpipeError
 from fedpipe.pipeline.config.check import check_config
-from fedpipe.pipeline.job_batches.pending import Agenda
+from fedpipe.pipeline.job_batches.pending import PendingJobs
 from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.pipeline.stages.train.gpus import devices
 from tests.pipeline.configs import QUICK, config
@@ -22,7 +22,7 @@ def host(tmp_path, monkeypatch):
 
 def batches(mapping, cores, stage="train"):
     jobs = plan_jobs(check_config(mapping))
-    found = [one.jobs for one in Agenda(jobs, (), cores).want(jobs) if one.stage == stage]
+    found = [one.jobs for one in PendingJobs(jobs, (), cores).want(jobs) if one.stage == stage]
     dealt = sorted(job.output for batch in found for job in batch)
     assert dealt == sorted(output for output, job in jobs.items() if job.stage == stage)
     return found

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from fedpipe.pipeline.config.check import check_config
-from fedpipe.pipeline.job_batches.batch import Batch
+from fedpipe.pipeline.job_batches.batch import JobBatch
 from fedpipe.pipeline.local import build_splits
 from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.report.verify import verify
@@ -95,7 +95,7 @@ def test_the_last_stages_survive_a_full_disk_and_a_kill(results, stage):
 def test_a_run_on_a_full_disk_says_so_and_ends_once_there_is_room(results):
     jobs = plan_jobs(check_config(config("fashion", train=QUICK)))
     (job,) = (job for job in jobs.values() if job.stage == "train")
-    weights, batch = 4 * 28 * 28 * 10, Batch([job])
+    weights, batch = 4 * 28 * 28 * 10, JobBatch([job])
     batch.write()
     program = [SCRIPT.with_name("run_batch.py"), batch.path]
     failed = cut_short(job, 0.5, *program, last="1", size=weights)

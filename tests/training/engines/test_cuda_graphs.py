@@ -9,7 +9,7 @@ from torch import nn
 
 from benchmarks.gpu import inputs
 from fedpipe import FedpipeError
-from fedpipe.data.device import Copies
+from fedpipe.data.device import DeviceCache
 from fedpipe.training import Algorithm, Direction
 from fedpipe.training.engines import select
 from fedpipe.training.engines.cuda_graphs.compare import StepState, record_and_compare
@@ -38,7 +38,7 @@ CASES = [
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     def switch(resident=True):
-        monkeypatch.setattr(Copies, "fit", lambda *_: resident)
+        monkeypatch.setattr(DeviceCache, "fit", lambda *_: resident)
         monkeypatch.setattr(round, "choose", partial(select.choose, as_on_gpu=True))
         monkeypatch.setattr(round, "CudaRecorder", TapeRecorder)
         monkeypatch.setattr(TapeRecorder, "replays", 0)

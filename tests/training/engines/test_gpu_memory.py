@@ -15,9 +15,9 @@ from fedpipe.training.client.batches import Batches
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.engines.select import Choice, choose
 from fedpipe.training.parameters import read_parameters
-from fedpipe.training.runtime.signals import Pulse
+from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server import round
-from fedpipe.training.settings import Settings, settle
+from fedpipe.training.settings import Settings, resolve_settings
 from tests.training.engines.tape import tensors
 
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -42,7 +42,7 @@ class Peak(TorchDispatchMode):
 
 
 def parts(fed, device, **flags):
-    settings = Settings(**settle(flags))
+    settings = Settings(**resolve_settings(flags))
     model = factories.build_model(fed.spec, settings.model).to(device)
     return settings, model, factories.build_objective(fed, settings.loss, device)
 
@@ -74,11 +74,11 @@ def test_clients_vectors_take_only_what_the_stack_leaves(tiny, monkeypatch, stac
     free = int(3 * fed.num_clients * read_parameters(model).nbytes / 0.4)
     choice = Choice(True, "", stack_size=2, client_bytes=int(stack_share * free / 2))
     monkeypatch.setattr(round, "choose", lambda *_: choice)
-    monkeypatch.setattr(state, "spare_bytes", lambda _: free // 2)
+    monkeypatch.setattr(state, "memory_budget", lambda _: free // 2)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
     algorithm = factories.build_algorithm("scaffold")
     rounds = round.Trainer(
-        fed, settings, model, objective, algorithm, None, Ranks(META), Pulse(), 1
+        fed, settings, model, objective, algorithm, None, Ranks(META), Watchdog(), 1
     )
     assert rounds.state()["memory/values"].device.type == place
 
@@ -87,4 +87,4 @@ def test_memory_that_an_earlier_run_left_in_torchs_cache_counts_as_free(monkeypa
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (20, 100))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 70)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 10)
-    assert placement.spare_bytes(torch.device("cuda", 0)) == 40
+    assert placement.memory_budget(torch.device("cuda", 0)) == 40

@@ -6,14 +6,14 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fedpipe
-from fedpipe.data.device import Copies
+from fedpipe.data.device import DeviceCache
 from fedpipe.training import factories
 from fedpipe.training.client import state
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.engines.select import Choice
-from fedpipe.training.runtime.signals import Pulse
+from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server import round
-from fedpipe.training.settings import Settings, settle
+from fedpipe.training.settings import Settings, resolve_settings
 from tests.training.engines.tape import tensors
 
 META = torch.device("meta")
@@ -56,10 +56,10 @@ def test_a_round_keeps_to_its_device_and_reads_back_only_at_its_end(
     tiny, monkeypatch, kind, stacked, resident, flags
 ):
     fed = fedpipe.load(tiny(kind))
-    settings = Settings(**settle({"local_steps": 1, **flags}))
+    settings = Settings(**resolve_settings({"local_steps": 1, **flags}))
     choice = Choice(stacked, "", stack_size=2 if stacked else 1)
     monkeypatch.setattr(round, "choose", lambda *_: choice)
-    monkeypatch.setattr(Copies, "fit", lambda *_: resident)
+    monkeypatch.setattr(DeviceCache, "fit", lambda *_: resident)
     monkeypatch.setattr(state, "spare_bytes", lambda _: resident << 30)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
     model = factories.build_model(fed.spec, settings.model, **settings.model_args or {}).to(META)
@@ -68,7 +68,7 @@ def test_a_round_keeps_to_its_device_and_reads_back_only_at_its_end(
         factories.build_algorithm(settings.algorithm),
     )
     rounds = round.Trainer(
-        fed, settings, model, *parts, [np.arange(2)] * 2, Ranks(META), Pulse(), 1
+        fed, settings, model, *parts, [np.arange(2)] * 2, Ranks(META), Watchdog(), 1
     )
 
     with TwoDevices() as watched:

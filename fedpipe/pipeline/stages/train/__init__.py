@@ -9,7 +9,7 @@ from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.planner import named_files
 from fedpipe.pipeline.stages.train import earlier_runs, launch
 from fedpipe.store.run import RunFolder
-from fedpipe.user_code.modules import Sources
+from fedpipe.user_code.modules import UserFiles
 
 _log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _PATIENCE = 60
 
 
 def train(job: Job) -> None:
-    run, sources = RunFolder(job.output.parent), Sources()
+    run, sources = RunFolder(job.output.parent), UserFiles()
     # As they are now, which in a long sweep may not be as they were planned.
     job = replace(job, params={**job.params, **named_files(job.params)})
     _wait_until_free(run)

@@ -14,14 +14,14 @@ from fedpipe.pipeline.layout import STALE, may_differ_in_rounds_alone
 from fedpipe.pipeline.staleness import first_difference
 from fedpipe.store.run import FILES, JOB, LOCK, RECORD, RunFolder
 from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.user_code.modules import Sources
+from fedpipe.user_code.modules import UserFiles
 
 _log = logging.getLogger(__name__)
 
 Params = Mapping[str, Any]
 
 
-def why_stale(run: RunFolder, params: Params, sources: Sources) -> str | None:
+def why_stale(run: RunFolder, params: Params, sources: UserFiles) -> str | None:
     """Why the folder's contents, finished or not, are not the run that `params` ask for."""
     if not (run.path / JOB).exists():
         return "it is not from a build" if (run.path / RECORD).exists() else None
@@ -52,7 +52,7 @@ def move_aside(run: RunFolder, why: str) -> None:
     _log.warning("%s is out of date: %s. It is kept as %s.", run.path, why, place)
 
 
-def take_back(run: RunFolder, params: Params, sources: Sources) -> None:
+def take_back(run: RunFolder, params: Params, sources: UserFiles) -> None:
     """Moves this very run back from stale/, if it is there and has come further than `run`."""
     fitting = [
         old
@@ -66,7 +66,7 @@ def take_back(run: RunFolder, params: Params, sources: Sources) -> None:
         _log.info("took %s back", best.path)
 
 
-def shorter_runs(run: RunFolder, params: Params, sources: Sources) -> list[RunFolder]:
+def shorter_runs(run: RunFolder, params: Params, sources: UserFiles) -> list[RunFolder]:
     """Those that this run is the same as, up to their checkpoint. The longest is first."""
     found = []
     for other in _namesakes(run.path):

@@ -24,8 +24,8 @@ from fedpipe.store.data import DataFile
 from fedpipe.store.run import RunFolder
 from fedpipe.store.split import SplitFile
 from fedpipe.training.settings import OPTIONS, command_line
-from fedpipe.user_code.modules import blaming, working_directory_first
-from fedpipe.user_code.recording import recording
+from fedpipe.user_code.modules import explain_user_errors, working_directory_first
+from fedpipe.user_code.recording import record_imports
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def shared(job: Job) -> Iterator[dict[str, Any]]:
             yield {"processes": processes}
             return
         import_module("fedpipe.training.runner")
-        import_module("fedpipe.training.runtime.signals").Pulse.expendable = True
+        import_module("fedpipe.training.runtime.signals").Watchdog.expendable = True
         data = DataFile(job.output.parents[4] / "data.h5")
         data.verify_once()
         yield {"processes": 1, "data": data}
@@ -57,10 +57,10 @@ def shared(job: Job) -> Iterator[dict[str, Any]]:
 def extend(shorter: Sequence[RunFolder], run: RunFolder) -> None:
     """Lets `run` begin from the first of `shorter` whose checkpoint is intact."""
     for other in shorter:
-        from fedpipe.training.runtime.extend import branch
+        from fedpipe.training.runtime.extend import copy_checkpoint
 
         try:
-            if done := branch(other.path, run.path):
+            if done := copy_checkpoint(other.path, run.path):
                 return _log.info("going on from round %d of %s", done, other.path)
         except FedpipeError as error:
             _log.info("not going on from %s: %s", other.path, error)
@@ -88,7 +88,7 @@ def _here(job: Job, flags: dict[str, Any]) -> None:
     torch.cuda.empty_cache()
     split, data = SplitFile(job.inputs["split"]), job.context["data"]
     fed = Federation(split, data if data.digest == split.data_digest else None)
-    with working_directory_first(), recording(), blaming():
+    with working_directory_first(), record_imports(), explain_user_errors():
         run(fed, job.output.parent, **flags)
 
 

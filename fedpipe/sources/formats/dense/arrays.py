@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Option, Options, Text, spelling
+from fedpipe.options import Option, Options, Text, normalize_name
 from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.dense.layout import SHAPE_OPTIONS, fits, layout_of
 from fedpipe.sources.formats.dense.npy import StoredArray, npz_members
@@ -70,9 +70,9 @@ def _roles(
     found: defaultdict[str, dict[str, Member]] = defaultdict(dict)
     for role, names in _KEYS.items():
         for name in [options[role]] if options[role] else names:
-            pattern = f"{_PART_WORD}?{re.escape(spelling(name))}{_PART_WORD}?"
+            pattern = f"{_PART_WORD}?{re.escape(normalize_name(name))}{_PART_WORD}?"
             for key, member in arrays.items():
-                if match := re.fullmatch(pattern, spelling(key)):
+                if match := re.fullmatch(pattern, normalize_name(key)):
                     part = part_of(match[1] or match[2] or "") or WHOLE
                     found[part].setdefault(role, member)
     if any("inputs" in found[part] for part in PARTS) and "inputs" not in found[WHOLE]:

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 from unicodedata import normalize
 
-from fedpipe.errors import FedpipeError, unknown
-from fedpipe.options import spelling
+from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.options import normalize_name
 from fedpipe.sources.formats.text_file import TextFile
 
 HEAD_LINES = 100  # the names of the columns are looked for in so many lines
@@ -21,7 +21,7 @@ _INDEX_COLUMN = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")  # as pandas
 
 def folded(name: str) -> str:
     """A column's name without letter case, spaces, `_` and `-`, or numpy.savetxt's `# `."""
-    return spelling(normalize("NFKC", " ".join(name.removeprefix("# ").split())))
+    return normalize_name(normalize("NFKC", " ".join(name.removeprefix("# ").split())))
 
 
 class Columns:
@@ -55,7 +55,7 @@ class Columns:
             if not places:
                 shown = [cell.strip()[:40] for cell in header[:30]]
                 raise FedpipeError(
-                    f"{where}: `{key}` names an {unknown('column', name, shown)}{hint}"
+                    f"{where}: `{key}` names an {unknown_name('column', name, shown)}{hint}"
                 )
             if len(places) > 1 and not _is_pattern(key, name, header):
                 raise FedpipeError(
