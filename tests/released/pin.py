@@ -11,8 +11,8 @@ PINNED = Path(__file__).with_name("pinned.json")
 # The release's own planner. Today's code is asked through its commands.
 _PLAN = """
 import yaml
-from fedpipe.pipeline.config.check import check_config
-from fedpipe.pipeline.planner import plan_jobs
+from fedpipe.plan.config import check_config
+from fedpipe.plan.jobs import plan_jobs
 for path, job in plan_jobs(check_config(yaml.safe_load(open("names.yaml")))).items():
     if job.stage == "train":
         print(path.parent.as_posix())
