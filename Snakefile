@@ -1,5 +1,4 @@
 include: "workflow/Snakefile"
 
 
-# Snakemake forgets the default target of an included file.
-workflow.default_target = workflow.default_target or "all"
+build.snakemake.set_default_target("all")

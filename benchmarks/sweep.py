@@ -25,8 +25,9 @@ from benchmarks.measure import duration, row
 from fedpipe import build_splits
 from fedpipe.paths import SNAKEFILE
 from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.origin import stored_params
 from fedpipe.pipeline.planner import plan_jobs
-from fedpipe.pipeline.staleness import stored_params
+from fedpipe.pipeline.stages import STAGES
 from fedpipe.store.run import FILES, RunFolder
 
 CORES, REPEATS = 2, 3
@@ -145,7 +146,7 @@ def idle(places: Config, dataset: str, jobs: int = 5000) -> None:
         job.output.parent.mkdir(parents=True)
         for name in FILES:
             shutil.copy(first.output.with_name(name), job.output.parent)
-        RunFolder(job.output.parent).write_job(stored_params(job))
+        RunFolder(job.output.parent).write_job(stored_params(job, STAGES[job.stage].version))
     # This build finds them ended, and so leaves Snakemake's notes on each, as a real one would.
     _snakemake(*OURS)
     Path("Snakefile").write_text(EMPTY.format(jobs=jobs, action="threads: 0"))

@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         "--show-snakemake", action="store_true", help="print Snakemake's output, not progress"
     )
 
-    status = add("status", "List a config's runs, and where each stands.", command=_status)
+    status = add("status", "List a config's runs, and the state of each.", command=_status)
     status.add_argument("config", nargs="?", type=Path, help=_CONFIG)
 
     clean = add("clean", "Delete stale runs, after asking.", command=_clean)
@@ -101,7 +101,7 @@ def _init(arguments: argparse.Namespace) -> None:
 
 
 def _config(path: Path | None) -> "Config":
-    """The one that `fedpipe build` would take."""
+    """Return the config that `fedpipe build` would use."""
     from fedpipe.paths import DEMO_CONFIG
     from fedpipe.pipeline.commands.init import CONFIG
     from fedpipe.pipeline.config.check import check_config, with_demo
@@ -112,9 +112,9 @@ def _config(path: Path | None) -> "Config":
 
 
 def _status(arguments: argparse.Namespace) -> None:
-    from fedpipe.pipeline.commands.status import listing, standings
+    from fedpipe.pipeline.commands.status import run_statuses, status_lines
 
-    print(*listing(standings(_config(arguments.config))), sep="\n")
+    print(*status_lines(run_statuses(_config(arguments.config))), sep="\n")
 
 
 def _clean(arguments: argparse.Namespace) -> None:

@@ -84,8 +84,9 @@ def test_building_needs_no_torch_and_training_none_of_the_builds_libraries():
         program = f"import sys, {', '.join(modules)}; print(*sys.modules)"
         return set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
 
-    stages = ["stages.embed", "stages.download", "stages.split", "stages.train", "stages.manifest"]
-    stages += ["snakemake.flow", "job_batches.supervisor"]
-    assert "torch" not in imported("fedpipe.cli", *(f"fedpipe.pipeline.{name}" for name in stages))
+    modules = ["snakemake.rule_functions", "snakemake.handlers", "job_batches.supervisor"]
+    loaded = imported("fedpipe.cli", *(f"fedpipe.pipeline.{name}" for name in modules))
+    assert "fedpipe.pipeline.stages.train.launch" in loaded
+    assert not {"torch", "matplotlib"} & loaded
     unwanted = {"snakemake", "yaml", "pyarrow", "matplotlib", "ijson", "jsonschema", "requests"}
     assert not unwanted & imported("fedpipe.train", "fedpipe.training.runner")

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from fedpipe.options import Option, Options
-from fedpipe.pipeline.config.check import PLACE_OPTIONS
+from fedpipe.pipeline.config.check import PATH_OPTIONS
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS
 from fedpipe.pipeline.config.experiments import RESOURCE_OPTIONS, SPLIT_OPTIONS
 from fedpipe.sources.formats import FORMATS
@@ -28,7 +28,7 @@ def _section(title: str, options: Options) -> str:
 
 def _reference() -> str:
     sections = {
-        "## Top level": PLACE_OPTIONS,
+        "## Top level": PATH_OPTIONS,
         "## An experiment": SPLIT_OPTIONS,
         "### Its `train`": training.OPTIONS,
         "### Its `resources`": RESOURCE_OPTIONS,

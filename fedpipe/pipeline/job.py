@@ -1,4 +1,4 @@
-"""The unit of planning."""
+"""A job: one file to build, with all that is needed to build it."""
 
 import json
 from collections.abc import Mapping
@@ -6,15 +6,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+Params = Mapping[str, Any]
+
 
 @dataclass(frozen=True)
 class Job:
-    """One file to build."""
+    """One output of one stage. It can be written as JSON, and so be run by another process."""
 
     stage: str
     output: Path
     # What decides the contents. Stored in the output, so it holds no absolute path.
-    params: Mapping[str, Any]
+    params: Params
     inputs: Mapping[str, Path] = field(default_factory=dict)
     # Where and how the work is done, which must not change the contents.
     context: Mapping[str, Any] = field(default_factory=dict)
@@ -29,6 +31,6 @@ class Job:
         return cls(**fields | {"output": Path(fields["output"]), "inputs": inputs})
 
 
-def names_code(params: Mapping[str, Any]) -> bool:
+def has_user_code(params: Params) -> bool:
     """Whether a run has a model, loss or algorithm that is not built in."""
     return any(key.endswith("_sha256") for key in params)

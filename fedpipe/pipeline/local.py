@@ -9,14 +9,16 @@ from fedpipe.partition.settings import resolve_settings
 from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.execute import execute
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.planner import AFTER_SPLITS, plan_jobs, split_job
+from fedpipe.pipeline.planner import plan_jobs
+from fedpipe.pipeline.stages import AFTER_SPLITS
+from fedpipe.pipeline.stages.split import split_job
 from fedpipe.pipeline.staleness import MISSING, stale_outputs
 from fedpipe.store.atomic import explain_write_errors
 from fedpipe.store.locks import build_lock, folder_lock
 
 
 def build_splits(config: Mapping[str, Any]) -> list[Path]:
-    """Build what the target `splits` would, and return the paths of the splits."""
+    """Build a config's datasets and splits, like the target `splits`. Return the splits' paths."""
     checked = check_config(config)
     jobs = {path: job for path, job in plan_jobs(checked).items() if job.stage not in AFTER_SPLITS}
     _build(checked.results, jobs)
@@ -24,21 +26,21 @@ def build_splits(config: Mapping[str, Any]) -> list[Path]:
 
 
 def ensure_split(results: Path, dataset: str, settings: Mapping[str, Any]) -> Path:
-    """The path of a split of a dataset that is already built, building the split if need be."""
+    """Return the path of a split of a dataset that is built. The split is built if need be."""
     job = split_job(results, dataset, resolve_settings(settings))
     _build(results, {job.output: job})
     return job.output
 
 
 def _build(results: Path, jobs: Mapping[Path, Job]) -> None:
-    # Asked first without the lock, so that a finished folder may be read-only.
+    # Checked first without the lock, so that a finished folder may be read-only.
     if not stale_outputs(jobs):
         return
-    with explain_write_errors(results), folder_lock(results) as alone, ExitStack() as held:
+    with explain_write_errors(results), folder_lock(results) as exclusive, ExitStack() as locks:
         needed = stale_outputs(jobs)
-        # A new split of the data that is there harms no build that is going on.
+        # Adding a split to existing data cannot harm a running build, so that takes no lock.
         if any(jobs[path].stage != "split" or why != MISSING for path, why in needed.items()):
-            held.enter_context(build_lock(results))
+            locks.enter_context(build_lock(results))
         for path, job in jobs.items():
             if path in needed:
-                execute(job, alone)
+                execute(job, exclusive)

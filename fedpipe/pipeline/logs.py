@@ -10,27 +10,27 @@ from pathlib import Path
 
 from fedpipe.store.atomic import tail
 
-# How lines begin. The trainer's own command uses the first two as well.
+# The prefixes of a log's lines. train.py prints the first two as well.
 FAILED, WARNED, WROTE = "error: ", "warning: ", "wrote "
 
 
 class _Formatter(logging.Formatter):
     def __init__(self, start: str) -> None:
         super().__init__()
-        self._leads = {logging.WARNING: start + WARNED, logging.ERROR: start + FAILED}
+        self._prefixes = {logging.WARNING: start + WARNED, logging.ERROR: start + FAILED}
 
     def format(self, record: logging.LogRecord) -> str:
-        return self._leads.get(record.levelno, "") + super().format(record)
+        return self._prefixes.get(record.levelno, "") + super().format(record)
 
 
 @contextmanager
 def logging_to(log: Path) -> Iterator[None]:
-    """All messages go to `log`, and warnings and errors to the terminal too."""
+    """Send all log messages to the file `log`, and warnings and errors to the terminal too."""
     log.parent.mkdir(parents=True, exist_ok=True)
     root = logging.getLogger()
     logging.getLogger("fedpipe").setLevel(logging.INFO)
     with ExitStack() as undo:
-        # A copy of the stream, which `printing_to` leaves where it is.
+        # A duplicate of stderr, so that `printing_to` does not redirect it.
         terminal = logging.StreamHandler(undo.enter_context(os.fdopen(os.dup(2), "w")))
         terminal.setLevel(logging.WARNING)
         file = undo.enter_context(closing(logging.FileHandler(log, encoding="utf-8")))
@@ -44,7 +44,7 @@ def logging_to(log: Path) -> Iterator[None]:
 
 @contextmanager
 def printing_to(log: Path) -> Iterator[None]:
-    """Adds to `log` all that this process and its children print, from Python or from C."""
+    """Append to `log` all that this process and its children print, from Python or from C."""
     with ExitStack() as undo:
         file = undo.enter_context(log.open("ab"))
         for number, stream in ((1, sys.stdout), (2, sys.stderr)):
@@ -62,7 +62,7 @@ def has_ended(log: Path) -> bool:
 
 
 def failure(log: Path) -> str | None:
-    """Why the job failed, if it did."""
+    """Return the message with which the job failed, or None."""
     _, found, message = tail(log).rpartition(f"\n{FAILED}")
     return message.strip() if found and f"\n{WROTE}" not in message else None
 
@@ -75,5 +75,5 @@ def warnings(log: Path) -> list[str]:
 
 
 def one_line(message: str) -> str:
-    """Also without the control characters that a terminal would take for commands."""
+    """Join the lines, and drop the control characters that a terminal would take for commands."""
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", message).split())

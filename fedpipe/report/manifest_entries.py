@@ -10,27 +10,33 @@ from fedpipe.store.artifact import Artifact, settings_of
 from fedpipe.store.digest import file_sha256, json_digest
 from fedpipe.store.run import FILES, JOB, RECORD, RunFolder
 
-# In the order of the chain.
-STAGES = ("source", "tokens", "vocab", "vectors", "data", "split", "run")
+# The values of an entry's "stage", in the order of the chain. Any other kind comes after them.
+_KINDS = ("source", "tokens", "vocab", "vectors", "data", "split", "run")
 
 ManifestEntry = dict[str, Any]
 
 
-def discover(results: Path) -> list[Path]:
-    """Every artifact in a results folder. A run is named by its run.json."""
+def discover(results: Path, listed: Iterable[str] = ()) -> list[Path]:
+    """Return every artifact in a results folder. A run is named by its run.json.
+
+    `listed` has the paths in the manifest, which also knows the HDF5 files of any further stage.
+    """
     patterns = ("*/sources/*.json", "*/text/*.h5", "*/data.h5", "*/splits/*/*.h5")
-    found = (path for one in (*patterns, f"*/runs/*/*/*/{RECORD}") for path in results.glob(one))
-    return sorted(path for path in found if not path.name.startswith("."))  # not half-written ones
+    found = {path for one in (*patterns, f"*/runs/*/*/*/{RECORD}") for path in results.glob(one)}
+    found |= {results / name for name in listed if name.endswith(".h5")}
+    # A name that starts with a dot is a half-written file's.
+    return sorted(path for path in found if path.exists() and not path.name.startswith("."))
 
 
 def read_entries(results: Path, paths: Iterable[Path]) -> list[ManifestEntry]:
-    """An entry for each artifact, in the order of the chain. A damaged one is an error."""
+    """Return an entry for each artifact, in the order of the chain. A damaged one is an error."""
+    rank = {kind: number for number, kind in enumerate(_KINDS)}
     entries = [entry_of(results, path) for path in paths]
-    return sorted(entries, key=lambda e: (e["dataset"], STAGES.index(e["stage"]), e["path"]))
+    return sorted(entries, key=lambda e: (e["dataset"], rank.get(e["stage"], len(rank)), e["path"]))
 
 
 def entry_of(results: Path, path: Path) -> ManifestEntry:
-    """`path` is an HDF5 file, a download's receipt, or any file in a run's folder."""
+    """Return the entry of an HDF5 file, a download's receipt, or any file in a run's folder."""
     if path.suffix == ".h5":
         entry = _hdf5(path)
     elif path.parent.name == "sources":
@@ -40,13 +46,13 @@ def entry_of(results: Path, path: Path) -> ManifestEntry:
     else:
         path = path.parent
         entry = _run(RunFolder(path))
-    place = path.relative_to(results)
+    relative = path.relative_to(results)
     files = {file.relative_to(results).as_posix(): sha for file, sha in entry["files"].items()}
-    return {"path": place.as_posix(), "dataset": place.parts[0], **entry, "files": files}
+    return {"path": relative.as_posix(), "dataset": relative.parts[0], **entry, "files": files}
 
 
 def split_of(run: ManifestEntry) -> str:
-    """The path of the split that a run was trained on."""
+    """Return the path of the split that a run was trained on."""
     dataset, _, setting, _, seed = run["path"].split("/")
     return f"{dataset}/splits/{setting}/{seed}.h5"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.execute import execute
-from fedpipe.pipeline.layout import log_of
-from fedpipe.pipeline.planner import AFTER_SPLITS, plan_jobs
+from fedpipe.pipeline.planner import plan_jobs
+from fedpipe.pipeline.stages import AFTER_SPLITS, log_of
 from fedpipe.pipeline.staleness import stale_outputs
 from fedpipe.store.data import DataFile
 
@@ -50,7 +50,7 @@ def build(mapping, skip=("report",)):
     return chosen
 
 
-def due(mapping):
+def stale_stages(mapping):
     """The stages that a build of this config would run."""
     jobs = jobs_before_training(mapping)
     return [jobs[path].stage for path in jobs if path in stale_outputs(jobs)]

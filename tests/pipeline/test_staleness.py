@@ -13,7 +13,7 @@ from fedpipe import FedpipeError
 from fedpipe.pipeline.local import build_splits
 from fedpipe.pipeline.stages import STAGES
 from tests.commands import digests
-from tests.pipeline.configs import QUICK, build, config, due, stale
+from tests.pipeline.configs import QUICK, build, config, stale, stale_stages
 from tests.samples import ROOT
 
 DATA = ROOT / "fedpipe/demo"
@@ -26,24 +26,24 @@ def built(tmp_path, monkeypatch):
 
 
 def test_adding_a_seed_builds_one_split():
-    assert due(config("pairs")) == []
-    assert due(config("pairs", seed=[0, 1])) == ["split"]
+    assert stale_stages(config("pairs")) == []
+    assert stale_stages(config("pairs", seed=[0, 1])) == ["split"]
 
 
 def test_other_vectors_do_not_tokenize_again(tmp_path):
     (tmp_path / "mine.txt").write_text("a 1 2\n")
-    stages = due(config("pairs", pairs={"vectors": "mine.txt"}))
+    stages = stale_stages(config("pairs", pairs={"vectors": "mine.txt"}))
     assert stages == ["download", "filter_vectors", "embed", "split"]
 
 
 def test_another_tokenization_rebuilds_all_that_follows_it():
-    stages = due(config("pairs", pairs={"lowercase": False}))
+    stages = stale_stages(config("pairs", pairs={"lowercase": False}))
     assert stages == ["tokenize", "build_vocab", "filter_vectors", "embed", "split"]
 
 
 def test_a_new_stage_version_rebuilds_that_stage(monkeypatch):
-    monkeypatch.setitem(STAGES, "embed", replace(STAGES["embed"], version=99))
-    assert due(config("pairs")) == ["embed", "split"]
+    monkeypatch.setitem(STAGES._loaded, "embed", replace(STAGES["embed"], version=99))
+    assert stale_stages(config("pairs")) == ["embed", "split"]
 
 
 def test_a_key_that_a_later_release_adds_rebuilds_nothing(tmp_path):
@@ -51,7 +51,7 @@ def test_a_key_that_a_later_release_adds_rebuilds_nothing(tmp_path):
         params = json.loads(file.attrs["params"])
         del params["min_size"]
         file.attrs["params"] = json.dumps(params)
-    assert due(config("pairs")) == []
+    assert stale_stages(config("pairs")) == []
 
 
 def test_a_source_changed_in_place_is_read_again(tmp_path):
@@ -70,14 +70,14 @@ def test_a_source_may_be_deleted_once_it_is_built(tmp_path):
     mine = config("pairs", pairs={"source": str(shutil.copy(DATA / "snli.zip", tmp_path))})
     build_splits(mine)
     (tmp_path / "snli.zip").unlink()
-    assert due(mine) == []
+    assert stale_stages(mine) == []
 
 
 def test_a_truncated_artifact_is_rebuilt_as_it_was(tmp_path):
     before = digests(tmp_path / "results")
     data = tmp_path / "results/pairs/data.h5"
     data.write_bytes(data.read_bytes()[:-1])
-    assert due(config("pairs")) == ["embed", "split"]
+    assert stale_stages(config("pairs")) == ["embed", "split"]
     build_splits(config("pairs"))
     assert digests(tmp_path / "results") == before
 
@@ -87,7 +87,7 @@ def test_a_flipped_bit_is_mended_before_anything_is_built_on_it(tmp_path):
     data = tmp_path / "results/pairs/data.h5"
     with h5py.File(data, "r+") as file:
         file["train/labels"][0] ^= 1
-    assert due(config("pairs", seed=1)) == ["embed", "split"]
+    assert stale_stages(config("pairs", seed=1)) == ["embed", "split"]
     build_splits(config("pairs", seed=[0, 1]))
     assert digests(tmp_path / "results") == digests(tmp_path / "sound")
 

@@ -9,7 +9,7 @@ import pytest
 
 from fedpipe import FedpipeError, build_splits
 from fedpipe.train import main
-from tests.pipeline.configs import QUICK, build, config, due, metrics, record, runs, stale
+from tests.pipeline.configs import QUICK, build, config, metrics, record, runs, stale, stale_stages
 
 FILES = {
     "nets/__init__.py": "from nets.small import net\n",
@@ -116,13 +116,13 @@ def test_an_edit_to_what_a_tokenizer_imports_tokenizes_again(project, monkeypatc
     finally:
         for name in ("words", "words.cutting", "helpers"):
             sys.modules.pop(name, None)
-    assert due(mine) == []
+    assert stale_stages(mine) == []
     data = (project / "results/pairs/data.h5").read_bytes()
     widen(project)
-    assert due(mine)[0] == "tokenize"
+    assert stale_stages(mine)[0] == "tokenize"
     build_splits(mine)
     assert len((project / "results/pairs/data.h5").read_bytes()) > len(data)
-    assert due(mine) == []
+    assert stale_stages(mine) == []
 
 
 def test_runs_from_before_and_after_an_edit_never_share_a_table(project):

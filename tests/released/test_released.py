@@ -29,9 +29,8 @@ def test_it_verifies_and_needs_no_rebuild(config):
     findings = verify(Path("results"))
     assert (findings.faults, len(findings.sound)) == ([], 11)
     jobs = plan_jobs(check_config(config))
-    assert [jobs[path].stage for path in stale_outputs(jobs)] == [
-        "report"
-    ]  # which is not kept here
+    # The release's report is not kept here.
+    assert [jobs[path].stage for path in stale_outputs(jobs)] == ["report"]
 
 
 def test_its_pictures_are_the_sources():

@@ -1,20 +1,20 @@
 rule convert:
-    """Images or numeric rows, to data.h5."""
+    """Read a source's images or numeric rows, and write them to data.h5."""
     input:
-        flow.inputs("convert"),
+        planned.inputs("convert", RESULTS / "{dataset}/sources/data.json"),
     output:
-        flow.output("convert"),
+        RESULTS / "{dataset}/data.h5",
     log:
-        flow.log("convert"),
+        RESULTS / "{dataset}/logs/convert.log",
     wildcard_constraints:
-        dataset=flow.datasets("convert"),
+        dataset=planned.datasets("convert"),
     conda:
         ENV
     resources:
         mem_mb=2000,
         runtime=60,
     params:
-        version=flow.version("convert"),
-        command=flow.command("convert"),
+        version=planned.version("convert"),
+        command=planned.command("convert"),
     shell:
         "{params.command}"

@@ -1,11 +1,11 @@
 rule download:
-    """Fetch or find a source's files. Local, as compute nodes often have no network."""
+    """Fetch or find a source's files, and list them. Local, as compute nodes often have no network."""
     input:
-        flow.inputs("download"),
+        planned.inputs("download"),
     output:
-        flow.output("download"),
+        RESULTS / "{dataset}/sources/{role}.json",
     log:
-        flow.log("download"),
+        RESULTS / "{dataset}/logs/download-{role}.log",
     localrule: True
     conda:
         ENV
@@ -13,7 +13,7 @@ rule download:
         mem_mb=500,
         runtime=240,
     params:
-        version=flow.version("download"),
-        command=flow.command("download"),
+        version=planned.version("download"),
+        command=planned.command("download"),
     shell:
         "{params.command}"

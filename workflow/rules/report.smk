@@ -1,39 +1,18 @@
-rule manifest:
-    """List every artifact with its digest and parameters."""
-    input:
-        flow.inputs("manifest"),
-    output:
-        flow.output("manifest"),
-    log:
-        flow.log("manifest"),
-    localrule: True
-    conda:
-        ENV
-    resources:
-        mem_mb=1000,
-        runtime=30,
-    params:
-        version=flow.version("manifest"),
-        command=flow.command("manifest"),
-    shell:
-        "{params.command}"
-
-
 rule report:
-    """Tables, curves and pictures."""
+    """Make tables, curves and pictures of what the manifest lists."""
     input:
-        flow.inputs("report"),
+        planned.inputs("report", RESULTS / "manifest.json"),
     output:
-        page=report(flow.output("report"), caption="../report/page.rst", category="Results"),
+        page=report(RESULTS / "report/index.html", caption="../report/page.rst", category="Results"),
         summary=report(
-            flow.beside("report", "summary.csv"),
+            RESULTS / "report/summary.csv",
             caption="../report/summary.rst",
             category="Results",
         ),
-        markdown=flow.beside("report", "tables.md"),
-        latex=flow.beside("report", "tables.tex"),
+        markdown=RESULTS / "report/tables.md",
+        latex=RESULTS / "report/tables.tex",
     log:
-        flow.log("report"),
+        RESULTS / "report/logs/report.log",
     localrule: True
     conda:
         ENV
@@ -41,7 +20,7 @@ rule report:
         mem_mb=2000,
         runtime=30,
     params:
-        version=flow.version("report"),
-        command=flow.command("report"),
+        version=planned.version("report"),
+        command=planned.command("report"),
     shell:
         "{params.command}"

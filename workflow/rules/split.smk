@@ -1,30 +1,30 @@
 rule split:
-    """Divide the rows among clients, for a batch of settings and seeds."""
+    """Divide the rows among clients, for a batch of splits. `split_file` has their paths."""
     input:
-        flow.batch_inputs("split"),
+        planned.batch_inputs("split", RESULTS / "{dataset}/data.h5"),
     output:
-        temp(flow.batch_file("split", ".done")),
+        temp(RESULTS / "{dataset}/logs/batches/split-{batch}.done"),
     log:
-        flow.batch_file("split", ".log"),
+        RESULTS / "{dataset}/logs/batches/split-{batch}.log",
     conda:
         ENV
     resources:
         mem_mb=2000,
-        runtime=flow.minutes("split"),
+        runtime=planned.minutes("split"),
     params:
-        command=flow.batch_command("split"),
+        command=planned.batch_command("split"),
     shell:
         "{params.command} > {log:q}"
 
 
 rule check_splits:
-    """Fails if a split of the batch did. With --keep-going, the other splits' runs go on."""
+    """Fail if a split of the batch failed. With --keep-going, the other splits' runs go on."""
     input:
-        flow.batch_file("split", ".done"),
+        RESULTS / "{dataset}/logs/batches/split-{batch}.done",
     output:
-        temp(touch(flow.batch_file("split", ".checked"))),
+        temp(touch(RESULTS / "{dataset}/logs/batches/split-{batch}.checked")),
     log:
-        flow.batch_file("split", ".failed.log"),
+        RESULTS / "{dataset}/logs/batches/split-{batch}.failed.log",
     localrule: True
     conda:
         ENV
@@ -33,13 +33,15 @@ rule check_splits:
         "cp {input:q} {log:q} && test ! -s {log:q}"
 
 
+# Logs to {dataset}/logs/splits/{setting}/seed-{seed}.log. That is not declared,
+# since Snakemake would delete the log that the batch has written.
 rule split_file:
-    """One split, which its batch has written."""
+    """One split, which its batch has written. It has no command."""
     input:
-        flow.inputs("split"),
+        planned.inputs("split", RESULTS / "{dataset}/data.h5"),
     output:
-        flow.output("split"),
+        RESULTS / "{dataset}/splits/{setting}/seed-{seed}.h5",
     localrule: True
     threads: 0
     params:
-        version=flow.version("split"),
+        version=planned.version("split"),

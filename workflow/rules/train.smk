@@ -1,42 +1,44 @@
 rule train:
-    """A batch of runs, one after another."""
+    """Train a batch of runs, one after another. `run_done` has their paths."""
     input:
-        flow.batch_inputs("train"),
+        planned.batch_inputs("train", RESULTS / "{dataset}/splits/{setting}/seed-{seed}.h5"),
     output:
-        temp(flow.batch_file("train", ".done")),
+        temp(RESULTS / "{dataset}/logs/batches/train-{batch}.done"),
     log:
-        flow.batch_file("train", ".log"),
+        RESULTS / "{dataset}/logs/batches/train-{batch}.log",
     conda:
         ENV
-    threads: flow.resource("threads")
+    threads: planned.resource("threads")
     resources:
-        mem_mb=flow.resource("mem_mb"),
-        runtime=flow.minutes("train"),
-        gpu=flow.gpus,
+        mem_mb=planned.resource("mem_mb"),
+        runtime=planned.minutes("train"),
+        gpu=planned.gpus,
     params:
-        command=flow.batch_command("train"),
+        command=planned.batch_command("train"),
     shell:
         "{params.command} > {log:q}"
 
 
+# Logs to {dataset}/logs/runs/{setting}/{run}/seed-{seed}.log. That is not declared,
+# since Snakemake would delete the log that the batch has written.
 rule run_done:
-    """One run, which its batch has trained."""
+    """One run, which its batch has trained. It has no command."""
     input:
-        flow.inputs("train"),
+        planned.inputs("train", RESULTS / "{dataset}/splits/{setting}/seed-{seed}.h5"),
     output:
-        flow.output("train"),
+        RESULTS / "{dataset}/runs/{setting}/{run}/seed-{seed}/done",
     localrule: True
     threads: 0
     params:
-        version=flow.version("train"),
+        version=planned.version("train"),
 
 
 rule run_file:
-    """Lets a run's files be asked for by path. `update` keeps Snakemake from deleting them first."""
+    """Let a run's files be asked for by path. `update` keeps Snakemake from deleting them first."""
     input:
-        flow.output("train"),
+        RESULTS / "{dataset}/runs/{setting}/{run}/seed-{seed}/done",
     output:
-        update(flow.beside("train", "{file}")),
+        update(RESULTS / "{dataset}/runs/{setting}/{run}/seed-{seed}/{file}"),
     wildcard_constraints:
         file=r"run\.json|metrics\.jsonl|model\.pt",
     localrule: True

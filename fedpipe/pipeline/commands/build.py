@@ -4,60 +4,55 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from snakemake import cli
-
 from fedpipe.paths import SNAKEFILE
 from fedpipe.pipeline.commands.init import CONFIG
 from fedpipe.pipeline.config.file import read_config_file
 from fedpipe.pipeline.console.console import Console
-from fedpipe.pipeline.layout import OUTPUTS
-from fedpipe.pipeline.snakemake import listener
+from fedpipe.pipeline.snakemake import internals, listener
 from fedpipe.store.run import RECORD
 
 SHOW_SNAKEMAKE = "--show-snakemake"
 
 
 def launch(words: Sequence[str]) -> int:
-    """Runs Snakemake in this process, so that signals reach it. Returns its exit status.
+    """Run Snakemake in this process, so that signals reach it. Return its exit status.
 
-    `words` are Snakemake's own, and perhaps a config.
+    `words` are Snakemake's own arguments, and perhaps the path of a config.
     """
-    theirs = [word for word in words if word != SHOW_SNAKEMAKE]
-    given = cli.get_argument_parser().parse_intermixed_args(theirs)
+    for_snakemake = [word for word in words if word != SHOW_SNAKEMAKE]
+    given = internals.parse_arguments(for_snakemake)
     configs = [target for target in given.targets if _is_config(Path(target))]
-    flags = [word for word in theirs if word not in configs]
+    flags = [word for word in for_snakemake if word not in configs]
     configs += given.configfile or []
-    beside = Path(given.directory or ".") / CONFIG
-    if not configs and beside.exists():
-        print(f"Using {beside}.", file=sys.stderr)
-        configs = [str(beside)]
+    default_config = Path(given.directory or ".") / CONFIG
+    if not configs and default_config.exists():
+        print(f"Using {default_config}.", file=sys.stderr)
+        configs = [str(default_config)]
     for config in configs:
-        read_config_file(Path(config))  # Snakemake's reader would answer a fault with a traceback
+        read_config_file(Path(config))  # Snakemake's reader would give a traceback for a typo
 
     # Last, since --configfile and --cores would swallow a target that follows them.
-    ours = ["--snakefile", str(SNAKEFILE), *(["--configfile", *map(str, configs)] * bool(configs))]
+    added = ["--snakefile", str(SNAKEFILE), *(["--configfile", *map(str, configs)] * bool(configs))]
     if not (given.profile or given.executor or given.cores or given.jobs):
-        ours += ["--cores", "all"]
+        added += ["--cores", "all"]
     end = flags.index("--") if "--" in flags else len(flags)
-    # Who asks for more of Snakemake's output wants to see it. Without hooks there is no other.
-    loud = (given.verbose, given.printshellcmds, given.debug, given.debug_dag, given.no_hooks)
-    quiet = SHOW_SNAKEMAKE not in words and not any(loud)
-    return _follow([*flags[:end], *ours, *flags[end:]], quiet)
+    # These flags ask for Snakemake's own output. With --no-hooks there is no progress to show.
+    verbose = (given.verbose, given.printshellcmds, given.debug, given.debug_dag, given.no_hooks)
+    quiet = SHOW_SNAKEMAKE not in words and not any(verbose)
+    return _run_with_console([*flags[:end], *added, *flags[end:]], quiet)
 
 
-def _follow(arguments: list[str], quiet: bool) -> int:
-    nobody, status = listener.current, 1
+def _run_with_console(arguments: list[str], quiet: bool) -> int:
+    previous, status = listener.current, 1
     listener.current = console = Console(quiet)
     try:
-        cli.main(arguments)
-    except SystemExit as end:
-        status = int(end.code or 0)
+        status = internals.run_in_this_process(arguments)
     finally:
-        listener.current = nobody
+        listener.current = previous
         console.close(status)
     return status
 
 
 def _is_config(target: Path) -> bool:
-    built = target.name in (OUTPUTS["manifest"], RECORD) or target.parent.name == "sources"
+    built = target.name in ("manifest.json", RECORD) or target.parent.name == "sources"
     return target.suffix.lower() in (".yaml", ".yml", ".json") and not built

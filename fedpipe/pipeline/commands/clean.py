@@ -1,4 +1,4 @@
-"""`fedpipe clean`: freeing the space of what no report reads."""
+"""`fedpipe clean`: deleting stale runs and checkpoints, which no report reads."""
 
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -8,18 +8,18 @@ from pathlib import Path
 from tqdm import tqdm
 
 from fedpipe.errors import FedpipeError
-from fedpipe.pipeline.layout import STALE
+from fedpipe.pipeline.stages.train.earlier_runs import STALE
 from fedpipe.store.atomic import explain_write_errors
 from fedpipe.store.locks import build_lock
 from fedpipe.store.run import RECORD, RunFolder
 
 
 def clean(results: Path, checkpoints: bool, agreed: Callable[[], bool]) -> None:
-    """Says what it would delete, and does so if `agreed`."""
+    """Print what can be deleted, and delete it if `agreed()` is true."""
     if not results.is_dir():
         raise FedpipeError(f"there is no {results}, and so nothing to clean.")
     with build_lock(results):
-        # By their depth, so that a folder of the user's that is also called so is left alone.
+        # Matched at this exact depth, so that a user's own folder named `stale` is left alone.
         stale = sorted(results.glob(f"*/{STALE}/*/*/seed-*.*"))
         finished = _finished(results)
         files = [file for run in finished for file in run.checkpoints()]
@@ -35,12 +35,12 @@ def clean(results: Path, checkpoints: bool, agreed: Callable[[], bool]) -> None:
             )
         elif files:
             print(f"--checkpoints would free {_size(files)} more, in finished runs' checkpoints.")
-        doomed = [*stale, *files * checkpoints]
-        if not doomed:
+        to_delete = [*stale, *files * checkpoints]
+        if not to_delete:
             print("Nothing to delete.")
         elif agreed():
-            size = _size(doomed)
-            _delete(doomed)
+            size = _size(to_delete)
+            _delete(to_delete)
             print(f"Freed {size}.")
         else:
             print("Nothing was deleted.")
@@ -49,7 +49,7 @@ def clean(results: Path, checkpoints: bool, agreed: Callable[[], bool]) -> None:
 def _finished(results: Path) -> list[RunFolder]:
     found = []
     for record in sorted(results.glob(f"*/runs/*/*/*/{RECORD}")):
-        with suppress(FedpipeError):  # of a damaged run, the checkpoint may be the best part
+        with suppress(FedpipeError):  # a damaged run keeps its checkpoint, which may be intact
             if (run := RunFolder(record.parent)).has_ended() and not run.is_running():
                 found.append(run)
     return found

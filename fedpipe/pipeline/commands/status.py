@@ -1,4 +1,4 @@
-"""`fedpipe status`: where each run of a config stands."""
+"""`fedpipe status`: the state of each run of a config."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -8,67 +8,69 @@ from typing import NamedTuple
 from fedpipe.pipeline import logs
 from fedpipe.pipeline.config.check import Config
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.layout import log_of
+from fedpipe.pipeline.origin import stored_params
 from fedpipe.pipeline.planner import plan_jobs
+from fedpipe.pipeline.stages import STAGES, log_of
 from fedpipe.pipeline.stages.train import earlier_runs
-from fedpipe.pipeline.staleness import stale_outputs, stored_params
+from fedpipe.pipeline.staleness import stale_outputs
 from fedpipe.store.run import RunFolder
 from fedpipe.user_code.modules import UserFiles
 
 STATES = ("complete", "running", "failed", "stale", "waiting")
 
 
-class Standing(NamedTuple):
+class RunStatus(NamedTuple):
     path: Path
     state: str
     detail: str = ""
 
 
-def standings(config: Config) -> list[Standing]:
+def run_statuses(config: Config) -> list[RunStatus]:
     jobs = plan_jobs(config)
-    due, sources = stale_outputs(jobs), UserFiles()
+    stale, user_files = stale_outputs(jobs), UserFiles()
     return [
-        Standing(output.parent, *_standing(job, jobs, due, sources))
+        RunStatus(output.parent, *_state(job, jobs, stale, user_files))
         for output, job in jobs.items()
         if job.stage == "train"
     ]
 
 
-def listing(found: list[Standing]) -> Iterator[str]:
-    """A line for each run, with what needs attention last, and then the counts."""
-    for path, state, detail in sorted(found, key=lambda one: STATES.index(one.state)):
+def status_lines(statuses: list[RunStatus]) -> Iterator[str]:
+    """Yield a line for each run, with those that need attention last, and then the counts."""
+    for path, state, detail in sorted(statuses, key=lambda one: STATES.index(one.state)):
         yield f"{state:8}  {path}  {logs.one_line(detail)}".rstrip()
-    counts = Counter(one.state for one in found)
+    counts = Counter(one.state for one in statuses)
     tally = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
-    yield f"{len(found):,} run(s): {tally}." if found else "The config names no runs."
+    yield f"{len(statuses):,} run(s): {tally}." if statuses else "The config names no runs."
 
 
-def _standing(
-    job: Job, jobs: Mapping[Path, Job], due: Mapping[Path, str], sources: UserFiles
+def _state(
+    job: Job, jobs: Mapping[Path, Job], stale: Mapping[Path, str], user_files: UserFiles
 ) -> tuple[str, str]:
     run = RunFolder(job.output.parent)
-    if job.output not in due:
+    if job.output not in stale:
         diverged = run.record().get("diverged_in_round")
         return "complete", f"diverged in round {diverged}" if diverged else ""
     done = f"round {run.rounds_done():,} of {job.params['rounds']:,}"
     if run.is_running():
         return "running", f"after {done}"
 
-    split_is_due = job.inputs["split"] in due
-    if run.path.exists() and earlier_runs.holds_work(run):
-        if split_is_due:
+    split_is_stale = job.inputs["split"] in stale
+    if run.path.exists() and earlier_runs.has_progress(run):
+        if split_is_stale:
             return "stale", "its split is out of date"
-        if why := earlier_runs.why_stale(run, stored_params(job), sources):
-            return "stale", why
-    for needed in _chain(job, jobs, due):
+        params = stored_params(job, STAGES[job.stage].version)
+        if reason := earlier_runs.stale_reason(run, params, user_files):
+            return "stale", reason
+    for needed in _stale_chain(job, jobs, stale):
         if cause := logs.failure(log_of(needed)):
             return "failed", cause if needed is job else f"{needed.output}: {cause}"
     return "waiting", f"it was stopped after {done}" if run.rounds_done() else ""
 
 
-def _chain(job: Job, jobs: Mapping[Path, Job], due: Mapping[Path, str]) -> Iterator[Job]:
-    """The jobs that are due on the way to `job`, and then itself."""
+def _stale_chain(job: Job, jobs: Mapping[Path, Job], stale: Mapping[Path, str]) -> Iterator[Job]:
+    """Yield the stale jobs that `job` depends on, earliest first, and then `job`."""
     for path in job.inputs.values():
-        if path in due:
-            yield from _chain(jobs[path], jobs, due)
+        if path in stale:
+            yield from _stale_chain(jobs[path], jobs, stale)
     yield job

@@ -1,1 +1,7 @@
-"""Config in; datasets, splits, runs and their paths out."""
+"""Reading and checking a config.
+
+file.py         YAML or JSON, to a mapping
+check.py        The whole mapping, to a `Config`
+datasets.py     Its `datasets`
+experiments.py  Its `experiments`, with their sweeps expanded
+"""

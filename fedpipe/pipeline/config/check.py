@@ -1,4 +1,4 @@
-"""A whole config, checked."""
+"""Checking a whole config, before anything is planned or built."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError, error_context
 from fedpipe.options import Flag, ListOf, Option, Options, Section, Text, canonical_keys
-from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS, Datasets
+from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS, DatasetConfigs
 from fedpipe.pipeline.config.experiments import (
     SPLIT_OPTIONS,
     Experiment,
@@ -18,7 +18,7 @@ from fedpipe.pipeline.config.file import read_config_file
 from fedpipe.sources.formats import FORMATS
 from fedpipe.training import settings as training
 
-PLACE_OPTIONS: Options = {
+PATH_OPTIONS: Options = {
     "results": Option(Text("a folder"), "Where artifacts are written.", "results"),
     "downloads": Option(Text("a folder"), "Where source files are kept; shareable.", "downloads"),
     "mirrors": Option(ListOf(Text()), "Folders or base URLs, tried before the catalog's own."),
@@ -28,7 +28,7 @@ _SECTIONS: Options = {
     "datasets": Option(Section({}), "Overrides of catalog entries, and your own data, by name."),
     "experiments": Option(ListOf(Section({})), "What to build. A list of values is swept."),
 }
-OPTIONS: Options = {**PLACE_OPTIONS, **_SECTIONS}
+OPTIONS: Options = {**PATH_OPTIONS, **_SECTIONS}
 # The keys whose values end up in artifacts.
 STORED_OPTIONS = [COMMON_OPTIONS, TEXT_OPTIONS, SPLIT_OPTIONS, training.OPTIONS]
 STORED_OPTIONS += [reader.options for reader in FORMATS.values()]
@@ -40,21 +40,22 @@ class Config:
     downloads: Path
     mirrors: list[str]
     offline: bool
-    datasets: Datasets
+    datasets: DatasetConfigs
     experiments: list[Experiment]
 
 
 def check_config(mapping: Mapping[Any, Any]) -> Config:
+    """Return the checked config, or raise a FedpipeError that names the key at fault."""
     given = canonical_keys(OPTIONS, mapping)
-    places = {key: option.parse(key, given.get(key)) for key, option in PLACE_OPTIONS.items()}
-    if {"{", "}"} & set(places["results"]):
+    paths = {key: option.parse(key, given.get(key)) for key, option in PATH_OPTIONS.items()}
+    if {"{", "}"} & set(paths["results"]):
         raise FedpipeError("`results` cannot hold braces: Snakemake reads them as a wildcard.")
     if not isinstance(entries := given.get("datasets") or {}, Mapping):
         raise FedpipeError(
             "`datasets` must map names to definitions. To choose what is built, name a `dataset` "
             "under `experiments`."
         )
-    datasets = Datasets(entries)
+    datasets = DatasetConfigs(entries)
 
     listed = given.get("experiments") or []
     experiments: list[Experiment] = []
@@ -66,22 +67,22 @@ def check_config(mapping: Mapping[Any, Any]) -> Config:
                 datasets[name]
             check_size(jobs := jobs + experiments[-1].jobs)
     return Config(
-        Path(places["results"]).expanduser(),
-        Path(places["downloads"]).expanduser(),
-        places["mirrors"] or [],
-        places["offline"],
+        Path(paths["results"]).expanduser(),
+        Path(paths["downloads"]).expanduser(),
+        paths["mirrors"] or [],
+        paths["offline"],
         datasets,
         experiments,
     )
 
 
 def with_demo(mapping: Mapping[Any, Any], demo_file: Path) -> Mapping[Any, Any]:
-    """`mapping`, with the demo's datasets and experiments if it names no experiments itself."""
+    """Return `mapping`, with the demo's datasets and experiments if it has no experiments."""
     given = canonical_keys(OPTIONS, mapping)
     if given.get("experiments"):
         return given
     demo = read_config_file(demo_file)
-    merged = demo | {key: value for key, value in given.items() if value or key in PLACE_OPTIONS}
+    merged = demo | {key: value for key, value in given.items() if value or key in PATH_OPTIONS}
     if isinstance(given.get("datasets"), Mapping):
         merged["datasets"] = {**(demo.get("datasets") or {}), **given["datasets"]}
     return merged

@@ -1,4 +1,4 @@
-"""The config's `datasets`, laid over the catalog."""
+"""Checking the config's `datasets`, whose entries add to the catalog or override it."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,6 @@ from fedpipe.errors import FedpipeError, error_context, unknown_name
 from fedpipe.options import (
     Choice,
     Either,
-    Kind,
     ListOf,
     Option,
     Options,
@@ -19,77 +18,55 @@ from fedpipe.options import (
     normalize_name,
     parse_options,
 )
-from fedpipe.pipeline.layout import RESERVED_NAMES
+from fedpipe.pipeline.stages import STAGES
+from fedpipe.pipeline.stages.download import CHECKSUMS, LOCATION, SourceFiles
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
 from fedpipe.sources.catalog import DATASETS, VECTORS
 from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.raw import WHOLE
 from fedpipe.store.data import PARTS
-from fedpipe.text.options import EMBED_OPTIONS, TOKENIZE_OPTIONS, VOCAB_OPTIONS, check_text_options
+from fedpipe.text.options import check_text_options
+
+_BY_PART = Section({part: Option(ListOf(LOCATION), f"The {part} part.") for part in PARTS})
+# In the results folder, these are not the names of datasets.
+_RESERVED_NAMES = ("report", "manifest.json")
 
 
-class _Sha256(Kind):
-    def parse(self, value: Any) -> str:
-        if not re.fullmatch("[0-9a-f]{64}", digest := str(value).strip().lower()):
-            raise ValueError(value)
-        return digest
-
-    def describe(self) -> str:
-        return "a SHA-256 checksum of 64 hexadecimal digits"
-
-    def schema(self) -> dict[str, Any]:
-        return {"type": "string", "pattern": "^[0-9a-fA-F]{64}$"}
+def _stage_options(text_only: bool) -> Options:
+    stages = (stage for stage in STAGES.values() if stage.text_only == text_only)
+    return {key: option for stage in stages for key, option in stage.options.items()}
 
 
-_PLACE = Text("a file, archive, folder or URL")
-_PINS = Option(ListOf(_Sha256()), "Checksums. Each file of `source` must have one of them.")
-_BY_PART = Section({part: Option(ListOf(_PLACE), f"The {part} part.") for part in PARTS})
-_VECTOR_FILE = Section(
-    {
-        "source": Option(_PLACE, "A GloVe, word2vec or fastText text file.", required=True),
-        "member": Option(Text(), "Which file to read, where an archive holds several."),
-        "sha256": _PINS,
-    }
-)
 COMMON_OPTIONS: Options = {
     "base": Option(Text("a dataset's name"), "The dataset that this one is a variant of."),
     "format": Option(Choice(*FORMATS), "How your own data is read."),
-    "source": Option(Either(_BY_PART, ListOf(_PLACE)), "Your files, whole or by part."),
-    "sha256": _PINS,
+    "source": Option(Either(_BY_PART, ListOf(LOCATION)), "Your files, whole or by part."),
+    "sha256": CHECKSUMS,
     **HOLDOUT_OPTIONS,
+    **_stage_options(text_only=False),
 }
-VECTOR_OPTIONS: Options = {
-    "vectors": Option(
-        Either(_VECTOR_FILE, Text("a catalog name, a path, or none")),
-        "Frozen word vectors. With none, the model learns its embedding.",
-    )
-}
-TEXT_OPTIONS: Options = {**TOKENIZE_OPTIONS, **VOCAB_OPTIONS, **VECTOR_OPTIONS, **EMBED_OPTIONS}
+TEXT_OPTIONS = _stage_options(text_only=True)
 
 
 @dataclass(frozen=True)
-class SourceFiles:
-    """Files to fetch: the user's `locations` by part, or else the catalog's entry `name`."""
+class DatasetConfig:
+    """One dataset's keys, checked, with what it inherits from its `base` and the catalog."""
 
-    name: str
-    locations: Mapping[str, list[str]] | None = None
-    sha256: tuple[str, ...] = ()
-    member: str | None = None
-
-
-@dataclass(frozen=True)
-class Dataset:
     name: str
     base: str | None  # the catalog entry that it descends from
     format: str
     source: SourceFiles
-    options: Mapping[str, Any]  # a value for each key of the format, the hold-out and text
+    options: Mapping[str, Any]  # a value for each key of the format, the hold-out and the stages
     is_text: bool
     vectors: SourceFiles | None
 
+    def values(self, options: Options) -> dict[str, Any]:
+        """Return this dataset's value for each key of `options`."""
+        return {key: self.options[key] for key in options}
 
-class Datasets:
-    """Every dataset that an experiment can name. All of the config's are checked at once."""
+
+class DatasetConfigs:
+    """Every dataset that an experiment can name. The config's entries are checked up front."""
 
     def __init__(self, entries: Mapping[Any, Any]) -> None:
         self._entries: dict[str, Mapping[Any, Any]] = {}
@@ -105,7 +82,7 @@ class Datasets:
         self._names = list(dict.fromkeys([*self._entries, *DATASETS]))
         self._resolved = {name: self._resolve(name) for name in self._names}
 
-    def __getitem__(self, typed: str) -> Dataset:
+    def __getitem__(self, typed: str) -> DatasetConfig:
         return self._resolved[self._find(typed)]
 
     def _find(self, typed: str) -> str:
@@ -116,13 +93,13 @@ class Datasets:
             raise FedpipeError(f"{typed!r} could be {' or '.join(alike)}. Spell it as one of them.")
         return typed if typed in alike else alike[0]
 
-    def _resolve(self, name: str) -> Dataset:
+    def _resolve(self, name: str) -> DatasetConfig:
         with error_context(f"datasets: {name}"):
             base, given = self._inherit(name, ())
             return _dataset(name, base, given)
 
     def _inherit(self, name: str, variants: tuple[str, ...]) -> tuple[str | None, dict[Any, Any]]:
-        """The catalog entry behind `name`, and its keys with those of its ancestors."""
+        """Return the catalog entry behind `name`, and the keys of `name` and of its bases."""
         if name in variants:
             raise FedpipeError(f"`base` runs in a circle: {' → '.join([*variants, name])}.")
         own = {
@@ -153,12 +130,12 @@ _ALL_KEYS = {
 
 
 def _entry_name(typed: str, entry: Mapping[Any, Any]) -> str:
-    """The catalog's spelling for an override of one of its entries; else the user's own."""
+    """Return the catalog's spelling if the entry overrides a catalog entry, else the user's."""
     if not {"base", "format"} & set(map(normalize_name, entry)):
         typed = next(
             (name for name in DATASETS if normalize_name(name) == normalize_name(typed)), typed
         )
-    if typed.casefold() in RESERVED_NAMES:
+    if typed.casefold() in _RESERVED_NAMES:
         raise FedpipeError(f"`{typed}` has another use in the results folder. Choose another name.")
     if not re.fullmatch(r"\w([\w .+-]{0,62}[\w+])?", typed):
         raise FedpipeError(
@@ -168,7 +145,7 @@ def _entry_name(typed: str, entry: Mapping[Any, Any]) -> str:
     return typed
 
 
-def _dataset(name: str, base: str | None, given: dict[Any, Any]) -> Dataset:
+def _dataset(name: str, base: str | None, given: dict[Any, Any]) -> DatasetConfig:
     if given.get("format") is None:
         canonical_keys(dict.fromkeys(_ALL_KEYS.values(), COMMON_OPTIONS["base"]), given)
         raise FedpipeError(
@@ -182,26 +159,26 @@ def _dataset(name: str, base: str | None, given: dict[Any, Any]) -> Dataset:
         raise FedpipeError(f"`{stray[0]}` applies to text, and this dataset has none.")
     check_text_options(options, reader)
 
-    locations, pins = options.pop("source"), tuple(options.pop("sha256") or ())
+    locations, checksums = options.pop("source"), tuple(options.pop("sha256") or ())
     if isinstance(locations, list):
         locations = {WHOLE: locations}
     locations = {part: places for part, places in (locations or {}).items() if places}
     if locations:
-        source = SourceFiles(name, locations, pins)
+        source = SourceFiles(name, locations, checksums)
     elif base is None or given.get("source") is not None:
-        raise FedpipeError(f"`source` is required: {_PLACE.describe()}.")
-    elif pins:
-        raise FedpipeError("`sha256` pins your own `source`. The catalog's files have their pins.")
+        raise FedpipeError(f"`source` is required: {LOCATION.describe()}.")
+    elif checksums:
+        raise FedpipeError("`sha256` is for your own `source`. The catalog has its checksums.")
     else:
         source = SourceFiles(base)
     vectors = _vectors(name, options.pop("vectors"))
-    return Dataset(name, base, options.pop("format"), source, options, is_text, vectors)
+    return DatasetConfig(name, base, options.pop("format"), source, options, is_text, vectors)
 
 
 def _vectors(dataset: str, given: Mapping[str, Any] | str | None) -> SourceFiles | None:
     if isinstance(given, Mapping):
-        pins = tuple(given["sha256"] or ())
-        return SourceFiles(dataset, {WHOLE: [given["source"]]}, pins, given["member"])
+        checksums = tuple(given["sha256"] or ())
+        return SourceFiles(dataset, {WHOLE: [given["source"]]}, checksums, given["member"])
     if given is None or given.casefold() == "none":
         return None
     for name, entry in VECTORS.items():

@@ -1,4 +1,4 @@
-"""The config's `experiments`: lists of values in, one settled combination of each out."""
+"""Expanding the config's `experiments`: each list of values is swept, in every combination."""
 
 import itertools
 import json
@@ -49,7 +49,7 @@ RUN_OPTIONS: Options = {
     "resources": Option(Section(RESOURCE_OPTIONS), "What each run needs. No part of its identity."),
 }
 
-Settings = dict[str, Any]
+_Values = dict[str, Any]  # by key
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ class Experiment:
     """Each of `runs` is trained on each of `splits` of each of `datasets`."""
 
     datasets: list[str]
-    splits: list[Settings]
-    runs: list[Settings]
-    resources: Settings
+    splits: list[_Values]
+    runs: list[_Values]
+    resources: _Values
 
     @property
     def jobs(self) -> int:
@@ -98,7 +98,7 @@ def _mapping(value: Any) -> Mapping[Any, Any]:
     return value
 
 
-def _resources(given: Mapping[Any, Any]) -> Settings:
+def _resources(given: Mapping[Any, Any]) -> _Values:
     resources = parse_options(RESOURCE_OPTIONS, given)
     processes = resources["processes"] or resources["gpus"] or 1
     if (resources["gpus"] or 0) > processes:
@@ -118,10 +118,10 @@ def _resources(given: Mapping[Any, Any]) -> Settings:
 def _sweep(
     options: Options,
     given: Mapping[Any, Any],
-    applies: Callable[[str, Settings], bool],
-    settle: Callable[[Settings], Settings],
-) -> list[Settings]:
-    """Every distinct combination of the given values, each without the keys that it ignores."""
+    applies: Callable[[str, _Values], bool],
+    resolve: Callable[[_Values], _Values],
+) -> list[_Values]:
+    """Return every distinct combination of the values, each without the keys that it ignores."""
     axes = {key: _values(key, options[key], v) for key, v in canonical_keys(options, given).items()}
     check_size(math.prod(map(len, axes.values())))
     unused = {key for key, values in axes.items() if values != [None]}
@@ -136,11 +136,11 @@ def _sweep(
             f"`{key}` applies to none of these combinations. Remove it, or name what it belongs "
             f"to. ({options[key].help})"
         )
-    return list({json.dumps(one, sort_keys=True): one for one in map(settle, kept)}.values())
+    return list({json.dumps(one, sort_keys=True): one for one in map(resolve, kept)}.values())
 
 
 def _values(key: str, option: Option, given: Any) -> list[Any]:
-    """The checked values of one key, which a list sweeps unless a list is its one value."""
+    """Return one key's checked values. A list is swept, unless the key's value is itself a list."""
     swept = isinstance(given, list | tuple)
     if swept and _takes_a_list(option.kind):
         try:

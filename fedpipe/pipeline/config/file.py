@@ -1,4 +1,4 @@
-"""Reading a config's file, with the faults that Snakemake's reader hides or crashes on."""
+"""Reading a YAML or JSON config, with a message for errors that Snakemake hides or crashes on."""
 
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ class _StrictLoader(yaml.SafeLoader):
 
 
 def _check(node: yaml.Node, sizes: dict[yaml.Node, int]) -> int:
-    """The number of values in `node`, with its aliases counted as if they were written out."""
+    """Count the values in `node`, with its aliases counted as if they were written out."""
     if node not in sizes:
         children = node.value if isinstance(node, yaml.SequenceNode) else []
         if isinstance(node, yaml.MappingNode):

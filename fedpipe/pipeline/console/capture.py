@@ -15,22 +15,22 @@ class Capture:
         self.terminal = os.fdopen(self._originals[2], "w", errors="replace", closefd=False)
         self.log: Path | None = None
         self._held = tempfile.TemporaryFile()  # noqa: SIM115 (it lives until `_take`)
-        _point(2, self._held.fileno())
+        _redirect(2, self._held.fileno())
 
     def to_log(self) -> None:
-        """All that was held back, and all that follows on either stream."""
+        """Send what was held back, and all later output on stdout and stderr, to a log file."""
         self.log = Path(f".snakemake/log/{datetime.now():%Y-%m-%dT%H%M%S.%f}.output.log").absolute()
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as file:
             file.write(self._take())
             file.flush()
             for number in self._originals:
-                _point(number, file.fileno())
+                _redirect(number, file.fileno())
 
     def end(self, replay: bool = True) -> None:
         held = self._take()
         for number, original in self._originals.items():
-            _point(number, original)
+            _redirect(number, original)
         if replay:
             print(held.decode(errors="replace"), end="", file=self.terminal, flush=True)
 
@@ -43,6 +43,6 @@ class Capture:
             return file.read()
 
 
-def _point(number: int, target: int) -> None:
+def _redirect(number: int, target: int) -> None:
     (sys.stdout if number == 1 else sys.stderr).flush()
     os.dup2(target, number)

@@ -1,4 +1,4 @@
-"""The console from a build's first moment to its last."""
+"""The console of `fedpipe build`: progress while it runs, then warnings, failures and tables."""
 
 import shutil
 import sys
@@ -12,8 +12,8 @@ from fedpipe.pipeline.console.capture import Capture
 from fedpipe.pipeline.console.progress import Progress, phases
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.job_batches.pending import PendingJobs
-from fedpipe.pipeline.layout import log_of
 from fedpipe.pipeline.snakemake.listener import BuildListener
+from fedpipe.pipeline.stages import log_of
 from fedpipe.store.atomic import tail
 
 # With the progress before them, these stay under 60 lines.
@@ -25,27 +25,27 @@ class Console(BuildListener):
     def __init__(self, quiet: bool) -> None:
         """Unless `quiet`, Snakemake's output stays on the terminal, and stands in for progress."""
         self._capture = Capture() if quiet else None
-        self._builds = self._in_part = False
-        self._refusal: FedpipeError | None = None
+        self._builds = self._partial = False
+        self._error: FedpipeError | None = None
         self._progress: Progress | None = None
         self._page: Path | None = None
         self._jobs: list[Job] = []
         self._folder = Path.cwd()
 
-    def refused(self, error: FedpipeError) -> None:
-        self._refusal = error
+    def failed_with(self, error: FedpipeError) -> None:
+        self._error = error
 
-    def opened(self, builds: bool) -> None:
+    def dag_starting(self, builds: bool) -> None:
         self._builds, self._folder = builds, Path.cwd()  # where `--directory` has led
         if self._capture:
             self._capture.to_log() if builds else self._capture.end()
 
-    def started(self, agenda: PendingJobs, outputs: Sequence[Path]) -> None:
-        self._jobs = [agenda.jobs[output] for output in outputs]
+    def started(self, pending: PendingJobs, outputs: Sequence[Path]) -> None:
+        self._jobs = [pending.jobs[output] for output in outputs]
         if self._capture and self._builds:
-            self._progress = Progress(phases(agenda, outputs), self._capture.terminal)
+            self._progress = Progress(phases(pending, outputs), self._capture.terminal)
 
-    def reports(self, page: Path) -> None:
+    def report_requested(self, page: Path) -> None:
         self._page = page.absolute()
 
     def ended(self) -> None:
@@ -53,29 +53,29 @@ class Console(BuildListener):
             self._progress.end()
             self._progress = None
 
-    def reported_in_part(self) -> None:
-        self._in_part = True
+    def partial_report_written(self) -> None:
+        self._partial = True
 
     def close(self, status: int) -> None:
-        """Says how it went. `status` is Snakemake's."""
+        """Print the summary. `status` is Snakemake's exit status."""
         self.ended()
         if self._capture:
-            self._capture.end(replay=self._refusal is None)
-            if self._refusal:
-                raise self._refusal
+            self._capture.end(replay=self._error is None)
+            if self._error:
+                raise self._error
         if not self._builds:
             return
-        remarks = self._remarks(status)
-        for line in remarks:
+        messages = self._messages(status)
+        for line in messages:
             print(line, file=sys.stderr)
-        if self._page and (self._in_part or not status):
+        if self._page and (self._partial or not status):
             width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH
-            room = _LINES - len(remarks) - 2
-            for line in summary.tables(self._page.with_name("tables.md"), room, width):
+            max_lines = _LINES - len(messages) - 2
+            for line in summary.tables(self._page.with_name("tables.md"), max_lines, width):
                 print(line)
             print(f"\nReport: {self._page}")
 
-    def _remarks(self, status: int) -> list[str]:
+    def _messages(self, status: int) -> list[str]:
         named = [(_name(job), self._folder / log_of(job)) for job in self._jobs]
         warned = ((name, text) for name, log in named for text in logs.warnings(log))
         lines = summary.messages(logs.WARNED, warned, _WARNINGS)
@@ -86,13 +86,13 @@ class Console(BuildListener):
         if failed:
             lines.append(f"{len(failed):,} job(s) failed. The first one's log: {failed[0][2]}")
         if self._capture and self._capture.log:
-            if not failed:  # the cause is Snakemake's or the cluster's to tell
-                said = [line for line in tail(self._capture.log).splitlines() if line.strip()]
-                lines += said[-2 * _FAILURES :]
+            if not failed:  # no job has logged a cause, so Snakemake or the cluster has
+                output = [line for line in tail(self._capture.log).splitlines() if line.strip()]
+                lines += output[-2 * _FAILURES :]
             lines.append(f"Snakemake's output: {self._capture.log}")
         if self._jobs:
             hint = " With --keep-going, it reports on the runs that finish."
-            unreported = bool(failed and self._page and not self._in_part)
+            unreported = bool(failed and self._page and not self._partial)
             lines.append(f"What is finished is kept: the same command goes on.{hint * unreported}")
         return lines
 

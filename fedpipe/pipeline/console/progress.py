@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 from fedpipe.pipeline import logs
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.job_batches.grouping import steps
+from fedpipe.pipeline.job_batches.grouping import estimated_steps
 from fedpipe.pipeline.job_batches.pending import PendingJobs
-from fedpipe.pipeline.layout import log_of
+from fedpipe.pipeline.stages import log_of
 from fedpipe.store.run import RunFolder
 
 
@@ -24,13 +24,16 @@ class Phase:
 
     def __init__(
         self,
-        words: str,
+        label: str,
         queues: Iterable[Sequence[Job]],
         work: Callable[[Job], float] | None = None,
         marks: Sequence[float] = (),
     ) -> None:
-        """Without `work` no time is foretold. A file gets a line at each share in `marks`."""
-        self._words, self._work, self._marks = words, work or (lambda _: 1), marks
+        """`work` estimates a job's cost; without it, the time left is not shown.
+
+        Output that is redirected to a file gets a line at each fraction of the work in `marks`.
+        """
+        self._label, self._work, self._marks = label, work or (lambda _: 1), marks
         self._queues = list(map(deque, queues))
         self.size = sum(map(len, self._queues))
         self._total = sum(self._work(job) for queue in self._queues for job in queue)
@@ -39,7 +42,7 @@ class Phase:
         self._first: tuple[float, float] | None = None  # when work was first seen, and how much
         self.has_begun = False
 
-    def look(self) -> None:
+    def update(self) -> None:
         partly = 0.0
         for queue in self._queues:
             while queue and logs.has_ended(log := log_of(queue[0])):
@@ -63,7 +66,7 @@ class Phase:
         return sum(self._share >= mark for mark in self._marks)
 
     def __str__(self) -> str:
-        text = self._words.format(f"{self._ended:,} of {self.size:,}")
+        text = self._label.format(f"{self._ended:,} of {self.size:,}")
         text += f", {self._failed:,} failed" * bool(self._failed)
         if self._timed and self._first and self._first[1] < self._share < 1:
             rate = (self._share - self._first[1]) / (time.monotonic() - self._first[0])
@@ -72,63 +75,63 @@ class Phase:
         return text
 
 
-def phases(agenda: PendingJobs, outputs: Sequence[Path]) -> list[Phase]:
-    jobs = [agenda.jobs[output] for output in outputs]
-    batches = {batch.path: batch for path in outputs if (batch := agenda.batch_of.get(path))}
+def phases(pending: PendingJobs, outputs: Sequence[Path]) -> list[Phase]:
+    jobs = [pending.jobs[output] for output in outputs]
+    batches = {batch.path: batch for path in outputs if (batch := pending.batch_of.get(path))}
 
-    def alone(*stages: str) -> list[list[Job]]:
+    def unbatched(*stages: str) -> list[list[Job]]:
         return [[job] for job in jobs if job.stage in stages]
 
     def batched(stage: str) -> list[Sequence[Job]]:
         return [batch.jobs for batch in batches.values() if batch.stage == stage]
 
     def work(job: Job) -> float:
-        return steps(job, agenda.jobs)
+        return estimated_steps(job, pending.jobs)
 
     last = ("manifest", "report")
     first = {job.stage for job in jobs} - {"split", "train", *last}
     tenths = [0.02, *(tenth / 10 for tenth in range(1, 11))]
     found = [
-        Phase("Preparing data: {} files", alone(*first)),
+        Phase("Preparing data: {} files", unbatched(*first)),
         Phase("Splitting: {} splits", batched("split"), work, [0.1, 0.5, 1]),
         Phase("Training: {} runs", batched("train"), work, tenths),
-        Phase("Writing the report", alone(*last)),
+        Phase("Writing the report", unbatched(*last)),
     ]
     return [phase for phase in found if phase.size]
 
 
 class Progress:
-    """One line that changes on a terminal. Elsewhere, at most 19 lines."""
+    """Shows progress as one changing line on a terminal, and in at most 19 lines elsewhere."""
 
     def __init__(self, phases: Sequence[Phase], stream: TextIO) -> None:
         self._phases, self._stream = phases, stream
-        self._said: dict[Phase, int] = {}
-        self._over = threading.Event()
+        self._printed: dict[Phase, int] = {}
+        self._ended = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
 
     def end(self) -> None:
-        self._over.set()
+        self._ended.set()
         self._thread.join()
         self._show()
         self._rewrite("")
 
     def _follow(self) -> None:
         pause = 0.2
-        while not self._over.wait(pause):
+        while not self._ended.wait(pause):
             start = time.monotonic()
             self._show()
             pause = max(0.5, 50 * (time.monotonic() - start))  # a shared file system may be slow
 
     def _show(self) -> None:
         for phase in self._phases:
-            phase.look()
+            phase.update()
         begun = [phase for phase in self._phases if phase.has_begun]
         if self._stream.isatty():
             return self._rewrite(str(begun[-1]) if begun else "Waiting for the first job")
         for phase in begun:
-            if phase.mark > self._said.get(phase, -1):
-                self._said[phase] = phase.mark
+            if phase.mark > self._printed.get(phase, -1):
+                self._printed[phase] = phase.mark
                 print(phase, file=self._stream, flush=True)
 
     def _rewrite(self, line: str) -> None:

@@ -10,23 +10,23 @@ from fedpipe.pipeline.logs import one_line
 
 _LONGEST_MESSAGE, _LONGEST_NOTE = 700, 300
 _MOST_NOTES = 2
-_LEAST = 6 + _MOST_NOTES  # the lines of a table that shows one row
+_MIN_LINES = 6 + _MOST_NOTES  # the lines of a table that shows one row
 
 
-def messages(lead: str, said: Iterable[tuple[str, str]], most: int) -> list[str]:
-    """A line for each message of (job, message). Jobs that said the same share it."""
+def messages(prefix: str, logged: Iterable[tuple[str, str]], most: int) -> list[str]:
+    """Return a line for each distinct message among the (job, message) pairs, `most` at most."""
     jobs: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for job, message in said:
+    for job, message in logged:
         # Words that name the job, or where it was moved to, are no difference.
         jobs[re.sub(r"\S*seed-\d+\S*", "", message.replace(job, ""))].append((job, message))
     lines = []
     for (job, message), *others in jobs.values():
         text = message if message.startswith(job) else f"{job}: {message}"
         more = f" (Likewise {len(others):,} more.)" * bool(others)
-        lines.append(f"{lead}{_cut(text, _LONGEST_MESSAGE)}{more}")
+        lines.append(f"{prefix}{_cut(text, _LONGEST_MESSAGE)}{more}")
     if len(lines) > most:
         rest = len(lines) - most + 1
-        lines[most - 1 :] = [f"{lead}{rest:,} more of other kinds are in the logs."]
+        lines[most - 1 :] = [f"{prefix}{rest:,} more of other kinds are in the logs."]
     return lines
 
 
@@ -36,14 +36,14 @@ class _Table:
     rows: list[str]  # the header and its rule first
     notes: list[str] = field(default_factory=list)
 
-    def lines(self, room: int, width: int) -> list[str]:
-        """With the blank line before it. `room` is at least `_LEAST`."""
+    def lines(self, max_lines: int, width: int) -> list[str]:
+        """Return the table's lines, after a blank one. `max_lines` is at least `_MIN_LINES`."""
         notes = [_cut(note, _LONGEST_NOTE) for note in self.notes[-_MOST_NOTES:]]
         bars = [found.start() for found in re.finditer(r"\|", self.rows[1])]
         end = max([bars[2], *(bar for bar in bars if bar < width)])
-        room -= 2 + len(notes)
-        whole = end == bars[-1] and len(self.rows) <= room
-        rows = [row[: end + 1] for row in self.rows[: room - (not whole)]]
+        max_lines -= 2 + len(notes)
+        whole = end == bars[-1] and len(self.rows) <= max_lines
+        rows = [row[: end + 1] for row in self.rows[: max_lines - (not whole)]]
         if not whole:
             rows.append(
                 f"Shown are {len(rows) - 2:,} of {len(self.rows) - 2:,} rows and "
@@ -52,8 +52,8 @@ class _Table:
         return ["", self.caption, *rows, *notes]
 
 
-def tables(file: Path, room: int, width: int) -> list[str]:
-    """What fits of a report's tables.md."""
+def tables(file: Path, max_lines: int, width: int) -> list[str]:
+    """Return as much of a report's tables.md as fits in `max_lines` lines of `width` columns."""
     found: list[_Table] = []
     paragraphs = file.read_text(encoding="utf-8").strip().split("\n\n")
     for text, following in zip(paragraphs, [*paragraphs[1:], ""], strict=True):
@@ -63,10 +63,10 @@ def tables(file: Path, room: int, width: int) -> list[str]:
             found[-1].notes.append(_plain(text))
     lines: list[str] = []
     for number, table in enumerate(found):
-        left, to_come = room - len(lines) - 1, len(found) - number
-        if left < _LEAST:
+        left, to_come = max_lines - len(lines) - 1, len(found) - number
+        if left < _MIN_LINES:
             return [*lines, f"{to_come:,} more table(s) are in tables.md."]
-        lines += table.lines(max(_LEAST, left // to_come), width)
+        lines += table.lines(max(_MIN_LINES, left // to_come), width)
     return lines
 
 

@@ -1,4 +1,4 @@
-"""Splits or runs of one dataset that one process makes in turn, as one of Snakemake's jobs."""
+"""A batch: splits or runs of one dataset, which one process builds one after another."""
 
 import json
 from collections.abc import Sequence
@@ -8,9 +8,14 @@ from pathlib import Path
 from typing import Self
 
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.layout import BATCHES, names_in
+from fedpipe.pipeline.stages import STAGES
 from fedpipe.store.atomic import read_json, write_json
 from fedpipe.store.digest import json_digest
+
+
+def batch_path(results: Path, stage: str, dataset: str, batch: str) -> Path:
+    """Return the path of a batch's list of jobs. Its other files differ only in their suffix."""
+    return results / dataset / "logs" / "batches" / f"{stage}-{batch}.json"
 
 
 @dataclass(frozen=True)
@@ -23,19 +28,22 @@ class JobBatch:
 
     @cached_property
     def path(self) -> Path:
-        """Of its list of jobs, which a cluster's node must not plan anew from an edited config."""
-        results, names = names_in(self.stage, self.jobs[0].output)
+        """The file that lists the jobs, so that a cluster's node plans nothing from the config.
+
+        The user may edit the config while the batch waits in the queue.
+        """
+        results, wildcards = STAGES[self.stage].parse_output(self.jobs[0].output)
         name = json_digest([job.to_json() for job in self.jobs])[:12]
-        return results / BATCHES[self.stage].format(dataset=names["dataset"], batch=name)
+        return batch_path(results, self.stage, wildcards["dataset"], name)
 
     @property
     def marker(self) -> Path:
-        """Written at its end, with a line for each job that failed."""
+        """The file written when the batch ends, with a line for each job that failed."""
         return self.path.with_suffix(".done")
 
     @property
     def checked(self) -> Path:
-        """Of a batch of splits: there once it is known that none failed."""
+        """The file that the rule `check_splits` writes if no split of the batch failed."""
         return self.path.with_suffix(".checked")
 
     def write(self) -> None:

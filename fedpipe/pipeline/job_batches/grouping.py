@@ -14,33 +14,35 @@ from fedpipe.pipeline.stages.train.gpus import visible_gpus
 BATCHED = ("split", "train")
 
 _SPLITS_PER_SUBMISSION = 25
-# Work is counted in steps of a small model. Starting a process costs a twentieth of this.
-_WORTH_A_PROCESS = 40_000
+# The least work that is worth a process, whose start costs a twentieth of this.
+_STEPS_PER_BATCH = 40_000
 _STEPS_PER_SPLIT = 200
 # Guesses, for what only the data could tell.
 _USUAL_ROWS, _USUAL_CLIENTS = 50_000, 100
 # More batches than cores let Snakemake even out what the guesses miss.
 _MOST_WAVES = 4
 
-# Runs that differ only in `rounds`, shortest first: each goes on from the one before.
-_Family = list[Job]
+# Runs that differ only in `rounds`, shortest first: each continues from the one before.
+_Series = list[Job]
 
 
-def form_batches(due: Iterable[Job], plan: Mapping[Path, Job], cores: int | None) -> list[JobBatch]:
-    """`cores` is None on a cluster, where the config sets the sizes."""
-    groups: dict[str, dict[str, _Family]] = defaultdict(lambda: defaultdict(list))
-    for job in sorted(due, key=lambda job: job.params.get("rounds", 0)):
-        alike = [str(job.inputs.get("split", job.output)), {**job.params, "rounds": None}]
-        groups[_group(job, plan)][json.dumps(alike, sort_keys=True)].append(job)
+def form_batches(
+    pending: Iterable[Job], plan: Mapping[Path, Job], cores: int | None
+) -> list[JobBatch]:
+    """Group the jobs into batches. `cores` is None on a cluster, where the config sets sizes."""
+    groups: dict[str, dict[str, _Series]] = defaultdict(lambda: defaultdict(list))
+    for job in sorted(pending, key=lambda job: job.params.get("rounds", 0)):
+        key = [str(job.inputs.get("split", job.output)), {**job.params, "rounds": None}]
+        groups[_group_key(job, plan)][json.dumps(key, sort_keys=True)].append(job)
     batches = []
     for group in groups.values():
-        families = list(group.values())
-        batches += _in_order(families) if cores is None else _balanced(families, plan, cores)
+        series = list(group.values())
+        batches += _fixed_size(series) if cores is None else _balanced(series, plan, cores)
     return list(map(JobBatch, batches))
 
 
-def steps(job: Job, plan: Mapping[Path, Job]) -> float:
-    """A rough measure of a split's or a run's work."""
+def estimated_steps(job: Job, plan: Mapping[Path, Job]) -> float:
+    """Return a rough measure of a split's or a run's work, in SGD steps of a small model."""
     if job.stage == "split":
         return _STEPS_PER_SPLIT
     params = job.params
@@ -51,8 +53,8 @@ def steps(job: Job, plan: Mapping[Path, Job]) -> float:
     return params["rounds"] * (params["clients_per_round"] or clients) * each
 
 
-def _group(job: Job, plan: Mapping[Path, Job]) -> str:
-    """What must be equal for two jobs to share a process."""
+def _group_key(job: Job, plan: Mapping[Path, Job]) -> str:
+    """Return what must be equal for two jobs to share a process."""
     if job.stage == "split":
         return str(job.inputs["data"])
     data = str(plan[job.inputs["split"]].inputs["data"])
@@ -61,34 +63,34 @@ def _group(job: Job, plan: Mapping[Path, Job]) -> str:
     return json.dumps([data, *flags, *(job.context[key] for key in RESOURCE_OPTIONS)])
 
 
-def _in_order(families: Sequence[_Family]) -> list[list[Job]]:
-    jobs = [job for family in families for job in family]
+def _fixed_size(series: Sequence[_Series]) -> list[list[Job]]:
+    jobs = [job for runs in series for job in runs]
     size = jobs[0].context.get("runs_per_job", _SPLITS_PER_SUBMISSION)
     return [jobs[start : start + size] for start in range(0, len(jobs), size)]
 
 
-def _balanced(families: Sequence[_Family], plan: Mapping[Path, Job], cores: int) -> list[list[Job]]:
-    first = families[0][0]
+def _balanced(series: Sequence[_Series], plan: Mapping[Path, Job], cores: int) -> list[list[Job]]:
+    first = series[0][0]
     if first.context.get("processes", 1) > 1:  # each starts its own torchrun in any case
-        return list(families)
-    work = [steps(family[-1], plan) for family in families]
-    places = _places(first, cores)
-    waves = min(_MOST_WAVES, max(1, int(sum(work) / places / _WORTH_A_PROCESS)))
-    loads = [0.0] * min(len(families), places * waves)
-    dealt: list[list[int]] = [[] for _ in loads]
-    # Equal settings are dealt in a row, so that no batch gets all runs of the slow model.
-    order = [(-size, str(family[-1].params)) for size, family in zip(work, families, strict=True)]
+        return list(series)
+    work = [estimated_steps(runs[-1], plan) for runs in series]
+    slots = _parallel_slots(first, cores)
+    waves = min(_MOST_WAVES, max(1, int(sum(work) / slots / _STEPS_PER_BATCH)))
+    loads = [0.0] * min(len(series), slots * waves)
+    assigned: list[list[int]] = [[] for _ in loads]
+    # Equal settings are assigned in turn, so that no batch gets all runs of the slow model.
+    order = [(-size, str(runs[-1].params)) for size, runs in zip(work, series, strict=True)]
     for number in sorted(range(len(order)), key=order.__getitem__):
         lightest = loads.index(min(loads))
         loads[lightest] += work[number]
-        dealt[lightest].append(number)
-    return [[job for number in sorted(hand) for job in families[number]] for hand in dealt]
+        assigned[lightest].append(number)
+    return [[job for number in sorted(members) for job in series[number]] for members in assigned]
 
 
-def _places(job: Job, cores: int) -> int:
-    """How many such jobs can really run at once."""
-    places = min(cores, os.cpu_count() or 1) // job.context.get("threads", 1)
+def _parallel_slots(job: Job, cores: int) -> int:
+    """Return how many such jobs the machine's cores and GPUs can run at once."""
+    slots = min(cores, os.cpu_count() or 1) // job.context.get("threads", 1)
     wants_gpu = job.stage == "train" and job.params["device"] != "cpu" and job.context["gpus"] != 0
     if wants_gpu and (gpus := 1 if ":" in job.params["device"] else len(visible_gpus())):
-        places = min(places, gpus * job.context["runs_per_gpu"])
-    return max(1, places)
+        slots = min(slots, gpus * job.context["runs_per_gpu"])
+    return max(1, slots)

@@ -1,4 +1,4 @@
-"""What one build has to do: the jobs that are due, and the batches that they are dealt into."""
+"""What one build has to do: the jobs whose outputs are stale, and the batches that hold them."""
 
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -14,22 +14,22 @@ class PendingJobs:
         self, jobs: Mapping[Path, Job], forced: Collection[Path], cores: int | None
     ) -> None:
         self.jobs, self._cores = jobs, cores
-        self.due = stale_outputs(jobs, forced)
+        self.stale = stale_outputs(jobs, forced)  # the reason, by output
         self.batches: dict[Path, JobBatch] = {}  # by their own path
         self.batch_of: dict[Path, JobBatch] = {}  # by a job's output
-        self._wanted: set[Path] = set()
+        self._requested: set[Path] = set()
 
-    def want(self, outputs: Iterable[Path]) -> list[JobBatch]:
-        """Batches what these outputs need and no earlier call covered. Returns the new batches.
+    def request(self, outputs: Iterable[Path]) -> list[JobBatch]:
+        """Batch the jobs that `outputs` need and no earlier call covered. Return the new batches.
 
-        Nothing else is put beside them, so that asking for one run trains only that run.
+        No other job joins these batches, so that asking for one run trains only that run.
         """
-        found, ahead = [], list(outputs)[::-1]
-        while ahead:
-            if (output := ahead.pop()) in self.due and output not in self._wanted:
-                self._wanted.add(output)
+        found, stack = [], list(outputs)[::-1]
+        while stack:
+            if (output := stack.pop()) in self.stale and output not in self._requested:
+                self._requested.add(output)
                 found.append(self.jobs[output])
-                ahead += reversed(list(found[-1].inputs.values()))
+                stack += reversed(list(found[-1].inputs.values()))
         batches = form_batches((j for j in found if j.stage in BATCHED), self.jobs, self._cores)
         for batch in batches:
             self.batches[batch.path] = batch

@@ -1,4 +1,4 @@
-"""Running a batch: what its jobs share is made ready once, and none of them can harm another."""
+"""Running a batch: imports and data are set up once, and a job that fails spares the others."""
 
 import gc
 import logging
@@ -8,29 +8,28 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline import logs
-from fedpipe.pipeline.job import Job, names_code
+from fedpipe.pipeline.job import Job, has_user_code
 from fedpipe.pipeline.job_batches.batch import JobBatch
-from fedpipe.pipeline.job_batches.worker import STOPS, Died, Worker, stop_with
-from fedpipe.pipeline.layout import log_of
-from fedpipe.pipeline.stages import STAGES
+from fedpipe.pipeline.job_batches.worker import STOP_SIGNALS, Worker, WorkerDied, stop_with_parent
+from fedpipe.pipeline.stages import STAGES, log_of
 from fedpipe.store.atomic import write_text
 
 _log = logging.getLogger("fedpipe")
 
 
 def run_batch(path: Path, threads: int) -> int:
-    """Returns an exit status. Deleting `path` meanwhile ends the batch after its current job."""
-    stop_with(os.getppid())
+    """Run the batch and return an exit status. Deleting `path` ends it after its current job."""
+    stop_with_parent(os.getppid())
     batch = JobBatch.read(path)
     jobs = [replace(job, context={**job.context, "threads": threads}) for job in batch.jobs]
-    supervisor = _Supervisor(path)
+    supervisor, setup = _Supervisor(path), STAGES[batch.stage].batch_setup
+    assert setup, batch.stage
     with ExitStack() as held:
         try:
-            shared = held.enter_context(resolve_name(STAGES[batch.stage].shared)(jobs[0]))
+            shared = held.enter_context(setup(jobs[0]))
         except FedpipeError as error:
             for job in jobs:
                 supervisor.begin(job)
@@ -51,8 +50,8 @@ class _Supervisor:
         self.failed: list[Path] = []
 
     def run(self, jobs: Sequence[Job]) -> bool:
-        """Whether every job had its turn."""
-        for stop in STOPS:
+        """Run the jobs in order. Return False if the batch was stopped before its end."""
+        for stop in STOP_SIGNALS:
             signal.signal(stop, self._stop)
         gc.freeze()  # or a worker's collections would copy every page of what was imported
         try:
@@ -63,7 +62,7 @@ class _Supervisor:
                 self._run(jobs, number)
             return not self._stopped
         finally:
-            self._dismiss()
+            self._close_worker()
 
     def _run(self, jobs: Sequence[Job], number: int) -> None:
         job = jobs[number]
@@ -73,18 +72,18 @@ class _Supervisor:
         try:
             if not self._worker.run(number):
                 self.fail(job)
-        except Died as death:
+        except WorkerDied as death:
             self.fail(job, None if logs.failure(log_of(job)) else str(death))
         # The user's code may leave any state behind, and a failure may leave a GPU unusable.
-        if job.output in self.failed[-1:] or (job.stage == "train" and names_code(job.params)):
-            self._dismiss()
+        if job.output in self.failed[-1:] or (job.stage == "train" and has_user_code(job.params)):
+            self._close_worker()
 
     def begin(self, job: Job) -> None:
         log_of(job).unlink(missing_ok=True)
         print(job.output, flush=True)
 
     def fail(self, job: Job, cause: str | None = None) -> None:
-        """Gives the cause, unless the job has itself."""
+        """Mark the job as failed, and log `cause` if the job could not log its own."""
         self.failed.append(job.output)
         job.output.unlink(missing_ok=True)  # as Snakemake would; it is out of date
         if cause:
@@ -96,7 +95,7 @@ class _Supervisor:
         if self._worker:
             self._worker.stop()
 
-    def _dismiss(self) -> None:
+    def _close_worker(self) -> None:
         worker, self._worker = self._worker, None
         if worker:
             worker.close()

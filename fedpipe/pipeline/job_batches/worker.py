@@ -1,4 +1,4 @@
-"""A forked process that runs a batch's jobs, so that one which dies takes no other along."""
+"""A forked process that runs a batch's jobs, so that a job that crashes cannot end the batch."""
 
 import faulthandler
 import multiprocessing
@@ -12,27 +12,27 @@ from multiprocessing.connection import Connection
 
 from fedpipe.pipeline.execute import execute_logged
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.layout import log_of
+from fedpipe.pipeline.stages import log_of
 
-STOPS = (signal.SIGTERM, signal.SIGINT)
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-class Died(Exception):
+class WorkerDied(Exception):
     """The process ended in the middle of a job. The message says how."""
 
 
 class Worker:
-    """It starts with all that its parent has imported and opened."""
+    """A fork, which starts with all that its parent has imported and opened."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         context = multiprocessing.get_context("fork")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=self._serve, args=(jobs, theirs, os.getpid()))
+        self._pipe, child_end = context.Pipe()
+        self._process = context.Process(target=self._run_jobs, args=(jobs, child_end, os.getpid()))
         self._process.start()
-        theirs.close()
+        child_end.close()
 
     def run(self, number: int) -> bool:
-        """Whether that job succeeded."""
+        """Run the job with this index, and return whether it succeeded."""
         with suppress(EOFError, ConnectionError):
             self._pipe.send(number)
             # A process that the job started may keep the pipe open after the worker's death.
@@ -40,10 +40,10 @@ class Worker:
                 if self._pipe.poll(0.5):
                     return self._pipe.recv()
         self._process.join()
-        raise Died(_cause(self._process.exitcode or 0))
+        raise WorkerDied(_cause(self._process.exitcode or 0))
 
     def stop(self) -> None:
-        """Lets a run save its checkpoint."""
+        """Send SIGTERM, on which a run saves its checkpoint and stops."""
         self._process.terminate()
 
     def close(self) -> None:
@@ -53,20 +53,20 @@ class Worker:
         self._process.kill()
         self._process.join()
 
-    def _serve(self, jobs: Sequence[Job], pipe: Connection, parent: int) -> None:
+    def _run_jobs(self, jobs: Sequence[Job], pipe: Connection, parent: int) -> None:
         self._pipe.close()
-        for number in STOPS:
+        for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         faulthandler.enable()
-        stop_with(parent)
+        stop_with_parent(parent)
         with suppress(EOFError, ConnectionError):
             while True:
                 job = jobs[pipe.recv()]
                 pipe.send(execute_logged(job, log_of(job)) == 0)
 
 
-def stop_with(parent: int) -> None:
-    """Sends this process a SIGTERM once its parent has gone, so that a killed build ends whole."""
+def stop_with_parent(parent: int) -> None:
+    """Send this process SIGTERM once its parent has gone, so that no job outlives its build."""
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -13,10 +13,10 @@ _FOLDER = ".previous"
 
 
 def save(results: Path, outputs: Iterable[Path]) -> None:
-    """Give each existing output a second name, which takes no space and no time."""
+    """Make a hard link to each existing output, which takes no space and no time."""
     for output in filter(Path.exists, outputs):
         link = results / _FOLDER / output.relative_to(results)
-        # A file system without hard links still builds, only without this net.
+        # A file system without hard links still builds, only without a backup.
         with suppress(OSError):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.unlink(missing_ok=True)
@@ -24,7 +24,7 @@ def save(results: Path, outputs: Iterable[Path]) -> None:
 
 
 def restore(results: Path) -> None:
-    """Put back what was not rebuilt, and let the rest go."""
+    """Put back each output that was not rebuilt, and delete the other links."""
     folder = results / _FOLDER
     for link in filter(Path.is_file, list(folder.rglob("*"))):
         output = results / link.relative_to(folder)

@@ -4,79 +4,80 @@ import signal
 import threading
 from pathlib import Path
 
-from snakemake.logging import logger
-
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline import logs
-from fedpipe.pipeline.layout import OUTPUTS, TABLES, log_of
 from fedpipe.pipeline.snakemake import backup, listener
-from fedpipe.pipeline.snakemake.flow import Flow
+from fedpipe.pipeline.snakemake.build import Build
+from fedpipe.pipeline.snakemake.internals import logger
+from fedpipe.pipeline.snakemake.partial_report import write_partial_report
+from fedpipe.pipeline.stages import log_of, report
 
 
 class Handlers:
-    def __init__(self, flow: Flow) -> None:
-        self._flow, self._page = flow, flow.results / OUTPUTS["report"]
-        self._due: list[Path] = []
-        self._stopped = False
+    def __init__(self, build: Build) -> None:
+        self._build, self._page = build, report.STAGE.path(build.results)
+        self._to_build: list[Path] = []
+        self._interrupted = False
 
-    def start(self) -> None:
-        flow = self._flow
-        self._due = [output for output in flow.snakemake.due_outputs() if output in flow.jobs]
-        for output in self._due:
-            log_of(flow.jobs[output]).unlink(missing_ok=True)  # what it says is of this build
+    def on_start(self) -> None:
+        build = self._build
+        self._to_build = [path for path in build.snakemake.outputs_to_build() if path in build.jobs]
+        for output in self._to_build:
+            # Progress and failures are read from the logs, so no earlier build's may remain.
+            log_of(build.jobs[output]).unlink(missing_ok=True)
         # A run keeps its own files, and its marker must never outlive them.
-        replaced = [output for output in self._due if flow.jobs[output].stage != "train"]
-        tables = map(self._page.with_name, TABLES) if self._page in replaced else ()
-        backup.save(flow.results, [*replaced, *tables])
+        replaced = [output for output in self._to_build if build.jobs[output].stage != "train"]
+        tables = map(self._page.with_name, report.TABLES) if self._page in replaced else ()
+        backup.save(build.results, [*replaced, *tables])
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
-                self._end_batches_on(number)
-        listener.current.started(flow.agenda, self._due)
+                self._cancel_batches_on(number)
+        listener.current.started(build.pending, self._to_build)
 
-    def _end_batches_on(self, number: int) -> None:
-        """Snakemake waits for the jobs that are running, and a batch may have hours to go."""
-        usual = signal.getsignal(number)
-
-        def handle(*arguments: object) -> None:
-            self._stopped = True
-            self._withdraw_batches()
-            usual(*arguments)  # type: ignore[operator, misc, arg-type]
-
-        if callable(usual):
-            signal.signal(number, handle)
-
-    def _withdraw_batches(self) -> None:
-        for path in self._flow.agenda.batches:
-            path.unlink(missing_ok=True)
-
-    def succeed(self) -> None:
+    def on_success(self) -> None:
         listener.current.ended()
-        with self._flow.held:
-            self._withdraw_batches()
-            backup.restore(self._flow.results)
-        if self._page in self._due:
+        with self._build.lock:
+            self._cancel_batches()
+            backup.restore(self._build.results)
+        if self._page in self._to_build:
             logger.info(f"Report: {self._page.absolute()}")
 
-    def fail(self) -> None:
-        """Say why jobs failed once more, below Snakemake's long account of them."""
-        flow = self._flow
+    def on_error(self) -> None:
+        """Repeat why each job failed, below Snakemake's long account of the failures."""
+        build = self._build
         listener.current.ended()
-        for output in self._due:
-            if cause := logs.failure(log_of(flow.jobs[output])):
+        for output in self._to_build:
+            if cause := logs.failure(log_of(build.jobs[output])):
                 logger.error(f"\n{output} was not built: {cause}")
-        with flow.held:
-            self._withdraw_batches()
-            backup.restore(flow.results)
-            if flow.snakemake.keeps_going and self._page in self._due and not self._stopped:
-                self._report_in_part()
+        with build.lock:
+            self._cancel_batches()
+            backup.restore(build.results)
+            wants_report = self._page in self._to_build and not self._interrupted
+            if wants_report and build.snakemake.keeps_going:
+                self._write_partial_report()
 
-    def _report_in_part(self) -> None:
-        from fedpipe.pipeline.stages.manifest import report_in_part  # matplotlib takes a second
+    def _cancel_batches_on(self, number: int) -> None:
+        """On this signal Snakemake waits for running jobs, and a batch may have hours to go."""
+        previous = signal.getsignal(number)
 
+        def handle(*arguments: object) -> None:
+            self._interrupted = True
+            self._cancel_batches()
+            previous(*arguments)  # type: ignore[operator, misc, arg-type]
+
+        if callable(previous):
+            signal.signal(number, handle)
+
+    def _cancel_batches(self) -> None:
+        """Delete each batch's list of jobs, which ends the batch after its current job."""
+        for path in self._build.pending.batches:
+            path.unlink(missing_ok=True)
+
+    def _write_partial_report(self) -> None:
         try:
-            missing = report_in_part(self._flow.jobs)
+            missing = write_partial_report(self._build.jobs)
         except FedpipeError as error:
             logger.error(f"No report was made: {error}")
         else:
-            listener.current.reported_in_part()
+            listener.current.partial_report_written()
             logger.info(f"Report, without {missing:,} missing run(s): {self._page.absolute()}")

@@ -1,34 +1,75 @@
-"""All that fedpipe asks of Snakemake beyond what a Snakefile is documented to do."""
+"""All that fedpipe uses of Snakemake beyond what a Snakefile is documented to do.
 
-from collections.abc import Callable, Iterator
+No other module imports Snakemake or touches its `workflow` object. Each assumption made here has a
+test in tests/pipeline/snakemake/test_internals.py: run that first after upgrading Snakemake.
+"""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from snakemake.logging import logger
+from snakemake import cli
+from snakemake.exceptions import WorkflowError as WorkflowError
+from snakemake.io import ancient as ancient
+from snakemake.logging import logger as logger
 from snakemake.settings.types import DeploymentMethod
 
 
+def parse_arguments(words: Sequence[str]) -> Namespace:
+    """Parse a command line as Snakemake does, with targets before, between or after the flags."""
+    return cli.get_argument_parser().parse_intermixed_args(words)
+
+
+def run_in_this_process(words: Sequence[str]) -> int:
+    """Run the command `snakemake WORDS`, and return its exit status."""
+    try:
+        cli.main(list(words))
+    except SystemExit as end:
+        return int(end.code or 0)
+    return 1  # `main` ends by exiting, with success too
+
+
 class Snakemake:
-    """A view of the Snakefile's `workflow`. The second half is only there once the DAG is."""
+    """A view of the Snakefile's `workflow` object. Construct it while that Snakefile is read."""
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
+        self.snakefile_folder = Path(str(workflow.current_basedir))
         # A workflow that uses this one as a module may put a prefix before every path.
-        self.prefixed: Callable[[str], str] = workflow.modifier.modify_path
+        self.add_prefix: Callable[[str], str] = workflow.modifier.modify_path
         main = workflow.modifier.is_main_snakefile()
+        # Those of --configfile. A module's config comes from the Snakefile that uses it.
         self.config_files = [Path(path) for path in workflow.overwrite_configfiles] if main else []
+        # False in the Snakemake that runs one job on a cluster's node.
         self.is_main_process: bool = workflow.is_main_process
 
-    def before_dag(self, work: Callable[[], object]) -> None:
-        """While the Snakefile is read, nothing yet says whether any job is to be run."""
-        build = self._workflow._build_dag
+    def set_default_target(self, rule: str) -> None:
+        """Make `rule` the default unless there is one. An included file's default is forgotten."""
+        self._workflow.default_target = self._workflow.default_target or rule
 
-        def build_dag() -> None:
-            work()
-            build()
+    def before_dag(self, callback: Callable[[], object]) -> None:
+        """Call back just before the DAG is built, when the settings below are first known."""
+        build_dag = self._workflow._build_dag
 
-        self._workflow._build_dag = build_dag
+        def wrapper() -> None:
+            callback()
+            build_dag()
+
+        self._workflow._build_dag = wrapper
+
+    def after_success(self, callback: Callable[[], object]) -> None:
+        """Like `onsuccess`, but also with nothing to be done, with --no-hooks and in a module."""
+        execute = self._workflow.execute
+
+        def wrapper(*arguments: Any, **keywords: Any) -> None:
+            execute(*arguments, **keywords)
+            callback()
+
+        self._workflow.execute = wrapper
+
+    # Settings of the command line, known from `before_dag` on.
 
     @property
     def executes(self) -> bool:
@@ -36,8 +77,14 @@ class Snakemake:
         return self._workflow.execution_settings is not None and not self._workflow.dryrun
 
     @property
-    def only_touches(self) -> bool:
-        return self._workflow.touch
+    def builds(self) -> bool:
+        """Like `executes`, but also False for `--touch`."""
+        return self.executes and not self._workflow.touch
+
+    @property
+    def submits_only(self) -> bool:
+        """True for `--immediate-submit`, which returns before the jobs have run."""
+        return self._workflow.remote_execution_settings.immediate_submit
 
     @property
     def keeps_going(self) -> bool:
@@ -49,72 +96,80 @@ class Snakemake:
 
     @property
     def cores(self) -> int | None:
-        """None on a cluster, also in a dry run for one."""
-        given = self._workflow.resource_settings
-        if self._workflow.non_local_exec or (self._workflow.dryrun and given.nodes):
+        """The value of `--cores`. None on a cluster, also in a dry run for one."""
+        settings = self._workflow.resource_settings
+        if self._workflow.non_local_exec or (self._workflow.dryrun and settings.nodes):
             return None
-        return given.cores or 1
+        return settings.cores or 1
 
     @property
     def targets(self) -> list[Path]:
+        """The files that the command line asks for."""
         return sorted(map(Path, self._workflow.dag.targetfiles))
 
-    def is_forced(self, *paths: Path) -> bool:
-        """By `--forcerun`, `--force` or `--forceall`."""
+    def has_resource(self, rule: str, name: str) -> bool:
+        """Whether the rule has this resource, which a profile's `set-resources` may have added."""
+        return name in self._workflow.get_rule(rule).resources
+
+    # The DAG.
+
+    def is_forced(self, output: Path) -> bool:
+        """Whether the user forces `output`, with `--forcerun`, `--force` or `--forceall`."""
         rules, files = self._forced
-        return any(
-            str(path) in files or any(rule.is_producer(str(path)) for rule in rules)
-            for path in paths
-        )
+        return str(output) in files or any(rule.is_producer(str(output)) for rule in rules)
 
     @cached_property
     def _forced(self) -> tuple[list[Any], set[str]]:
         return list(self._workflow.dag.forcerules), set(map(str, self._workflow.dag.forcefiles))
 
     def force(self, output: Path) -> None:
-        """What `--forcerun` does."""
+        """Do what `--forcerun` does. This works as late as in the job's own input function."""
         self._workflow.dag.forcefiles.add(str(output))
 
-    def has_resource(self, rule: str, name: str) -> bool:
-        """From a profile, for one."""
-        return name in self._workflow.get_rule(rule).resources
-
-    def due_outputs(self) -> Iterator[Path]:
+    def outputs_to_build(self) -> Iterator[Path]:
+        """Yield the outputs of the jobs that have yet to run."""
         return (Path(path) for job in self._workflow.dag.needrun_jobs() for path in job.output)
 
-    def disregard_notes(
-        self, on: Callable[[Path], bool], on_inputs: Callable[[Path], bool]
-    ) -> None:
-        """Has Snakemake believe the artifacts' own records rather than its notes.
+    def dag_outputs(self) -> set[Path]:
+        """Return the outputs of all jobs that the targets need, whether these ran or not."""
+        return {Path(path) for job in self._workflow.dag.jobs for path in job.output}
 
-        The outputs `on` are never incomplete. Those `on_inputs` are also not made again because
-        their job's inputs differ from last time, as they must once its batch has gone.
+    # What Snakemake keeps in `.snakemake/`.
+
+    def ignore_metadata(
+        self, incomplete: Callable[[Path], bool], changed: Callable[[Path], bool]
+    ) -> None:
+        """Have Snakemake believe the artifacts' own records rather than its metadata.
+
+        An output for which `incomplete` is true is not held to be incomplete after a killed build.
+        One for which `changed` is true is not rebuilt because its job's list of inputs or code
+        differs from last time. A split's or a run's inputs do differ, once its batch has gone.
         """
-        notes = self._workflow.persistence
-        incomplete = notes.incomplete
+        metadata = self._workflow.persistence
+        find_incomplete = metadata.incomplete
 
         async def still_incomplete(job: Any) -> list[str]:
-            return [path for path in await incomplete(job) if not on(Path(path))]
+            return [path for path in await find_incomplete(job) if not incomplete(Path(path))]
 
-        def unless_disregarded(changed: Callable[..., Any]) -> Callable[..., Any]:
-            def ask(job: Any, file: str | None = None) -> Any:
-                if any(on_inputs(Path(path)) for path in job.output):
+        def unless_ignored(find_changed: Callable[..., Any]) -> Callable[..., Any]:
+            def wrapper(job: Any, file: str | None = None) -> Any:
+                if any(changed(Path(path)) for path in job.output):
                     return False if file else ()
-                return changed(job, file=file)
+                return find_changed(job, file=file)
 
-            return ask
+            return wrapper
 
-        notes.incomplete = still_incomplete
-        notes.input_changed = unless_disregarded(notes.input_changed)
-        notes.code_changed = unless_disregarded(notes.code_changed)
+        metadata.incomplete = still_incomplete
+        metadata.input_changed = unless_ignored(metadata.input_changed)
+        metadata.code_changed = unless_ignored(metadata.code_changed)
 
-    def expect_early(self, *rules: str) -> None:
-        """Silences the warning that these rules' outputs, which batches make, are there already."""
+    def allow_early_outputs(self, *rules: str) -> None:
+        """Silence the warning that these rules' outputs exist before their jobs have run."""
         endings = [f"{rule} were not present when the DAG was created" for rule in rules]
         logger.addFilter(lambda record: not any(one in str(record.msg) for one in endings))
 
     def unlock(self, results: Path) -> None:
-        """Removes the locks that a killed build of `results` left, and no other workflow's."""
+        """Remove the locks that a killed build of `results` left, and no other workflow's."""
         for lock in Path(self._workflow.persistence.path, "locks").glob("*.output.lock"):
             if any(Path(line).is_relative_to(results) for line in lock.read_text().splitlines()):
                 lock.unlink()

@@ -1,4 +1,4 @@
-"""The slot through which `fedpipe build` follows the Snakemake that runs in its process."""
+"""The events through which `fedpipe build` follows the Snakemake that runs in its process."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,25 +8,25 @@ from fedpipe.pipeline.job_batches.pending import PendingJobs
 
 
 class BuildListener:
-    """Under plain `snakemake`, nobody."""
+    """Ignores every event, as under plain `snakemake`. The console overrides these methods."""
 
-    def refused(self, error: FedpipeError) -> None:
-        """The config or the results folder allows no build."""
+    def failed_with(self, error: FedpipeError) -> None:
+        """The build ends with an error that belongs to no job, such as a wrong config key."""
 
-    def opened(self, builds: bool) -> None:
-        """Snakemake is about to work out its jobs: to run them, or only to print something."""
+    def dag_starting(self, builds: bool) -> None:
+        """Snakemake is about to build its DAG: to run the jobs, or only to print something."""
 
-    def started(self, agenda: PendingJobs, outputs: Sequence[Path]) -> None:
-        """These are about to be built."""
+    def started(self, pending: PendingJobs, outputs: Sequence[Path]) -> None:
+        """The jobs for `outputs` are about to run."""
 
-    def reports(self, page: Path) -> None:
-        """This report is among the targets."""
+    def report_requested(self, page: Path) -> None:
+        """The report is among the targets."""
 
     def ended(self) -> None:
         """No job is running any more."""
 
-    def reported_in_part(self) -> None:
-        """The build has failed, and the report was made from what there is."""
+    def partial_report_written(self) -> None:
+        """The build has failed, and the report was made from the runs that finished."""
 
 
 current = BuildListener()

@@ -1,213 +1,126 @@
-"""The plan, in the shapes that Snakemake's rules take.
+"""The functions that the rules give Snakemake as `input`, `resources` and `params`.
 
 A split or a run is made by a batch, whose only declared output is a marker. The split or run itself
 is the output of a job that has no command and waits for that marker. So it can be a target, and
 Snakemake does not delete it when another job of its batch fails.
 """
 
-import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from snakemake.exceptions import WorkflowError
-from snakemake.io import ancient
-from snakemake.logging import logger
-
-from fedpipe.errors import FedpipeError
-from fedpipe.pipeline.config.check import check_config, with_demo
-from fedpipe.pipeline.config.file import read_config_file
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.job_batches.batch import JobBatch
-from fedpipe.pipeline.job_batches.grouping import BATCHED
-from fedpipe.pipeline.job_batches.pending import PendingJobs
-from fedpipe.pipeline.layout import BATCHES, LOGS, OUTPUTS, TABLES, log_of
-from fedpipe.pipeline.planner import AFTER_SPLITS, plan_jobs
+from fedpipe.pipeline.job_batches.batch import JobBatch, batch_path
 from fedpipe.pipeline.snakemake import listener
-from fedpipe.pipeline.snakemake.internals import Snakemake
-from fedpipe.pipeline.stages import STAGES
-from fedpipe.pipeline.staleness import FOLLOWS, MISSING
-from fedpipe.store.locks import build_lock
+from fedpipe.pipeline.snakemake.build import Build
+from fedpipe.pipeline.snakemake.internals import WorkflowError, ancient
+from fedpipe.pipeline.stages import AFTER_SPLITS, STAGES, log_of
+from fedpipe.pipeline.stages.base import Stage
+from fedpipe.pipeline.stages.report import TABLES
 
 Wildcards = Mapping[str, str]
 
 _MINUTES_PER_SPLIT = 5
 
 
-@contextmanager
-def _without_traceback() -> Iterator[None]:
-    try:
-        yield
-    except FedpipeError as error:
-        listener.current.refused(error)
-        raise WorkflowError(str(error)) from None
+class RuleFunctions:
+    """Looks up the planned job, or batch of jobs, for a stage's name and a rule's wildcards."""
 
+    def __init__(self, build: Build) -> None:
+        self._build, self._snakemake, self._jobs = build, build.snakemake, build.jobs
+        self._stages_with_rule: set[str] = set()
 
-class Flow:
-    """Checks the config on construction, and then answers the rules' questions by stage.
+    def everything(self, _: Wildcards) -> list[str]:
+        """The input of the target `all`."""
+        return self._targets(list(self._jobs))
 
-    `results`, `jobs` and `agenda` have the paths as they really are. The rules get them without the
-    prefix of a workflow that uses this one as a module, since Snakemake adds that.
-    """
+    def splits(self, _: Wildcards) -> list[str]:
+        """The input of the target `splits`: every split, and all that comes before."""
+        return self._targets([p for p, job in self._jobs.items() if job.stage not in AFTER_SPLITS])
 
-    def __init__(self, workflow: Any, config: Mapping[str, Any], home: Path) -> None:
-        self.snakemake = Snakemake(workflow)
-        self._scripts = home / "scripts"
-        with _without_traceback():
-            for path in self.snakemake.config_files:
-                read_config_file(path)  # for the faults that Snakemake's reader hides
-            checked = check_config(with_demo(config, home.parent / "config" / "config.yaml"))
-            self._unprefixed = checked.results
-            self.results = Path(self.snakemake.prefixed(str(checked.results / "_"))).parent
-            self.jobs = plan_jobs(replace(checked, results=self.results))
-        # A cluster's node is told what to make, and judges nothing.
-        self.agenda = PendingJobs({}, (), None)
-        self.held = ExitStack()
-        if self.snakemake.is_main_process:
-            self.snakemake.before_dag(self._open)
-        # Read by envs/fedpipe.post-deploy.sh, which links this package into a conda environment.
-        os.environ["FEDPIPE_PACKAGE"] = str(Path(__file__).parents[2])
+    def inputs(self, stage: str, *patterns: Path) -> Callable[[Wildcards], list[Any]]:
+        """Return a rule's input function, which also has the job rerun if its output is stale.
 
-    def _open(self) -> None:
-        snakemake = self.snakemake
-        listener.current.opened(snakemake.executes and not snakemake.only_touches)
-        with _without_traceback():
-            if snakemake.executes and self.held.enter_context(build_lock(self.results)):
-                snakemake.unlock(self.results)
-            splitting = self.results / BATCHES["split"].format(dataset="any", batch="0")
-            resplit = snakemake.is_forced(splitting.with_suffix(".done"))
-            forced = {
-                output
-                for output, job in self.jobs.items()
-                if snakemake.is_forced(output) or (resplit and job.stage == "split")
-            }
-            self.agenda = PendingJobs(self.jobs, forced, snakemake.cores)
-            # A file in a run's folder stands for the run.
-            self._want(one for path in snakemake.targets for one in (path, path.parent / "done"))
-        snakemake.disregard_notes(
-            on=lambda path: path.is_relative_to(self.results),
-            on_inputs=lambda path: path in self.jobs and self.jobs[path].stage in BATCHED,
-        )
-        snakemake.expect_early("split_file", "run_done", "run_file")
+        The job reads those of `patterns` that its config needs: a dataset without word vectors has
+        no vectors.h5, for one. Without patterns, it reads whatever the stage has planned.
+        """
+        self._stages_with_rule.add(stage)
+        templates = list(map(str, patterns))
 
-    def _want(self, outputs: Iterable[Path]) -> None:
-        for batch in self.agenda.want(outputs):
-            self.snakemake.force(batch.marker)  # a killed build may have left one
-            if self.snakemake.executes:
-                batch.write()
+        def inputs(wildcards: Wildcards) -> list[Any]:
+            job = self._job(stage, wildcards)
+            paths = self._planned_inputs(job, templates)
+            if stage == "report":
+                listener.current.report_requested(job.output)
+            if self._build.force_if_stale(job.output):
+                self._build.request([job.output])
+                if batch := self._build.pending.batch_of.get(job.output):
+                    paths.append(batch.checked if stage == "split" else batch.marker)
+                return list(map(self._in_rule, paths))
+            # The output is up to date by its own record, so the file times of a copy must not say
+            # otherwise. Only newer inputs are ancient, as no rerun spreads past an ancient one.
+            tables = map(job.output.with_name, TABLES) if stage == "report" else ()
+            written = min(map(_modified, [job.output, *tables]))
+            return [(ancient if _modified(p) > written else str)(self._in_rule(p)) for p in paths]
 
-    def _named(self, path: Path) -> str:
-        if self.results == self._unprefixed:
-            return str(path)
-        return str(self._unprefixed / path.relative_to(self.results))
+        return inputs
 
-    def _job(self, stage: str, wildcards: Wildcards) -> Job:
-        path = self.results / OUTPUTS[stage].format(**wildcards)
-        if path not in self.jobs:
-            raise WorkflowError(f"the config does not name {path}. Add it to `experiments`.")
-        return self.jobs[path]
+    def batch_inputs(self, stage: str, *patterns: Path) -> Callable[[Wildcards], list[str]]:
+        """Return the input function of a batch: `patterns`, for each of the batch's jobs."""
+        templates = list(map(str, patterns))
 
-    def _batch(self, stage: str, wildcards: Wildcards) -> JobBatch:
-        path = self.results / BATCHES[stage].format(**wildcards)
-        return self.agenda.batches.get(path) or JobBatch.read(path)
+        def awaited(path: Path) -> Path:
+            if (batch := self._build.pending.batch_of.get(path)) is None:
+                return path
+            return batch.marker if self._snakemake.keeps_going else batch.checked
 
-    def output(self, stage: str) -> str:
-        return str(self._unprefixed / OUTPUTS[stage])
+        def inputs(wildcards: Wildcards) -> list[str]:
+            if not self._snakemake.is_main_process:
+                return []  # a split that failed must not keep the node from the other runs
+            jobs = self._batch(stage, wildcards).jobs
+            paths = {awaited(path) for job in jobs for path in self._planned_inputs(job, templates)}
+            return sorted(map(self._in_rule, paths))
 
-    def beside(self, stage: str, name: str) -> str:
-        return str(Path(self.output(stage)).with_name(name))
+        return inputs
 
-    def log(self, stage: str) -> str:
-        return str(self._unprefixed / LOGS[stage])
-
-    def batch_file(self, stage: str, suffix: str) -> str:
-        return str((self._unprefixed / BATCHES[stage]).with_suffix(suffix))
+    def stages_without_rule(self) -> list[Stage]:
+        """Return the stages for which no rule so far has called `inputs`."""
+        return [stage for name, stage in STAGES.items() if name not in self._stages_with_rule]
 
     def version(self, stage: str) -> int:
         return STAGES[stage].version
 
     def datasets(self, stage: str) -> str:
-        """A constraint to the datasets that pass through `stage`."""
-        jobs = (job for job in self.jobs.values() if job.stage == stage)
-        names = {job.output.relative_to(self.results).parts[0] for job in jobs}
+        """Return a wildcard constraint that matches only datasets that pass through `stage`."""
+        jobs = (job for job in self._jobs.values() if job.stage == stage)
+        names = {job.output.relative_to(self._build.results).parts[0] for job in jobs}
         return "|".join(map(re.escape, sorted(names))) or "(?!)"
 
-    def everything(self, _: Wildcards) -> list[str]:
-        return self._targets(list(self.jobs))
-
-    def splits(self, _: Wildcards) -> list[str]:
-        """Every split, and all that comes before."""
-        return self._targets([p for p, job in self.jobs.items() if job.stage not in AFTER_SPLITS])
-
-    def _targets(self, outputs: list[Path]) -> list[str]:
-        self._want(outputs)
-        return list(map(self._named, outputs))
-
-    def inputs(self, stage: str) -> Callable[[Wildcards], list[Any]]:
-        def inputs(wildcards: Wildcards) -> list[Any]:
-            job = self._job(stage, wildcards)
-            paths = [path for path in job.inputs.values() if path in self.jobs]
-            if stage == "report":
-                listener.current.reports(job.output)
-            if self._force_if_outdated(job.output):
-                self._want([job.output])
-                if batch := self.agenda.batch_of.get(job.output):
-                    paths.append(batch.checked if stage == "split" else batch.marker)
-                return list(map(self._named, paths))
-            # The records say that the output is good, so the file times of a copy must not say
-            # otherwise. Only those inputs are ancient, as no rerun spreads past an ancient one.
-            tables = map(job.output.with_name, TABLES) if stage == "report" else ()
-            written = min(map(_modified, [job.output, *tables]))
-            return [(ancient if _modified(p) > written else str)(self._named(p)) for p in paths]
-
-        return inputs
-
-    def _force_if_outdated(self, output: Path) -> bool:
-        reason = self.agenda.due.get(output)
-        if reason not in (None, MISSING):
-            if reason != FOLLOWS:
-                logger.info(f"{output} is out of date: {reason}.")
-                self.agenda.due[output] = FOLLOWS  # said once
-            self.snakemake.force(output)
-        return reason is not None
-
-    def batch_inputs(self, stage: str) -> Callable[[Wildcards], list[str]]:
-        def awaited(path: Path) -> Path:
-            if (batch := self.agenda.batch_of.get(path)) is None:
-                return path
-            return batch.marker if self.snakemake.keeps_going else batch.checked
-
-        def inputs(wildcards: Wildcards) -> list[str]:
-            if not self.snakemake.is_main_process:
-                return []  # a split that failed must not keep the node from the other runs
-            jobs = self._batch(stage, wildcards).jobs
-            paths = {awaited(p) for job in jobs for p in job.inputs.values() if p in self.jobs}
-            return sorted(map(self._named, paths))
-
-        return inputs
-
     def resource(self, name: str) -> Callable[[Wildcards], int]:
+        """Return a function that gives a batch of runs this key of the config's `resources`."""
         return lambda wildcards: self._batch("train", wildcards).jobs[0].context[name]
 
     def gpus(self, wildcards: Wildcards, rulename: str) -> int:
         resources = self._batch("train", wildcards).jobs[0].context
-        # Slurm's plugin would ask for none of that model.
-        if resources["gpus"] is None and self.snakemake.has_resource(rulename, "gpu_model"):
+        # With 0 here, Slurm's plugin would ask for no GPU of the profile's model.
+        if resources["gpus"] is None and self._snakemake.has_resource(rulename, "gpu_model"):
             return resources["processes"]
         return resources["gpus"] or 0
 
     def minutes(self, stage: str) -> Callable[[Wildcards], int]:
+        """Return a function that sums the `runtime` of a batch's jobs."""
         return lambda wildcards: sum(
             job.context.get("runtime", _MINUTES_PER_SPLIT)
             for job in self._batch(stage, wildcards).jobs
         )
 
     def command(self, stage: str) -> Callable[..., str]:
+        """Return a function that gives the shell command for one job: scripts/run_job.py."""
+
         # Not `script:`, which breaks on a space in Python's path and reruns every job after a
         # reinstall. Taking `threads` also keeps Snakemake from comparing commands between builds.
         def command(wildcards: Wildcards, threads: int) -> str:
@@ -218,14 +131,47 @@ class Flow:
         return command
 
     def batch_command(self, stage: str) -> Callable[..., str]:
+        """Return a function that gives the shell command for a batch: scripts/run_batch.py."""
+
         def command(wildcards: Wildcards, threads: int) -> str:
             return self._python("run_batch.py", self._batch(stage, wildcards).path, threads)
 
         return command
 
+    def _job(self, stage: str, wildcards: Wildcards) -> Job:
+        path = STAGES[stage].path(self._build.results, **wildcards)
+        if path not in self._jobs:
+            raise WorkflowError(f"the config does not name {path}. Add it to `experiments`.")
+        return self._jobs[path]
+
+    def _batch(self, stage: str, wildcards: Wildcards) -> JobBatch:
+        path = batch_path(self._build.results, stage, wildcards["dataset"], wildcards["batch"])
+        return self._build.pending.batches.get(path) or JobBatch.read(path)
+
+    def _planned_inputs(self, job: Job, patterns: Sequence[str]) -> list[Path]:
+        """Return the job's inputs that other jobs write. A rule's patterns must cover them."""
+        paths = [path for path in job.inputs.values() if path in self._jobs]
+        if patterns:
+            _, wildcards = STAGES[job.stage].parse_output(job.output)
+            declared = [pattern.format(**wildcards) for pattern in patterns]
+            if missing := [path for path in paths if self._in_rule(path) not in declared]:
+                raise WorkflowError(f"the rule for {job.stage} must list {missing[0]} as an input.")
+        return paths
+
+    def _targets(self, outputs: list[Path]) -> list[str]:
+        self._build.request(outputs)
+        return list(map(self._in_rule, outputs))
+
+    def _in_rule(self, path: Path) -> str:
+        """Return `path` without a module's prefix, which Snakemake adds."""
+        if self._build.results == self._build.rule_results:
+            return str(path)
+        return str(self._build.rule_results / path.relative_to(self._build.results))
+
     def _python(self, script: str, *arguments: object) -> str:
-        python = "python" if self.snakemake.uses_conda else sys.executable
-        return f"exec {shlex.join(map(str, [python, self._scripts / script, *arguments]))}"
+        python = "python" if self._snakemake.uses_conda else sys.executable
+        path = self._snakemake.snakefile_folder / "scripts" / script
+        return f"exec {shlex.join(map(str, [python, path, *arguments]))}"
 
 
 def _modified(path: Path) -> float:

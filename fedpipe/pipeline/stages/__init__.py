@@ -1,31 +1,37 @@
-"""The table of stages."""
+"""The stages of a build. Each file declares one `Stage`: its paths, keys, jobs and work.
 
-from dataclasses import dataclass
+download ─┬─ convert ───────────────────────────────────────┬─ split ─ train ─ manifest ─ report
+          └─ tokenize ─ build_vocab ─ filter_vectors ─ embed ┘
+"""
+
+from pathlib import Path
+
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.stages.base import Stage
+from fedpipe.registry import Registry
+
+# A stage stands after every stage whose outputs it reads.
+STAGES: Registry[Stage] = Registry(
+    __name__,
+    {
+        "download": "download:STAGE",
+        "convert": "convert:STAGE",
+        "tokenize": "tokenize:STAGE",
+        "build_vocab": "build_vocab:STAGE",
+        "filter_vectors": "filter_vectors:STAGE",
+        "embed": "embed:STAGE",
+        "split": "split:STAGE",
+        "train": "train:STAGE",
+        "manifest": "manifest:STAGE",
+        "report": "report:STAGE",
+    },
+)
+# What the target `splits` and `build_splits` leave out.
+AFTER_SPLITS = tuple(STAGES)[tuple(STAGES).index("split") + 1 :]
 
 
-@dataclass(frozen=True)
-class Stage:
-    # Named and not imported, so that a job loads its own stage's libraries and no other's.
-    function: str
-    # Raise it when the same params and inputs start to give other contents: old files are rebuilt.
-    version: int
-    # Of a stage whose jobs come in batches: a context manager that yields what they have in common.
-    shared: str = ""
-
-
-STAGES = {
-    "download": Stage("fedpipe.pipeline.stages.download:download", 1),
-    "convert": Stage("fedpipe.pipeline.stages.embed:convert", 1),
-    "tokenize": Stage("fedpipe.pipeline.stages.embed:tokenize", 1),
-    "build_vocab": Stage("fedpipe.pipeline.stages.embed:build_vocab", 1),
-    "filter_vectors": Stage("fedpipe.pipeline.stages.embed:filter_vectors", 1),
-    "embed": Stage("fedpipe.pipeline.stages.embed:embed", 1),
-    "split": Stage(
-        "fedpipe.pipeline.stages.split:build_split", 1, "fedpipe.pipeline.stages.split:shared"
-    ),
-    "train": Stage(
-        "fedpipe.pipeline.stages.train:train", 1, "fedpipe.pipeline.stages.train.launch:shared"
-    ),
-    "manifest": Stage("fedpipe.pipeline.stages.manifest:manifest", 1),
-    "report": Stage("fedpipe.pipeline.stages.manifest:report", 1),
-}
+def log_of(job: Job) -> Path:
+    """Return the path of the job's log."""
+    stage = STAGES[job.stage]
+    results, wildcards = stage.parse_output(job.output)
+    return results / stage.log.format(**wildcards)

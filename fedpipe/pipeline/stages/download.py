@@ -1,12 +1,64 @@
-"""The download stage. Its output is a receipt, so that Snakemake never deletes a source file."""
+"""The download stage: fetch or find the files of a dataset, and of its word vectors.
 
+The output is a receipt that lists those files, so that Snakemake never deletes a source file.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from fedpipe.options import Kind, ListOf, Option, Text
 from fedpipe.pipeline.job import Job
-from fedpipe.sources.download.fetch import fetch
+from fedpipe.pipeline.stages.base import Plan, Stage
+
+
+class _Sha256(Kind):
+    def parse(self, value: Any) -> str:
+        if not re.fullmatch("[0-9a-f]{64}", digest := str(value).strip().lower()):
+            raise ValueError(value)
+        return digest
+
+    def describe(self) -> str:
+        return "a SHA-256 checksum of 64 hexadecimal digits"
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "string", "pattern": "^[0-9a-fA-F]{64}$"}
+
+
+LOCATION = Text("a file, archive, folder or URL")
+CHECKSUMS = Option(ListOf(_Sha256()), "Checksums. Each file of `source` must have one of them.")
+
+
+@dataclass(frozen=True)
+class SourceFiles:
+    """Files to fetch: the user's `locations` by part, or else the catalog's entry `name`."""
+
+    name: str
+    locations: Mapping[str, list[str]] | None = None
+    sha256: tuple[str, ...] = ()
+    member: str | None = None  # the file to read, where an archive holds several
+
+
+def plan_download(plan: Plan) -> Iterator[Job]:
+    config = plan.config
+    context = {
+        "downloads": str(config.downloads),
+        "mirrors": config.mirrors,
+        "offline": config.offline,
+    }
+    for dataset in plan.datasets:
+        for role, files in (("data", dataset.source), ("vectors", dataset.vectors)):
+            if files:
+                output = STAGE.path(plan.results, dataset=dataset.name, role=role)
+                params = {"name": files.name, "source": files.locations, "sha256": [*files.sha256]}
+                yield Job(STAGE.name, output, params, context=context)
 
 
 def download(job: Job) -> None:
+    from fedpipe.sources.download.fetch import fetch  # planning needs no HTTP library
+
     receipt = fetch(
         job.params["name"],
         job.params["source"],
@@ -16,3 +68,12 @@ def download(job: Job) -> None:
         offline=job.context["offline"],
     )
     receipt.write(job.output, job.params)
+
+
+STAGE = Stage(
+    "download",
+    output="{dataset}/sources/{role}.json",
+    log="{dataset}/logs/download-{role}.log",
+    plan=plan_download,
+    run=download,
+)

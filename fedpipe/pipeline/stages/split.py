@@ -1,19 +1,47 @@
-"""The stage that turns data.h5 and an experiment's settings into seed-N.h5."""
+"""The split stage: divide a dataset's rows among clients, for one setting and seed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.listing import read_listing
+from fedpipe.partition.settings import OPTIONS
 from fedpipe.partition.split import make_split
-from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.folder_names import default_values, folder_name
+from fedpipe.pipeline.job import Job, Params
+from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.store.data import DataFile
+from fedpipe.store.digest import file_sha256
 from fedpipe.store.split import FeatureNoise, write_split
 
 
+def plan_split(plan: Plan) -> Iterator[Job]:
+    for experiment in plan.config.experiments:
+        for name in experiment.datasets:
+            for settings in experiment.splits:
+                yield split_job(plan.results, plan.config.datasets[name].name, settings)
+
+
+def split_job(results: Path, dataset: str, settings: Params) -> Job:
+    """Return the job that splits `dataset`. `settings` has a value for every key of a split."""
+    inputs = {"data": results / dataset / "data.h5"}
+    params = {"dataset": dataset, **settings}
+    if settings.get("file"):
+        inputs["file"] = Path(settings["file"]).expanduser()
+        if not inputs["file"].is_file():
+            raise FedpipeError(f"`file`: there is no file {inputs['file'].absolute()}.")
+        params |= {"file": inputs["file"].name, "file_sha256": file_sha256(inputs["file"])}
+        # The contents name the split: files of one name in two folders are two splits.
+        settings = {**settings, "file": f"{inputs['file'].stem}-{params['file_sha256'][:8]}"}
+    setting = folder_name("partition", settings, default_values(OPTIONS))
+    output = STAGE.path(results, dataset=dataset, setting=setting, seed=settings["seed"])
+    return Job(STAGE.name, output, params, inputs)
+
+
 @contextmanager
-def shared(job: Job) -> Iterator[dict[str, Any]]:
+def _open_data(job: Job) -> Iterator[dict[str, Any]]:
     yield {"data": DataFile(job.inputs["data"])}
 
 
@@ -41,3 +69,13 @@ def build_split(job: Job) -> None:
         info=split.info,
         noise=FeatureNoise(sigma, settings["seed"]) if sigma else None,
     )
+
+
+STAGE = Stage(
+    "split",
+    output="{dataset}/splits/{setting}/seed-{seed}.h5",
+    log="{dataset}/logs/splits/{setting}/seed-{seed}.log",
+    plan=plan_split,
+    run=build_split,
+    batch_setup=_open_data,
+)

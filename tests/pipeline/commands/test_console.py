@@ -14,8 +14,8 @@ from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.console import progress, summary
 from fedpipe.pipeline.console.console import Console
 from fedpipe.pipeline.job_batches.pending import PendingJobs
-from fedpipe.pipeline.layout import log_of
 from fedpipe.pipeline.planner import plan_jobs
+from fedpipe.pipeline.stages import log_of
 from tests.commands import run
 from tests.pipeline.configs import QUICK, build, config, metrics, runs, stale
 
@@ -64,9 +64,9 @@ def test_what_stops_a_build_before_its_jobs_is_said(tmp_path):
 
 def planned(mapping):
     jobs = plan_jobs(check_config(mapping))
-    agenda = PendingJobs(jobs, (), 2)
-    agenda.want(jobs)
-    return agenda
+    pending = PendingJobs(jobs, (), 2)
+    pending.request(jobs)
+    return pending
 
 
 def end(job, text):
@@ -84,17 +84,17 @@ def markdown(tables, rows, columns):
 @pytest.mark.parametrize("shape", [(1, 300, 40), (3, 9, 2), (50, 5, 3)], ids=str)
 def test_the_worst_build_takes_under_60_lines(shape, capsys, monkeypatch):
     monkeypatch.setattr(progress.Progress, "_follow", lambda _: None)
-    agenda = planned(config("fashion", seed=[*range(60)], train=QUICK | {"lr": [0.1, 0.2]}))
-    following = progress.Progress(progress.phases(agenda, list(agenda.jobs)), sys.stderr)
-    for number, job in enumerate(agenda.jobs.values()):
+    pending = planned(config("fashion", seed=[*range(60)], train=QUICK | {"lr": [0.1, 0.2]}))
+    following = progress.Progress(progress.phases(pending, list(pending.jobs)), sys.stderr)
+    for number, job in enumerate(pending.jobs.values()):
         end(job, f"warning: w{number}\n" * 3 + f"error: e{number}\nin two lines\x1b[2J\n")
         following._show()
     following.end()
     console, page = Console(quiet=False), Path("results/report/index.html")
     page.with_name("tables.md").write_text(markdown(*shape))
-    console.opened(builds=True)
-    console.started(agenda, list(agenda.jobs))
-    console.reports(page)
+    console.dag_starting(builds=True)
+    console.started(pending, list(pending.jobs))
+    console.report_requested(page)
     console.reported_in_part()
     console.close(1)
     printed = "".join(capsys.readouterr())
@@ -124,16 +124,16 @@ def test_runs_that_fail_alike_share_a_line():
 
 
 def test_the_time_left_follows_from_the_rounds_done_since_the_start(monkeypatch):
-    agenda = planned(config("fashion", seed=[0, 1], train=QUICK | {"rounds": 100}))
-    phase = progress.phases(agenda, list(agenda.jobs))[2]
-    job = next(job for job in agenda.jobs.values() if job.stage == "train")
+    pending = planned(config("fashion", seed=[0, 1], train=QUICK | {"rounds": 100}))
+    phase = progress.phases(pending, list(pending.jobs))[2]
+    job = next(job for job in pending.jobs.values() if job.stage == "train")
     job.output.parent.mkdir(parents=True)
     end(job, "")
     # It resumes after round 40, and then takes a second for each.
     for now, rounds in ((1000, 40), (1010, 50)):
         monkeypatch.setattr(progress.time, "monotonic", lambda now=now: now)
         job.output.with_name("metrics.jsonl").write_text(json.dumps({"round": rounds}) + '\n{"ro')
-        phase.look()
+        phase.update()
     assert re.fullmatch(r"Training: 0 of 2 runs, 25%, 02:3[01] left", str(phase))
 
 

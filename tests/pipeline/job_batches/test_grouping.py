@@ -22,9 +22,9 @@ def host(tmp_path, monkeypatch):
 
 def batches(mapping, cores, stage="train"):
     jobs = plan_jobs(check_config(mapping))
-    found = [one.jobs for one in PendingJobs(jobs, (), cores).want(jobs) if one.stage == stage]
-    dealt = sorted(job.output for batch in found for job in batch)
-    assert dealt == sorted(output for output, job in jobs.items() if job.stage == stage)
+    found = [one.jobs for one in PendingJobs(jobs, (), cores).request(jobs) if one.stage == stage]
+    assigned = sorted(job.output for batch in found for job in batch)
+    assert assigned == sorted(output for output, job in jobs.items() if job.stage == stage)
     return found
 
 
@@ -45,7 +45,7 @@ def test_long_runs_get_more_so_that_no_core_waits_at_the_end():
     assert sizes(sweep(rounds=10_000), 2) == [3] * 8
 
 
-def test_no_more_batches_start_than_the_gpus_have_room_for(monkeypatch):
+def test_no_more_batches_start_than_the_gpus_have_slots_for(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     assert sizes(sweep(), 8) == [12] * 2
     assert sizes(sweep({"runs_per_gpu": 2}), 8) == [6] * 4

@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 from fedpipe.pipeline.config.check import check_config
-from fedpipe.pipeline.layout import may_differ_in_rounds_alone
+from fedpipe.pipeline.folder_names import may_differ_in_rounds_alone
 from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.report.verify import verify
 from tests.pipeline.configs import QUICK, build, config, metrics, record, runs, stale

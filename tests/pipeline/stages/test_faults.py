@@ -14,7 +14,7 @@ from fedpipe.pipeline.local import build_splits
 from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.report.verify import verify
 from tests.commands import digests, run, snakemake
-from tests.pipeline.configs import QUICK, build, config, due, jobs_before_training
+from tests.pipeline.configs import QUICK, build, config, jobs_before_training, stale_stages
 from tests.samples import ROOT
 
 BOTH = config("fashion", "pairs")
@@ -119,7 +119,7 @@ def test_a_rebuild_that_fails_says_why_and_keeps_what_was_there(results):
     assert "wrong.txt" in output.partition("was not built")[2]
     assert "Traceback" not in output
     assert digests(results) == before
-    assert "tokenize" not in due(BOTH)
+    assert "tokenize" not in stale_stages(BOTH)
 
 
 @pytest.mark.slow

@@ -1,36 +1,78 @@
-"""The train stage: one run, from as far as any earlier work has come."""
+"""The train stage: one run on one split, continued from any earlier work on it.
+
+identity.py      A run's params and folder name
+earlier_runs.py  Setting a stale run aside, restoring one, and finding a shorter one to extend
+launch.py        Calling `fedpipe.training.run`, in this process or under torchrun
+gpus.py          Assigning GPUs to runs
+"""
 
 import logging
 import time
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.planner import named_files
+from fedpipe.pipeline.job import Job, Params
+from fedpipe.pipeline.stages.base import Plan, Stage
+from fedpipe.pipeline.stages.split import split_job
 from fedpipe.pipeline.stages.train import earlier_runs, launch
+from fedpipe.pipeline.stages.train.identity import (
+    NOT_IN_IDENTITY,
+    name_and_params,
+    user_code_hashes,
+)
 from fedpipe.store.run import RunFolder
 from fedpipe.user_code.modules import UserFiles
 
 _log = logging.getLogger(__name__)
 
-# What a killed build left running takes a moment to notice, save and leave.
-_PATIENCE = 60
+# A run that a killed build left behind takes a moment to notice, save a checkpoint and exit.
+_SECONDS_TO_WAIT = 60
+
+
+def plan_train(plan: Plan) -> Iterable[Job]:
+    jobs: dict[Path, Job] = {}
+    for experiment in (one for one in plan.config.experiments if one.runs):
+        runs = [
+            (*name_and_params(flags), experiment.resources | {k: flags[k] for k in NOT_IN_IDENTITY})
+            for flags in experiment.runs
+        ]
+        for typed, settings in product(experiment.datasets, experiment.splits):
+            dataset, seed = plan.config.datasets[typed].name, settings["seed"]
+            split = split_job(plan.results, dataset, settings).output
+            wildcards = {"dataset": dataset, "setting": split.parent.name, "seed": seed}
+            for name, params, context in runs:
+                output = STAGE.path(plan.results, run=name, **wildcards)
+                if output in jobs:
+                    context = _larger_resources(context, jobs[output].context)
+                jobs[output] = Job(STAGE.name, output, params, {"split": split}, context)
+    return jobs.values()
+
+
+def _larger_resources(one: Params, other: Params) -> dict[str, Any]:
+    """A run that two experiments name gets the most that either gives, whichever comes first."""
+    values = {key: {one[key], other[key]} - {None} for key in one}
+    most = {key: max(values[key], default=None) for key in values}
+    return most | {"processes": most["gpus"] or most["processes"]}  # each needs a GPU of its own
 
 
 def train(job: Job) -> None:
-    run, sources = RunFolder(job.output.parent), UserFiles()
-    # As they are now, which in a long sweep may not be as they were planned.
-    job = replace(job, params={**job.params, **named_files(job.params)})
+    run, user_files = RunFolder(job.output.parent), UserFiles()
+    # Hashed again, since in a long sweep the user may have edited the code after planning.
+    job = replace(job, params={**job.params, **user_code_hashes(job.params)})
     _wait_until_free(run)
-    if why := earlier_runs.why_stale(run, job.params, sources):
-        earlier_runs.move_aside(run, why)
+    if reason := earlier_runs.stale_reason(run, job.params, user_files):
+        earlier_runs.move_to_stale(run, reason)
     if not run.has_ended():
-        earlier_runs.take_back(run, job.params, sources)
+        earlier_runs.restore_from_stale(run, job.params, user_files)
     if not run.has_ended():
         job.output.unlink(missing_ok=True)
         run.write_job(dict(job.params))
         if not run.checkpoints():
-            launch.extend(earlier_runs.shorter_runs(run, job.params, sources), run)
+            launch.extend(earlier_runs.shorter_runs(run, job.params, user_files), run)
         launch.train(job)
     if run.record()["status"] == "diverged":
         _log.warning("%s diverged. That is recorded, and the sweep goes on.", run.path)
@@ -39,7 +81,7 @@ def train(job: Job) -> None:
 
 
 def _wait_until_free(run: RunFolder) -> None:
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _SECONDS_TO_WAIT
     while run.is_running():
         if time.monotonic() > deadline:
             raise FedpipeError(
@@ -47,3 +89,14 @@ def _wait_until_free(run: RunFolder) -> None:
                 "Wait for it or cancel it, and build again."
             )
         time.sleep(0.1)
+
+
+STAGE = Stage(
+    "train",
+    # Not model.pt: Snakemake deletes a job's outputs before the job starts, and when it fails.
+    output="{dataset}/runs/{setting}/{run}/seed-{seed}/done",
+    log="{dataset}/logs/runs/{setting}/{run}/seed-{seed}.log",
+    plan=plan_train,
+    run=train,
+    batch_setup=launch.prepare_process,
+)

@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 def visible_gpus() -> list[str]:
-    """The GPUs that this job may use, as CUDA_VISIBLE_DEVICES names them."""
+    """Return the GPUs that this job may use, as CUDA_VISIBLE_DEVICES names them."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is not None:
         return [
@@ -35,7 +35,7 @@ def visible_gpus() -> list[str]:
 
 @contextmanager
 def devices(device: str, resources: Mapping[str, Any]) -> Iterator[tuple[int, list[str]]]:
-    """The number of ranks, and the GPUs to show them."""
+    """Reserve the run's GPUs. Yield the number of ranks, and the GPUs to make visible to them."""
     processes, count = resources["processes"], 0 if device == "cpu" else resources["gpus"]
     visible = [] if count == 0 else visible_gpus()
     # `cuda:1` names where the ranks' GPUs begin. Those before it stay visible, to keep its number.
@@ -64,31 +64,31 @@ def devices(device: str, resources: Mapping[str, Any]) -> Iterator[tuple[int, li
 
 @contextmanager
 def claim(gpus: Sequence[str], count: int, runs_per_gpu: int, locks: Path) -> Iterator[list[str]]:
-    """Wait for room on `count` of `gpus`, and hold it through the block.
+    """Wait for a free slot on `count` of `gpus`, and hold the slots through the block.
 
-    A GPU has `runs_per_gpu` places, each a file lock, which the system frees if the job is killed.
+    A GPU has `runs_per_gpu` slots, each a file lock, which the system frees if the job is killed.
     """
     while True:
         with ExitStack() as held:
             # One claimant at a time, or two could each take half and both give up, for ever.
             with FileLock(locks / "claiming.lock"):
-                mine = _take_places(gpus, count, runs_per_gpu, locks, held)
-            if len(mine) == count:
-                _log.info("using GPU %s", ",".join(mine))
-                yield mine
+                taken = _take_slots(gpus, count, runs_per_gpu, locks, held)
+            if len(taken) == count:
+                _log.info("using GPU %s", ",".join(taken))
+                yield taken
                 return
         time.sleep(1)
 
 
-def _take_places(
-    gpus: Sequence[str], count: int, places: int, locks: Path, held: ExitStack
+def _take_slots(
+    gpus: Sequence[str], count: int, slots: int, locks: Path, held: ExitStack
 ) -> list[str]:
-    def lock(gpu: str, places: int, place: int) -> FileLock:
-        return FileLock(locks / f"gpu-{gpu.replace('/', '-')}.{places}.{place}.lock", timeout=0)
+    def lock(gpu: str, slots: int, slot: int) -> FileLock:
+        return FileLock(locks / f"gpu-{gpu.replace('/', '-')}.{slots}.{slot}.lock", timeout=0)
 
-    def shared_on_other_terms(gpu: str) -> bool:
+    def held_with_other_slot_count(gpu: str) -> bool:
         others = set(locks.glob(f"gpu-{gpu.replace('/', '-')}.*.lock"))
-        others -= {Path(lock(gpu, places, place).lock_file) for place in range(places)}
+        others -= {Path(lock(gpu, slots, slot).lock_file) for slot in range(slots)}
         try:
             for other in others:
                 with FileLock(other, timeout=0):
@@ -97,13 +97,13 @@ def _take_places(
             return True
         return False
 
-    free = [gpu for gpu in gpus if not shared_on_other_terms(gpu)]
-    mine: list[str] = []
-    # Every GPU's first place comes before any GPU's second, which spreads the runs.
-    for place in range(places):
+    free = [gpu for gpu in gpus if not held_with_other_slot_count(gpu)]
+    taken: list[str] = []
+    # Every GPU's first slot comes before any GPU's second, which spreads the runs.
+    for slot in range(slots):
         for gpu in free:
-            if len(mine) < count and gpu not in mine:
+            if len(taken) < count and gpu not in taken:
                 with suppress(Timeout):
-                    held.enter_context(lock(gpu, places, place))
-                    mine.append(gpu)
-    return mine
+                    held.enter_context(lock(gpu, slots, slot))
+                    taken.append(gpu)
+    return taken

@@ -1,4 +1,4 @@
-"""How a build trains: in its own process or, on several ranks, under torchrun.
+"""Starting a run: in the batch's own process or, on several ranks, under torchrun.
 
 Torch is imported late, since planning and the other stages need none of it.
 """
@@ -29,18 +29,24 @@ from fedpipe.user_code.recording import record_imports
 
 _log = logging.getLogger(__name__)
 
-# A build that is itself some launcher's rank must not pass for one in its runs.
-_OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
+# Removed, so that the runs of a build that torchrun started do not take themselves for its ranks.
+_TORCHRUN_VARIABLES = (
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "TORCHELASTIC_RUN_ID",
+)
 
 
 @contextmanager
-def shared(job: Job) -> Iterator[dict[str, Any]]:
-    """Sets this process up for a batch of runs like `job`.
+def prepare_process(job: Job) -> Iterator[dict[str, Any]]:
+    """Set this process up for a batch of runs like `job`.
 
-    It must start neither CUDA nor torch's threads, which a fork could not use.
+    This must start neither CUDA nor torch's threads, which a forked worker could not use.
     """
     with devices(job.params["device"], job.context) as (processes, gpus):
-        for name in _OF_A_LAUNCHER:
+        for name in _TORCHRUN_VARIABLES:
             os.environ.pop(name, None)
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
         os.environ["OMP_NUM_THREADS"] = str(max(1, job.context["threads"] // processes))
@@ -55,7 +61,7 @@ def shared(job: Job) -> Iterator[dict[str, Any]]:
 
 
 def extend(shorter: Sequence[RunFolder], run: RunFolder) -> None:
-    """Lets `run` begin from the first of `shorter` whose checkpoint is intact."""
+    """Copy into `run` the first intact checkpoint among the `shorter` runs."""
     for other in shorter:
         from fedpipe.training.runtime.extend import copy_checkpoint
 
@@ -67,23 +73,23 @@ def extend(shorter: Sequence[RunFolder], run: RunFolder) -> None:
 
 
 def train(job: Job) -> None:
-    """Returns once the run is complete or has diverged."""
+    """Train until the run is complete or has diverged."""
     flags = {key: v for key, v in {**job.params, **job.context}.items() if key in OPTIONS}
     try:
         with logs.printing_to(job.context["log"]):
-            (_here if job.context["processes"] == 1 else _under_torchrun)(job, flags)
+            (_in_this_process if job.context["processes"] == 1 else _under_torchrun)(job, flags)
     except FedpipeError:
         if not RunFolder(job.output.parent).has_ended():
             raise
 
 
-def _here(job: Job, flags: dict[str, Any]) -> None:
+def _in_this_process(job: Job, flags: dict[str, Any]) -> None:
     import torch
 
     from fedpipe.data.federation import Federation
     from fedpipe.training.runner import run
 
-    # A run sizes its stacks by the memory that is free, and must find what it would alone.
+    # A run sizes its stacks by the memory that is free, and must find as much as it would alone.
     gc.collect()
     torch.cuda.empty_cache()
     split, data = SplitFile(job.inputs["split"]), job.context["data"]
@@ -102,12 +108,12 @@ def _under_torchrun(job: Job, flags: dict[str, Any]) -> None:
     with ExitStack() as undo, subprocess.Popen(command) as launcher:
         # Passed on, so that a cancelled job saves a checkpoint and leaves no rank behind.
         for number in (signal.SIGTERM, signal.SIGINT):
-            usual = signal.signal(number, lambda *_: launcher.terminate())
-            undo.callback(signal.signal, number, usual)
+            previous = signal.signal(number, lambda *_: launcher.terminate())
+            undo.callback(signal.signal, number, previous)
     if not RunFolder(job.output.parent).has_ended():
         log = job.context["log"]
         lines = tail(log).splitlines()
-        said = (line.removeprefix(logs.FAILED) for line in lines if line.startswith(logs.FAILED))
+        errors = (line.removeprefix(logs.FAILED) for line in lines if line.startswith(logs.FAILED))
         raise FedpipeError(
-            next(said, f"training stopped before its end: see {log}. Building again resumes it.")
+            next(errors, f"training stopped before its end: see {log}. Building again resumes it.")
         )

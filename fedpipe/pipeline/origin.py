@@ -1,0 +1,75 @@
+"""What each artifact records about how it was built.
+
+Snakemake goes by file times and by its metadata in `.snakemake/`. A copy, a checkout or a clean-up
+loses both, and then it serves an old result or rebuilds a good one. So every artifact stores its
+own params, its stage's version and the digests of its inputs.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedpipe.errors import FedpipeError
+from fedpipe.options import Options
+from fedpipe.pipeline.job import Job, Params, has_user_code
+from fedpipe.sources.download.receipt import Receipt
+from fedpipe.store.artifact import Artifact
+from fedpipe.store.digest import json_digest
+from fedpipe.store.manifest import read_manifest
+from fedpipe.store.run import METRICS, RECORD, RunFolder
+from fedpipe.user_code.modules import CodeHashes
+
+
+@dataclass(frozen=True)
+class Origin:
+    params: Params
+    digest: str  # of the contents, for the jobs that read them
+    code: CodeHashes = field(default_factory=dict)  # the user's files that ran
+
+
+def read_origin(path: Path) -> Origin:
+    """Read an HDF5 file, the manifest, a download's receipt or the folder of a run's `done`.
+
+    Raises FedpipeError if the artifact is damaged.
+    """
+    if path.suffix == ".h5":
+        artifact = Artifact(path)
+        return Origin(artifact.params, artifact.digest, artifact.info.get("code", {}))
+    if path.name == "manifest.json":
+        manifest = read_manifest(path)
+        return Origin(manifest["params"], manifest["digest"])
+    if path.suffix == ".json":
+        receipt = Receipt.read(path)
+        return Origin(receipt.params, json_digest(receipt.summary()))
+    run = RunFolder(path.parent)
+    if altered := run.altered(RECORD, METRICS):  # what the report reads
+        raise FedpipeError(f"{altered[0]} was changed or removed. Build again.")
+    job = run.job()
+    code = run.code() if has_user_code(job["params"]) else {}
+    return Origin(job["params"], json_digest(job["files"]), code)
+
+
+def stored_params(
+    job: Job, version: int, read: Callable[[Path], Origin] = read_origin
+) -> dict[str, Any]:
+    """Return the job's params, with its stage's `version` and a digest of what the job reads."""
+    # The input `file` is the user's and no artifact. Its hash is in the params already.
+    digests = {name: read(path).digest for name, path in job.inputs.items() if name != "file"}
+    return {**job.params, "built_from": {"version": version, "inputs": json_digest(digests)}}
+
+
+def first_difference(stored: Params, wanted: Params, declared: Sequence[Options]) -> str | None:
+    """Return a key whose value differs, or None.
+
+    A key that an older release did not store counts as equal while it has its `declared` default.
+    """
+    for key, value in json.loads(json.dumps(wanted)).items():
+        if key in stored:
+            accepted = [stored[key]]
+        else:
+            accepted = [options[key].default for options in declared if key in options] or [None]
+        if value not in accepted:
+            return key
+    return next((key for key in stored if key not in wanted and stored[key] is not None), None)

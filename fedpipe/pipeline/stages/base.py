@@ -1,0 +1,79 @@
+"""What a stage declares (`Stage`), and what it is shown while it plans its jobs (`Plan`)."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedpipe.options import Options
+from fedpipe.pipeline.job import Job
+
+if TYPE_CHECKING:
+    from fedpipe.pipeline.config.check import Config
+    from fedpipe.pipeline.config.datasets import DatasetConfig
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of the chain, which writes one file for each of its jobs."""
+
+    name: str
+    # Patterns of paths below the results folder. The braces are also Snakemake's wildcards.
+    output: str
+    log: str
+    # Yields the jobs that a config needs of this stage.
+    plan: Callable[["Plan"], Iterable[Job]]
+    # Writes one job's output, whole or not at all.
+    run: Callable[[Job], None]
+    # Raise it when the same params and inputs start to give other contents: old files are rebuilt.
+    version: int = 1
+    # Keys that the stage adds to each entry of the config's `datasets`.
+    options: Options = field(default_factory=dict)
+    # Whether those keys are refused for a dataset that has no text.
+    text_only: bool = False
+    # For jobs that run in batches: sets the process up once, and yields entries for their contexts.
+    batch_setup: Callable[[Job], AbstractContextManager[dict[str, Any]]] | None = None
+
+    def path(self, results: Path, **wildcards: object) -> Path:
+        """Return the output for these values of the wildcards."""
+        return results / self.output.format(**wildcards)
+
+    def parse_output(self, output: Path) -> tuple[Path, dict[str, str]]:
+        """The inverse of `path`: return the results folder and the wildcards' values."""
+        depth = self.output.count("/")
+        found = self._regex.fullmatch("/".join(output.parts[-depth - 1 :]))
+        assert found, output
+        return output.parents[depth], found.groupdict()
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str]:
+        return re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", self.output))
+
+
+class Plan:
+    """A config, and the jobs that earlier stages have planned for it."""
+
+    def __init__(self, config: "Config") -> None:
+        self.config, self.results = config, config.results
+        self.jobs: dict[Path, Job] = {}
+        typed = (name for experiment in config.experiments for name in experiment.datasets)
+        used = {dataset.name: dataset for dataset in map(config.datasets.__getitem__, typed)}
+        # Only the datasets that an experiment names are built.
+        self.datasets: list[DatasetConfig] = list(used.values())
+
+    def job_for(self, path: str) -> Job:
+        """Return the job that writes `path` below the results folder, such as `MNIST/data.h5`."""
+        return self.jobs[self.results / path]
+
+    def new_job(
+        self,
+        stage: Stage,
+        dataset: "DatasetConfig",
+        params: Mapping[str, Any],
+        **inputs: Path,
+    ) -> Job:
+        """Return the job of a stage that writes one file for each dataset."""
+        return Job(stage.name, stage.path(self.results, dataset=dataset.name), params, inputs)

@@ -1,0 +1,85 @@
+"""The convert stage: read a source's images or numeric rows, and write them to data.h5.
+
+The tokenize stage reads a source of texts with the same functions.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedpipe.errors import FedpipeError
+from fedpipe.pipeline.job import Job, Params
+from fedpipe.pipeline.stages.base import Plan, Stage
+from fedpipe.sources.assemble import HOLDOUT_OPTIONS, Assembled, Encoder, assemble
+from fedpipe.sources.download.receipt import Receipt
+from fedpipe.sources.formats import FORMATS
+from fedpipe.sources.raw import RawDataset
+from fedpipe.store.data import write_data
+
+if TYPE_CHECKING:
+    from fedpipe.pipeline.config.datasets import DatasetConfig
+
+
+def plan_convert(plan: Plan) -> Iterator[Job]:
+    for dataset in plan.datasets:
+        if not dataset.is_text:
+            source = plan.job_for(f"{dataset.name}/sources/data.json").output
+            yield plan.new_job(STAGE, dataset, source_params(dataset), source=source)
+
+
+def convert(job: Job) -> None:
+    receipt = Receipt.read(job.inputs["source"])
+    with scratch_folder(job.output) as scratch:
+        data = assemble_parts(read_source(receipt, job.params), receipt, job.params, scratch)
+    write_data(
+        job.output,
+        data.parts,
+        data.classes,
+        user_names=data.user_names,
+        pixels=data.pixels,
+        params=job.params,
+        info={"sources": receipt.summary(), "dropped": data.dropped},
+    )
+
+
+def source_params(dataset: "DatasetConfig") -> dict[str, Any]:
+    """Return the params that decide how the dataset's source is read and divided into parts."""
+    names = {"dataset": dataset.name, "base": dataset.base, "format": dataset.format}
+    return names | dataset.values(FORMATS[dataset.format].options) | dataset.values(HOLDOUT_OPTIONS)
+
+
+def read_source(receipt: Receipt, params: Params) -> RawDataset:
+    """Open the downloaded files with the reader of their format."""
+    reader = FORMATS[params["format"]]
+    return reader.read(receipt.paths, {key: params[key] for key in reader.options})
+
+
+def assemble_parts(
+    raw: RawDataset, receipt: Receipt, params: Params, scratch: Path, encode: Encoder | None = None
+) -> Assembled:
+    """Collect the rows into train, val and test, holding rows out where a part is missing."""
+    holdout = {key: params[key] for key in HOLDOUT_OPTIONS}
+    return assemble(raw, scratch, named_parts=receipt.paths, encode=encode, **holdout)
+
+
+@contextmanager
+def scratch_folder(output: Path) -> Iterator[Path]:
+    """Yield the output's folder for temporary arrays, which the system's /tmp may not fit."""
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        yield output.parent
+    except OSError as error:
+        raise FedpipeError(
+            f"cannot write {output}: {error.strerror or error}. Check the folder's free space "
+            "and permissions."
+        ) from error
+
+
+STAGE = Stage(
+    "convert",
+    output="{dataset}/data.h5",
+    log="{dataset}/logs/convert.log",
+    plan=plan_convert,
+    run=convert,
+)

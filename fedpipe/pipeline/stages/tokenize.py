@@ -1,0 +1,65 @@
+"""The tokenize stage: cut a source's texts into words, and number every word that occurs."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from fedpipe.errors import error_context
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.stages.base import Plan, Stage
+from fedpipe.pipeline.stages.convert import (
+    assemble_parts,
+    read_source,
+    scratch_folder,
+    source_params,
+)
+from fedpipe.sources.download.receipt import Receipt
+from fedpipe.sources.names import Numbering
+from fedpipe.text.encode import encode_texts
+from fedpipe.text.files import (
+    write_tokens,
+)
+from fedpipe.text.filters import filter_rows, length_rules
+from fedpipe.text.options import TOKENIZE_OPTIONS
+from fedpipe.text.tokenizers import TOKENIZERS
+from fedpipe.text.user_tokenizer import user_tokenizer
+from fedpipe.user_code.modules import module_sha256
+
+
+def plan_tokenize(plan: Plan) -> Iterator[Job]:
+    for dataset in plan.datasets:
+        if dataset.is_text:
+            params = source_params(dataset) | dataset.values(TOKENIZE_OPTIONS)
+            if ":" in (tokenizer := params["tokenizer"] or ""):
+                with error_context(f"datasets: {dataset.name}: `tokenizer`"):
+                    params["tokenizer_sha256"] = module_sha256(tokenizer)
+            source = plan.job_for(f"{dataset.name}/sources/data.json").output
+            yield plan.new_job(STAGE, dataset, params, source=source)
+
+
+def tokenize(job: Job) -> None:
+    params, receipt = job.params, Receipt.read(job.inputs["source"])
+    raw = read_source(receipt, params)
+    name, words = params["tokenizer"] or raw.tokenizer, Numbering()
+    encode = partial(encode_texts, words=words, lowercase=params["lowercase"])
+    rules = length_rules(params["min_length"], params["max_length"])
+    info: dict[str, Any] = {"sources": receipt.summary(), "tokenizer": name}
+    loading = nullcontext(TOKENIZERS[name]) if name in TOKENIZERS else user_tokenizer(name, info)
+    with loading as tokenizer, scratch_folder(job.output) as scratch:
+        data = assemble_parts(raw, receipt, params, scratch, partial(encode, tokenizer=tokenizer))
+        parts, filtered = filter_rows(data.parts, rules, scratch)
+    info["dropped"] = data.dropped | filtered
+    write_tokens(job.output, replace(data, parts=parts), words.names(), params=params, info=info)
+
+
+STAGE = Stage(
+    "tokenize",
+    output="{dataset}/text/tokens.h5",
+    log="{dataset}/logs/tokenize.log",
+    plan=plan_tokenize,
+    run=tokenize,
+    options=TOKENIZE_OPTIONS,
+    text_only=True,
+)
