@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 from fedpipe.data.batch.collate import Samples, collate
 from fedpipe.data.batch.gather import Batch
 from fedpipe.data.batch.options import Batching
-from fedpipe.data.loaders.batcher import Batcher
+from fedpipe.data.batcher import Batcher
 from fedpipe.data.part import Source
 from fedpipe.errors import FedpipeError
 

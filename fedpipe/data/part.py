@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.data.batch.noise import row_deviations
 from fedpipe.data.device import DeviceCache
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.randomness import derive_seed
 from fedpipe.store.data import DataFile, Part
+from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
 
 
@@ -41,7 +41,7 @@ class Source:
                 f"{self.split.path} has `feature_noise`, which text cannot take. Remove that key."
             )
         clients = self.split.train if self.name == "train" else self.split.test
-        return row_deviations(clients, len(self.part), noise.sigma)
+        return _row_noise_std(clients, len(self.part), noise.sigma)
 
     @cached_property
     def noise_seed(self) -> int:
@@ -57,3 +57,10 @@ class Source:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Source, (self.data, self.name, self.split, self.copies)
+
+
+def _row_noise_std(clients: Ragged, rows: int, sigma: float) -> np.ndarray:
+    """σ·i/(N−1) for the rows of client i, and 0 for rows that no client holds."""
+    deviations = np.zeros(rows, np.float32)
+    deviations[clients.values] = sigma * clients.owners / max(len(clients) - 1, 1)
+    return deviations

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from fedpipe.data.batch.augment import augment_array, augment_tensor
 from fedpipe.data.batch.noise import standard_normal
+from fedpipe.data.batch.padding import padded
 from fedpipe.data.device import Device, resolve_device, to_device
 from fedpipe.data.part import Source
-from fedpipe.data.text.padding import padded
 from fedpipe.errors import FedpipeError
 from fedpipe.store.ragged import Ragged
 

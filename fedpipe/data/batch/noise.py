@@ -2,18 +2,8 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
-
-from fedpipe.store.ragged import Ragged
-
-
-def row_deviations(clients: Ragged, rows: int, sigma: float) -> np.ndarray:
-    """σ·i/(N−1) for the rows of client i, and 0 for rows that no client holds."""
-    deviations = np.zeros(rows, np.float32)
-    deviations[clients.values] = sigma * clients.owners / max(len(clients) - 1, 1)
-    return deviations
 
 
 def standard_normal(base: int, rows: Tensor, width: int) -> Tensor:

@@ -8,9 +8,9 @@ import numpy as np
 from fedpipe.data.arguments import positive, share
 from fedpipe.data.batch.access import Transform
 from fedpipe.data.batch.options import GROUPING, Batching
+from fedpipe.data.batcher import Batcher
 from fedpipe.data.dataset import RowDataset
 from fedpipe.data.device import Device
-from fedpipe.data.loaders.batcher import Batcher
 from fedpipe.data.sampling.indexer import BatchIndexer
 from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits

@@ -12,9 +12,9 @@ from fedpipe.data.arguments import check_state, client_ids, whole
 from fedpipe.data.batch.access import Transform
 from fedpipe.data.batch.collate import collate
 from fedpipe.data.batch.options import GROUPING, KEYWORDS, SHAPING, Batching
+from fedpipe.data.batcher import Batcher, Pass
 from fedpipe.data.dataset import RowDataset, is_plain
 from fedpipe.data.device import Device, resolve_device
-from fedpipe.data.loaders.batcher import Batcher, Pass
 from fedpipe.data.sampling.shuffle import Order
 from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits

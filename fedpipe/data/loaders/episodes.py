@@ -9,8 +9,8 @@ import numpy as np
 from fedpipe.data.arguments import check_state, positive, whole
 from fedpipe.data.batch.access import Transform
 from fedpipe.data.batch.options import GROUPING, Batching
+from fedpipe.data.batcher import Batcher
 from fedpipe.data.device import Device
-from fedpipe.data.loaders.batcher import Batcher
 from fedpipe.data.loaders.episode_file import Listed, read_episodes, write_episodes
 from fedpipe.data.part import Source
 from fedpipe.data.sampling.shuffle import permutation, shuffled, slot_draws

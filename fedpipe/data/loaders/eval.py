@@ -6,9 +6,9 @@ from typing import Any
 from fedpipe.data.arguments import share
 from fedpipe.data.batch.access import Transform
 from fedpipe.data.batch.options import Batching
+from fedpipe.data.batcher import Batcher
 from fedpipe.data.dataset import RowDataset
 from fedpipe.data.device import Device
-from fedpipe.data.loaders.batcher import Batcher
 
 
 class EvalLoader:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedpipe.data.text.padding import padded
+from fedpipe.data.batch.padding import padded
 from fedpipe.store.data import DataFile
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.vocab import END, PAD, START, UNK, Vocab

@@ -4,10 +4,10 @@ import numpy as np
 
 from fedpipe.data.batch.gather import Batch, Gatherer
 from fedpipe.data.batch.options import Batching
+from fedpipe.data.batch.padding import padded
 from fedpipe.data.device import to_device
 from fedpipe.data.part import Source
 from fedpipe.data.sampling.buckets import Sizes
-from fedpipe.data.text.padding import padded
 from fedpipe.errors import unknown_name
 from fedpipe.store.ragged import Ragged
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from fedpipe.data.batch.gather import Batch, Gatherer, by_kind
 from fedpipe.data.batch.options import Batching
+from fedpipe.data.batch.padding import padded_batches
 from fedpipe.data.device import to_device
 from fedpipe.data.part import Source
 from fedpipe.data.sampling.buckets import Sizes, interleaved
 from fedpipe.data.text.characters import Speller
-from fedpipe.data.text.padding import padded_batches
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.vocab import MARKS
 
