@@ -6,7 +6,7 @@ import numpy as np
 
 from fedpipe.compat.dataroot import open_split
 from fedpipe.compat.datasets import Sent140Dataset, SNLIDataset, TextDataset
-from fedpipe.data.arguments import check_rank, positive
+from fedpipe.data.arguments import check_rank, positive_int
 from fedpipe.data.dataset import RowDataset
 from fedpipe.data.loaders.client import MultiClientLoader
 from fedpipe.data.loaders.eval import EvalLoader
@@ -41,10 +41,10 @@ def data_loader(
     faster than a worker could hand it over.
     """
     check_rank(rank, world_size)
-    positive("batch_size", batch_size)
-    positive("total_clients", total_clients)
+    positive_int("batch_size", batch_size)
+    positive_int("total_clients", total_clients)
     if extra_bs is not None:
-        positive("extra_bs", extra_bs)
+        positive_int("extra_bs", extra_bs)
     asked = {"clients": total_clients, "heterogeneity": heterogeneity, "val_ratio": val_ratio}
     settings = resolve_settings({"partition": "heterogeneity", "seed": seed, **asked})
     if total_clients == 1 and settings["heterogeneity"] > 0:

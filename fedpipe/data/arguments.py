@@ -10,22 +10,22 @@ from numpy.typing import ArrayLike
 from fedpipe.errors import FedpipeError
 
 
-def whole(name: str, value: object, least: int, most: int | None = None) -> int:
+def checked_int(name: str, value: object, least: int, most: int | None = None) -> int:
     if isinstance(value, Integral) and least <= int(value) and (most is None or int(value) <= most):
         return int(value)
     allowed = f"a whole number, at least {least}" if most is None else f"{least} to {most}"
     raise FedpipeError(f"`{name}` must be {allowed}, not {value!r}.")
 
 
-def positive(name: str, value: object) -> int:
-    return whole(name, value, 1)
+def positive_int(name: str, value: object) -> int:
+    return checked_int(name, value, 1)
 
 
 def check_rank(rank: int, world_size: int) -> None:
-    whole("rank", rank, 0, positive("world_size", world_size) - 1)
+    checked_int("rank", rank, 0, positive_int("world_size", world_size) - 1)
 
 
-def share(count: int, rank: int, world_size: int) -> range:
+def rank_range(count: int, rank: int, world_size: int) -> range:
     """One rank's run of `count` things. The runs differ in length by at most one."""
     check_rank(rank, world_size)
     return range(count * rank // world_size, count * (rank + 1) // world_size)

@@ -12,7 +12,7 @@ from fedpipe.data.batch.gather import Batch, Gatherer
 from fedpipe.data.batch.options import GROUPING, Batching
 from fedpipe.data.device import Device
 from fedpipe.data.part import Source
-from fedpipe.data.sampling.buckets import group
+from fedpipe.data.sampling.buckets import form_batches
 from fedpipe.data.sampling.shuffle import Order
 from fedpipe.data.text.bptt import Windows, stream_of
 from fedpipe.data.text.dialogues import Dialogues
@@ -74,7 +74,7 @@ class Batcher:
             return Pass(len(windows), partial(_read_numbered, windows, len(windows)))
         if self._text and options.given(*GROUPING):
             units = self._text.units(np.asarray(rows, np.int64))
-            batches = group(self._text.sizes(units), batch_size, options, key)
+            batches = form_batches(self._text.sizes(units), batch_size, options, key)
             if drop_last:
                 batches = batches.take(np.flatnonzero(batches.sizes == batch_size))
             listed = Ragged(units[batches.values], batches.offsets)

@@ -14,7 +14,7 @@ from fedpipe.store.data import Pixels
 Draws = TypeVar("Draws", np.ndarray, Tensor)
 
 
-def choices(draws: Draws, padding: int) -> tuple[Draws, Draws, Draws]:
+def crop_and_flip_choices(draws: Draws, padding: int) -> tuple[Draws, Draws, Draws]:
     """The crop's top and left in the padded image, and whether the crop is then mirrored."""
     span = 2 * padding + 1
     return (draws >> 1) % span, (draws >> 32) % span, (draws & 1) == 1
@@ -23,7 +23,7 @@ def choices(draws: Draws, padding: int) -> tuple[Draws, Draws, Draws]:
 def augment_tensor(images: Tensor, draws: Tensor, pixels: Pixels) -> Tensor:
     """On any device, with static shapes and without waiting for the host."""
     count, _, height, width = images.shape
-    top, left, mirrored = choices(draws, pixels.crop_padding)
+    top, left, mirrored = crop_and_flip_choices(draws, pixels.crop_padding)
     if pixels.crop_padding:
         padded = torch.nn.functional.pad(images, (pixels.crop_padding,) * 4)
         windows = padded.unfold(2, height, 1).unfold(3, width, 1)
@@ -35,7 +35,7 @@ def augment_tensor(images: Tensor, draws: Tensor, pixels: Pixels) -> Tensor:
 
 def augment_array(images: np.ndarray, draws: np.ndarray, pixels: Pixels) -> np.ndarray:
     """The same on the host, where numpy's indexing is several times faster. May overwrite."""
-    top, left, mirrored = choices(draws, pixels.crop_padding)
+    top, left, mirrored = crop_and_flip_choices(draws, pixels.crop_padding)
     if pixels.crop_padding:
         images = _crop(images, top, left, pixels.crop_padding)
     if pixels.flip:

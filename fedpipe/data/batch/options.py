@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from fedpipe.data.arguments import positive
+from fedpipe.data.arguments import positive_int
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.store.data import DataFile
 
@@ -44,7 +44,7 @@ class Batching:
 
     def __post_init__(self) -> None:
         for name in self.given("max_tokens", "bptt", "max_context"):
-            positive(name, getattr(self, name))
+            positive_int(name, getattr(self, name))
         if self.word_marks and not self.characters:
             raise FedpipeError("`word_marks` surround a word's characters: add `characters=True`.")
         if self.bptt:
@@ -80,7 +80,7 @@ class Batching:
         """The most rows in a batch. With a token budget there is no limit unless one is given."""
         if batch_size is None:
             return None if self.max_tokens else usual
-        return positive("batch_size", batch_size)
+        return positive_int("batch_size", batch_size)
 
 
 def _is_default(value: Any, name: str) -> bool:

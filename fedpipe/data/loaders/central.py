@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.data.arguments import positive, share
+from fedpipe.data.arguments import positive_int, rank_range
 from fedpipe.data.batch.access import Transform
 from fedpipe.data.batch.options import GROUPING, Batching
 from fedpipe.data.batcher import Batcher
@@ -32,7 +32,7 @@ class CentralLoader:
         seed: int,
         **options: Any,
     ) -> None:
-        own = share(positive("global_batch", global_batch), rank, world_size)
+        own = rank_range(positive_int("global_batch", global_batch), rank, world_size)
         if global_batch < world_size:
             raise FedpipeError(
                 f"a `global_batch` of {global_batch} leaves some of {world_size} ranks without "

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader, Dataset
 
-from fedpipe.data.arguments import check_state, client_ids, whole
+from fedpipe.data.arguments import check_state, checked_int, client_ids
 from fedpipe.data.batch.access import Transform
 from fedpipe.data.batch.collate import collate
 from fedpipe.data.batch.options import GROUPING, KEYWORDS, SHAPING, Batching
@@ -140,13 +140,13 @@ class MultiClientLoader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         check_state(state, self._settings(), ["switches", "position"])
-        self._switches = whole("switches", state["switches"], 0)
+        self._switches = checked_int("switches", state["switches"], 0)
         self.current_clients = self._plan = None
         if state["position"]:
             clients, round, number, served = state["position"]
             self._choose(clients, round)
             self._begin(number)
-            self._served = whole("position", served, 0, len(self))
+            self._served = checked_int("position", served, 0, len(self))
 
     def _settings(self) -> dict[str, Any]:
         return {

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.data.arguments import whole
+from fedpipe.data.arguments import checked_int
 from fedpipe.errors import FedpipeError, error_context
 from fedpipe.store.atomic import write_text
 from fedpipe.store.ragged import Ragged
@@ -60,7 +60,7 @@ def _number(value: Any) -> Any:
 
 
 def _episode(record: dict[str, Any], owners: np.ndarray, clients: int) -> Listed:
-    client = whole("client", _number(record["client"]), 0, clients - 1)
+    client = checked_int("client", _number(record["client"]), 0, clients - 1)
     for key in _KEYS[1:]:
         rows = record[key] = list(map(_number, record[key])) if type(record[key]) is list else []
         if not rows or any(type(row) is not int for row in rows):

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedpipe.data.arguments import check_state, positive, whole
+from fedpipe.data.arguments import check_state, checked_int, positive_int
 from fedpipe.data.batch.access import Transform
 from fedpipe.data.batch.options import GROUPING, Batching
 from fedpipe.data.batcher import Batcher
 from fedpipe.data.device import Device
 from fedpipe.data.loaders.episode_file import Listed, read_episodes, write_episodes
 from fedpipe.data.part import Source
-from fedpipe.data.sampling.shuffle import permutation, shuffled, slot_draws
+from fedpipe.data.sampling.shuffle import permutation, permutation_at, slot_draws
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.randomness import derive_seed, keyed_bits
 from fedpipe.store.digest import file_sha256
@@ -50,9 +50,9 @@ class EpisodeLoader:
         device: Device,
         **options: Any,
     ) -> None:
-        self._tasks = positive("tasks", tasks)
-        self._support = positive("support", support)
-        self._both = self._support + positive("target", target)
+        self._tasks = positive_int("tasks", tasks)
+        self._support = positive_int("support", support)
+        self._both = self._support + positive_int("target", target)
         if small not in _SMALL:
             raise unknown_name("`small`", small, _SMALL)
         batching = Batching.of(options)
@@ -101,7 +101,7 @@ class EpisodeLoader:
 
     def save(self, path: str | Path, passes: int = 1) -> None:
         """Write the episodes of the first `passes` as JSON Lines, for `file`."""
-        steps = range(positive("passes", passes) * len(self))
+        steps = range(positive_int("passes", passes) * len(self))
         write_episodes(Path(path).expanduser(), (one for n in steps for one in self._listed(n)))
 
     def state_dict(self) -> dict[str, Any]:
@@ -109,7 +109,7 @@ class EpisodeLoader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         check_state(state, self._settings, ["step"])
-        self._step = whole("step", state["step"], 0)
+        self._step = checked_int("step", state["step"], 0)
 
     def _listed(self, step: int) -> list[Listed]:
         number, place = divmod(step, len(self))
@@ -123,7 +123,7 @@ class EpisodeLoader:
         taken = np.minimum(sizes, self._both)
         member, positions = np.nonzero(np.arange(self._both) < taken[:, None])
         keys = keyed_bits(derive_seed(self._seed, "episode rows", number), chosen)
-        picks = shuffled(keys[member], sizes[member], positions)
+        picks = permutation_at(keys[member], sizes[member], positions)
         rows = Ragged.from_sizes(self._lists.values[starts[member] + picks], taken)
         cuts = np.maximum(taken * self._support // self._both, 1)
         return [

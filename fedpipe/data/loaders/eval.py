@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fedpipe.data.arguments import share
+from fedpipe.data.arguments import rank_range
 from fedpipe.data.batch.access import Transform
 from fedpipe.data.batch.options import Batching
 from fedpipe.data.batcher import Batcher
@@ -24,7 +24,7 @@ class EvalLoader:
         **options: Any,
     ) -> None:
         batching = Batching.of(options)
-        own = share(len(dataset), rank, world_size)
+        own = rank_range(len(dataset), rank, world_size)
         self.dataset, self.samples = dataset, len(own)
         self.batch_size = batching.rows(batch_size, usual=512)
         self._transform = Transform(batching.transform, batching.transform_key)
@@ -32,7 +32,7 @@ class EvalLoader:
         if batching.bptt:
             # The ranks share the windows of one stream, so their number changes no window.
             windows = batcher.plan(dataset.rows, self.batch_size)
-            self._pass = windows.cut(share(windows.size, rank, world_size))
+            self._pass = windows.cut(rank_range(windows.size, rank, world_size))
         else:
             self._pass = batcher.plan(dataset.rows_at(own), self.batch_size)
 

@@ -32,7 +32,9 @@ def interleaved(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return key
 
 
-def group(sizes: Sizes, rows: int | None, options: Batching, key: np.ndarray | None) -> Ragged:
+def form_batches(
+    sizes: Sizes, rows: int | None, options: Batching, key: np.ndarray | None
+) -> Ragged:
     """The texts of each batch of a pass. It is shuffled by `key`, or without one not at all."""
     count = len(sizes.sort_key)
     # Buckets are dealt a whole pass at a time, so they can use numpy's quicker shuffle.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.data.arguments import check_state, positive, whole
-from fedpipe.data.sampling.shuffle import shuffled
+from fedpipe.data.arguments import check_state, checked_int, positive_int
+from fedpipe.data.sampling.shuffle import permutation_at
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.randomness import derive_seed, keyed_bits
 
@@ -41,11 +41,11 @@ class BatchIndexer:
         wrap_to_start: bool = False,
         seed: int = 0,
     ) -> None:
-        files = self.file_count = whole("file_count", file_count, 1, _MOST_FILES)
-        slots = self.global_batch = positive("global_batch", global_batch)
-        self.offset = whole("offset", offset, 0, slots - 1)
+        files = self.file_count = checked_int("file_count", file_count, 1, _MOST_FILES)
+        slots = self.global_batch = positive_int("global_batch", global_batch)
+        self.offset = checked_int("offset", offset, 0, slots - 1)
         room = slots - self.offset
-        self.width = room if width is None else whole("width", width, 1, room)
+        self.width = room if width is None else checked_int("width", width, 1, room)
         if method not in METHODS:
             raise unknown_name("`method`", method, METHODS)
         if (stride is None) == (method == "by_specified"):
@@ -79,7 +79,7 @@ class BatchIndexer:
         if self.method == "random":
             passes, places = np.divmod(self.step * self.global_batch + self._slots, files)
             keys = keyed_bits(self._base, passes)
-            return shuffled(keys, np.full(self.width, files), places).tolist()
+            return permutation_at(keys, np.full(self.width, files), places).tolist()
         return ((self._first + self._stride % files * (self.step % self._period)) % files).tolist()
 
     def advance(self) -> None:
@@ -91,7 +91,7 @@ class BatchIndexer:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         check_state(state, self._settings, ["step"])
-        self.step = whole("step", state["step"], 0, _MOST_STEPS // self.global_batch)
+        self.step = checked_int("step", state["step"], 0, _MOST_STEPS // self.global_batch)
 
 
 def _per_slot(name: str, given: PerSlot, slots: int) -> np.ndarray:

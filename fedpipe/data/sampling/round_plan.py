@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedpipe.data.arguments import client_ids, positive
-from fedpipe.data.sampling.shuffle import shuffled, slot_draws
+from fedpipe.data.arguments import client_ids, positive_int
+from fedpipe.data.sampling.shuffle import permutation_at, slot_draws
 from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits
 from fedpipe.store.ragged import Ragged
@@ -42,15 +42,15 @@ def plan_round(
     """
     if (steps is None) == (epochs is None):
         raise FedpipeError("give either `steps` or `epochs`.")
-    batch_size = positive("batch_size", batch_size)
+    batch_size = positive_int("batch_size", batch_size)
     ids = client_ids(cohort, len(clients))
     starts = clients.offsets[ids]
     sizes = clients.offsets[ids + 1] - starts
     per_pass = -(-sizes // batch_size)
     if steps is None:
-        counts = per_pass * positive("epochs", epochs)
+        counts = per_pass * positive_int("epochs", epochs)
     else:
-        counts = np.where(sizes > 0, positive("steps", steps), 0)
+        counts = np.where(sizes > 0, positive_int("steps", steps), 0)
 
     # One element for each batch, and then one for each real slot.
     active = np.arange(counts.max(initial=0))[:, None] < counts
@@ -60,7 +60,7 @@ def plan_round(
     filled = np.minimum(sizes[member] - first, batch_size)
     keys = keyed_bits(derive_seed(seed, purpose, round), ids[member], passes).repeat(filled)
     positions = (first - (filled.cumsum() - filled)).repeat(filled) + np.arange(len(keys))
-    picks = shuffled(keys, sizes[member].repeat(filled), positions)
+    picks = permutation_at(keys, sizes[member].repeat(filled), positions)
 
     real = np.zeros((*active.shape, batch_size), bool)
     real[active] = np.arange(batch_size) < filled[:, None]

@@ -61,10 +61,10 @@ class Order:
 def permutation(key: np.ndarray, size: int, part: slice = slice(None)) -> np.ndarray:
     """The permutation `key` of range(size), or a `part` of it."""
     positions = np.arange(*part.indices(size))
-    return shuffled(key.repeat(len(positions)), np.full_like(positions, size), positions)
+    return permutation_at(key.repeat(len(positions)), np.full_like(positions, size), positions)
 
 
-def shuffled(keys: np.ndarray, sizes: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def permutation_at(keys: np.ndarray, sizes: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """For each element: what the permutation `key` of range(size) has at `position`."""
     if not (tiny := sizes <= _TINY).any():
         return _walked(keys, sizes, positions)

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torchvision.transforms import functional as tv
 
 from fedpipe import FedpipeError
-from fedpipe.data.batch.augment import choices
+from fedpipe.data.batch.augment import crop_and_flip_choices
 from fedpipe.data.batch.noise import standard_normal
 from fedpipe.data.device import DeviceCache
 from fedpipe.randomness import keyed_bits
@@ -34,7 +34,10 @@ def test_augmented_images_equal_torchvisions(tiny, resident):
     rows = np.resize(np.arange(111), 1200)
     draws = keyed_bits(3, np.arange(1200)).view(np.int64)
     x, y = fed.gatherer("train", augment=True, resident=resident)(rows, draws)
-    images, picked = stored(fed, "train/images"), list(zip(*choices(draws, 4), strict=True))
+    images, picked = (
+        stored(fed, "train/images"),
+        list(zip(*crop_and_flip_choices(draws, 4), strict=True)),
+    )
     assert len(set(picked)) == 9 * 9 * 2
     for row, (top, left, mirrored), ours in zip(rows, picked, x, strict=True):
         image = tv.crop(
@@ -193,7 +196,7 @@ def test_noise_belongs_to_the_row_and_moves_with_its_crop(tiny):
     rows, draws = fed.split.train[3][:15], DRAWS.ravel()
     gather = fed.gatherer("train", normalize=False, augment=True)
     for row, top, left, mirrored, ours in zip(
-        rows, *choices(draws, 4), gather(rows, draws)[0], strict=True
+        rows, *crop_and_flip_choices(draws, 4), gather(rows, draws)[0], strict=True
     ):
         image = tv.crop(tv.pad(gather(np.array([row]))[0][0], 4), top, left, 32, 32)
         same(ours, tv.hflip(image) if mirrored else image)

@@ -10,7 +10,7 @@ from scipy import stats
 import fedpipe
 from fedpipe import FedpipeError
 from fedpipe.data.sampling.round_plan import plan_round
-from fedpipe.data.sampling.shuffle import shuffled
+from fedpipe.data.sampling.shuffle import permutation_at
 from fedpipe.randomness import keyed_bits
 from fedpipe.store.data import Part, write_data
 from fedpipe.store.ragged import Ragged
@@ -20,7 +20,7 @@ from fedpipe.store.split import write_split
 def permutations(size, count):
     keys = keyed_bits(size, np.arange(count)).repeat(size)
     positions = np.tile(np.arange(size), count)
-    return shuffled(keys, np.full_like(positions, size), positions).reshape(count, size)
+    return permutation_at(keys, np.full_like(positions, size), positions).reshape(count, size)
 
 
 def clients_of(sizes):
