@@ -21,7 +21,7 @@ _GLOVE = "glove.840B.300d.txt"
 
 
 @dataclass(frozen=True)
-class Layout:
+class RawFileLayout:
     """Where users keep a dataset: in one of `folders`, known by the file `marker`, or packed."""
 
     classes: int
@@ -31,29 +31,29 @@ class Layout:
     vectors: tuple[str, ...] = ()
 
 
-LAYOUTS = {
-    "MNIST": Layout(10, ("MNIST/raw",), "train-images*"),
-    "FashionMNIST": Layout(10, ("FashionMNIST/raw",), "train-images*"),
-    "CIFAR10": Layout(
+RAW_FILE_LAYOUTS = {
+    "MNIST": RawFileLayout(10, ("MNIST/raw",), "train-images*"),
+    "FashionMNIST": RawFileLayout(10, ("FashionMNIST/raw",), "train-images*"),
+    "CIFAR10": RawFileLayout(
         10,
         ("cifar-10-batches-py", "cifar-10-batches-bin"),
         "data_batch_1*",
         ("cifar-10-python.tar.gz", "cifar-10-binary.tar.gz"),
     ),
-    "CIFAR100": Layout(
+    "CIFAR100": RawFileLayout(
         100,
         ("cifar-100-python", "cifar-100-binary"),
         "train*",
         ("cifar-100-python.tar.gz", "cifar-100-binary.tar.gz"),
     ),
-    "SNLI": Layout(
+    "SNLI": RawFileLayout(
         3,
         ("snli_1.0/SNLI", "SNLI"),
         "s1.train",
         ("snli_1.0.zip",),
         (f"snli_1.0/GloVe/{_GLOVE}", f"GloVe/{_GLOVE}", _GLOVE),
     ),
-    "Sent140": Layout(
+    "Sent140": RawFileLayout(
         2,
         ("sent140", "."),
         "train.json",
@@ -63,9 +63,9 @@ LAYOUTS = {
 }
 
 
-def known_name(typed: str, others: Iterable[str] = ()) -> str:
+def canonical_dataset_name(typed: str, others: Iterable[str] = ()) -> str:
     """The dataset that `typed` names, in any letter case."""
-    names = list(dict.fromkeys([*LAYOUTS, *others]))
+    names = list(dict.fromkeys([*RAW_FILE_LAYOUTS, *others]))
     alike = [name for name in names if normalize_name(name) == normalize_name(typed)]
     if not alike:
         raise NotImplementedError(str(unknown_name("dataset", typed, names)))
@@ -75,7 +75,7 @@ def known_name(typed: str, others: Iterable[str] = ()) -> str:
 def open_split(root: Path, typed: str, settings: Mapping[str, Any]) -> Federation:
     """The split with these settled `settings`, which is built first if it is missing or stale."""
     built = [path.parent.name for path in root.glob("*/data.h5")]
-    name = known_name(typed, built)
+    name = canonical_dataset_name(typed, built)
     if name not in built:
         return _build(root, name, settings)
     for path in matching_splits(root / name, settings):
@@ -112,7 +112,7 @@ def _build(root: Path, name: str, settings: Mapping[str, Any]) -> Federation:
 
 def _raw_files(root: Path, name: str, results: Path) -> dict[str, Any]:
     """The config's entry for the files that are there. The catalog supplies the others."""
-    layout, entry = LAYOUTS[name], dict[str, Any]()
+    layout, entry = RAW_FILE_LAYOUTS[name], dict[str, Any]()
     folders = (f for f in _places(root, name, layout.folders) if any(f.glob(layout.marker)))
     archives = _places(root, name, layout.archives)
     if folder := next(folders, None):

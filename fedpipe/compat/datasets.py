@@ -9,11 +9,11 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import Subset
 
-from fedpipe.compat.dataroot import LAYOUTS, known_name, open_data
-from fedpipe.data.batch.collate import Samples, collate
+from fedpipe.compat.dataroot import RAW_FILE_LAYOUTS, canonical_dataset_name, open_data
+from fedpipe.data.batch.collate import LazySamples, collate
 from fedpipe.data.batch.gather import Batch
 from fedpipe.data.dataset import RowDataset
-from fedpipe.data.part import Source
+from fedpipe.data.part_view import PartView
 from fedpipe.errors import FedpipeError
 
 _PART_NAMES = {"dev": "val", "valid": "val", "validation": "val"}
@@ -36,51 +36,51 @@ def _single_precision(words: Tensor) -> Tensor:
     return words.float() if words.is_floating_point() else words
 
 
-class _ColumnSamples(Samples):
+class _ColumnSamples(LazySamples):
     @staticmethod
     def _labels(y: Tensor) -> Sequence[Any]:
         return y[:, None].unbind()
 
 
 class TextDataset(RowDataset):
-    """Samples are vectors T×D, or a pair of them, and a label of shape [1]."""
+    """LazySamples are vectors T×D, or a pair of them, and a label of shape [1]."""
 
     samples = _ColumnSamples
     collate = staticmethod(collate_pad)
 
     @classmethod
-    def of(cls, source: Source, rows: np.ndarray | None = None) -> Self:
+    def from_view(cls, view: PartView, rows: np.ndarray | None = None) -> Self:
         dataset = cls.__new__(cls)
-        RowDataset.__init__(dataset, source, rows)
+        RowDataset.__init__(dataset, view, rows)
         return dataset
 
     @property
     def n_words(self) -> int:
-        data = self.source.data
+        data = self.view.data
         return len(data.vocab or ()) if data.embeddings is None else len(data.embeddings)
 
     @property
     def embed_dim(self) -> int:
-        table = self.source.data.embeddings
+        table = self.view.data.embeddings
         return 0 if table is None else table.shape[1]
 
     @property
     def n_classes(self) -> int:
-        return len(self.source.data.classes)
+        return len(self.view.data.classes)
 
 
 class SNLIDataset(TextDataset):
     """SNLI's `train`, `dev` or `test` pairs. `root` is a `dataroot`, or its `snli_1.0`."""
 
     def __init__(self, root: str | Path, split: str = "train") -> None:
-        super().__init__(_source(root, "SNLI", split))
+        super().__init__(_view(root, "SNLI", split))
 
 
 class Sent140Dataset(TextDataset):
     """Sentiment140's `train` or `test` tweets. `root` is a `dataroot`, or its `sent140`."""
 
     def __init__(self, root: str | Path, split: str = "train") -> None:
-        super().__init__(_source(root, "Sent140", split))
+        super().__init__(_view(root, "Sent140", split))
 
     @property
     def labels(self) -> np.ndarray:
@@ -89,8 +89,8 @@ class Sent140Dataset(TextDataset):
     @cached_property
     def user_items(self) -> dict[int, list[int]]:
         """The indices of each user's tweets. This dataset's users are numbered from 0."""
-        assert self.source.part.users is not None
-        present, users = np.unique(self.source.part.users[self.rows], return_inverse=True)
+        assert self.view.part.users is not None
+        present, users = np.unique(self.view.part.users[self.rows], return_inverse=True)
         return dict(enumerate(_indices_by_value(users, len(present))))
 
     @property
@@ -99,18 +99,18 @@ class Sent140Dataset(TextDataset):
         return len(self.user_items)
 
 
-def _source(root: str | Path, name: str, split: str) -> Source:
+def _view(root: str | Path, name: str, split: str) -> PartView:
     data = open_data(Path(root).expanduser().absolute(), name)
-    return Source(data, _PART_NAMES.get(split.lower(), split.lower()))
+    return PartView(data, _PART_NAMES.get(split.lower(), split.lower()))
 
 
 def get_num_classes(name: str) -> int:
-    return LAYOUTS[known_name(name)].classes
+    return RAW_FILE_LAYOUTS[canonical_dataset_name(name)].classes
 
 
 def get_label_indices(name: str, dataset: Any, num_labels: int) -> list[list[int]]:
     """For each label, the indices of its samples, in ours or in one of torchvision's datasets."""
-    known_name(name)
+    canonical_dataset_name(name)
     labels = _labels(dataset)
     if len(wrong := labels[(labels < 0) | (labels >= num_labels)]):
         raise FedpipeError(f"`num_labels` is {num_labels}, but {name} has the label {wrong[0]}.")

@@ -10,7 +10,7 @@ from fedpipe.data.arguments import check_rank, positive_int
 from fedpipe.data.dataset import RowDataset
 from fedpipe.data.loaders.client import MultiClientLoader
 from fedpipe.data.loaders.eval import EvalLoader
-from fedpipe.data.part import Source
+from fedpipe.data.part_view import PartView
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.settings import resolve_settings
 from fedpipe.store.ragged import Ragged
@@ -51,14 +51,14 @@ def data_loader(
         raise FedpipeError("one client cannot differ from others. Set `heterogeneity` to 0.")
 
     fed = open_split(Path(dataroot).expanduser().absolute(), dataset_name, settings)
-    train_set = _dataset(fed.client(0).source)
+    train_set = _dataset(fed.client(0).view)
     clients = _hundredth(fed.split.train) if small else fed.split.train
 
     def share(whole: RowDataset) -> EvalLoader:
         rows = np.array_split(whole.rows, world_size)[rank]
         if small:
             rows = _hundredth(Ragged.from_lists([rows])).values
-        return EvalLoader(_dataset(whole.source, rows), batch_size)
+        return EvalLoader(_dataset(whole.view, rows), batch_size)
 
     train = MultiClientLoader(train_set, clients, batch_size, seed=seed)
     extra = None
@@ -67,13 +67,13 @@ def data_loader(
     return train, share(fed.val), share(fed.test), extra
 
 
-def _dataset(source: Source, rows: np.ndarray | None = None) -> RowDataset:
-    part = source.part
+def _dataset(view: PartView, rows: np.ndarray | None = None) -> RowDataset:
+    part = view.part
     if not part.text:
-        return RowDataset(source, rows)
+        return RowDataset(view, rows)
     if len(part.text) == 2:
-        return SNLIDataset.of(source, rows)
-    return (TextDataset if part.users is None else Sent140Dataset).of(source, rows)
+        return SNLIDataset.from_view(view, rows)
+    return (TextDataset if part.users is None else Sent140Dataset).from_view(view, rows)
 
 
 def _hundredth(lists: Ragged) -> Ragged:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from fedpipe.data.batch.gather import Batch, Gatherer
-from fedpipe.data.batch.options import GROUPING, Batching
+from fedpipe.data.batch.options import GROUPING_OPTIONS, BatchOptions
 from fedpipe.data.device import Device
-from fedpipe.data.part import Source
-from fedpipe.data.sampling.buckets import form_batches
-from fedpipe.data.sampling.shuffle import Order
-from fedpipe.data.text.bptt import Windows, stream_of
-from fedpipe.data.text.dialogues import Dialogues
-from fedpipe.data.text.sentences import Sentences
+from fedpipe.data.part_view import PartView
+from fedpipe.data.sampling.buckets import group_texts
+from fedpipe.data.sampling.shuffle import PassSampler
+from fedpipe.data.text.bptt import BpttWindows, token_stream
+from fedpipe.data.text.dialogues import DialogueBatcher
+from fedpipe.data.text.sentences import SentenceBatcher
 from fedpipe.store.ragged import Ragged
 
 # Enough to spread numpy's overhead, and few enough for a quick first batch.
@@ -24,33 +24,33 @@ _BATCHES_AHEAD = 32
 
 
 @dataclass(frozen=True)
-class Pass:
+class DataPass:
     """`size` batches. `read(start)` gives them from that one on, without making those before."""
 
     size: int
     read: Callable[[int], Iterator[Any]]
 
-    def cut(self, kept: range) -> "Pass":
-        return Pass(len(kept), partial(_read_some, self, kept))
+    def select(self, kept: range) -> "DataPass":
+        return DataPass(len(kept), partial(_read_some, self, kept))
 
 
 class Batcher:
     """Batches of one part of a data.h5, in the form that `options` ask for."""
 
-    def __init__(self, source: Source, options: Batching, device: Device = "cpu") -> None:
-        options.check(source.data)
-        self._source, self._options = source, options
-        augment = options.augment and source.name == "train"
+    def __init__(self, view: PartView, options: BatchOptions, device: Device = "cpu") -> None:
+        options.check(view.data)
+        self._view, self._options = view, options
+        augment = options.augment and view.name == "train"
         self._gather = Gatherer(
-            source,
+            view,
             device,
             normalize=options.normalize,
             augment=augment,
             ids=options.ids,
-            resident=False if source.part.text else None,  # ids are padded on the host
+            resident=False if view.part.text else None,  # ids are padded on the host
         )
-        kind = Dialogues if source.part.turns else Sentences
-        self._text = kind(source, self._gather, options) if source.part.text else None
+        kind = DialogueBatcher if view.part.turns else SentenceBatcher
+        self._text = kind(view, self._gather, options) if view.part.text else None
 
     def __call__(self, rows: np.ndarray, draws: np.ndarray | None = None) -> Batch:
         """One batch of exactly these rows. Without `draws` it is not augmented."""
@@ -64,36 +64,38 @@ class Batcher:
         batch_size: int | None,
         key: np.ndarray | None = None,
         drop_last: bool = False,
-    ) -> Pass:
+    ) -> DataPass:
         """A pass over `rows`: shuffled by `key` and augmented, or without a key neither."""
         options = self._options
         if options.bptt:
             assert batch_size
-            stream = stream_of(self._source.part.text[0], np.asarray(rows, np.int64))
-            windows = Windows(stream, batch_size, options.bptt, self._gather, options.batch_first)
-            return Pass(len(windows), partial(_read_numbered, windows, len(windows)))
-        if self._text and options.given(*GROUPING):
+            stream = token_stream(self._view.part.text[0], np.asarray(rows, np.int64))
+            windows = BpttWindows(
+                stream, batch_size, options.bptt, self._gather, options.batch_first
+            )
+            return DataPass(len(windows), partial(_read_numbered, windows, len(windows)))
+        if self._text and options.non_default(*GROUPING_OPTIONS):
             units = self._text.units(np.asarray(rows, np.int64))
-            batches = form_batches(self._text.sizes(units), batch_size, options, key)
+            batches = group_texts(self._text.sizes(units), batch_size, options, key)
             if drop_last:
                 batches = batches.take(np.flatnonzero(batches.sizes == batch_size))
             listed = Ragged(units[batches.values], batches.offsets)
-            return Pass(len(listed), partial(self._read_listed, listed))
+            return DataPass(len(listed), partial(self._read_listed, listed))
         assert batch_size
-        order = Order(batch_size, drop_last, rows, key)
-        return Pass(len(order), partial(self._read_ordered, order))
+        order = PassSampler(batch_size, drop_last, rows, key)
+        return DataPass(len(order), partial(self._read_ordered, order))
 
     def _read_listed(self, batches: Ragged, start: int) -> Iterator[Batch]:
         return self._read_text(iter(Ragged(batches.values, batches.offsets[start:])))
 
-    def _read_ordered(self, order: Order, start: int) -> Iterator[Batch]:
+    def _read_ordered(self, order: PassSampler, start: int) -> Iterator[Batch]:
         if self._text:
             return self._read_text(self._text.units(rows) for rows, _ in order.batches(start))
         return starmap(self._gather, order.batches(start))
 
     def _read_text(self, batches: Iterator[np.ndarray]) -> Iterator[Batch]:
         assert self._text
-        if isinstance(self._text, Dialogues):
+        if isinstance(self._text, DialogueBatcher):
             yield from map(self._text, batches)
             return
         while some := list(islice(batches, _BATCHES_AHEAD)):
@@ -101,12 +103,12 @@ class Batcher:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Its views of the map would be copied whole.
-        return Batcher, (self._source, self._options, self._gather.device)
+        return Batcher, (self._view, self._options, self._gather.device)
 
 
 def _read_numbered(make: Callable[[int], Batch], size: int, start: int) -> Iterator[Batch]:
     return map(make, range(start, size))
 
 
-def _read_some(whole: Pass, kept: range, start: int) -> Iterator[Any]:
+def _read_some(whole: DataPass, kept: range, start: int) -> Iterator[Any]:
     return islice(whole.read(kept.start + start), len(kept) - start)

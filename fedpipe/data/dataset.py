@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 from torch.utils.data import Dataset
 
-from fedpipe.data.batch.collate import Samples, collate
+from fedpipe.data.batch.collate import LazySamples, collate
 from fedpipe.data.batch.gather import Batch
-from fedpipe.data.batch.options import Batching
+from fedpipe.data.batch.options import BatchOptions
 from fedpipe.data.batcher import Batcher
-from fedpipe.data.part import Source
+from fedpipe.data.part_view import PartView
 from fedpipe.errors import FedpipeError
 
 
@@ -23,15 +23,15 @@ class RowDataset(Dataset[Any]):
     a dialogue. Data without labels has None for each.
     """
 
-    samples: ClassVar[type[Samples]] = Samples
+    samples: ClassVar[type[LazySamples]] = LazySamples
     collate: Callable[[Sequence[Any]], Batch] = staticmethod(collate)
 
-    def __init__(self, source: Source, rows: np.ndarray | None = None) -> None:
-        self.source = source
+    def __init__(self, view: PartView, rows: np.ndarray | None = None) -> None:
+        self.view = view
         self._rows = rows
 
     def __len__(self) -> int:
-        return len(self.source.part if self._rows is None else self._rows)
+        return len(self.view.part if self._rows is None else self._rows)
 
     @property
     def rows(self) -> np.ndarray:
@@ -41,9 +41,9 @@ class RowDataset(Dataset[Any]):
     @property
     def targets(self) -> np.ndarray:
         """Each sample's label."""
-        if self.source.data.task != "classification":
-            raise FedpipeError(f"{self.source.data.path} holds data without labels.")
-        labels = self.source.part.labels
+        if self.view.data.task != "classification":
+            raise FedpipeError(f"{self.view.data.path} holds data without labels.")
+        labels = self.view.part.labels
         return labels if self._rows is None else labels[self._rows]
 
     def rows_at(self, places: range) -> np.ndarray | range:
@@ -65,19 +65,19 @@ class RowDataset(Dataset[Any]):
         return self.samples(batch=self._gather(self.locate([operator.index(index)])))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
-        if not is_plain(self):
+        if not can_gather(self):
             return [self[index] for index in indices]
         return self.samples(batch=self._gather(self.locate(indices)))
 
-    def finish(self, batch: Batch, collate_fn: Callable[[Any], Any]) -> Any:
+    def apply_collate(self, batch: Batch, collate_fn: Callable[[Any], Any]) -> Any:
         """What `collate_fn` makes of the samples of a gathered batch."""
         return batch if collate_fn is collate else collate_fn(self.samples(batch=batch))
 
     @cached_property
     def _gather(self) -> Batcher:
-        return Batcher(self.source, Batching())
+        return Batcher(self.view, BatchOptions())
 
 
-def is_plain(dataset: object) -> bool:
+def can_gather(dataset: object) -> bool:
     """Whether a gather gives this dataset's samples: it is ours, and no subclass changes them."""
     return isinstance(dataset, RowDataset) and type(dataset).__getitem__ is RowDataset.__getitem__

@@ -52,7 +52,7 @@ class DeviceCache:
         self._held: dict[tuple[int, torch.device], tuple[np.ndarray, Tensor]] = {}
         self._lock = threading.Lock()
 
-    def of(self, array: np.ndarray, device: torch.device) -> Tensor:
+    def get(self, array: np.ndarray, device: torch.device) -> Tensor:
         with self._lock:
             if (id(array), device) not in self._held:
                 with warnings.catch_warnings():

@@ -13,7 +13,7 @@ from torch import Tensor
 from fedpipe.data.arguments import client_ids
 from fedpipe.data.batch.collate import collate
 from fedpipe.data.batch.gather import Gatherer
-from fedpipe.data.batch.options import Batching
+from fedpipe.data.batch.options import BatchOptions
 from fedpipe.data.dataset import RowDataset
 from fedpipe.data.device import Device, DeviceCache, to_device
 from fedpipe.data.find_split import find_split
@@ -21,9 +21,9 @@ from fedpipe.data.loaders.central import CentralLoader
 from fedpipe.data.loaders.client import MultiClientLoader
 from fedpipe.data.loaders.episodes import EpisodeLoader
 from fedpipe.data.loaders.eval import EvalLoader
-from fedpipe.data.part import Source
+from fedpipe.data.part_view import PartView
 from fedpipe.data.sampling.round_plan import plan_round
-from fedpipe.data.text.characters import Speller
+from fedpipe.data.text.characters import CharacterEncoder
 from fedpipe.errors import unknown_name
 from fedpipe.store.data import PARTS, DataFile, Task
 from fedpipe.store.ragged import Ragged
@@ -63,8 +63,8 @@ class Federation:
         self.split = split
         self.data = data or split.open_data()
         self.num_clients = len(split.train)
-        copies = DeviceCache()
-        self._sources = {name: Source(self.data, name, split, copies) for name in self.data.parts}
+        cache = DeviceCache()
+        self._views = {name: PartView(self.data, name, split, cache) for name in self.data.parts}
 
     def __repr__(self) -> str:
         return f"fedpipe.load({str(self.split.path)!r})"
@@ -86,32 +86,32 @@ class Federation:
     @cached_property
     def alphabet(self) -> Vocab:
         """The characters' ids in batches with `characters=True`."""
-        Batching(characters=True).check(self.data)
-        return Speller(self.data).alphabet
+        BatchOptions(characters=True).check(self.data)
+        return CharacterEncoder(self.data).alphabet
 
     @cached_property
     def train(self) -> RowDataset:
         """The train part in the source's order, less the rows that were held out for `val`."""
-        source = self._source("train")
+        view = self._view("train")
         if self.split.val_part != "train" or not len(self.split.val):
-            return RowDataset(source)
-        return RowDataset(source, np.delete(np.arange(len(source.part)), self.split.val))
+            return RowDataset(view)
+        return RowDataset(view, np.delete(np.arange(len(view.part)), self.split.val))
 
     @cached_property
     def val(self) -> RowDataset:
-        return RowDataset(self._source(self.split.val_part), self.split.val)
+        return RowDataset(self._view(self.split.val_part), self.split.val)
 
     @cached_property
     def test(self) -> RowDataset:
         """The whole test part, or no rows where the data has none."""
-        if "test" not in self._sources:
-            return RowDataset(self._source("train"), np.empty(0, np.int64))
-        return RowDataset(self._source("test"))
+        if "test" not in self._views:
+            return RowDataset(self._view("train"), np.empty(0, np.int64))
+        return RowDataset(self._view("test"))
 
     def client(self, client: int, part: str = "train") -> RowDataset:
         """One client's training rows, or its share of the test part."""
-        source, lists = self._clients(part)
-        return RowDataset(source, lists[client_ids(client, self.num_clients).item()])
+        view, lists = self._clients(part)
+        return RowDataset(view, lists[client_ids(client, self.num_clients).item()])
 
     def train_loader(
         self,
@@ -122,10 +122,12 @@ class Federation:
     ) -> MultiClientLoader:
         """A loader for any of the clients, in batches of 64 unless given. `seed` is the split's.
 
-        Here and in the other loaders, `options` are the fields of `Batching`.
+        Here and in the other loaders, `options` are the fields of `BatchOptions`.
         """
-        Batching.of(options)  # or a misspelt keyword would be taken for a DataLoader's
-        dataset, lists, seed = RowDataset(self._source("train")), self.split.train, self._seed(seed)
+        BatchOptions.from_keywords(
+            options
+        )  # or a misspelt keyword would be taken for a DataLoader's
+        dataset, lists, seed = RowDataset(self._view("train")), self.split.train, self._seed(seed)
         return MultiClientLoader(dataset, lists, batch_size, seed=seed, device=device, **options)
 
     def eval_loader(
@@ -226,19 +228,19 @@ class Federation:
 
     def gatherer(self, part: str, device: Device = "cpu", **options: Any) -> Gatherer:
         """Batches by row number from a part of data.h5, with this split's feature noise."""
-        return Gatherer(self._source(part), device, **options)
+        return Gatherer(self._view(part), device, **options)
 
-    def _clients(self, part: str) -> tuple[Source, Ragged]:
+    def _clients(self, part: str) -> tuple[PartView, Ragged]:
         if part == "train":
-            return self._source(part), self.split.train
+            return self._view(part), self.split.train
         if part == "test":
-            return self.test.source, self.split.test
+            return self.test.view, self.split.test
         raise unknown_name("part of a client", part, ["train", "test"])
 
-    def _source(self, part: str) -> Source:
-        if part not in self._sources:
-            raise unknown_name("part of data.h5", part, self._sources)
-        return self._sources[part]
+    def _view(self, part: str) -> PartView:
+        if part not in self._views:
+            raise unknown_name("part of data.h5", part, self._views)
+        return self._views[part]
 
     def _seed(self, seed: int | None) -> int:
         return self.split.params.get("seed", 0) if seed is None else seed

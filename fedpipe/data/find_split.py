@@ -21,10 +21,10 @@ log = logging.getLogger(__name__)
 _PATTERNS = ("*/splits/*/seed-*.h5", "splits/*/seed-*.h5", "*/seed-*.h5", "seed-*.h5")
 _LISTED = 30
 
-Settings = Mapping[str, Any]
+SplitSettings = Mapping[str, Any]
 
 
-def find_split(place: Path, wanted: Settings) -> SplitFile:
+def find_split(place: Path, wanted: SplitSettings) -> SplitFile:
     """The file `place`, or the only split below that folder, that has the `wanted` settings."""
     if not place.is_dir():
         split = SplitFile(place)
@@ -44,7 +44,7 @@ def find_split(place: Path, wanted: Settings) -> SplitFile:
     return SplitFile(*found)
 
 
-def matching_splits(folder: Path, wanted: Settings) -> dict[Path, Settings]:
+def matching_splits(folder: Path, wanted: SplitSettings) -> dict[Path, SplitSettings]:
     """The splits below `folder` that have the `wanted` settings, each with all of its own."""
     likely = (path for path in _splits_in(folder) if _could_match(path, wanted))
     return _matching(_read(likely), wanted)
@@ -54,15 +54,15 @@ def _splits_in(folder: Path) -> list[Path]:
     return sorted(path for pattern in _PATTERNS for path in folder.glob(pattern))
 
 
-def _could_match(path: Path, wanted: Settings) -> bool:
+def _could_match(path: Path, wanted: SplitSettings) -> bool:
     """What the path alone says, so that most files need not be opened."""
     folder = path.absolute().parent.parent.parent
     named = {"dataset": folder.name, "seed": path.stem.removeprefix("seed-")}
     return _matches(named, {key: wanted[key] for key in named if key in wanted})
 
 
-def _read(paths: Iterable[Path]) -> dict[Path, Settings]:
-    splits: dict[Path, Settings] = {}
+def _read(paths: Iterable[Path]) -> dict[Path, SplitSettings]:
+    splits: dict[Path, SplitSettings] = {}
     for path in paths:
         try:
             # Several times quicker than a SplitFile. Through Python's file, HDF5 takes no lock.
@@ -73,14 +73,16 @@ def _read(paths: Iterable[Path]) -> dict[Path, Settings]:
     return splits
 
 
-def _matching(splits: Mapping[Path, Settings], wanted: Settings) -> dict[Path, Settings]:
+def _matching(
+    splits: Mapping[Path, SplitSettings], wanted: SplitSettings
+) -> dict[Path, SplitSettings]:
     found = {path: params for path, params in splits.items() if _matches(params, wanted)}
     # Datasets named `snli-a` and `SNLI_A` can exist side by side.
     exact = {path: p for path, p in found.items() if p.get("dataset") == wanted.get("dataset")}
     return exact or found
 
 
-def _matches(params: Settings, wanted: Settings) -> bool:
+def _matches(params: SplitSettings, wanted: SplitSettings) -> bool:
     stored = {normalize_name(key): value for key, value in params.items()}
     return all(
         _plain(stored.get(normalize_name(key))) == _plain(value) for key, value in wanted.items()
@@ -100,7 +102,9 @@ def _plain(value: Any) -> Any:
     return number if number.is_finite() else normalize_name(value)
 
 
-def _no_match(place: Path, wanted: Settings, splits: Mapping[Path, Settings]) -> FedpipeError:
+def _no_match(
+    place: Path, wanted: SplitSettings, splits: Mapping[Path, SplitSettings]
+) -> FedpipeError:
     if not splits:
         return FedpipeError(
             f"there is no split in {place}. Give a results folder or the path of a seed-N.h5; "
@@ -120,7 +124,7 @@ def _no_match(place: Path, wanted: Settings, splits: Mapping[Path, Settings]) ->
     )
 
 
-def _listing(splits: Mapping[Path, Settings], asked: Iterable[str] = ()) -> str:
+def _listing(splits: Mapping[Path, SplitSettings], asked: Iterable[str] = ()) -> str:
     """A line for each split, with the keys that were asked about or that differ between them."""
     first = next(iter(splits.values()))
     keys = _setting_keys(splits)
@@ -135,9 +139,9 @@ def _listing(splits: Mapping[Path, Settings], asked: Iterable[str] = ()) -> str:
     return "\n".join(lines)
 
 
-def _setting_keys(splits: Mapping[Path, Settings]) -> set[str]:
+def _setting_keys(splits: Mapping[Path, SplitSettings]) -> set[str]:
     return {key for params in splits.values() for key in params}
 
 
-def _keys(settings: Settings) -> str:
+def _keys(settings: SplitSettings) -> str:
     return ", ".join(f"{key}={value!r}" for key, value in settings.items())

@@ -11,7 +11,7 @@ import numpy as np
 from fedpipe.data.batch.gather import Batch, Gatherer, Indices
 from fedpipe.data.device import Device, to_device
 from fedpipe.data.federation import Federation
-from fedpipe.data.part import Source
+from fedpipe.data.part_view import PartView
 from fedpipe.store.data import Part
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.vocab import END, START
@@ -30,7 +30,7 @@ class WindowedFederation(Federation):
         cut = partial(_windows, length=length, end=fed.data.vocabulary().itos.index(END))
         train, offsets = cut(text["train"], fed.split.train)
         val, _ = cut(text[fed.split.val_part], Ragged.from_lists([fed.split.val]))
-        test, _ = cut(fed.test.source.part.text[0], Ragged.from_lists([fed.test.rows]))
+        test, _ = cut(fed.test.view.part.text[0], Ragged.from_lists([fed.test.rows]))
 
         # The windows of the test stream cross clients, so none has a share of them.
         split = copy(fed.split)
@@ -50,18 +50,18 @@ class WindowedFederation(Federation):
         self._length = length
 
     def gatherer(self, part: str, device: Device = "cpu", **options: Any) -> Gatherer:
-        return _NextTokens(self._source(part), device, self._length, **options)
+        return _NextTokens(self._view(part), device, self._length, **options)
 
 
 class _NextTokens(Gatherer):
     """Batches `((words, lengths), targets)`, always a whole window long. 0 is no target."""
 
-    def __init__(self, source: Source, device: Device, length: int, **options: Any) -> None:
-        super().__init__(source, device, **options)
+    def __init__(self, view: PartView, device: Device, length: int, **options: Any) -> None:
+        super().__init__(view, device, **options)
         self._length = length
         # `<s>` always follows `</s>`, so predicting it would only flatter the perplexity.
-        has_start = source.data.framing.marks == "both"
-        self._start = source.data.vocabulary().itos.index(START) if has_start else 0
+        has_start = view.data.framing.marks == "both"
+        self._start = view.data.vocabulary().itos.index(START) if has_start else 0
 
     def __call__(
         self, rows: Indices, draws: Indices | None = None, lengths: Sequence[int] | None = None

@@ -15,13 +15,13 @@ from fedpipe.store.split import SplitFile
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class PartView:
     """The part `name`, with the feature noise of `split`. A pickle holds paths, never arrays."""
 
     data: DataFile
     name: str
     split: SplitFile | None = None
-    copies: DeviceCache = field(default_factory=DeviceCache)
+    device_cache: DeviceCache = field(default_factory=DeviceCache)
 
     def __post_init__(self) -> None:
         if self.name not in self.data.parts:
@@ -32,7 +32,7 @@ class Source:
         return self.data.parts[self.name]
 
     @cached_property
-    def deviations(self) -> np.ndarray | None:
+    def noise_std(self) -> np.ndarray | None:
         """Each row's deviation of noise, if there is any: that of the client that holds the row."""
         if self.split is None or (noise := self.split.noise) is None or self.name == "val":
             return None
@@ -52,15 +52,15 @@ class Source:
         """All that a batch is gathered from, the word vectors aside."""
         part = self.part
         text = [array for column in part.text for array in (column.values, column.offsets)]
-        columns = [part.labels, part.images, part.features, self.deviations, *text]
+        columns = [part.labels, part.images, part.features, self.noise_std, *text]
         return [column for column in columns if column is not None]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Source, (self.data, self.name, self.split, self.copies)
+        return PartView, (self.data, self.name, self.split, self.device_cache)
 
 
 def _row_noise_std(clients: Ragged, rows: int, sigma: float) -> np.ndarray:
     """σ·i/(N−1) for the rows of client i, and 0 for rows that no client holds."""
-    deviations = np.zeros(rows, np.float32)
-    deviations[clients.values] = sigma * clients.owners / max(len(clients) - 1, 1)
-    return deviations
+    noise_std = np.zeros(rows, np.float32)
+    noise_std[clients.values] = sigma * clients.owners / max(len(clients) - 1, 1)
+    return noise_std

@@ -1,7 +1,7 @@
 import pytest
 
 from fedpipe.pipeline import local
-from tests.compat.raw import lay_out_cifar, lay_out_text
+from tests.compat.raw_files import lay_out_cifar, lay_out_text
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from fedpipe.compat import (
     get_label_indices,
     get_num_classes,
 )
-from tests.compat.raw import GLOVE
+from tests.compat.raw_files import GLOVE
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def test_snli_items_are_the_vectors_of_the_files_words(root, glove):
         for vectors, column in zip(pair, columns[:2], strict=True):
             assert np.array_equal(vectors[1:-1], known(column[index], glove))
     assert (dataset.embed_dim, dataset.n_classes) == (50, 3)
-    assert dataset.n_words == len(dataset.source.data.vocab)
+    assert dataset.n_words == len(dataset.view.data.vocab)
 
 
 def test_sent140_items_and_users_follow_the_json(root, glove):
@@ -58,7 +58,7 @@ def test_sent140_items_and_users_follow_the_json(root, glove):
 
 def test_a_datasets_own_folder_shares_what_the_dataroot_built(root):
     for kind, folder in (SNLIDataset, "snli_1.0"), (Sent140Dataset, "sent140"):
-        assert kind(root / folder, "test").source.data.path == kind(root).source.data.path
+        assert kind(root / folder, "test").view.data.path == kind(root).view.data.path
 
 
 def test_the_collate_functions_pad_with_zeros(root):

@@ -10,7 +10,7 @@ from torchvision import datasets, transforms
 import fedpipe
 from fedpipe.compat import MultiClientLoader, data_loader, get_label_indices
 from fedpipe.pipeline import local
-from tests.compat.raw import GLOVE, lay_out_cifar, lay_out_idx, lay_out_text
+from tests.compat.raw_files import GLOVE, lay_out_cifar, lay_out_idx, lay_out_text
 from tests.samples import fashion_mnist, sample
 
 
@@ -116,15 +116,15 @@ def test_archives_and_the_binary_layout_give_the_same_data(root, tmp_path):
     (tmp_path / "packed").mkdir()
     shutil.copy(sample("cifar-10-python.tar.gz"), tmp_path / "packed")
     places = root, tmp_path / "binary", tmp_path / "packed"
-    assert len({loaders("CIFAR10", at)[0].train_set.source.data.digest for at in places}) == 1
+    assert len({loaders("CIFAR10", at)[0].train_set.view.data.digest for at in places}) == 1
 
 
 def test_a_word_that_gains_a_vector_is_not_lost_to_a_stale_cache(tmp_path):
     lay_out_text(tmp_path)
     vectors = tmp_path / "sent140" / GLOVE
-    before = loaders("Sent140", tmp_path)[0].train_set.source.data.vocab
+    before = loaders("Sent140", tmp_path)[0].train_set.view.data.vocab
     vectors.write_bytes(vectors.read_bytes() + b"lol" + b" 0.5" * 50 + b"\n")
-    after = loaders("Sent140", tmp_path)[0].train_set.source.data.vocab
+    after = loaders("Sent140", tmp_path)[0].train_set.view.data.vocab
     assert set(after) - set(before) == {"lol"}
 
 

@@ -6,7 +6,7 @@ from torch.utils._pytree import tree_leaves, tree_structure
 KINDS = ["images", "color", "features", "sentence", "pairs", "ids"]
 
 
-def same(left, right, **tolerance):
+def assert_same(left, right, **tolerance):
     """Two batches have one structure, types and shapes, and equal values."""
     assert tree_structure(left) == tree_structure(right)
     for one, other in zip(tree_leaves(left), tree_leaves(right), strict=True):

@@ -52,7 +52,7 @@ def batch_set(batch: Any, key: Any, value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Transform:
+class BatchTransform:
     """Applies a user's `function`, if there is one, to the part `key` of a batch."""
 
     function: Callable[[Any], Any] | None

@@ -17,7 +17,7 @@ class Dialogue(NamedTuple):
     speakers: Tensor
 
 
-class Samples(UserList[Any]):
+class LazySamples(UserList[Any]):
     """A list of samples that were gathered as one batch, and are cut apart only if looked at."""
 
     def __init__(self, items: Iterable[Any] = (), *, batch: Batch | None = None) -> None:
@@ -42,7 +42,7 @@ class Samples(UserList[Any]):
 
 def collate(samples: Sequence[Any]) -> Batch:
     """A batch from samples of fedpipe's datasets. It pads sentences, and stacks anything else."""
-    if isinstance(samples, Samples) and samples._batch is not None:
+    if isinstance(samples, LazySamples) and samples._batch is not None:
         return samples._batch
     inputs, labels = zip(*samples, strict=True)
     if isinstance(inputs[0], Dialogue):

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from fedpipe.data.batch.augment import augment_array, augment_tensor
 from fedpipe.data.batch.noise import standard_normal
-from fedpipe.data.batch.padding import padded
+from fedpipe.data.batch.padding import pad_sequences
 from fedpipe.data.device import Device, resolve_device, to_device
-from fedpipe.data.part import Source
+from fedpipe.data.part_view import PartView
 from fedpipe.errors import FedpipeError
 from fedpipe.store.ragged import Ragged
 
@@ -31,7 +31,7 @@ class Gatherer:
 
     def __init__(
         self,
-        source: Source,
+        view: PartView,
         device: Device = "cpu",
         *,
         normalize: bool = True,
@@ -40,23 +40,23 @@ class Gatherer:
         resident: bool | None = None,
     ) -> None:
         self.device = resolve_device(device)
-        self._source, self._part = source, source.part
+        self._view, self._part = view, view.part
         self._options: dict[str, Any] = {
             "normalize": normalize,
             "augment": augment,
             "ids": ids,
             "resident": resident,
         }
-        arrays = source.arrays()
-        self.resident = source.copies.fit(arrays, self.device) if resident is None else resident
+        arrays = view.arrays()
+        self.resident = view.device_cache.fit(arrays, self.device) if resident is None else resident
         # Copied now, because a graph's capture allows no copy from pageable memory.
-        self._held = {id(a): source.copies.of(a, self.device) for a in arrays if self.resident}
+        self._held = {id(a): view.device_cache.get(a, self.device) for a in arrays if self.resident}
         fields = range(len(self._part.text))
-        tables = [None if ids else source.data.vocabulary(field).vectors for field in fields]
-        self._tables = [t if t is None else source.copies.of(t, self.device) for t in tables]
-        self._fixed_length = source.data.framing.fixed_length
+        tables = [None if ids else view.data.vocabulary(field).vectors for field in fields]
+        self._tables = [t if t is None else view.device_cache.get(t, self.device) for t in tables]
+        self._fixed_length = view.data.framing.fixed_length
 
-        pixels = source.data.pixels
+        pixels = view.data.pixels
         varies = pixels and augment and (pixels.flip or pixels.crop_padding)
         self._augmentation = pixels if varies else None
         if self._part.images is not None:
@@ -108,7 +108,7 @@ class Gatherer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Its views of the map would be copied whole.
-        return partial(Gatherer, **self._options), (self._source, self.device)
+        return partial(Gatherer, **self._options), (self._view, self.device)
 
     def _place(self, indices: Indices) -> Indices:
         """`indices`, where the arrays are."""
@@ -136,11 +136,11 @@ class Gatherer:
         return x.float().sub_(self._mean).div_(self._std)
 
     def _add_noise(self, x: Tensor, rows: Indices, unit: int) -> Tensor:
-        if (deviations := self._source.deviations) is None:
+        if (noise_std := self._view.noise_std) is None:
             return x
         width = x.shape[1:].numel()
-        noise = standard_normal(self._source.noise_seed, to_device(rows, self.device), width)
-        return noise.mul_(unit * self._take(deviations, rows)[:, None]).view(x.shape).add_(x)
+        noise = standard_normal(self._view.noise_seed, to_device(rows, self.device), width)
+        return noise.mul_(unit * self._take(noise_std, rows)[:, None]).view(x.shape).add_(x)
 
     def _text(self, rows: Indices, lengths: Sequence[int]) -> tuple[Any, ...]:
         if len(lengths) != len(self._part.text):
@@ -148,7 +148,7 @@ class Gatherer:
         fields = (
             self._ids(text, rows, n) for text, n in zip(self._part.text, lengths, strict=True)
         )
-        return by_kind([(self.words(ids, k), counts) for k, (ids, counts) in enumerate(fields)])
+        return zip_fields([(self.words(ids, k), counts) for k, (ids, counts) in enumerate(fields)])
 
     def _ids(self, text: Ragged, rows: Indices, length: int) -> tuple[Indices, Tensor]:
         """Ids shaped [..., length, B], which are 0 past each row's count; and the counts."""
@@ -161,12 +161,12 @@ class Gatherer:
             return ids.long(), counts
         first = text.offsets[rows]
         sizes = np.minimum(text.offsets[rows + 1] - first, length)
-        return padded(text.values, first, sizes, length, time_first=True), to_device(
+        return pad_sequences(text.values, first, sizes, length, time_first=True), to_device(
             sizes, self.device
         )
 
 
-def by_kind(fields: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+def zip_fields(fields: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
     """One field's `(words, lengths)`, or from two `((words1, words2), (lengths1, lengths2))`."""
     return fields[0] if len(fields) == 1 else tuple(zip(*fields, strict=True))
 

@@ -5,7 +5,7 @@ import numpy as np
 from fedpipe.store.ragged import Ragged
 
 
-def padded(
+def pad_sequences(
     values: np.ndarray,
     starts: np.ndarray,
     sizes: np.ndarray,
@@ -25,7 +25,7 @@ def padded(
     return np.multiply(values.take(starts + steps, mode="clip"), inside, dtype=np.int64)
 
 
-def padded_batches(
+def pad_batches(
     texts: Ragged, counts: np.ndarray, width: int | None, pad_first: bool, time_first: bool
 ) -> list[np.ndarray]:
     """What `padded` gives for each batch of `counts` texts in turn, but made for all at once.

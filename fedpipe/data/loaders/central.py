@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fedpipe.data.arguments import positive_int, rank_range
-from fedpipe.data.batch.access import Transform
-from fedpipe.data.batch.options import GROUPING, Batching
+from fedpipe.data.batch.access import BatchTransform
+from fedpipe.data.batch.options import GROUPING_OPTIONS, BatchOptions
 from fedpipe.data.batcher import Batcher
 from fedpipe.data.dataset import RowDataset
 from fedpipe.data.device import Device
@@ -43,10 +43,10 @@ class CentralLoader:
         self.indexer = BatchIndexer(
             len(dataset), global_batch, method, offset=own.start, width=len(own), seed=seed, **walk
         )
-        batching = Batching.of(options)
-        batching.refuse(GROUPING, "a loader whose rows a BatchIndexer chooses")
-        self._batcher = Batcher(dataset.source, batching, device)
-        self._transform = Transform(batching.transform, batching.transform_key)
+        batching = BatchOptions.from_keywords(options)
+        batching.reject(GROUPING_OPTIONS, "a loader whose rows a BatchIndexer chooses")
+        self._batcher = Batcher(dataset.view, batching, device)
+        self._transform = BatchTransform(batching.transform, batching.transform_key)
         self._slots, self._base = np.array(own), derive_seed(seed, "central augmentation")
 
     def next(self) -> Any:

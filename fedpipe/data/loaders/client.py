@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader, Dataset
 
 from fedpipe.data.arguments import check_state, checked_int, client_ids
-from fedpipe.data.batch.access import Transform
+from fedpipe.data.batch.access import BatchTransform
 from fedpipe.data.batch.collate import collate
-from fedpipe.data.batch.options import GROUPING, KEYWORDS, SHAPING, Batching
-from fedpipe.data.batcher import Batcher, Pass
-from fedpipe.data.dataset import RowDataset, is_plain
+from fedpipe.data.batch.options import FORMAT_OPTIONS, GROUPING_OPTIONS, OPTION_NAMES, BatchOptions
+from fedpipe.data.batcher import Batcher, DataPass
+from fedpipe.data.dataset import RowDataset, can_gather
 from fedpipe.data.device import Device, resolve_device
-from fedpipe.data.sampling.shuffle import Order
+from fedpipe.data.sampling.shuffle import PassSampler
 from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits
 from fedpipe.store.ragged import Ragged
@@ -25,7 +25,7 @@ class MultiClientLoader:
     """Shuffled batches of the current clients' rows. Client c owns `client_subidxs[c]`.
 
     fedpipe's datasets are gathered a batch at a time in this process, as `device` and the keywords
-    of `Batching` say, so workers are not started. Any other Dataset goes through a DataLoader made
+    of `BatchOptions` say, so workers are not started. Any other Dataset goes through a DataLoader made
     with the other keywords. Loaders with another `seed` or `purpose` are independent.
     """
 
@@ -42,20 +42,22 @@ class MultiClientLoader:
         drop_last: bool = False,
         **keywords: Any,
     ) -> None:
-        batching = Batching(**{key: keywords.pop(key) for key in KEYWORDS if key in keywords})
+        batching = BatchOptions(
+            **{key: keywords.pop(key) for key in OPTION_NAMES if key in keywords}
+        )
         self.train_set = train_set
         self.client_subidxs = client_subidxs
         self.num_clients = len(client_subidxs)
-        self.batch_size = batching.rows(batch_size, usual=64)
+        self.batch_size = batching.max_rows(batch_size, default=64)
         self.current_clients: list[int] | None = None
         self._seed, self._purpose, self._drop_last = int(seed), purpose, drop_last
         self._batching = batching
-        self._transform = Transform(batching.transform, batching.transform_key)
+        self._transform = BatchTransform(batching.transform, batching.transform_key)
         self._switches = 0
-        self._plan: Pass | None = None
+        self._plan: DataPass | None = None
         self._batches: Iterator[Any] | None = None
         if drop_last:
-            batching.refuse(["max_tokens", "bptt"], "a loader with `drop_last`")
+            batching.reject(["max_tokens", "bptt"], "a loader with `drop_last`")
 
         if not keywords.pop("shuffle", True):
             raise FedpipeError("a MultiClientLoader always shuffles. Leave `shuffle` out.")
@@ -64,17 +66,17 @@ class MultiClientLoader:
         keywords.setdefault("generator", self._generator)
         if isinstance(train_set, RowDataset) and not keywords.get("collate_fn"):
             keywords["collate_fn"] = train_set.collate
-        self._order = Order(self.batch_size or 1, drop_last, np.empty(0, np.int64))
+        self._order = PassSampler(self.batch_size or 1, drop_last, np.empty(0, np.int64))
         # Made for our datasets too, because it checks the keywords.
         self._loader = DataLoader(train_set, batch_sampler=self._order, **keywords)
         self._batcher: Batcher | None = None
-        if isinstance(train_set, RowDataset) and is_plain(train_set):
+        if isinstance(train_set, RowDataset) and can_gather(train_set):
             if self._loader.collate_fn is not collate:
-                batching.refuse(SHAPING, "batches that another `collate_fn` makes")
-            self._batcher = Batcher(train_set.source, batching, device)
+                batching.reject(FORMAT_OPTIONS, "batches that another `collate_fn` makes")
+            self._batcher = Batcher(train_set.view, batching, device)
         else:
             foreign = f"a {type(train_set).__name__}, which is served as it is"
-            batching.refuse(("normalize", "ids", *GROUPING, *SHAPING), foreign)
+            batching.reject(("normalize", "ids", *GROUPING_OPTIONS, *FORMAT_OPTIONS), foreign)
             if resolve_device(device).type != "cpu":
                 raise FedpipeError(f"`device` does not apply to {foreign}. Leave it out.")
         if current_clients is not None:
@@ -112,7 +114,7 @@ class MultiClientLoader:
         batch = next(self._batches)
         if self._batcher:
             assert isinstance(self.train_set, RowDataset)
-            batch = self.train_set.finish(batch, self._loader.collate_fn)
+            batch = self.train_set.apply_collate(batch, self._loader.collate_fn)
         return self._transform(batch)
 
     def __iter__(self) -> Iterator[Any]:
@@ -154,10 +156,10 @@ class MultiClientLoader:
             "purpose": self._purpose,
             "batch_size": self.batch_size,
             "num_clients": self.num_clients,
-            **{name: int(getattr(self._batching, name) or 0) for name in GROUPING},
+            **{name: int(getattr(self._batching, name) or 0) for name in GROUPING_OPTIONS},
         }
 
-    def _current(self) -> Pass:
+    def _current(self) -> DataPass:
         if self._plan is None:
             raise FedpipeError("the loader has no clients yet. Call `set_clients` first.")
         return self._plan
@@ -189,7 +191,7 @@ class MultiClientLoader:
             self._plan = self._batcher.plan(self._indices, self.batch_size, key, self._drop_last)
         else:
             self._order.indices, self._order.key = self._indices, key
-            self._plan = Pass(len(self._order), self._read_foreign)
+            self._plan = DataPass(len(self._order), self._read_foreign)
         self._pass, self._served = number, 0
         self._batches = None
 

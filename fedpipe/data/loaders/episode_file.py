@@ -13,18 +13,18 @@ from fedpipe.store.atomic import write_text
 from fedpipe.store.ragged import Ragged
 
 # A client, and the row numbers in data.h5 of its support and target batches.
-Listed = tuple[int, np.ndarray, np.ndarray]
+EpisodeRows = tuple[int, np.ndarray, np.ndarray]
 
 _KEYS = ("client", "support", "target")
 
 
-def write_episodes(path: Path, episodes: Iterable[Listed]) -> None:
+def write_episodes(path: Path, episodes: Iterable[EpisodeRows]) -> None:
     values = ((client, support.tolist(), target.tolist()) for client, support, target in episodes)
     records = (dict(zip(_KEYS, own, strict=True)) for own in values)
     write_text(path, "".join(json.dumps(record) + "\n" for record in records))
 
 
-def read_episodes(path: Path, lists: Ragged) -> list[Listed]:
+def read_episodes(path: Path, lists: Ragged) -> list[EpisodeRows]:
     """Each line's episode, whose rows must be its client's in `lists`."""
     try:
         lines = path.read_text("utf-8-sig", "replace").split("\n")
@@ -59,7 +59,7 @@ def _number(value: Any) -> Any:
     return int(digits) if digits.isdecimal() and len(digits) < 20 else value
 
 
-def _episode(record: dict[str, Any], owners: np.ndarray, clients: int) -> Listed:
+def _episode(record: dict[str, Any], owners: np.ndarray, clients: int) -> EpisodeRows:
     client = checked_int("client", _number(record["client"]), 0, clients - 1)
     for key in _KEYS[1:]:
         rows = record[key] = list(map(_number, record[key])) if type(record[key]) is list else []

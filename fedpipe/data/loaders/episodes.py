@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedpipe.data.arguments import check_state, checked_int, positive_int
-from fedpipe.data.batch.access import Transform
-from fedpipe.data.batch.options import GROUPING, Batching
+from fedpipe.data.batch.access import BatchTransform
+from fedpipe.data.batch.options import GROUPING_OPTIONS, BatchOptions
 from fedpipe.data.batcher import Batcher
 from fedpipe.data.device import Device
-from fedpipe.data.loaders.episode_file import Listed, read_episodes, write_episodes
-from fedpipe.data.part import Source
-from fedpipe.data.sampling.shuffle import permutation, permutation_at, slot_draws
+from fedpipe.data.loaders.episode_file import EpisodeRows, read_episodes, write_episodes
+from fedpipe.data.part_view import PartView
+from fedpipe.data.sampling.shuffle import augmentation_draws, permutation, permutation_at
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.randomness import derive_seed, keyed_bits
 from fedpipe.store.digest import file_sha256
@@ -22,7 +22,7 @@ from fedpipe.store.ragged import Ragged
 _SMALL = ("skip", "keep")
 
 
-class Episode(NamedTuple):
+class ClientEpisode(NamedTuple):
     client: int
     support: Any
     target: Any
@@ -37,7 +37,7 @@ class EpisodeLoader:
 
     def __init__(
         self,
-        source: Source,
+        view: PartView,
         lists: Ragged,
         clients: np.ndarray,
         *,
@@ -55,10 +55,10 @@ class EpisodeLoader:
         self._both = self._support + positive_int("target", target)
         if small not in _SMALL:
             raise unknown_name("`small`", small, _SMALL)
-        batching = Batching.of(options)
-        batching.refuse(GROUPING, "episodes")
-        self._batcher = Batcher(source, batching, device)
-        self._transform = Transform(batching.transform, batching.transform_key)
+        batching = BatchOptions.from_keywords(options)
+        batching.reject(GROUPING_OPTIONS, "episodes")
+        self._batcher = Batcher(view, batching, device)
+        self._transform = BatchTransform(batching.transform, batching.transform_key)
         self._lists, self._seed, self._step = lists, int(seed), 0
 
         path = None if file is None else Path(file).expanduser()
@@ -84,18 +84,20 @@ class EpisodeLoader:
     def __len__(self) -> int:
         return -(-len(self._fixed or self._clients) // self._tasks)
 
-    def next(self) -> list[Episode]:
+    def next(self) -> list[ClientEpisode]:
         """The next episodes. The last list of a pass may be short, and then another pass starts."""
         step, self._step = self._step, self._step + 1
         keys = keyed_bits(derive_seed(self._seed, "episode augmentation", step), range(self._tasks))
         episodes = []
         for key, (client, support, target) in zip(keys, self._listed(step), strict=False):
-            draws = slot_draws(key, np.arange(len(support) + len(target)))
+            draws = augmentation_draws(key, np.arange(len(support) + len(target)))
             halves = (support, draws[: len(support)]), (target, draws[len(support) :])
-            episodes.append(Episode(client, *(self._transform(self._batcher(*h)) for h in halves)))
+            episodes.append(
+                ClientEpisode(client, *(self._transform(self._batcher(*h)) for h in halves))
+            )
         return episodes
 
-    def __iter__(self) -> Iterator[list[Episode]]:
+    def __iter__(self) -> Iterator[list[ClientEpisode]]:
         """What is left of the current pass."""
         return (self.next() for _ in range(self._step % len(self), len(self)))
 
@@ -111,7 +113,7 @@ class EpisodeLoader:
         check_state(state, self._settings, ["step"])
         self._step = checked_int("step", state["step"], 0)
 
-    def _listed(self, step: int) -> list[Listed]:
+    def _listed(self, step: int) -> list[EpisodeRows]:
         number, place = divmod(step, len(self))
         own = slice(place * self._tasks, (place + 1) * self._tasks)
         if self._fixed:

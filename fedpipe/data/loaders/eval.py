@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedpipe.data.arguments import rank_range
-from fedpipe.data.batch.access import Transform
-from fedpipe.data.batch.options import Batching
+from fedpipe.data.batch.access import BatchTransform
+from fedpipe.data.batch.options import BatchOptions
 from fedpipe.data.batcher import Batcher
 from fedpipe.data.dataset import RowDataset
 from fedpipe.data.device import Device
@@ -23,16 +23,16 @@ class EvalLoader:
         device: Device = "cpu",
         **options: Any,
     ) -> None:
-        batching = Batching.of(options)
+        batching = BatchOptions.from_keywords(options)
         own = rank_range(len(dataset), rank, world_size)
         self.dataset, self.samples = dataset, len(own)
-        self.batch_size = batching.rows(batch_size, usual=512)
-        self._transform = Transform(batching.transform, batching.transform_key)
-        batcher = Batcher(dataset.source, batching, device)
+        self.batch_size = batching.max_rows(batch_size, default=512)
+        self._transform = BatchTransform(batching.transform, batching.transform_key)
+        batcher = Batcher(dataset.view, batching, device)
         if batching.bptt:
             # The ranks share the windows of one stream, so their number changes no window.
             windows = batcher.plan(dataset.rows, self.batch_size)
-            self._pass = windows.cut(rank_range(windows.size, rank, world_size))
+            self._pass = windows.select(rank_range(windows.size, rank, world_size))
         else:
             self._pass = batcher.plan(dataset.rows_at(own), self.batch_size)
 
@@ -41,4 +41,4 @@ class EvalLoader:
 
     def __iter__(self) -> Iterator[Any]:
         for batch in self._pass.read(0):
-            yield self._transform(self.dataset.finish(batch, self.dataset.collate))
+            yield self._transform(self.dataset.apply_collate(batch, self.dataset.collate))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpipe.data.batch.options import Batching
+from fedpipe.data.batch.options import BatchOptions
 from fedpipe.data.sampling.shuffle import permutation
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
@@ -14,7 +14,7 @@ _POOL_BATCHES = 100
 
 
 @dataclass(frozen=True)
-class Sizes:
+class TextSizes:
     """How long some texts are. The arrays have a column for each text."""
 
     lengths: np.ndarray  # what `longest_first` goes by
@@ -24,7 +24,7 @@ class Sizes:
     tokens: Callable[..., np.ndarray]
 
 
-def interleaved(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def interleave_bits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Their bits in turn, so that pairs near each other in this order are alike in both."""
     key = np.zeros(len(first), np.int64)
     for bit in range(int(max(first.max(initial=0), second.max(initial=0))).bit_length()):
@@ -32,8 +32,8 @@ def interleaved(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return key
 
 
-def form_batches(
-    sizes: Sizes, rows: int | None, options: Batching, key: np.ndarray | None
+def group_texts(
+    sizes: TextSizes, rows: int | None, options: BatchOptions, key: np.ndarray | None
 ) -> Ragged:
     """The texts of each batch of a pass. It is shuffled by `key`, or without one not at all."""
     count = len(sizes.sort_key)
@@ -63,7 +63,7 @@ def _stable_order(*keys: np.ndarray) -> np.ndarray:
     return np.lexsort([key.astype(np.min_scalar_type(key.max(initial=0))) for key in keys[::-1]])
 
 
-def _pools(sizes: Sizes, order: np.ndarray, rows: int | None, budget: int | None) -> np.ndarray:
+def _pools(sizes: TextSizes, order: np.ndarray, rows: int | None, budget: int | None) -> np.ndarray:
     if budget is None:
         assert rows
         return np.arange(len(order)) // (_POOL_BATCHES * rows)
@@ -72,7 +72,9 @@ def _pools(sizes: Sizes, order: np.ndarray, rows: int | None, budget: int | None
     return (shares.cumsum() - shares) // (_POOL_BATCHES * budget)
 
 
-def _bounds(sizes: Sizes, order: np.ndarray, rows: int | None, budget: int | None) -> np.ndarray:
+def _bounds(
+    sizes: TextSizes, order: np.ndarray, rows: int | None, budget: int | None
+) -> np.ndarray:
     """Where `order` is cut, so that each batch is as full as the limits allow."""
     count = len(order)
     if budget is None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpipe.data.arguments import client_ids, positive_int
-from fedpipe.data.sampling.shuffle import permutation_at, slot_draws
+from fedpipe.data.sampling.shuffle import augmentation_draws, permutation_at
 from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits
 from fedpipe.store.ragged import Ragged
@@ -66,5 +66,5 @@ def plan_round(
     real[active] = np.arange(batch_size) < filled[:, None]
     rows, draws = np.full(real.shape, -1, np.int64), np.zeros(real.shape, np.int64)
     rows[real] = clients.values[starts[member].repeat(filled) + picks]
-    draws[real] = slot_draws(keys, positions)
+    draws[real] = augmentation_draws(keys, positions)
     return RoundPlan(rows, draws, counts)

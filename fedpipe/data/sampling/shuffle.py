@@ -22,7 +22,7 @@ _TINY = 8
 
 
 @dataclass(eq=False)
-class Order:
+class PassSampler:
     """A pass over `indices` in the permutation `key`, or without one as they are.
 
     It is also a DataLoader's batch sampler, which begins at the batch `start`.
@@ -49,7 +49,7 @@ class Order:
                 indices, draws = np.asarray(self.indices[own]), None
             else:
                 indices = np.take(self.indices, permutation(self.key, size, own))
-                draws = slot_draws(self.key, np.arange(own.start, own.stop))
+                draws = augmentation_draws(self.key, np.arange(own.start, own.stop))
             for at in range(0, len(indices), step):
                 yield indices[at : at + step], None if draws is None else draws[at : at + step]
             first, rows = own.stop, _LATER_ROWS
@@ -92,7 +92,7 @@ def _walked(keys: np.ndarray, sizes: np.ndarray, positions: np.ndarray) -> np.nd
     return found
 
 
-def slot_draws(keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def augmentation_draws(keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """The random bits of the augmentation at each position of a pass."""
     return keyed_bits(0, keys + positions.astype(np.uint64)).view(np.int64)
 

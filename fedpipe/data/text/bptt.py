@@ -7,7 +7,7 @@ from fedpipe.data.device import to_device
 from fedpipe.store.ragged import Ragged
 
 
-def stream_of(text: Ragged, rows: np.ndarray) -> np.ndarray:
+def token_stream(text: Ragged, rows: np.ndarray) -> np.ndarray:
     """The tokens of `rows`, end to end in the source's order. Those of one run are not copied."""
     rows = np.sort(rows)
     if len(rows) and (np.diff(rows) == 1).all():
@@ -15,7 +15,7 @@ def stream_of(text: Ragged, rows: np.ndarray) -> np.ndarray:
     return text.take(rows).values
 
 
-class Windows:
+class BpttWindows:
     """Batches `((words, lengths), targets)`. Each column goes on where it ended in the last."""
 
     def __init__(

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedpipe.data.batch.padding import padded
+from fedpipe.data.batch.padding import pad_sequences
 from fedpipe.store.data import DataFile
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.vocab import END, PAD, START, UNK, Vocab
@@ -12,7 +12,7 @@ from fedpipe.text.vocab import END, PAD, START, UNK, Vocab
 WORD_START, WORD_END = "<w>", "</w>"
 
 
-class Speller:
+class CharacterEncoder:
     """Each token's characters, as ids of `alphabet`. The marks of a sentence are one character."""
 
     def __init__(self, data: DataFile, word_marks: bool = False) -> None:
@@ -56,4 +56,4 @@ class Speller:
         """Characters on a new last axis, and each word's length, for the words that are `real`."""
         starts = self._table.offsets[spellings]
         sizes = (self._table.offsets[spellings + 1] - starts) * real
-        return padded(self._table.values, starts, sizes, sizes.max()), sizes
+        return pad_sequences(self._table.values, starts, sizes, sizes.max()), sizes

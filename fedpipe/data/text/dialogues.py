@@ -1,31 +1,31 @@
-"""Dialogues: B × turns × words."""
+"""DialogueBatcher: B × turns × words."""
 
 import numpy as np
 
 from fedpipe.data.batch.gather import Batch, Gatherer
-from fedpipe.data.batch.options import Batching
-from fedpipe.data.batch.padding import padded
+from fedpipe.data.batch.options import BatchOptions
+from fedpipe.data.batch.padding import pad_sequences
 from fedpipe.data.device import to_device
-from fedpipe.data.part import Source
-from fedpipe.data.sampling.buckets import Sizes
+from fedpipe.data.part_view import PartView
+from fedpipe.data.sampling.buckets import TextSizes
 from fedpipe.errors import unknown_name
 from fedpipe.store.ragged import Ragged
 
 
-class Dialogues:
+class DialogueBatcher:
     """Batches `((words, turns, lengths, speakers), targets)`. A unit is a run of turns.
 
     A target is a turn of a target speaker that has a turn before it. A unit is a whole dialogue,
     or with `max_context` one target and the turns that lead up to it.
     """
 
-    def __init__(self, source: Source, gather: Gatherer, options: Batching) -> None:
-        assert source.part.turns is not None
-        self._speakers = source.part.turns.speakers
-        self._turns = Ragged(source.part.text[0].values, source.part.turns.offsets)
-        self._fixed_length = source.data.framing.fixed_length
+    def __init__(self, view: PartView, gather: Gatherer, options: BatchOptions) -> None:
+        assert view.part.turns is not None
+        self._speakers = view.part.turns.speakers
+        self._turns = Ragged(view.part.text[0].values, view.part.turns.offsets)
+        self._fixed_length = view.data.framing.fixed_length
         self._gather, self._options = gather, options
-        self._is_target = _chosen(source.data.speaker_names or [], options)
+        self._is_target = _chosen(view.data.speaker_names or [], options)
 
     def units(self, rows: np.ndarray) -> np.ndarray:
         """For each unit, its first turn and its number of turns."""
@@ -38,13 +38,13 @@ class Dialogues:
         turns, before = turns[targets], np.minimum(before[targets], context)
         return np.column_stack([turns - before, before + 1])
 
-    def sizes(self, units: np.ndarray) -> Sizes:
+    def sizes(self, units: np.ndarray) -> TextSizes:
         firsts, counts = units.T
         turns, _ = _spread(firsts, counts)
         lengths = self._turns.offsets[turns + 1] - self._turns.offsets[turns]
         longest = np.maximum.reduceat(lengths, counts.cumsum() - counts)
         extents = np.array([counts, np.maximum(longest, self._fixed_length or 1)])
-        return Sizes(counts, counts << 32 | longest, extents, np.prod)
+        return TextSizes(counts, counts << 32 | longest, extents, np.prod)
 
     def __call__(self, units: np.ndarray) -> Batch:
         firsts, counts = np.ascontiguousarray(units.T)
@@ -54,7 +54,7 @@ class Dialogues:
         starts = self._turns.offsets[turns]
         lengths = (self._turns.offsets[turns + 1] - starts) * real
         width = self._fixed_length or lengths.max()
-        ids = padded(self._turns.values, starts, lengths, width, self._options.pad_first)
+        ids = pad_sequences(self._turns.values, starts, lengths, width, self._options.pad_first)
 
         speakers = np.where(real, self._speakers.values[turns], -1)
         if self._options.max_context is None:
@@ -67,7 +67,7 @@ class Dialogues:
         return (self._gather.words(ids), *sizes), y
 
 
-def _chosen(names: list[str], options: Batching) -> np.ndarray:
+def _chosen(names: list[str], options: BatchOptions) -> np.ndarray:
     """For each speaker, whether their turns are targets."""
     if (given := options.target_speakers) is None:
         return np.ones(len(names), bool)

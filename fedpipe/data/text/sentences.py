@@ -1,4 +1,4 @@
-"""Sentences and pairs: their lengths, and their batches in every form."""
+"""SentenceBatcher and pairs: their lengths, and their batches in every form."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,34 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.data.batch.gather import Batch, Gatherer, by_kind
-from fedpipe.data.batch.options import Batching
-from fedpipe.data.batch.padding import padded_batches
+from fedpipe.data.batch.gather import Batch, Gatherer, zip_fields
+from fedpipe.data.batch.options import BatchOptions
+from fedpipe.data.batch.padding import pad_batches
 from fedpipe.data.device import to_device
-from fedpipe.data.part import Source
-from fedpipe.data.sampling.buckets import Sizes, interleaved
-from fedpipe.data.text.characters import Speller
+from fedpipe.data.part_view import PartView
+from fedpipe.data.sampling.buckets import TextSizes, interleave_bits
+from fedpipe.data.text.characters import CharacterEncoder
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.vocab import MARKS
 
 
-class Sentences:
+class SentenceBatcher:
     """A batch is made of rows as they are, so a unit is a row number."""
 
-    def __init__(self, source: Source, gather: Gatherer, options: Batching) -> None:
-        self._part, self._framing = source.part, source.data.framing
+    def __init__(self, view: PartView, gather: Gatherer, options: BatchOptions) -> None:
+        self._part, self._framing = view.part, view.data.framing
         self._gather, self._options = gather, options
-        self._spell = Speller(source.data, options.word_marks) if options.characters else None
+        self._spell = (
+            CharacterEncoder(view.data, options.word_marks) if options.characters else None
+        )
 
     def units(self, rows: np.ndarray) -> np.ndarray:
         return rows
 
-    def sizes(self, rows: np.ndarray) -> Sizes:
+    def sizes(self, rows: np.ndarray) -> TextSizes:
         lengths = np.array(self._gather.text_lengths(rows))
         # torchtext's order is by the words alone.
         words = lengths - len(MARKS[self._framing.marks])
-        key = words[0] if len(words) == 1 else interleaved(*words)
-        return Sizes(lengths[0], key, np.maximum(lengths, self._framing.fixed_length or 1), np.sum)
+        key = words[0] if len(words) == 1 else interleave_bits(*words)
+        return TextSizes(
+            lengths[0], key, np.maximum(lengths, self._framing.fixed_length or 1), np.sum
+        )
 
     def __call__(self, rows: np.ndarray) -> Batch:
         return next(self.batches(Ragged.from_sizes(rows, [len(rows)])))
@@ -42,12 +46,12 @@ class Sentences:
         """Ids are padded for all at once. Vectors, which are far larger, come batch by batch."""
         fields = [self._field(k, rows) for k in range(len(self._part.text))]
         for batch in rows:
-            yield by_kind(list(map(next, fields))), self._gather.labels(batch)
+            yield zip_fields(list(map(next, fields))), self._gather.labels(batch)
 
     def _field(self, field: int, rows: Ragged) -> Iterator[tuple[Any, ...]]:
         text, options, device = self._part.text[field], self._options, self._gather.device
         pad = partial(
-            padded_batches,
+            pad_batches,
             counts=rows.sizes,
             width=self._framing.fixed_length,
             pad_first=options.pad_first,

@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 from fedpipe import MultiClientLoader, batch_get, batch_set
-from tests.data.support import same
+from tests.data.support import assert_same
 
 Named = namedtuple("Named", "a b c")
 
@@ -85,8 +85,8 @@ def test_every_loader_transforms_the_named_part(tiny):
         return [*(next(iter(one)) for one in loaders), *fed.episode_loader(**options).next()[0][1:]]
 
     plain = first_batches()
-    same(first_batches(transform=torch.neg), [(-x, y) for x, y in plain])
-    same(first_batches(transform=torch.neg, transform_key=1), [(x, -y) for x, y in plain])
+    assert_same(first_batches(transform=torch.neg), [(-x, y) for x, y in plain])
+    assert_same(first_batches(transform=torch.neg, transform_key=1), [(x, -y) for x, y in plain])
 
 
 def test_a_foreign_batch_is_transformed_by_name():

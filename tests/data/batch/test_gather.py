@@ -15,7 +15,7 @@ from fedpipe.data.batch.augment import crop_and_flip_choices
 from fedpipe.data.batch.noise import standard_normal
 from fedpipe.data.device import DeviceCache
 from fedpipe.randomness import keyed_bits
-from tests.data.support import KINDS, same, stored
+from tests.data.support import KINDS, assert_same, stored
 
 ROWS = np.array([[0, 110, 5, 5, 17], [64, 3, 2, -1, -1], [9, 8, 7, 6, 1]])
 DRAWS = np.random.RandomState(1).randint(-(2**63), 2**63 - 1, ROWS.shape, np.int64)
@@ -54,7 +54,7 @@ def test_augmented_images_equal_torchvisions(tiny, resident):
 def test_without_normalising_pixels_are_over_255_exactly(tiny, resident):
     fed = tiny("color")
     x, _ = fed.gatherer("test", normalize=False, resident=resident)(np.arange(53), np.arange(53))
-    same(x, torch.from_numpy(stored(fed, "test/images")).float() / 255)
+    assert_same(x, torch.from_numpy(stored(fed, "test/images")).float() / 255)
 
 
 @both_paths
@@ -71,8 +71,8 @@ def test_pairs_equal_a_look_up_word_by_word(tiny, resident):
             assert ids[k][:, b].tolist() == sentence + [0] * (len(expected) - len(sentence))
             for t, word in enumerate(sentence):
                 expected[t, b] = table[word]
-        same(vectors[k], torch.from_numpy(expected))
-        same(lengths[k], torch.tensor(list(map(len, sentences))))
+        assert_same(vectors[k], torch.from_numpy(expected))
+        assert_same(lengths[k], torch.tensor(list(map(len, sentences))))
         assert ids[k].dtype == torch.int64
 
 
@@ -80,7 +80,7 @@ def test_pairs_equal_a_look_up_word_by_word(tiny, resident):
 def test_fixed_lengths_pad_or_cut(tiny, resident):
     gather = tiny("ids").gatherer("train", resident=resident)
     (whole, lengths), _ = gather(ROWS[0])
-    same(gather(ROWS[0], lengths=[2])[0], (whole[:2], lengths.clamp(max=2)))
+    assert_same(gather(ROWS[0], lengths=[2])[0], (whole[:2], lengths.clamp(max=2)))
     (long, _), _ = gather(ROWS[0], lengths=[50])
     assert long.shape == (50, 5) and long.count_nonzero() == lengths.sum()
     assert gather.text_lengths(np.array([0, -1]))[0].tolist() == [lengths[0], 0]
@@ -92,11 +92,13 @@ def test_fixed_lengths_pad_or_cut(tiny, resident):
 def test_both_paths_agree_and_a_cohort_is_its_clients_stacked(tiny, kind, sigma):
     fed = tiny(kind, sigma)
     host, device = (fed.gatherer("train", augment=True, resident=r) for r in (False, True))
-    same(device(torch.from_numpy(ROWS), torch.from_numpy(DRAWS)), host(ROWS, DRAWS))
+    assert_same(device(torch.from_numpy(ROWS), torch.from_numpy(DRAWS)), host(ROWS, DRAWS))
     cohort = host(ROWS, DRAWS, fixed_lengths(fed))
     assert all(leaf.isfinite().all() for leaf in tree_leaves(cohort))
     for c in range(len(ROWS)):
-        same(tree_map(lambda t, c=c: t[c], cohort), host(ROWS[c], DRAWS[c], fixed_lengths(fed)))
+        assert_same(
+            tree_map(lambda t, c=c: t[c], cohort), host(ROWS[c], DRAWS[c], fixed_lengths(fed))
+        )
 
 
 class Devices(TorchDispatchMode):
@@ -150,7 +152,7 @@ def test_a_batch_is_the_callers_own(tiny, kind, resident):
     first = gather(ROWS)
     kept = tree_map(torch.clone, first)
     tree_map(torch.Tensor.zero_, first)
-    same(gather(ROWS), kept)
+    assert_same(gather(ROWS), kept)
 
 
 def test_threads_and_pickles_give_the_same_batches(tiny):
@@ -159,7 +161,7 @@ def test_threads_and_pickles_give_the_same_batches(tiny):
     assert len(pickled) < 2000
     with ThreadPoolExecutor(4) as pool:
         batches = list(pool.map(lambda shift: gather(ROWS, DRAWS + shift), range(16)))
-    same(batches, [pickle.loads(pickled)(ROWS, DRAWS + shift) for shift in range(16)])
+    assert_same(batches, [pickle.loads(pickled)(ROWS, DRAWS + shift) for shift in range(16)])
 
 
 def test_normal_numbers_are_the_quantiles_of_keyed_bits():
@@ -183,7 +185,7 @@ def test_noise_grows_with_the_clients_number(tiny, part):
             continue
         assert stats.kstest(noise.ravel(), "norm", (0, 0.3 * client / 3)).pvalue > 0.001
         assert np.abs(np.corrcoef(noise) - np.eye(len(noise))).max() < 0.1
-    same(list(noisy.eval_loader("val")), list(clean.eval_loader("val")))
+    assert_same(list(noisy.eval_loader("val")), list(clean.eval_loader("val")))
 
 
 def test_noise_on_features_is_in_their_own_unit(tiny):
@@ -199,7 +201,7 @@ def test_noise_belongs_to_the_row_and_moves_with_its_crop(tiny):
         rows, *crop_and_flip_choices(draws, 4), gather(rows, draws)[0], strict=True
     ):
         image = tv.crop(tv.pad(gather(np.array([row]))[0][0], 4), top, left, 32, 32)
-        same(ours, tv.hflip(image) if mirrored else image)
+        assert_same(ours, tv.hflip(image) if mirrored else image)
 
 
 def test_a_missing_gpu_is_named(tiny, monkeypatch):
@@ -216,7 +218,7 @@ def test_a_gpu_gives_the_hosts_batches(tiny, kind, sigma, resident):
     fed = tiny(kind, sigma)
     batch = fed.gatherer("train", "cuda", augment=True, resident=resident)(ROWS, DRAWS)
     expected = fed.gatherer("train", augment=True)(ROWS, DRAWS)
-    same(batch, tree_map(torch.Tensor.cuda, expected), rtol=1e-5, atol=1e-4)
+    assert_same(batch, tree_map(torch.Tensor.cuda, expected), rtol=1e-5, atol=1e-4)
 
 
 @needs_gpu
@@ -232,4 +234,4 @@ def test_a_cuda_graph_captures_a_resident_call(tiny, kind, sigma):
     rows.copy_(torch.from_numpy(ROWS))
     draws.copy_(torch.from_numpy(DRAWS))
     graph.replay()
-    same(batch, expected)
+    assert_same(batch, expected)

@@ -12,7 +12,7 @@ from fedpipe import FedpipeError, MultiClientLoader
 from fedpipe.data.dataset import RowDataset
 from fedpipe.data.sampling.round_plan import plan_round
 from fedpipe.store.ragged import Ragged
-from tests.data.support import KINDS, rows_of, same, stored
+from tests.data.support import KINDS, assert_same, rows_of, stored
 from tests.tiny import tiny_split
 
 NUMBERS = TensorDataset(torch.arange(3000))
@@ -27,11 +27,11 @@ def numbers(batches):
 def test_a_plain_dataloader_gives_the_eval_loaders_batches(tiny, kind):
     fed = tiny(kind)
     expected = list(fed.eval_loader("test", 16))
-    same(list(DataLoader(fed.test, 16, collate_fn=fed.collate)), expected)
+    assert_same(list(DataLoader(fed.test, 16, collate_fn=fed.collate)), expected)
     # A ConcatDataset asks for samples one at a time.
-    same(list(DataLoader(ConcatDataset([fed.test]), 16, collate_fn=fed.collate)), expected)
+    assert_same(list(DataLoader(ConcatDataset([fed.test]), 16, collate_fn=fed.collate)), expected)
     if not fed.spec.num_fields:
-        same(list(map(tuple, DataLoader(fed.test, 16))), expected)
+        assert_same(list(map(tuple, DataLoader(fed.test, 16))), expected)
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*use of fork")
@@ -42,7 +42,7 @@ def test_workers_give_the_same_batches(tiny, method):
         expected = list(DataLoader(dataset, 4, collate_fn=collate))
         assert len(pickle.dumps(dataset)) < 3000
         workers = {"num_workers": 2 if method == "fork" else 1, "multiprocessing_context": method}
-        same(list(DataLoader(dataset, 4, collate_fn=collate, **workers)), expected)
+        assert_same(list(DataLoader(dataset, 4, collate_fn=collate, **workers)), expected)
 
 
 def test_datasets_hold_their_rows(tiny):
@@ -73,7 +73,7 @@ def test_a_users_collate_function_may_sort_the_samples(tiny):
     sizes = np.diff(stored(fed, "test/text/0/offsets"))[:20]
     assert lengths.tolist() == sorted(sizes, reverse=True)[:5]
     loader = MultiClientLoader(fed.test, [range(20)], 20, [0], collate_fn=longest_first)
-    same(loader.next()[0][1], lengths)
+    assert_same(loader.next()[0][1], lengths)
 
 
 def test_a_subclass_that_changes_samples_is_not_bypassed(tiny):
@@ -81,7 +81,7 @@ def test_a_subclass_that_changes_samples_is_not_bypassed(tiny):
         def __getitem__(self, index):
             return super().__getitem__(index)[0], 9
 
-    dataset = Relabelled(tiny("images").test.source)
+    dataset = Relabelled(tiny("images").test.view)
     assert next(iter(DataLoader(dataset, 3)))[1].tolist() == [9] * 3
     assert MultiClientLoader(dataset, [[4, 5]], 8, [0]).next()[1].tolist() == [9] * 2
 
@@ -115,7 +115,7 @@ def test_cohort_batches_are_each_clients_own(tiny, kind):
     for place, client in enumerate(cohort):
         loader.set_clients([client], round=5)
         for x, y, mask in steps:
-            same((x[place][mask[place]], y[place][mask[place]]), loader.next())
+            assert_same((x[place][mask[place]], y[place][mask[place]]), loader.next())
 
 
 def test_a_cohort_of_pairs_has_a_leading_client_axis(tiny):
@@ -126,8 +126,8 @@ def test_a_cohort_of_pairs_has_a_leading_client_axis(tiny):
     loader = fed.train_loader(16)
     loader.set_clients([1], round=0)
     (own, own_lengths), own_y = loader.next()
-    same(tree_map(lambda t: t[1], (lengths, y)), (own_lengths, own_y))
-    same([vectors[k][1, : len(own[k])] for k in range(2)], list(own))
+    assert_same(tree_map(lambda t: t[1], (lengths, y)), (own_lengths, own_y))
+    assert_same([vectors[k][1, : len(own[k])] for k in range(2)], list(own))
 
 
 def test_any_dataset_gets_the_planned_order_over_blocks_and_passes():
@@ -154,7 +154,7 @@ def test_our_datasets_are_indexed_like_any_other(tiny):
     for dataset in fed.train, fed.client(0):
         fast = MultiClientLoader(dataset, lists, 3, [0, 1])
         plain = MultiClientLoader(Subset(dataset, range(32)), lists, 3, [0, 1])
-        same(list(fast), list(map(tuple, plain)))
+        assert_same(list(fast), list(map(tuple, plain)))
 
 
 def test_only_training_batches_are_augmented(tiny):
@@ -167,7 +167,7 @@ def test_only_training_batches_are_augmented(tiny):
         return int((loader.next()[0].flatten(1)[:, None] == plain).all(2).sum())
 
     assert unchanged() < 4 and unchanged(augment=False) == 40
-    same(MultiClientLoader(fed.test, [[7]], 1, [0]).next()[0][0], fed.test[7][0])
+    assert_same(MultiClientLoader(fed.test, [[7]], 1, [0]).next()[0][0], fed.test[7][0])
 
 
 def test_a_pass_is_the_union_once_and_keeps_the_short_batch():

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fedpipe import FedpipeError
-from tests.data.support import rows_of, same
+from tests.data.support import assert_same, rows_of
 
 
 def listed(fed, steps):
@@ -43,9 +43,9 @@ def test_episodes_resume_and_a_saved_file_repeats_them(tiny, tmp_path):
     expected = [first.next() for _ in range(4)]
     second.load_state_dict(json.loads(json.dumps(first.state_dict())))
     expected += list(first)
-    same(list(second), expected[4:])
+    assert_same(list(second), expected[4:])
     first.save(tmp_path / "episodes.jsonl", passes=2)
-    same(list(fed.episode_loader(1, file=tmp_path / "episodes.jsonl")), expected)
+    assert_same(list(fed.episode_loader(1, file=tmp_path / "episodes.jsonl")), expected)
 
 
 def test_a_typed_file_fixes_the_rows(tiny, tmp_path):

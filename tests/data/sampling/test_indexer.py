@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from fedpipe import BatchIndexer, FedpipeError
-from tests.data.support import rows_of, same
+from tests.data.support import assert_same, rows_of
 from tests.samples import expected
 
 
@@ -88,7 +88,7 @@ def test_global_batches_are_the_same_at_any_world_size_and_after_a_resume(tiny):
         for loader in ranks if state else ():
             loader.load_state_dict(state)
         for batch, shares in zip(wanted, zip(*ranks, strict=True), strict=False):
-            same(tuple(map(torch.cat, zip(*shares, strict=True))), batch)
+            assert_same(tuple(map(torch.cat, zip(*shares, strict=True))), batch)
         state = ranks[-1].state_dict()
 
 

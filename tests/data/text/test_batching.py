@@ -12,7 +12,7 @@ from fedpipe import FedpipeError, MultiClientLoader
 from fedpipe.pipeline.local import build_splits
 from fedpipe.text import Vocab
 from tests.data.corpora import CORPORA
-from tests.data.support import same
+from tests.data.support import assert_same
 from tests.samples import sample
 
 
@@ -35,7 +35,7 @@ def test_datasets_and_loaders_agree_on_every_corpus(corpus, name):
     expected = list(fed.eval_loader("train", 16, client=1))[:3]
     for dataset in fed.client(1), ConcatDataset([fed.client(1)]):
         plain = iter(DataLoader(dataset, 16, collate_fn=fed.collate))
-        same([next(plain) for _ in expected], expected)
+        assert_same([next(plain) for _ in expected], expected)
     assert len(of_clients(fed, [1], 16)) == -(-len(fed.client(1)) // 16)
     assert (fed.spec.task == "classification") == bool(fed.spec.num_classes)
 
@@ -72,7 +72,9 @@ def test_a_pass_has_each_row_once_within_the_limits(corpus, options):
 
 
 def test_buckets_are_sorted_within_pools_of_100_batches(corpus, monkeypatch):
-    monkeypatch.setattr("fedpipe.data.sampling.buckets.stream", lambda *_: np.random.RandomState(0))
+    monkeypatch.setattr(
+        "fedpipe.data.sampling.buckets.seeded_rng", lambda *_: np.random.RandomState(0)
+    )
     fed = corpus("trec")
     lengths = fed.data.parts["train"].text[0].sizes[fed.split.train[0]]
     shuffled = torch.from_numpy(np.random.RandomState(0).permutation(lengths))
@@ -95,7 +97,9 @@ def test_each_field_is_looked_up_in_its_own_vectors(corpus, tmp_path):
     (vectors, _), _ = next(iter(fed.eval_loader("test", batch_first=True)))
     (ids, _), _ = next(iter(fed.eval_loader("test", batch_first=True, ids=True)))
     for field in 0, 1:
-        same(vectors[field], torch.from_numpy(Vocab.load(fed.data.path, field).vectors)[ids[field]])
+        assert_same(
+            vectors[field], torch.from_numpy(Vocab.load(fed.data.path, field).vectors)[ids[field]]
+        )
 
 
 def test_the_letters_a_to_k_in_two_columns(tmp_path):
@@ -130,7 +134,7 @@ def test_a_clients_stream_is_its_lines_in_the_files_order(corpus):
 def test_ranks_share_the_windows_of_one_stream(corpus):
     fed = corpus("ptb")
     ranks = [fed.eval_loader("test", 50, rank, 3, bptt=35) for rank in range(3)]
-    same([b for rank in ranks for b in rank], list(fed.eval_loader("test", 50, bptt=35)))
+    assert_same([b for rank in ranks for b in rank], list(fed.eval_loader("test", 50, bptt=35)))
     assert [len(rank) for rank in ranks] == [len(list(rank)) for rank in ranks]
 
 
@@ -164,10 +168,10 @@ def test_a_loader_resumes_exactly(tiny, corpus, name, options, served):
     second.load_state_dict(state)
     third.load_state_dict(state)
     expected = go_on(first)
-    same(go_on(second), expected)
+    assert_same(go_on(second), expected)
     rest = list(third)
     assert len(rest) == len(third) - served % len(third)
-    same(rest, expected[: len(rest)])
+    assert_same(rest, expected[: len(rest)])
 
 
 def test_a_state_from_other_settings_is_refused(tiny):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.data.support import same
+from tests.data.support import assert_same
 from tests.samples import sample
 
 data = pytest.importorskip("torchtext.data")
@@ -46,7 +46,7 @@ def test_padding(corpus, marks, form, fixed):
     learn(field, train)
     expected = [batch.text for batch in data.Iterator(test, 64, train=False, sort=False)]
     loader = corpus("trec", marks=marks, **fixed).eval_loader("test", 64, **form)
-    same([x for x, _ in loader], expected)
+    assert_same([x for x, _ in loader], expected)
 
 
 @pytest.mark.parametrize("bucket", [False, True])
@@ -73,7 +73,7 @@ def test_buckets_and_budgets(corpus, bucket, longest_first, budget):
         longest_first=longest_first,
         max_tokens=budget,
     )
-    same([x for x, _ in loader], expected)
+    assert_same([x for x, _ in loader], expected)
 
 
 def test_translation_buckets(corpus):
@@ -86,7 +86,7 @@ def test_translation_buckets(corpus):
         learn(field, train)
     theirs = data.BucketIterator(test, 32, train=False, sort_within_batch=False)
     expected = [(tuple(zip(batch.src, batch.trg, strict=True)), None) for batch in theirs]
-    same(list(corpus("multi30k").eval_loader("test", 32, bucket=True)), expected)
+    assert_same(list(corpus("multi30k").eval_loader("test", 32, bucket=True)), expected)
 
 
 @pytest.mark.parametrize(("columns", "length", "batch_first"), [(20, 35, False), (7, 64, True)])
@@ -105,7 +105,7 @@ def test_bptt_windows(corpus, columns, length, batch_first):
         (train, fed.eval_loader("test", columns, **options)), streams, strict=True
     ):
         expected = [(b.text, b.target) for b in data.BPTTIterator(stream, columns, length)]
-        same([(x, y) for (x, _), y in ours], expected)
+        assert_same([(x, y) for (x, _), y in ours], expected)
 
 
 @pytest.mark.parametrize("marks", ["none", "both"])
@@ -125,4 +125,4 @@ def test_characters_within_words(corpus, marks, word_marks, pad_first):
     options = {"characters": True, "word_marks": word_marks, "pad_first": pad_first}
     ours = [(c, n, widths) for (_, n, c, widths), _ in fed.eval_loader("test", 50, **options)]
     expected = [batch.text for batch in data.Iterator(test, 50, train=False, sort=False)]
-    same(ours, expected)
+    assert_same(ours, expected)
