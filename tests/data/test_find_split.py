@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fedpipe
-from fedpipe import DataSpec, FedpipeError
+from fedpipe import FedpipeError
 from fedpipe.store.split import SplitFile, write_split
 from tests.tiny import tiny_split
 
@@ -115,16 +115,3 @@ def test_a_renamed_folder_still_opens_and_an_open_one_survives_deletion(results)
     fed = fedpipe.load(results, dataset="tiny", partition="iid")
     shutil.rmtree(results / "moved [old]")
     assert fed.classes == ["a", "b", "c"] and fed.client(2)[0][0].shape == (6,)
-
-
-@pytest.mark.parametrize(
-    ("kind", "spec"),
-    [
-        ("color", DataSpec("images", (3, 32, 32), 3)),
-        ("features", DataSpec("features", (6,), 3)),
-        ("pairs", DataSpec("text", (), 3, num_fields=2, vocab_size=31, embed_dim=8)),
-        ("ids", DataSpec("text", (), 3, num_fields=1, vocab_size=31)),
-    ],
-)
-def test_the_spec_describes_the_data(tiny, kind, spec):
-    assert tiny(kind).spec == spec

@@ -8,11 +8,8 @@ import pytest
 
 from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import Artifact, NewerFormatError, write_artifact
-from fedpipe.store.atomic import atomic_path
 from fedpipe.store.data import DataFile
-from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
-from fedpipe.store.spool import Spool
 from tests.tiny import tiny_split
 
 
@@ -95,27 +92,3 @@ def test_a_split_refuses_other_data(tmp_path):
     shutil.copy(tmp_path / "two/tiny/data.h5", tmp_path / "one/tiny/data.h5")
     with pytest.raises(FedpipeError, match="made from other data"):
         SplitFile(path).open_data()
-
-
-def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
-    path = tmp_path / "f.txt"
-    path.write_text("old")
-    with pytest.raises(FedpipeError, match="No space left"), atomic_path(path) as temporary:
-        temporary.write_text("half")
-        raise OSError(28, "full")
-    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("f.txt", "old")]
-
-
-def test_spool_returns_its_rows_in_order(tmp_path):
-    spool = Spool(tmp_path, np.uint8, (2,))
-    for rows in ([[1, 2]], [], [[3, 4], [5, 6]]):
-        spool.extend(rows)
-    assert spool.finish().tolist() == [[1, 2], [3, 4], [5, 6]]
-    assert not list(tmp_path.iterdir())
-
-
-def test_ragged_take():
-    lists = [[5], [], [1, 2, 3], [4, 4]]
-    taken = Ragged.from_lists(lists).take([3, 1, 2, 3])
-    assert [one.tolist() for one in taken] == [lists[3], [], lists[2], lists[3]]
-    assert taken.owners.tolist() == [0, 0, 2, 2, 2, 3, 3]

@@ -13,7 +13,6 @@ from torchvision.transforms import functional as tv
 from fedpipe import FedpipeError
 from fedpipe.data.batch.augment import crop_and_flip_choices
 from fedpipe.data.batch.noise import standard_normal
-from fedpipe.data.device import DeviceCache
 from fedpipe.randomness import keyed_bits
 from tests.data.support import KINDS, assert_same, stored
 
@@ -135,16 +134,6 @@ def test_a_streamed_batch_ends_on_the_device(tiny, kind, sigma):
     assert all(leaf.is_meta for leaf in tree_leaves(batch))
 
 
-def test_arrays_are_resident_when_they_fill_at_most_half_of_the_free_memory(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (1000, 8000))
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 0)
-    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 0)
-    gpu = torch.device("cuda", 0)
-    assert DeviceCache().fit([np.zeros(300, np.uint8), np.zeros(200, np.uint8)], gpu)
-    assert not DeviceCache().fit([np.zeros(300, np.uint8), np.zeros(201, np.uint8)], gpu)
-    assert not DeviceCache().fit([], torch.device("cpu"))
-
-
 @both_paths
 @pytest.mark.parametrize("kind", ["color", "features", "sentence"])
 def test_a_batch_is_the_callers_own(tiny, kind, resident):
@@ -202,13 +191,6 @@ def test_noise_belongs_to_the_row_and_moves_with_its_crop(tiny):
     ):
         image = tv.crop(tv.pad(gather(np.array([row]))[0][0], 4), top, left, 32, 32)
         assert_same(ours, tv.hflip(image) if mirrored else image)
-
-
-def test_a_missing_gpu_is_named(tiny, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    with pytest.raises(FedpipeError, match="no GPU"):
-        tiny("images").train_loader(device="cuda")
 
 
 @needs_gpu

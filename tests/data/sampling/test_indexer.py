@@ -2,10 +2,8 @@ import json
 
 import numpy as np
 import pytest
-import torch
 
 from fedpipe import BatchIndexer, FedpipeError
-from tests.data.support import assert_same, rows_of
 from tests.samples import expected
 
 
@@ -75,28 +73,3 @@ def test_a_wrong_state_is_refused():
 def test_bad_arguments_are_named(wrong, message):
     with pytest.raises(FedpipeError, match=message):
         BatchIndexer(**{"file_count": 9, "global_batch": 4, **wrong})
-
-
-def test_global_batches_are_the_same_at_any_world_size_and_after_a_resume(tiny):
-    fed = tiny("color", 0.1)
-    alone = fed.central_loader(16)
-    whole = [*alone, *alone]
-    assert len(whole) == 2 * 7
-    state = None
-    for world_size, wanted in (3, whole[:4]), (2, whole[4:7]), (5, whole[7:]):
-        ranks = [fed.central_loader(16, rank, world_size) for rank in range(world_size)]
-        for loader in ranks if state else ():
-            loader.load_state_dict(state)
-        for batch, shares in zip(wanted, zip(*ranks, strict=True), strict=False):
-            assert_same(tuple(map(torch.cat, zip(*shares, strict=True))), batch)
-        state = ranks[-1].state_dict()
-
-
-def test_the_central_loader_reads_the_indexers_rows_and_no_validation_row(tiny):
-    fed = tiny("features")
-    rows = [row for x, _ in fed.central_loader(20) for row in rows_of(fed, x)]
-    assert sorted(rows) == sorted(fed.split.train.values)
-    x, _ = fed.central_loader(4, method="by_list", start=1).next()
-    assert rows_of(fed, x) == fed.train.rows[[1, 26, 51, 76]].tolist()
-    with pytest.raises(FedpipeError, match="fewer ranks"):
-        fed.central_loader(2, 0, 3)

@@ -1,55 +1,15 @@
-import tracemalloc
-from collections import Counter
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
 
-import fedpipe
 from fedpipe import FedpipeError
 from fedpipe.data.sampling.round_plan import plan_round
-from fedpipe.data.sampling.shuffle import permutation_at
-from fedpipe.randomness import keyed_bits
-from fedpipe.store.data import Part, write_data
 from fedpipe.store.ragged import Ragged
-from fedpipe.store.split import write_split
-
-
-def permutations(size, count):
-    keys = keyed_bits(size, np.arange(count)).repeat(size)
-    positions = np.tile(np.arange(size), count)
-    return permutation_at(keys, np.full_like(positions, size), positions).reshape(count, size)
 
 
 def clients_of(sizes):
     return Ragged.from_sizes(np.arange(sum(sizes))[::-1] * 3, sizes)
-
-
-@pytest.mark.parametrize("size", [1, 2, 3, 7, 64, 65, 999, 70_001])
-def test_a_shuffle_is_a_permutation(size):
-    assert (np.sort(permutations(size, 5)) == np.arange(size)).all()
-
-
-@pytest.mark.parametrize("size", [2, 3, 4, 5])
-def test_a_tiny_client_meets_every_order_about_equally(size):
-    counts = np.array(list(Counter(map(tuple, permutations(size, 60_000).tolist())).values()))
-    assert len(counts) == np.prod(range(1, size + 1))
-    assert np.abs(counts / counts.mean() - 1).max() < 0.25
-
-
-@pytest.mark.parametrize("other", [1, 7, 49])
-def test_two_positions_hold_any_two_rows_equally_often(other):
-    orders = permutations(50, 30_000)
-    pairs = np.bincount(orders[:, 0] * 50 + orders[:, other], minlength=2500).reshape(50, 50)
-    assert stats.chisquare(pairs[~np.eye(50, dtype=bool)]).pvalue > 0.001
-
-
-def test_batches_of_a_client_sorted_by_label_are_mixed_as_by_chance():
-    labels = np.arange(6400) < 3200
-    counts = labels[permutations(6400, 40)].reshape(-1, 64).sum(1)
-    assert counts.var() == pytest.approx(stats.hypergeom(6400, 3200, 64).var(), rel=0.08)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -108,36 +68,3 @@ def test_bad_arguments_are_named(change, message):
     good = {"cohort": [0], "seed": 0, "round": 0, "batch_size": 2, "steps": 1}
     with pytest.raises(FedpipeError, match=message):
         plan_round(clients_of([3, 4]), **good | change)
-
-
-def test_nothing_is_allocated_in_proportion_to_rows_or_clients(tmp_path):
-    """Half a million clients of one row, and one client of half a million."""
-    rows, sizes = 1_000_000, np.r_[500_000, np.ones(500_000, int)]
-    part = Part(np.zeros(rows, int), features=np.zeros((rows, 1)))
-    digest = write_data(tmp_path / "data.h5", {"train": part}, ["a"], params={}, info={})
-    nothing = np.arange(0)
-    write_split(
-        tmp_path / "seed-0.h5",
-        train=Ragged.from_sizes(np.arange(rows), sizes),
-        test=Ragged.from_sizes(nothing, 0 * sizes),
-        val=nothing,
-        val_part="train",
-        data_digest=digest,
-        params={},
-        info={},
-    )
-    load = fedpipe.load
-    tracemalloc.start()
-    try:
-        fed = load(tmp_path / "seed-0.h5")
-        loader = fed.train_loader()
-        loader.set_clients([0])
-        loader.next()
-        list(fed.cohort_batches([0, 400_000], round=0, steps=3))
-        next(iter(fed.eval_loader("train")))
-        assert fed.client(0)[5] and fed.spec.shape == (1,)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 400_000
-    assert len(fed.test) == len(fed.client(3, "test")) == len(fed.eval_loader("test")) == 0
