@@ -1,4 +1,23 @@
-"""Reproducible client splits and fast federated training."""
+"""Reproducible client splits and fast federated training.
+
+    fed = fedpipe.load("results", dataset="MNIST", heterogeneity=0.5, seed=0)
+    loader = fed.train_loader(batch_size=64)
+    loader.set_clients([3], round=1)
+    x, y = loader.next()
+
+The packages, from raw files to results:
+
+- sources: downloads raw files and reads their formats
+- text: tokenizers, vocabularies and word vectors
+- partition: assigns a dataset's rows to clients
+- store: the files on disk, such as data.h5 and seed-N.h5
+- data: datasets and loaders over a split
+- training: the clients' local steps and the server's rounds
+- report: tables and plots of finished runs
+- pipeline: plans and runs the jobs that a config asks for
+- cli: the `fedpipe` command
+- compat, flower: adapters for EPISODE++'s `data_loader.py` and for Flower Datasets
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -26,7 +45,7 @@ __all__ = [
 ]
 
 # Imported on first use: torch takes seconds, and most jobs of the workflow never need it.
-_HOMES = {
+_MODULE_OF_NAME = {
     "BatchIndexer": "data.sampling.indexer",
     "DataSpec": "data.federation",
     "Federation": "data.federation",
@@ -36,12 +55,12 @@ _HOMES = {
     "build_splits": "pipeline.local",
     "load": "data.federation",
 }
-_MODULES = ("compat", "partition", "text", "training")
+_SUBPACKAGES = ("compat", "partition", "text", "training")
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"fedpipe.{_HOMES[name]}"), name)
-    if name in _MODULES:
+    if name in _MODULE_OF_NAME:
+        return getattr(import_module(f"fedpipe.{_MODULE_OF_NAME[name]}"), name)
+    if name in _SUBPACKAGES:
         return import_module(f"fedpipe.{name}")
     raise AttributeError(f"module 'fedpipe' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""From rows and a loader's keywords to the batches of a pass."""
+"""Turns row numbers and a loader's options into the batches of one pass."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,23 +19,31 @@ from fedpipe.data.text.dialogues import DialogueBatcher
 from fedpipe.data.text.sentences import SentenceBatcher
 from fedpipe.store.ragged import Ragged
 
-# Enough to spread numpy's overhead, and few enough for a quick first batch.
-_BATCHES_AHEAD = 32
+# Sentence batches padded at once: enough to amortise numpy's overhead, and few enough for a quick
+# first batch.
+_BATCHES_PADDED_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
 class DataPass:
-    """`size` batches. `read(start)` gives them from that one on, without making those before."""
+    """One pass over some rows, as `size` batches that are made on demand.
+
+    `read(start)` yields the batches from index `start` on, without making the earlier batches.
+    """
 
     size: int
     read: Callable[[int], Iterator[Any]]
 
-    def select(self, kept: range) -> "DataPass":
-        return DataPass(len(kept), partial(_read_some, self, kept))
+    def select(self, indices: range) -> "DataPass":
+        """Return a pass of only the batches at `indices`, which are consecutive."""
+        return DataPass(len(indices), partial(_read_range, self, indices))
 
 
 class Batcher:
-    """Batches of one part of a data.h5, in the form that `options` ask for."""
+    """Makes batches from one part of data.h5, in the format that `options` ask for.
+
+    `Federation` lists the shapes and dtypes of the batches.
+    """
 
     def __init__(self, view: PartView, options: BatchOptions, device: Device = "cpu") -> None:
         options.check(view.data)
@@ -49,14 +57,14 @@ class Batcher:
             ids=options.ids,
             resident=False if view.part.text else None,  # ids are padded on the host
         )
-        kind = DialogueBatcher if view.part.turns else SentenceBatcher
-        self._text = kind(view, self._gather, options) if view.part.text else None
+        text_batcher = DialogueBatcher if view.part.turns else SentenceBatcher
+        self._text = text_batcher(view, self._gather, options) if view.part.text else None
 
     def __call__(self, rows: np.ndarray, draws: np.ndarray | None = None) -> Batch:
-        """One batch of exactly these rows. Without `draws` it is not augmented."""
+        """Return one batch of exactly `rows`, shape `(batch,)`, augmented only if given `draws`."""
         if self._text is None:
             return self._gather(rows, draws)
-        return self._text(self._text.units(rows))
+        return self._text(self._text.examples(rows))
 
     def plan(
         self,
@@ -65,7 +73,10 @@ class Batcher:
         key: np.ndarray | None = None,
         drop_last: bool = False,
     ) -> DataPass:
-        """A pass over `rows`: shuffled by `key` and augmented, or without a key neither."""
+        """Return a pass over `rows`, which is shuffled and augmented only if a `key` is given.
+
+        `key` is a uint64 array `(1,)` that seeds both. BPTT windows always come in order.
+        """
         options = self._options
         if options.bptt:
             assert batch_size
@@ -73,42 +84,42 @@ class Batcher:
             windows = BpttWindows(
                 stream, batch_size, options.bptt, self._gather, options.batch_first
             )
-            return DataPass(len(windows), partial(_read_numbered, windows, len(windows)))
+            return DataPass(len(windows), partial(_read_by_index, windows, len(windows)))
         if self._text and options.non_default(*GROUPING_OPTIONS):
-            units = self._text.units(np.asarray(rows, np.int64))
-            batches = group_texts(self._text.sizes(units), batch_size, options, key)
+            examples = self._text.examples(np.asarray(rows, np.int64))
+            batches = group_texts(self._text.sizes(examples), batch_size, options, key)
             if drop_last:
                 batches = batches.take(np.flatnonzero(batches.sizes == batch_size))
-            listed = Ragged(units[batches.values], batches.offsets)
-            return DataPass(len(listed), partial(self._read_listed, listed))
+            grouped = Ragged(examples[batches.values], batches.offsets)
+            return DataPass(len(grouped), partial(self._read_grouped, grouped))
         assert batch_size
-        order = PassSampler(batch_size, drop_last, rows, key)
-        return DataPass(len(order), partial(self._read_ordered, order))
+        sampler = PassSampler(batch_size, drop_last, rows, key)
+        return DataPass(len(sampler), partial(self._read_sampled, sampler))
 
-    def _read_listed(self, batches: Ragged, start: int) -> Iterator[Batch]:
+    def _read_grouped(self, batches: Ragged, start: int) -> Iterator[Batch]:
         return self._read_text(iter(Ragged(batches.values, batches.offsets[start:])))
 
-    def _read_ordered(self, order: PassSampler, start: int) -> Iterator[Batch]:
+    def _read_sampled(self, sampler: PassSampler, start: int) -> Iterator[Batch]:
         if self._text:
-            return self._read_text(self._text.units(rows) for rows, _ in order.batches(start))
-        return starmap(self._gather, order.batches(start))
+            return self._read_text(self._text.examples(rows) for rows, _ in sampler.batches(start))
+        return starmap(self._gather, sampler.batches(start))
 
     def _read_text(self, batches: Iterator[np.ndarray]) -> Iterator[Batch]:
         assert self._text
         if isinstance(self._text, DialogueBatcher):
             yield from map(self._text, batches)
             return
-        while some := list(islice(batches, _BATCHES_AHEAD)):
-            yield from self._text.batches(Ragged.from_lists(some))
+        while chunk := list(islice(batches, _BATCHES_PADDED_AT_ONCE)):
+            yield from self._text.batches(Ragged.from_lists(chunk))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Its views of the map would be copied whole.
+        # Pickling the attributes would copy the memory-mapped arrays whole.
         return Batcher, (self._view, self._options, self._gather.device)
 
 
-def _read_numbered(make: Callable[[int], Batch], size: int, start: int) -> Iterator[Batch]:
-    return map(make, range(start, size))
+def _read_by_index(make_batch: Callable[[int], Batch], size: int, start: int) -> Iterator[Batch]:
+    return map(make_batch, range(start, size))
 
 
-def _read_some(whole: DataPass, kept: range, start: int) -> Iterator[Any]:
-    return islice(whole.read(kept.start + start), len(kept) - start)
+def _read_range(full_pass: DataPass, indices: range, start: int) -> Iterator[Any]:
+    return islice(full_pass.read(indices.start + start), len(indices) - start)

@@ -1,4 +1,4 @@
-"""Torch Datasets on the mapped arrays of a data.h5."""
+"""The torch Dataset over the memory-mapped arrays of data.h5."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -17,13 +17,21 @@ from fedpipe.errors import FedpipeError
 
 
 class RowDataset(Dataset[Any]):
-    """Some rows of a part, or all of it. A sample is `(x, label)`, normalised, never augmented.
+    """The given `rows` of a part, or the whole part, as samples `(x, label)`.
 
-    x is an image C×H×W, features F, a sentence (vectors T×D, or ids T), a pair of sentences, or
-    a dialogue. Data without labels has None for each.
+    Samples are normalised and never augmented. `label` is an int, or None for data without labels.
+    `x` is one of:
+
+    - an image: float32 `(channels, height, width)`
+    - features: float32 `(features,)`
+    - a sentence: float32 word vectors `(tokens, embed_dim)`, or int64 ids `(tokens,)`
+    - a pair: a tuple of two sentences
+    - a `Dialogue`, whose label is bool `(turns,)` and true for the turns to predict
+
+    A DataLoader with `collate_fn=dataset.collate` yields the batches that `Federation` lists.
     """
 
-    samples: ClassVar[type[LazySamples]] = LazySamples
+    samples_class: ClassVar[type[LazySamples]] = LazySamples
     collate: Callable[[Sequence[Any]], Batch] = staticmethod(collate)
 
     def __init__(self, view: PartView, rows: np.ndarray | None = None) -> None:
@@ -35,49 +43,52 @@ class RowDataset(Dataset[Any]):
 
     @property
     def rows(self) -> np.ndarray:
-        """Each sample's row number in its part of data.h5."""
+        """Each sample's row number in its part of data.h5: int64 `(samples,)`."""
         return np.arange(len(self)) if self._rows is None else self._rows
 
     @property
     def targets(self) -> np.ndarray:
-        """Each sample's label."""
+        """Each sample's label: int64 `(samples,)`."""
         if self.view.data.task != "classification":
             raise FedpipeError(f"{self.view.data.path} holds data without labels.")
         labels = self.view.part.labels
         return labels if self._rows is None else labels[self._rows]
 
-    def rows_at(self, places: range) -> np.ndarray | range:
-        """The row numbers of a run of samples, in no memory of their own."""
-        return places if self._rows is None else self._rows[places.start : places.stop]
+    def rows_in_range(self, indices: range) -> np.ndarray | range:
+        """Return the row numbers of consecutive samples, without allocating an array."""
+        return indices if self._rows is None else self._rows[indices.start : indices.stop]
 
-    def locate(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
-        """The row numbers of some samples. Negative indices count from the end."""
-        wanted, count = np.asarray(indices, np.int64), len(self)
+    def row_numbers(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Return the row numbers of the samples at `indices`, which may be negative."""
+        requested, count = np.asarray(indices, np.int64), len(self)
         if self._rows is not None:
-            return self._rows[wanted]
-        if wanted.min(initial=0) >= 0 and wanted.max(initial=-1) < count:
-            return wanted
-        if len(wrong := wanted[(wanted < -count) | (wanted >= count)]):
-            raise IndexError(f"index {wrong[0]} is out of range for {count} samples")
-        return wanted % count
+            return self._rows[requested]
+        if requested.min(initial=0) >= 0 and requested.max(initial=-1) < count:
+            return requested
+        if len(invalid := requested[(requested < -count) | (requested >= count)]):
+            raise IndexError(f"index {invalid[0]} is out of range for {count} samples")
+        return requested % count
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return self.samples(batch=self._gather(self.locate([operator.index(index)])))[0]
+        return self.samples_class(batch=self._batcher(self.row_numbers([operator.index(index)])))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         if not can_gather(self):
             return [self[index] for index in indices]
-        return self.samples(batch=self._gather(self.locate(indices)))
+        return self.samples_class(batch=self._batcher(self.row_numbers(indices)))
 
     def apply_collate(self, batch: Batch, collate_fn: Callable[[Any], Any]) -> Any:
-        """What `collate_fn` makes of the samples of a gathered batch."""
-        return batch if collate_fn is collate else collate_fn(self.samples(batch=batch))
+        """Return what `collate_fn` makes of the samples of an already gathered batch."""
+        return batch if collate_fn is collate else collate_fn(self.samples_class(batch=batch))
 
     @cached_property
-    def _gather(self) -> Batcher:
+    def _batcher(self) -> Batcher:
         return Batcher(self.view, BatchOptions())
 
 
 def can_gather(dataset: object) -> bool:
-    """Whether a gather gives this dataset's samples: it is ours, and no subclass changes them."""
+    """Return whether `dataset` can be read a batch at a time, bypassing its `__getitem__`.
+
+    That holds for a `RowDataset`, unless a subclass overrides `__getitem__`.
+    """
     return isinstance(dataset, RowDataset) and type(dataset).__getitem__ is RowDataset.__getitem__

@@ -1,4 +1,4 @@
-"""Where arrays live: mapped on the host, or copied to a device once. All that is CUDA's is here."""
+"""Copies arrays to a device. All CUDA-specific code of `fedpipe.data` is in this module."""
 
 import threading
 import warnings
@@ -15,20 +15,25 @@ Device = str | int | torch.device
 
 
 def resolve_device(device: Device) -> torch.device:
-    """The device with its index, so that `cuda` and `cuda:0` share their copies."""
+    """Return `device` with its index filled in, so that `cuda` and `cuda:0` share cached arrays."""
     try:
-        named = torch.device(device)
+        parsed = torch.device(device)
     except RuntimeError as error:
         raise FedpipeError(f"there is no device {device!r}. Use 'cpu' or 'cuda'.") from error
-    if named.type != "cuda":
-        return named
+    if parsed.type != "cuda":
+        return parsed
     if not torch.cuda.is_available():
         raise FedpipeError(f"device {device!r} was asked for, but torch finds no GPU. Use 'cpu'.")
-    return torch.device("cuda", torch.cuda.current_device() if named.index is None else named.index)
+    return torch.device(
+        "cuda", torch.cuda.current_device() if parsed.index is None else parsed.index
+    )
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """`values` on `device`. The copy to a GPU is from pinned memory: the host does not wait."""
+    """Return `values` as a tensor on `device`.
+
+    A copy to a GPU goes through pinned memory, so the host does not wait for it.
+    """
     tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
     if tensor.device == device:  # several times quicker than a `to` that does nothing
         return tensor
@@ -38,34 +43,38 @@ def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
 
 
 def memory_budget(device: torch.device) -> int:
-    """What one more consumer may take of a GPU's memory: half of what is not in use."""
-    # What torch has cached, such as an earlier run's memory, looks taken to the driver.
+    """Return the bytes that one more consumer may take on a GPU: half of the free memory."""
+    # The driver counts memory in torch's cache, such as an earlier run's, as in use.
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return (torch.cuda.mem_get_info(device)[0] + cached) // 2
 
 
 class DeviceCache:
-    """Whole arrays as tensors, shared by all loaders of a split. On the CPU they are views."""
+    """Whole arrays copied to a device once, and shared by all loaders of a split.
+
+    On the CPU, the tensors are views of the arrays and not copies.
+    """
 
     def __init__(self) -> None:
-        # Holding the array keeps its id from being used again.
-        self._held: dict[tuple[int, torch.device], tuple[np.ndarray, Tensor]] = {}
+        # Each array is stored with its tensor, so that Python cannot reuse the array's id.
+        self._tensors: dict[tuple[int, torch.device], tuple[np.ndarray, Tensor]] = {}
         self._lock = threading.Lock()
 
     def get(self, array: np.ndarray, device: torch.device) -> Tensor:
+        """Return `array` as a tensor on `device`, copying it on the first call only."""
         with self._lock:
-            if (id(array), device) not in self._held:
+            if (id(array), device) not in self._tensors:
                 with warnings.catch_warnings():
-                    # The map is read-only, and nothing writes to these tensors.
+                    # The memory map is read-only, and nothing writes to these tensors.
                     warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-                    self._held[id(array), device] = array, torch.from_numpy(array).to(device)
-            return self._held[id(array), device][1]
+                    self._tensors[id(array), device] = array, torch.from_numpy(array).to(device)
+            return self._tensors[id(array), device][1]
 
     def fit(self, arrays: Iterable[np.ndarray], device: torch.device) -> bool:
-        """Whether `device` is a GPU with room for those of `arrays` that it does not have yet."""
+        """Return whether `device` is a GPU with enough memory for the `arrays` not yet cached."""
         if device.type != "cuda":
             return False
-        needed = sum(array.nbytes for array in arrays if (id(array), device) not in self._held)
+        needed = sum(array.nbytes for array in arrays if (id(array), device) not in self._tensors)
         return needed <= memory_budget(device)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""A split and its data, opened for training: `fedpipe.load`."""
+"""`fedpipe.load` and `Federation`: a split and its data, opened for training."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,11 +33,15 @@ from fedpipe.text.vocab import Vocab
 
 @dataclass(frozen=True)
 class DataSpec:
-    """What a model needs to size itself. A size that the data does not have is 0.
+    """The sizes that a model needs to know about a dataset. A size that does not apply is 0.
 
-    `shape` is one sample's: (C, H, W) for images, (F,) for features, () for text. Text with an
-    `embed_dim` of 0 has no vectors, and comes as ids below `vocab_size`. Only the `task`
-    classification has classes.
+        spec = fed.spec
+        model = nn.Sequential(nn.Flatten(), nn.Linear(math.prod(spec.shape), spec.num_classes))
+
+    `shape` is the shape of one sample: `(channels, height, width)` for images, `(features,)` for
+    features, and `()` for text. `num_fields` is 1 for sentences and 2 for pairs. Text with an
+    `embed_dim` of 0 has no word vectors, and comes as ids below `vocab_size`. `num_classes` is 0
+    unless `task` is "classification".
     """
 
     kind: Literal["images", "features", "text"]
@@ -50,12 +54,40 @@ class DataSpec:
 
 
 def load(path: str | Path, /, **settings: Any) -> "Federation":
-    """Open a split: a seed-N.h5, or the one in a results folder that has these `settings`."""
+    """Open a split as a `Federation`.
+
+        fed = fedpipe.load("results/MNIST/splits/iid_clients-10/seed-0.h5")
+        fed = fedpipe.load("results", dataset="MNIST", partition="iid", seed=0)
+
+    `path` is a seed-N.h5 file, or a folder in which exactly one split matches `settings`.
+    """
     return Federation(find_split(Path(path).expanduser(), settings))
 
 
 class Federation:
-    """The clients of one split. Opening it reads no rows, and processes share its pages."""
+    """The clients of one split, with datasets and loaders over their rows.
+
+        fed = fedpipe.load("results", dataset="MNIST", heterogeneity=0.5, seed=0)
+        loader = fed.train_loader(batch_size=64)
+        for client in range(fed.num_clients):
+            loader.set_clients([client], round=1)
+            x, y = loader.next()
+        for x, y in fed.eval_loader("test"):
+            ...
+
+    A batch is `(x, y)`. `y` is int64 `(batch,)`, or None for data without labels. `x` is:
+
+    - images: float32 `(batch, channels, height, width)`, normalised
+    - features: float32 `(batch, features)`
+    - sentences: `(words, lengths)`. `words` is float32 `(tokens, batch, embed_dim)`, or int64
+      `(tokens, batch)` without word vectors or with `ids=True`. `lengths` is int64 `(batch,)`.
+    - pairs: `((words1, words2), (lengths1, lengths2))`
+
+    The loaders' `options` are the fields of `BatchOptions`. docs/batching.md gives the batches of
+    dialogues, characters and BPTT windows.
+
+    Opening a split reads no rows: the files are memory-mapped, so processes share their pages.
+    """
 
     collate = staticmethod(collate)
 
@@ -79,19 +111,21 @@ class Federation:
         if (dense := part.features if part.images is None else part.images) is not None:
             return DataSpec(data.modality, dense.shape[1:], len(data.classes))
         vocabs = [data.vocabulary(field) for field in range(len(part.text))]
-        words = max(len(one.itos if one.vectors is None else one.vectors) for one in vocabs)
-        width = 0 if data.embeddings is None else data.embeddings.shape[1]
-        return DataSpec("text", (), len(data.classes), len(part.text), words, width, data.task)
+        vocab_size = max(len(v.itos if v.vectors is None else v.vectors) for v in vocabs)
+        embed_dim = 0 if data.embeddings is None else data.embeddings.shape[1]
+        return DataSpec(
+            "text", (), len(data.classes), len(part.text), vocab_size, embed_dim, data.task
+        )
 
     @cached_property
     def alphabet(self) -> Vocab:
-        """The characters' ids in batches with `characters=True`."""
+        """The vocabulary of character ids in batches made with `characters=True`."""
         BatchOptions(characters=True).check(self.data)
         return CharacterEncoder(self.data).alphabet
 
     @cached_property
     def train(self) -> RowDataset:
-        """The train part in the source's order, less the rows that were held out for `val`."""
+        """The train part in the source's order, without the rows that were held out for `val`."""
         view = self._view("train")
         if self.split.val_part != "train" or not len(self.split.val):
             return RowDataset(view)
@@ -99,19 +133,20 @@ class Federation:
 
     @cached_property
     def val(self) -> RowDataset:
+        """The validation rows: the data's own val part, or rows held out from its train part."""
         return RowDataset(self._view(self.split.val_part), self.split.val)
 
     @cached_property
     def test(self) -> RowDataset:
-        """The whole test part, or no rows where the data has none."""
+        """The whole test part, or an empty dataset if the data has no test part."""
         if "test" not in self._views:
             return RowDataset(self._view("train"), np.empty(0, np.int64))
         return RowDataset(self._view("test"))
 
     def client(self, client: int, part: str = "train") -> RowDataset:
-        """One client's training rows, or its share of the test part."""
-        view, lists = self._clients(part)
-        return RowDataset(view, lists[client_ids(client, self.num_clients).item()])
+        """Return the dataset of one client's rows in the `train` or `test` part."""
+        view, client_rows = self._view_and_client_rows(part)
+        return RowDataset(view, client_rows[client_ids(client, self.num_clients).item()])
 
     def train_loader(
         self,
@@ -120,15 +155,16 @@ class Federation:
         device: Device = "cpu",
         **options: Any,
     ) -> MultiClientLoader:
-        """A loader for any of the clients, in batches of 64 unless given. `seed` is the split's.
+        """Return a loader of shuffled batches `(x, y)` for whichever clients `set_clients` names.
 
-        Here and in the other loaders, `options` are the fields of `BatchOptions`.
+        `batch_size` defaults to 64, and `seed` to the split's seed. The class's docstring gives the
+        shapes.
         """
-        BatchOptions.from_keywords(
-            options
-        )  # or a misspelt keyword would be taken for a DataLoader's
-        dataset, lists, seed = RowDataset(self._view("train")), self.split.train, self._seed(seed)
-        return MultiClientLoader(dataset, lists, batch_size, seed=seed, device=device, **options)
+        BatchOptions.from_keywords(options)  # or a misspelt keyword would go to the DataLoader
+        dataset, seed = RowDataset(self._view("train")), self._seed(seed)
+        return MultiClientLoader(
+            dataset, self.split.train, batch_size, seed=seed, device=device, **options
+        )
 
     def eval_loader(
         self,
@@ -141,7 +177,11 @@ class Federation:
         client: int | None = None,
         **options: Any,
     ) -> EvalLoader:
-        """This rank's share of `train`, `val` or `test`, or of one client's rows, 512 a batch."""
+        """Return a loader of unshuffled batches `(x, y)` over this rank's shard of `part`.
+
+        `part` is `train`, `val` or `test`. With `client`, only that client's rows are read.
+        `batch_size` defaults to 512. The class's docstring gives the shapes.
+        """
         if part not in PARTS:
             raise unknown_name("part", part, PARTS)
         dataset = getattr(self, part) if client is None else self.client(client, part)
@@ -158,7 +198,11 @@ class Federation:
         seed: int | None = None,
         **options: Any,
     ) -> CentralLoader:
-        """This rank's share of batches of all of `train`, in the order of a `BatchIndexer`."""
+        """Return a data-parallel loader over all of `train`, for the centralised baseline.
+
+        A batch `(x, y)` is this rank's shard of `global_batch` rows, which a `BatchIndexer` chooses
+        by `method`. The class's docstring gives the shapes.
+        """
         return CentralLoader(
             self.train, global_batch, rank, world_size, device, method, self._seed(seed), **options
         )
@@ -177,11 +221,15 @@ class Federation:
         device: Device = "cpu",
         **options: Any,
     ) -> EpisodeLoader:
-        """For `tasks` clients at a time, `support` rows and `target` other rows of each."""
-        among = range(self.num_clients) if clients is None else clients
+        """Return a loader of meta-learning episodes, for `tasks` clients at a time.
+
+        An episode is `(client, (x, y), (x, y))`: a batch of `support` rows of the client, and a
+        batch of `target` other rows. The class's docstring gives the shapes.
+        """
+        candidates = range(self.num_clients) if clients is None else clients
         return EpisodeLoader(
-            *self._clients(part),
-            np.unique(client_ids(among, self.num_clients)),
+            *self._view_and_client_rows(part),
+            np.unique(client_ids(candidates, self.num_clients)),
             tasks=tasks,
             support=support,
             target=target,
@@ -206,10 +254,16 @@ class Federation:
         augment: bool = True,
         ids: bool = False,
     ) -> Iterator[tuple[Any, Tensor, Tensor]]:
-        """`(x, y, mask)` for each step of a round, with a leading client axis on every tensor.
+        """Yield `(x, y, mask)` for each local step of a round, for all clients of `cohort`.
 
-        `mask` is C×B, and true for real rows. A client gets the batches that `train_loader` serves
-        after `set_clients([client], round=round)`: `steps` of them, or `epochs` passes (default 1).
+        Every tensor has a leading client axis. Images, for example, are float32
+        `(clients, batch, channels, height, width)`, and word ids are int64
+        `(clients, tokens, batch)`. `y` is int64 `(clients, batch)`. `mask` is bool
+        `(clients, batch)`, and false for padding.
+
+        A client gets the batches that `train_loader` yields after
+        `set_clients([client], round=round)`: either `steps` batches, or `epochs` passes (default
+        1).
         """
         plan = plan_round(
             self.split.train,
@@ -221,16 +275,16 @@ class Federation:
             epochs=1 if steps is None and epochs is None else epochs,
         )
         gather = self.gatherer("train", device, normalize=normalize, augment=augment, ids=ids)
-        slots = zip(plan.rows, plan.draws, strict=True)
+        per_step = zip(plan.rows, plan.draws, strict=True)
         return (
-            (*gather(rows, draws), to_device(rows >= 0, gather.device)) for rows, draws in slots
+            (*gather(rows, draws), to_device(rows >= 0, gather.device)) for rows, draws in per_step
         )
 
     def gatherer(self, part: str, device: Device = "cpu", **options: Any) -> Gatherer:
-        """Batches by row number from a part of data.h5, with this split's feature noise."""
+        """Return a `Gatherer`, which reads batches of `part` by row number, with feature noise."""
         return Gatherer(self._view(part), device, **options)
 
-    def _clients(self, part: str) -> tuple[PartView, Ragged]:
+    def _view_and_client_rows(self, part: str) -> tuple[PartView, Ragged]:
         if part == "train":
             return self._view(part), self.split.train
         if part == "test":

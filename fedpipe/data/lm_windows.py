@@ -1,4 +1,4 @@
-"""A language model's streams as rows of one window each, which train like any other rows."""
+"""Cuts a language model's token streams into rows of one window, which train like other rows."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -20,19 +20,20 @@ DEFAULT_BPTT = 35
 
 
 class WindowedFederation(Federation):
-    """`fed`, with a row for each `length` tokens of a client's stream, of val's and of test's.
+    """`fed`, with each client's token stream, and those of val and test, cut into windows.
 
-    A row starts one token early, and a stream with `</s>`, so every token is a target once.
+    A row is a window of `length` target tokens, preceded by the previous token of its stream, or by
+    `</s>` at the start of the stream. Every token is therefore a target exactly once.
     """
 
     def __init__(self, fed: Federation, length: int) -> None:
         text = {name: part.text[0] for name, part in fed.data.parts.items()}
-        cut = partial(_windows, length=length, end=fed.data.vocabulary().itos.index(END))
+        cut = partial(_cut_windows, length=length, end_id=fed.data.vocabulary().itos.index(END))
         train, offsets = cut(text["train"], fed.split.train)
         val, _ = cut(text[fed.split.val_part], Ragged.from_lists([fed.split.val]))
         test, _ = cut(fed.test.view.part.text[0], Ragged.from_lists([fed.test.rows]))
 
-        # The windows of the test stream cross clients, so none has a share of them.
+        # Test windows span the rows of several clients, so no client has test windows of its own.
         split = copy(fed.split)
         split.attributes["val/indices@part"] = "val"
         split.arrays = {
@@ -50,40 +51,52 @@ class WindowedFederation(Federation):
         self._length = length
 
     def gatherer(self, part: str, device: Device = "cpu", **options: Any) -> Gatherer:
-        return _NextTokens(self._view(part), device, self._length, **options)
+        return _NextTokenGatherer(self._view(part), device, self._length, **options)
 
 
-class _NextTokens(Gatherer):
-    """Batches `((words, lengths), targets)`, always a whole window long. 0 is no target."""
+class _NextTokenGatherer(Gatherer):
+    """Gathers batches `((words, lengths), targets)`, always padded to a whole window.
+
+    For rows `(..., batch)`, `targets` is int64 `(..., length, batch)`, with 0 where there is no
+    target. `words` is int64 ids of the same shape, or float32 vectors on a further axis. `lengths`
+    is int64 `(..., batch)`.
+    """
 
     def __init__(self, view: PartView, device: Device, length: int, **options: Any) -> None:
         super().__init__(view, device, **options)
         self._length = length
-        # `<s>` always follows `</s>`, so predicting it would only flatter the perplexity.
+        # `<s>` always follows `</s>`, so predicting `<s>` would only flatter the perplexity.
         has_start = view.data.framing.marks == "both"
         self._start = view.data.vocabulary().itos.index(START) if has_start else 0
 
     def __call__(
         self, rows: Indices, draws: Indices | None = None, lengths: Sequence[int] | None = None
     ) -> Batch:
-        rows = self._place(rows)
-        padded, counts = self._ids(self._part.text[0], rows * (rows > 0), self._length + 1)
+        rows = self._move_indices(rows)
+        padded, counts = self._padded_ids(self._part.text[0], rows * (rows > 0), self._length + 1)
         ids = to_device(padded, self.device)
         targets = ids[..., 1:, :]
         words = self.words(ids[..., :-1, :] * (targets > 0))
         return (words, counts - 1), targets * (targets != self._start)
 
 
-def _windows(text: Ragged, owned: Ragged, length: int, end: int) -> tuple[Part, np.ndarray]:
-    """The windows of each owner's rows in source order, and where each owner's windows start."""
-    rows = text.take(owned.values[np.lexsort((owned.values, owned.owners))])
-    streams = Ragged(rows.values, rows.offsets[owned.offsets])
+def _cut_windows(
+    text: Ragged, client_rows: Ragged, length: int, end_id: int
+) -> tuple[Part, np.ndarray]:
+    """Join each client's rows in source order, and cut the resulting streams into windows.
+
+    Return a part with a row for each window, and the offsets `(clients + 1,)` of each client's
+    windows.
+    """
+    rows = text.take(client_rows.values[np.lexsort((client_rows.values, client_rows.owners))])
+    streams = Ragged(rows.values, rows.offsets[client_rows.offsets])
     offsets = np.append(0, (-(-streams.sizes // length)).cumsum())
-    owners = np.arange(len(streams)).repeat(np.diff(offsets))
-    places = np.arange(len(owners)) - offsets[owners]
-    starts = streams.offsets[owners] + places * length
-    before = np.where(places > 0, streams.values[starts - 1], end)
+    clients = np.arange(len(streams)).repeat(np.diff(offsets))
+    window_index = np.arange(len(clients)) - offsets[clients]
+    starts = streams.offsets[clients] + window_index * length
+    previous_token = np.where(window_index > 0, streams.values[starts - 1], end_id)
     tokens = Ragged.from_sizes(
-        np.insert(streams.values, starts, before), np.diff(starts, append=len(streams.values)) + 1
+        np.insert(streams.values, starts, previous_token),
+        np.diff(starts, append=len(streams.values)) + 1,
     )
     return Part(np.empty(0, np.int64), text=(tokens,)), offsets

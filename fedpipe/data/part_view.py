@@ -1,4 +1,4 @@
-"""One part of a data.h5, as a split's clients see it."""
+"""One part of data.h5, as the clients of a split see it."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +16,10 @@ from fedpipe.store.split import SplitFile
 
 @dataclass(frozen=True, eq=False)
 class PartView:
-    """The part `name`, with the feature noise of `split`. A pickle holds paths, never arrays."""
+    """The part `name` of `data`, with the feature noise of `split`.
+
+    Pickling a view stores the paths of its files, and never their arrays.
+    """
 
     data: DataFile
     name: str
@@ -33,12 +36,16 @@ class PartView:
 
     @cached_property
     def noise_std(self) -> np.ndarray | None:
-        """Each row's deviation of noise, if there is any: that of the client that holds the row."""
+        """Each row's standard deviation of noise, float32 `(rows,)`, or None without noise.
+
+        The standard deviation depends on the client that owns the row.
+        """
         if self.split is None or (noise := self.split.noise) is None or self.name == "val":
             return None
         if self.part.text:
             raise FedpipeError(
-                f"{self.split.path} has `feature_noise`, which text cannot take. Remove that key."
+                f"{self.split.path} has `feature_noise`, which does not apply to text. "
+                "Remove that key."
             )
         clients = self.split.train if self.name == "train" else self.split.test
         return _row_noise_std(clients, len(self.part), noise.sigma)
@@ -49,7 +56,7 @@ class PartView:
         return derive_seed(self.split.noise.seed, f"feature noise of {self.name}")
 
     def arrays(self) -> list[np.ndarray]:
-        """All that a batch is gathered from, the word vectors aside."""
+        """Return every array that batches are gathered from, except the word vectors."""
         part = self.part
         text = [array for column in part.text for array in (column.values, column.offsets)]
         columns = [part.labels, part.images, part.features, self.noise_std, *text]
@@ -59,8 +66,8 @@ class PartView:
         return PartView, (self.data, self.name, self.split, self.device_cache)
 
 
-def _row_noise_std(clients: Ragged, rows: int, sigma: float) -> np.ndarray:
-    """σ·i/(N−1) for the rows of client i, and 0 for rows that no client holds."""
-    noise_std = np.zeros(rows, np.float32)
-    noise_std[clients.values] = sigma * clients.owners / max(len(clients) - 1, 1)
-    return noise_std
+def _row_noise_std(client_rows: Ragged, num_rows: int, sigma: float) -> np.ndarray:
+    """Return σ·i/(N−1) for the rows of client i of N, and 0 for rows that no client owns."""
+    std = np.zeros(num_rows, np.float32)
+    std[client_rows.values] = sigma * client_rows.owners / max(len(client_rows) - 1, 1)
+    return std

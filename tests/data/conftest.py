@@ -10,7 +10,7 @@ from tests.tiny import tiny_split
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """Opens a tiny federation of a kind. Its clients have 40, 25, 3 and 32 rows."""
+    """Open a tiny federation of the given kind. Its clients have 40, 25, 3 and 32 rows."""
 
     @cache
     def path(kind, sigma):
@@ -22,7 +22,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
-    """Opens a real corpus, split among 4 clients. Keywords are keys of its config entry."""
+    """Open a real corpus, split among 4 clients. Keywords go into the corpus's config entry."""
 
     @cache
     def path(name, **keys):

@@ -49,7 +49,7 @@ CORPORA = {
 
 
 def corpus_split(folder, name, clients=4, val_ratio=0, **keys):
-    """The path of an iid split of a corpus, with these further `keys` in its config entry."""
+    """Build an iid split of a corpus and return its path. `keys` go into the config entry."""
     config = {
         "results": str(folder),
         "downloads": str(folder / "downloads"),

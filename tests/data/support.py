@@ -7,19 +7,19 @@ KINDS = ["images", "color", "features", "sentence", "pairs", "ids"]
 
 
 def assert_same(left, right, **tolerance):
-    """Two batches have one structure, types and shapes, and equal values."""
+    """Assert that two batches have the same structure, dtypes, shapes and values."""
     assert tree_structure(left) == tree_structure(right)
-    for one, other in zip(tree_leaves(left), tree_leaves(right), strict=True):
-        torch.testing.assert_close(one, other, **(tolerance or {"rtol": 0, "atol": 0}))
+    for left_leaf, right_leaf in zip(tree_leaves(left), tree_leaves(right), strict=True):
+        torch.testing.assert_close(left_leaf, right_leaf, **(tolerance or {"rtol": 0, "atol": 0}))
 
 
 def stored(fed, name):
-    """An array of data.h5, read by h5py and not through the map."""
+    """Return an array of data.h5, read by h5py and not through fedpipe's memory map."""
     with h5py.File(fed.data.path) as file:
         return file[name][()]
 
 
 def rows_of(fed, x, part="train"):
-    """The row numbers of a batch of features, found by their values."""
+    """Return the row numbers of a batch of features, found by comparing values."""
     features = stored(fed, f"{part}/features")
     return [int(np.flatnonzero((features == row).all(1)).item()) for row in x.numpy()]

@@ -44,7 +44,7 @@ def test_datasets_hold_their_rows(tiny):
     for wrong in 53, -54:
         with pytest.raises(IndexError):
             fed.test[wrong]
-    with pytest.raises(FedpipeError, match="no client 4: they are 0 to 3"):
+    with pytest.raises(FedpipeError, match="no client 4: the ids are 0 to 3"):
         fed.client(4)
 
 

@@ -16,7 +16,7 @@ def test_arrays_are_resident_when_they_fill_at_most_half_of_the_free_memory(monk
     assert not DeviceCache().fit([], torch.device("cpu"))
 
 
-def test_a_missing_gpu_is_named(tiny, monkeypatch):
+def test_a_missing_gpu_is_a_clear_error(tiny, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     with pytest.raises(FedpipeError, match="no GPU"):

@@ -13,15 +13,15 @@ from tests.data.support import assert_same
 
 
 @pytest.mark.parametrize("kind", ["color", "features"])
-def test_cohort_batches_are_each_clients_own(tiny, kind):
+def test_cohort_batches_equal_each_clients_loader_batches(tiny, kind):
     fed, cohort = tiny(kind, 0.1), [3, 2, 0]
     steps = list(fed.cohort_batches(cohort, 16, round=5, steps=7, seed=3))
     loader = fed.train_loader(16, seed=3)
     assert len(steps) == 7
-    for place, client in enumerate(cohort):
+    for position, client in enumerate(cohort):
         loader.set_clients([client], round=5)
         for x, y, mask in steps:
-            assert_same((x[place][mask[place]], y[place][mask[place]]), loader.next())
+            assert_same((x[position][mask[position]], y[position][mask[position]]), loader.next())
 
 
 def test_a_cohort_of_pairs_has_a_leading_client_axis(tiny):
@@ -31,9 +31,9 @@ def test_a_cohort_of_pairs_has_a_leading_client_axis(tiny):
     (vectors, lengths), y, _ = steps[0]
     loader = fed.train_loader(16)
     loader.set_clients([1], round=0)
-    (own, own_lengths), own_y = loader.next()
-    assert_same(tree_map(lambda t: t[1], (lengths, y)), (own_lengths, own_y))
-    assert_same([vectors[k][1, : len(own[k])] for k in range(2)], list(own))
+    (words, loader_lengths), loader_y = loader.next()
+    assert_same(tree_map(lambda t: t[1], (lengths, y)), (loader_lengths, loader_y))
+    assert_same([vectors[k][1, : len(words[k])] for k in range(2)], list(words))
 
 
 @pytest.mark.parametrize(

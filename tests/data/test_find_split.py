@@ -76,7 +76,7 @@ def test_no_match_lists_what_exists_with_the_nearest_first(results):
         fedpipe.load(results / "tiny/splits/iid/seed-0.h5", seed=1)
 
 
-def test_bookkeeping_is_neither_listed_nor_matched(results):
+def test_built_from_is_neither_listed_nor_matched(results):
     with pytest.raises(FedpipeError, match="7 splits") as caught:
         fedpipe.load(results)
     assert "built_from" not in str(caught.value)
@@ -93,24 +93,24 @@ def test_a_split_beside_other_data_or_none_is_explained(results):
         fedpipe.load(results / "other")
 
 
-def test_wrong_places_are_explained(results):
+def test_wrong_paths_are_explained(results):
     (results / "empty").mkdir()
-    for place, message in [
+    for path, message in [
         ("empty", "there is no split"),
         ("absent", "No such file"),
         ("tiny/data.h5", "fedpipe-split file is needed"),
     ]:
         with pytest.raises(FedpipeError, match=message):
-            fedpipe.load(results / place)
+            fedpipe.load(results / path)
 
 
-def test_a_damaged_neighbour_is_passed_over_aloud(results, caplog):
+def test_a_damaged_split_is_skipped_with_a_warning(results, caplog):
     (results / "tiny/splits/h0/seed-0.h5").write_bytes(b"cut short")
     assert fedpipe.load(results, heterogeneity=0.5, seed=0).num_clients == 4
     assert "h0/seed-0.h5" in caplog.text
 
 
-def test_a_renamed_folder_still_opens_and_an_open_one_survives_deletion(results):
+def test_a_renamed_folder_still_opens_and_an_open_split_survives_deletion(results):
     (results / "tiny").rename(results / "moved [old]")
     fed = fedpipe.load(results, dataset="tiny", partition="iid")
     shutil.rmtree(results / "moved [old]")

@@ -1,4 +1,4 @@
-"""Reading and replacing one part of a batch of any form. The behaviour follows Composer's."""
+"""Reads and replaces one part of a batch of any structure, as MosaicML's Composer does."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -13,37 +13,43 @@ from fedpipe.errors import FedpipeError
 
 
 def batch_get(batch: Any, key: Any) -> Any:
-    """The part of `batch` at an index, slice, mapping key or attribute name.
+    """Return the part of `batch` at an index, slice, mapping key or attribute name.
 
-    A list of keys reads a tuple. A callable is `getter(batch)`, and two are `(getter, setter)`.
+        batch_get((x, y), 1)                     # y
+        batch_get({"x": x, "y": y}, ["y", "x"])  # (y, x)
+
+    A list of keys returns a tuple. A callable key is called as `getter(batch)`, and a pair of
+    callables is `(getter, setter)`.
     """
-    if functions := _functions(key):
+    if functions := _callables(key):
         return functions[0](batch)
-    if _is_several(batch, key):
-        return tuple(batch_get(batch, one) for one in key)
+    if _is_key_list(batch, key):
+        return tuple(batch_get(batch, subkey) for subkey in key)
     return getattr(batch, key) if _is_attribute(batch, key) else batch[key]
 
 
 def batch_set(batch: Any, key: Any, value: Any) -> Any:
-    """`batch`, with `value` at `key`: changed in place, or rebuilt if it is a tuple.
+    """Return `batch` with `value` at `key`. A tuple is rebuilt; other batches change in place.
 
-    Keys are as for `batch_get`, but a single callable is `setter(batch, value)`. No key or
-    attribute is created, except in a defaultdict or Counter.
+        batch = batch_set((x, y), 0, x.half())
+
+    Keys are as for `batch_get`, but a single callable is called as `setter(batch, value)`. No key
+    or attribute is created, except in a defaultdict or Counter.
     """
-    if functions := _functions(key):
+    if functions := _callables(key):
         changed = functions[-1](batch, value)
         return batch if changed is None else changed
     if not isinstance(batch, defaultdict | Counter):
-        # Raises for a missing key, and does so before anything has changed.
+        # Raises for a missing key before anything has changed.
         old = batch_get(batch, key)
-    if _is_several(batch, key):
-        for one, own in zip(key, _counted(value, len(key), key), strict=True):
-            batch = batch_set(batch, one, own)
+    if _is_key_list(batch, key):
+        for subkey, item in zip(key, _checked_values(value, len(key), key), strict=True):
+            batch = batch_set(batch, subkey, item)
         return batch
     if isinstance(key, slice) and isinstance(batch, Sequence):
-        value = _counted(value, len(old), key)
+        value = _checked_values(value, len(old), key)
     if isinstance(batch, tuple):
-        return _rebuilt(batch, key, value)
+        return _replace_in_tuple(batch, key, value)
     if _is_attribute(batch, key):
         setattr(batch, key, value)
     else:
@@ -53,7 +59,7 @@ def batch_set(batch: Any, key: Any, value: Any) -> Any:
 
 @dataclass(frozen=True)
 class BatchTransform:
-    """Applies a user's `function`, if there is one, to the part `key` of a batch."""
+    """Applies a loader's `transform`, if the user gave one, to the part `key` of each batch."""
 
     function: Callable[[Any], Any] | None
     key: Any
@@ -61,7 +67,7 @@ class BatchTransform:
     def __post_init__(self) -> None:
         if not (self.function is None or callable(self.function)):
             raise FedpipeError(f"`transform` must be a function, not {self.function!r}.")
-        if len(_functions(self.key)) == 1:
+        if len(_callables(self.key)) == 1:
             raise FedpipeError("`transform_key` both reads and writes: give (getter, setter).")
 
     def __call__(self, batch: Any) -> Any:
@@ -70,7 +76,8 @@ class BatchTransform:
         return batch_set(batch, self.key, self.function(batch_get(batch, self.key)))
 
 
-def _functions(key: Any) -> Sequence[Callable[..., Any]]:
+def _callables(key: Any) -> Sequence[Callable[..., Any]]:
+    """Return the one or two callables that `key` consists of, or none for an ordinary key."""
     if callable(key):
         return [key]
     if not isinstance(key, list | tuple) or not any(map(callable, key)):
@@ -80,7 +87,8 @@ def _functions(key: Any) -> Sequence[Callable[..., Any]]:
     return key
 
 
-def _is_several(batch: Any, key: Any) -> bool:
+def _is_key_list(batch: Any, key: Any) -> bool:
+    """Return whether `key` is several keys, and not one array index or one tuple key of a dict."""
     if not isinstance(key, list | tuple):
         return False
     if isinstance(batch, np.ndarray | Tensor):
@@ -98,7 +106,7 @@ def _is_attribute(batch: Any, key: Any) -> bool:
     return hasattr(batch, key) or isinstance(batch, Sequence) or not hasattr(batch, "__getitem__")
 
 
-def _counted(values: Any, count: int, key: Any) -> list[Any]:
+def _checked_values(values: Any, count: int, key: Any) -> list[Any]:
     is_scalar = isinstance(values, str | bytes) or getattr(values, "ndim", 1) == 0
     if is_scalar or not hasattr(values, "__len__"):
         raise FedpipeError(f"{key!r} names {count} parts, so give {count} values, not one.")
@@ -107,7 +115,7 @@ def _counted(values: Any, count: int, key: Any) -> list[Any]:
     return list(values)
 
 
-def _rebuilt(batch: Any, key: Any, value: Any) -> Any:
+def _replace_in_tuple(batch: Any, key: Any, value: Any) -> Any:
     if isinstance(key, str):
         return batch._replace(**{key: value})
     items = list(batch)

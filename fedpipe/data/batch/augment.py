@@ -1,4 +1,4 @@
-"""Random crops and flips of a whole batch, decided by each slot's random bits alone."""
+"""Random crops and flips of a whole batch of images, decided only by each slot's draw."""
 
 import math
 from functools import cache
@@ -15,13 +15,20 @@ Draws = TypeVar("Draws", np.ndarray, Tensor)
 
 
 def crop_and_flip_choices(draws: Draws, padding: int) -> tuple[Draws, Draws, Draws]:
-    """The crop's top and left in the padded image, and whether the crop is then mirrored."""
+    """Return each crop's top and left in the padded image, and whether the crop is mirrored.
+
+    `draws` is int64 `(batch,)`, and the three results have the same shape.
+    """
     span = 2 * padding + 1
     return (draws >> 1) % span, (draws >> 32) % span, (draws & 1) == 1
 
 
 def augment_tensor(images: Tensor, draws: Tensor, pixels: Pixels) -> Tensor:
-    """On any device, with static shapes and without waiting for the host."""
+    """Crop and flip `images`, `(batch, channels, height, width)`, on any device.
+
+    All shapes are static and nothing synchronises with the host, so a CUDA graph can capture the
+    call.
+    """
     count, _, height, width = images.shape
     top, left, mirrored = crop_and_flip_choices(draws, pixels.crop_padding)
     if pixels.crop_padding:
@@ -34,7 +41,10 @@ def augment_tensor(images: Tensor, draws: Tensor, pixels: Pixels) -> Tensor:
 
 
 def augment_array(images: np.ndarray, draws: np.ndarray, pixels: Pixels) -> np.ndarray:
-    """The same on the host, where numpy's indexing is several times faster. May overwrite."""
+    """Do what `augment_tensor` does, with numpy, whose indexing is several times faster on a CPU.
+
+    `images` may be overwritten.
+    """
     top, left, mirrored = crop_and_flip_choices(draws, pixels.crop_padding)
     if pixels.crop_padding:
         images = _crop(images, top, left, pixels.crop_padding)
@@ -45,9 +55,11 @@ def augment_array(images: np.ndarray, draws: np.ndarray, pixels: Pixels) -> np.n
 
 
 def _crop(images: np.ndarray, top: np.ndarray, left: np.ndarray, padding: int) -> np.ndarray:
-    """Each image read whole from a shifted start, and then black where a neighbour showed through.
+    """Return the crops at `top` and `left` of the zero-padded `images`, without padding them.
 
-    That is one long copy an image, where padding and cropping are two short ones a line.
+    Each image is read whole from a shifted offset of the flat batch, and then zeroed where a
+    neighbouring line or image shows through. That is one long copy per image, whereas padding and
+    cropping take two short copies per line.
     """
     count, _, height, width = images.shape
     size = math.prod(images.shape[1:])
@@ -55,12 +67,15 @@ def _crop(images: np.ndarray, top: np.ndarray, left: np.ndarray, padding: int) -
     flat = np.concatenate([margin, images.reshape(-1), margin])
     windows = np.ndarray((len(flat) - size + 1, size), flat.dtype, flat, strides=flat.strides * 2)
     crops = windows[np.arange(count) * size + top * width + left].reshape(images.shape)
-    crops *= _visible(height, width, padding)[top, left]
+    crops *= _visible_mask(height, width, padding)[top, left]
     return crops
 
 
 @cache
-def _visible(height: int, width: int, padding: int) -> np.ndarray:
-    """For each top and left, 1 where the crop shows the image and 0 where it shows padding."""
+def _visible_mask(height: int, width: int, padding: int) -> np.ndarray:
+    """Return a mask that is 1 where a crop shows the image, and 0 where the crop shows padding.
+
+    The mask is uint8 `(tops, lefts, 1, height, width)`.
+    """
     padded = np.pad(np.ones((height, width), np.uint8), padding)
     return sliding_window_view(padded, (height, width))[:, :, None].copy()

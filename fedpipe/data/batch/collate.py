@@ -1,4 +1,4 @@
-"""From a batch to its samples and back: what a plain DataLoader needs."""
+"""Splits a batch into samples and collates samples into a batch, for a plain DataLoader."""
 
 from collections import UserList
 from collections.abc import Iterable, Sequence
@@ -13,12 +13,17 @@ from fedpipe.data.batch.gather import Batch
 
 
 class Dialogue(NamedTuple):
+    """One dialogue: a sentence tensor for each turn, and int64 speaker ids `(turns,)`."""
+
     turns: list[Tensor]
     speakers: Tensor
 
 
 class LazySamples(UserList[Any]):
-    """A list of samples that were gathered as one batch, and are cut apart only if looked at."""
+    """A list of samples that were gathered as one batch, and are split only when accessed.
+
+    If nothing has accessed the samples, `collate` returns the gathered batch as it is.
+    """
 
     def __init__(self, items: Iterable[Any] = (), *, batch: Batch | None = None) -> None:
         self._batch = batch
@@ -30,10 +35,10 @@ class LazySamples(UserList[Any]):
         assert self._batch is not None
         (x, y), self._batch = self._batch, None
         if isinstance(x, tuple) and len(x) == 4:
-            return list(map(_dialogue, *x, y))
+            return list(map(_unpad_dialogue, *x, y))
         if y is None:
-            return [(one, None) for one in _inputs(x)]
-        return list(zip(_inputs(x), self._labels(y), strict=True))
+            return [(sample, None) for sample in _unbind_inputs(x)]
+        return list(zip(_unbind_inputs(x), self._labels(y), strict=True))
 
     @staticmethod
     def _labels(y: Tensor) -> Sequence[Any]:
@@ -41,7 +46,10 @@ class LazySamples(UserList[Any]):
 
 
 def collate(samples: Sequence[Any]) -> Batch:
-    """A batch from samples of fedpipe's datasets. It pads sentences, and stacks anything else."""
+    """Collate the samples of a `RowDataset` into a batch `(x, y)`, shaped as `Federation` lists.
+
+    Sentences and dialogues are padded with zeros. Images and features are stacked.
+    """
     if isinstance(samples, LazySamples) and samples._batch is not None:
         return samples._batch
     inputs, labels = zip(*samples, strict=True)
@@ -50,7 +58,7 @@ def collate(samples: Sequence[Any]) -> Batch:
     y = None if labels[0] is None else torch.tensor([int(label) for label in labels])
     if not isinstance(inputs[0], Tensor):
         return tuple(zip(*map(_pad, zip(*inputs, strict=True)), strict=True)), y
-    # Vectors are T×D and ids are integers, where features are F and images C×H×W.
+    # Only word vectors have two axes (features have one, images three), and only ids are integers.
     is_sentence = inputs[0].ndim == 2 or not inputs[0].is_floating_point()
     return (_pad(inputs) if is_sentence else torch.stack(inputs)), y
 
@@ -66,21 +74,24 @@ def _pad_dialogues(dialogues: Sequence[Dialogue]) -> tuple[Tensor, ...]:
         pad_sequence(list(words.transpose(0, 1).split(counts)), batch_first=True),
         torch.tensor(counts),
         pad_sequence(list(lengths.split(counts)), batch_first=True),
-        pad_sequence([one.speakers for one in dialogues], batch_first=True, padding_value=-1),
+        pad_sequence(
+            [dialogue.speakers for dialogue in dialogues], batch_first=True, padding_value=-1
+        ),
     )
 
 
-def _dialogue(
+def _unpad_dialogue(
     words: Tensor, count: Tensor, lengths: Tensor, speakers: Tensor, targets: Tensor
 ) -> tuple[Dialogue, Tensor]:
     turns = [words[turn, :length] for turn, length in enumerate(lengths[:count].tolist())]
     return Dialogue(turns, speakers[:count]), targets[:count]
 
 
-def _inputs(x: Any) -> Iterable[Any]:
+def _unbind_inputs(x: Any) -> Iterable[Any]:
+    """Return each sample's input from a batch's `x`, with the padding of sentences removed."""
     if isinstance(x, Tensor):
         return x.unbind()
     words, lengths = x
     if isinstance(words, Tensor):
         return [words[:length, i] for i, length in enumerate(lengths.tolist())]
-    return zip(*map(_inputs, zip(words, lengths, strict=True)), strict=True)
+    return zip(*map(_unbind_inputs, zip(words, lengths, strict=True)), strict=True)

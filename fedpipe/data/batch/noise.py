@@ -1,4 +1,4 @@
-"""Feature noise: Gaussian, and a function of (seed, part, row) alone, so none of it is stored."""
+"""Gaussian feature noise, computed from (seed, part, row) alone so that none has to be stored."""
 
 import math
 
@@ -7,22 +7,26 @@ from torch import Tensor
 
 
 def standard_normal(base: int, rows: Tensor, width: int) -> Tensor:
-    """`width` numbers for each row, on its device. The bits are `keyed_bits(base, row, column)`."""
+    """Return float32 standard normal noise `(len(rows), width)` on the device of `rows`.
+
+    The random bits equal `keyed_bits(base, row, column)`, but are computed with torch.
+    """
     columns = torch.arange((width + 1) // 2, device=rows.device)
     bits = _split_mix(_split_mix(_signed(base), rows)[:, None], columns)
-    # Two numbers from each 64 bits. With 24 bits and a half, float32 stays strictly inside ±1.
+    # Each 64 bits give two numbers of 24 bits. Adding a half keeps float32 strictly inside ±1.
     uniform = ((bits.view(torch.int32)[:, :width] >> 8) + 0.5).mul_(2.0**-23)
     return uniform.erfinv_().mul_(math.sqrt(2))
 
 
 def _split_mix(bits: Tensor | int, keys: Tensor) -> Tensor:
+    """Return the SplitMix64 hash of `keys`, seeded by `bits`, in int64 arithmetic."""
     mixed = (keys + 1) * _signed(0x9E3779B97F4A7C15) + bits
-    _fold(mixed, 30).mul_(_signed(0xBF58476D1CE4E5B9))
-    _fold(mixed, 27).mul_(_signed(0x94D049BB133111EB))
-    return _fold(mixed, 31)
+    _xor_shift(mixed, 30).mul_(_signed(0xBF58476D1CE4E5B9))
+    _xor_shift(mixed, 27).mul_(_signed(0x94D049BB133111EB))
+    return _xor_shift(mixed, 31)
 
 
-def _fold(bits: Tensor, shift: int) -> Tensor:
+def _xor_shift(bits: Tensor, shift: int) -> Tensor:
     # torch has no arithmetic on uint64, so the mask removes the copies of the sign bit.
     return bits.bitwise_xor_((bits >> shift).bitwise_and_((1 << (64 - shift)) - 1))
 

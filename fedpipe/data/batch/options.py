@@ -1,4 +1,4 @@
-"""The keywords that every loader takes."""
+"""The keyword arguments that every loader takes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -8,13 +8,15 @@ from fedpipe.data.arguments import positive_int
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.store.data import DataFile
 
+# Text options that decide which rows share a batch.
 GROUPING_OPTIONS = ("bucket", "max_tokens", "longest_first", "bptt", "max_context")
+# Text options that decide the shapes and contents of a batch's tensors.
 FORMAT_OPTIONS = ("batch_first", "pad_first", "characters", "word_marks", "bptt", "target_speakers")
 
 
 @dataclass(frozen=True)
 class BatchOptions:
-    """Which rows share a batch, and what the batch looks like. See docs/batching.md."""
+    """Options for which rows share a batch, and for its format. docs/batching.md lists them."""
 
     normalize: bool = True
     augment: bool = True
@@ -38,8 +40,9 @@ class BatchOptions:
 
     @classmethod
     def from_keywords(cls, options: Mapping[str, Any]) -> Self:
-        if strange := [key for key in options if key not in OPTION_NAMES]:
-            raise unknown_name("keyword", strange[0], OPTION_NAMES)
+        """Return the options, with a spelling suggestion in the error for an unknown keyword."""
+        if unknown := [key for key in options if key not in OPTION_NAMES]:
+            raise unknown_name("keyword", unknown[0], OPTION_NAMES)
         return cls(**options)
 
     def __post_init__(self) -> None:
@@ -52,15 +55,16 @@ class BatchOptions:
             self.reject(others, "BPTT windows")
 
     def non_default(self, *names: str) -> list[str]:
-        """Those of `names` that are not at their default."""
+        """Return the option `names` whose values differ from their defaults."""
         return [name for name in names if not _is_default(getattr(self, name), name)]
 
-    def reject(self, names: Sequence[str], what: str) -> None:
+    def reject(self, names: Sequence[str], context: str) -> None:
+        """Raise if any of the options `names` is set, since none of them applies to `context`."""
         if given := self.non_default(*names):
-            raise FedpipeError(f"`{given[0]}` does not apply to {what}. Leave it out.")
+            raise FedpipeError(f"`{given[0]}` does not apply to {context}. Leave it out.")
 
     def check(self, data: DataFile) -> None:
-        """Refuse what these rows cannot give."""
+        """Raise if an option is set that does not apply to this kind of `data`."""
         if data.modality != "text":
             self.reject(GROUPING_OPTIONS + FORMAT_OPTIONS, data.modality)
         task = f"{data.task.replace('_', '-')} data"
@@ -77,7 +81,7 @@ class BatchOptions:
             )
 
     def max_rows(self, batch_size: int | None, default: int) -> int | None:
-        """The most rows in a batch. With a token budget there is no limit unless one is given."""
+        """Return the row limit of a batch, or None if only `max_tokens` limits the batch."""
         if batch_size is None:
             return None if self.max_tokens else default
         return positive_int("batch_size", batch_size)

@@ -1,4 +1,4 @@
-"""Runs of a flat array, padded side by side."""
+"""Pads sequences that are stored end to end in one flat array."""
 
 import numpy as np
 
@@ -13,7 +13,11 @@ def pad_sequences(
     pad_first: bool = False,
     time_first: bool = False,
 ) -> np.ndarray:
-    """The runs as int64, filled with zeros to `width`: …×B×width, or …×width×B if `time_first`."""
+    """Return the sequences `values[start:start + size]`, padded with zeros to `width`.
+
+    `starts` and `sizes` are `(..., batch)`. The result is int64 `(..., batch, width)`, or
+    `(..., width, batch)` if `time_first`.
+    """
     if time_first:
         steps, starts, sizes = np.arange(width)[:, None], starts[..., None, :], sizes[..., None, :]
     else:
@@ -28,23 +32,24 @@ def pad_sequences(
 def pad_batches(
     texts: Ragged, counts: np.ndarray, width: int | None, pad_first: bool, time_first: bool
 ) -> list[np.ndarray]:
-    """What `padded` gives for each batch of `counts` texts in turn, but made for all at once.
+    """Return what `pad_sequences` would for each of many batches, but computed in one go.
 
-    Without `width`, a batch is as wide as its own longest text.
+    Batch i has the next `counts[i]` of `texts`. Without `width`, each batch is padded to its own
+    longest text.
     """
     sizes, firsts = texts.sizes, counts.cumsum() - counts
     widths = np.full_like(counts, width) if width else np.maximum.reduceat(sizes, firsts)
     ends = (counts * widths).cumsum()
-    of_text = np.stack([ends - counts * widths, firsts, counts, widths]).repeat(counts, axis=1)
-    base, first, count, wide = of_text
-    # Token n of all the texts goes to the cell `origin + n * stride` of the text that it is in.
+    per_text = np.stack([ends - counts * widths, firsts, counts, widths]).repeat(counts, axis=1)
+    base, first, count, padded_width = per_text
+    # `texts.values[n]` goes to the cell `origin + n * stride`, with its text's origin and stride.
     stride = count if time_first else np.ones_like(count)
-    origin = base + (np.arange(len(sizes)) - first) * (1 if time_first else wide)
-    origin += ((wide - sizes) * pad_first - texts.offsets[:-1]) * stride
-    places = np.arange(len(texts.values))
-    places *= stride.repeat(sizes)
-    places += origin.repeat(sizes)
+    origin = base + (np.arange(len(sizes)) - first) * (1 if time_first else padded_width)
+    origin += ((padded_width - sizes) * pad_first - texts.offsets[:-1]) * stride
+    cell_index = np.arange(len(texts.values))
+    cell_index *= stride.repeat(sizes)
+    cell_index += origin.repeat(sizes)
     cells = np.zeros(ends[-1], np.int64)
-    cells[places] = texts.values.astype(np.int64)
+    cells[cell_index] = texts.values.astype(np.int64)
     shapes = np.stack([ends, *((widths, counts) if time_first else (counts, widths))], axis=1)
     return [cells[end - a * b : end].reshape(a, b) for end, a, b in shapes.tolist()]

@@ -1,4 +1,4 @@
-"""The centralised baseline: ordinary data-parallel batches of a whole dataset."""
+"""The loader of the centralised baseline: ordinary data-parallel batches of a whole dataset."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,7 +19,16 @@ _INDEXER_KEYWORDS = ("start", "stride", "wrap_to_start")
 
 
 class CentralLoader:
-    """One rank's slots of each global batch. The global batches are the same at any world size."""
+    """Yields one rank's shard of each global batch. Global batches do not depend on world size.
+
+        loader = fed.central_loader(global_batch=128, rank=0, world_size=2)
+        for x, y in loader:  # one epoch, in batches of 64
+            ...
+
+    For images and features, `x` is float32 `(batch, *sample_shape)` and `y` is int64 `(batch,)`,
+    where `batch` is `global_batch / world_size`, rounded up or down. `Federation` lists the shapes
+    of text.
+    """
 
     def __init__(
         self,
@@ -32,36 +41,45 @@ class CentralLoader:
         seed: int,
         **options: Any,
     ) -> None:
-        own = rank_range(positive_int("global_batch", global_batch), rank, world_size)
+        shard = rank_range(positive_int("global_batch", global_batch), rank, world_size)
         if global_batch < world_size:
             raise FedpipeError(
                 f"a `global_batch` of {global_batch} leaves some of {world_size} ranks without "
                 "rows. Make it larger, or use fewer ranks."
             )
-        walk = {key: options.pop(key) for key in _INDEXER_KEYWORDS if key in options}
+        indexer_options = {key: options.pop(key) for key in _INDEXER_KEYWORDS if key in options}
         self.dataset = dataset
         self.indexer = BatchIndexer(
-            len(dataset), global_batch, method, offset=own.start, width=len(own), seed=seed, **walk
+            len(dataset),
+            global_batch,
+            method,
+            offset=shard.start,
+            width=len(shard),
+            seed=seed,
+            **indexer_options,
         )
-        batching = BatchOptions.from_keywords(options)
-        batching.reject(GROUPING_OPTIONS, "a loader whose rows a BatchIndexer chooses")
-        self._batcher = Batcher(dataset.view, batching, device)
-        self._transform = BatchTransform(batching.transform, batching.transform_key)
-        self._slots, self._base = np.array(own), derive_seed(seed, "central augmentation")
+        batch_options = BatchOptions.from_keywords(options)
+        batch_options.reject(GROUPING_OPTIONS, "a loader whose rows a BatchIndexer chooses")
+        self._batcher = Batcher(dataset.view, batch_options, device)
+        self._transform = BatchTransform(batch_options.transform, batch_options.transform_key)
+        self._slots, self._augmentation_seed = (
+            np.array(shard),
+            derive_seed(seed, "central augmentation"),
+        )
 
     def next(self) -> Any:
-        """The next batch. There is always one, and it is never short."""
-        rows = self.dataset.locate(self.indexer.indices())
-        draws = keyed_bits(self._base, self.indexer.step, self._slots).view(np.int64)
+        """Return the next batch. The loader never runs out, and a batch is never short."""
+        rows = self.dataset.row_numbers(self.indexer.indices())
+        draws = keyed_bits(self._augmentation_seed, self.indexer.step, self._slots).view(np.int64)
         self.indexer.advance()
         return self._transform(self._batcher(rows, draws))
 
     def __len__(self) -> int:
-        """The steps of an epoch: enough for as many rows as the dataset has."""
+        """Return the steps in an epoch: the dataset's size over `global_batch`, rounded up."""
         return -(-len(self.dataset) // self.indexer.global_batch)
 
     def __iter__(self) -> Iterator[Any]:
-        """What is left of the current epoch."""
+        """Yield the remaining batches of the current epoch."""
         return (self.next() for _ in range(self.indexer.step % len(self), len(self)))
 
     def state_dict(self) -> dict[str, Any]:

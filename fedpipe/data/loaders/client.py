@@ -1,4 +1,4 @@
-"""One loader for all clients, where switching to another costs next to nothing."""
+"""The training loader: one loader for all clients, in which switching clients is cheap."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -22,11 +22,21 @@ from fedpipe.store.ragged import Ragged
 
 
 class MultiClientLoader:
-    """Shuffled batches of the current clients' rows. Client c owns `client_subidxs[c]`.
+    """Yields shuffled batches of the current clients' samples.
 
-    fedpipe's datasets are gathered a batch at a time in this process, as `device` and the keywords
-    of `BatchOptions` say, so workers are not started. Any other Dataset goes through a DataLoader made
-    with the other keywords. Loaders with another `seed` or `purpose` are independent.
+        loader = MultiClientLoader(dataset, [[0, 1, 2], [3, 4]], batch_size=2)
+        loader.set_clients([1], round=0)
+        x, y = loader.next()
+
+    Client c owns the samples of `train_set` at the indices `client_subidxs[c]`. Loaders with
+    different values of `seed` or `purpose` shuffle independently.
+
+    fedpipe's own datasets are gathered a batch at a time in this process, without workers,
+    according to `device` and the keywords of `BatchOptions`. For images and features, `x` is
+    float32 `(batch, *sample_shape)` and `y` is int64 `(batch,)`; `Federation` lists the shapes of
+    text. Any other Dataset goes through a DataLoader that gets the remaining keywords, so its
+    `collate_fn` decides the shapes. The last batch of a pass may be short, unless `drop_last` is
+    set.
     """
 
     def __init__(
@@ -42,75 +52,81 @@ class MultiClientLoader:
         drop_last: bool = False,
         **keywords: Any,
     ) -> None:
-        batching = BatchOptions(
+        options = BatchOptions(
             **{key: keywords.pop(key) for key in OPTION_NAMES if key in keywords}
         )
         self.train_set = train_set
         self.client_subidxs = client_subidxs
         self.num_clients = len(client_subidxs)
-        self.batch_size = batching.max_rows(batch_size, default=64)
+        self.batch_size = options.max_rows(batch_size, default=64)
         self.current_clients: list[int] | None = None
         self._seed, self._purpose, self._drop_last = int(seed), purpose, drop_last
-        self._batching = batching
-        self._transform = BatchTransform(batching.transform, batching.transform_key)
+        self._options = options
+        self._transform = BatchTransform(options.transform, options.transform_key)
         self._switches = 0
         self._plan: DataPass | None = None
         self._batches: Iterator[Any] | None = None
         if drop_last:
-            batching.reject(["max_tokens", "bptt"], "a loader with `drop_last`")
+            options.reject(["max_tokens", "bptt"], "a loader with `drop_last`")
 
         if not keywords.pop("shuffle", True):
             raise FedpipeError("a MultiClientLoader always shuffles. Leave `shuffle` out.")
-        # With a generator of its own, a DataLoader leaves torch's global one alone.
+        # A DataLoader with its own generator does not advance torch's global generator.
         self._generator = torch.Generator()
         keywords.setdefault("generator", self._generator)
         if isinstance(train_set, RowDataset) and not keywords.get("collate_fn"):
             keywords["collate_fn"] = train_set.collate
-        self._order = PassSampler(self.batch_size or 1, drop_last, np.empty(0, np.int64))
-        # Made for our datasets too, because it checks the keywords.
-        self._loader = DataLoader(train_set, batch_sampler=self._order, **keywords)
+        self._sampler = PassSampler(self.batch_size or 1, drop_last, np.empty(0, np.int64))
+        # Also made for fedpipe's datasets, which bypass it, because it validates the keywords.
+        self._loader = DataLoader(train_set, batch_sampler=self._sampler, **keywords)
         self._batcher: Batcher | None = None
         if isinstance(train_set, RowDataset) and can_gather(train_set):
             if self._loader.collate_fn is not collate:
-                batching.reject(FORMAT_OPTIONS, "batches that another `collate_fn` makes")
-            self._batcher = Batcher(train_set.view, batching, device)
+                options.reject(FORMAT_OPTIONS, "batches that another `collate_fn` makes")
+            self._batcher = Batcher(train_set.view, options, device)
         else:
-            foreign = f"a {type(train_set).__name__}, which is served as it is"
-            batching.reject(("normalize", "ids", *GROUPING_OPTIONS, *FORMAT_OPTIONS), foreign)
+            other_dataset = f"a {type(train_set).__name__}, whose samples are used unchanged"
+            options.reject(("normalize", "ids", *GROUPING_OPTIONS, *FORMAT_OPTIONS), other_dataset)
             if resolve_device(device).type != "cpu":
-                raise FedpipeError(f"`device` does not apply to {foreign}. Leave it out.")
+                raise FedpipeError(f"`device` does not apply to {other_dataset}. Leave it out.")
         if current_clients is not None:
             self.set_clients(current_clients)
 
     def set_clients(self, ids: ArrayLike, round: int | None = None) -> None:
-        """Serve the union of these clients, freshly shuffled.
+        """Start a freshly shuffled pass over the union of these clients' samples.
 
-        With `round`, the batches depend on it and not on earlier calls.
+        With `round`, the batches depend on the seed, the round and the clients, and not on earlier
+        calls.
         """
-        # Negative, so that calls without a round never repeat the order of a real one.
-        self._choose(ids, -self._switches - 1 if round is None else round)
+        # Negative, so that calls without a round never repeat the order of a real round.
+        self._select_clients(ids, -self._switches - 1 if round is None else round)
         self._switches += 1
-        self._begin(0)
+        self._start_pass(0)
 
     def reset(self) -> None:
         """Start another pass over the current clients, in a fresh order."""
-        self._current()
-        self._begin(self._pass + 1)
+        self._current_pass()
+        self._start_pass(self._pass_number + 1)
 
     def next(self, cycle: bool = True) -> Any:
-        """The next batch. After the last, start over or, without `cycle`, raise StopIteration."""
-        if self._current().size == self._served:
+        """Return the next batch.
+
+        After the last batch of a pass, start another pass if `cycle`, and otherwise raise
+        StopIteration.
+        """
+        if self._current_pass().size == self._batch_index:
             if not cycle:
                 raise StopIteration
             if not len(self):
                 raise FedpipeError(
                     f"clients {self.current_clients} have {len(self._indices)} rows, which make "
-                    "no batch. Choose others or a smaller batch, or split with a larger `min_size`."
+                    "no batch. Choose other clients or a smaller batch, or split with a larger "
+                    "`min_size`."
                 )
             self.reset()
         if self._batches is None:
-            self._batches = self._current().read(self._served)
-        self._served += 1
+            self._batches = self._current_pass().read(self._batch_index)
+        self._batch_index += 1
         batch = next(self._batches)
         if self._batcher:
             assert isinstance(self.train_set, RowDataset)
@@ -118,26 +134,34 @@ class MultiClientLoader:
         return self._transform(batch)
 
     def __iter__(self) -> Iterator[Any]:
-        """One whole pass: the current one if it is untouched, else the next.
+        """Yield one whole pass: the current pass if it is unread, and otherwise a new pass.
 
-        Just after `load_state_dict` it is the rest of the saved pass.
+        Directly after `load_state_dict`, yield the rest of the saved pass.
         """
-        size = self._current().size
-        if self._batches is not None or 0 < self._served == size:
+        size = self._current_pass().size
+        if self._batches is not None or 0 < self._batch_index == size:
             self.reset()
-        return (self.next() for _ in range(self._served, len(self)))
+        return (self.next() for _ in range(self._batch_index, len(self)))
 
     def __len__(self) -> int:
-        """The number of batches in the current pass."""
+        """Return the number of batches in the current pass."""
         return self._plan.size if self._plan else 0
 
     def __bool__(self) -> bool:
-        # `if extra_loader:` asks whether there is one, not whether it has clients yet.
+        # `if extra_loader:` tests that a loader exists, even before the loader has clients.
         return True
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values, from which a loader with the same arguments goes on with the next batch."""
-        position = self._plan and [self.current_clients, self._round, self._pass, self._served]
+        """Return the loader's position, as values that JSON can hold.
+
+        A loader with the same arguments that loads this state continues with the next batch.
+        """
+        position = self._plan and [
+            self.current_clients,
+            self._round,
+            self._pass_number,
+            self._batch_index,
+        ]
         return {**self._settings(), "switches": self._switches, "position": position}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -145,10 +169,10 @@ class MultiClientLoader:
         self._switches = checked_int("switches", state["switches"], 0)
         self.current_clients = self._plan = None
         if state["position"]:
-            clients, round, number, served = state["position"]
-            self._choose(clients, round)
-            self._begin(number)
-            self._served = checked_int("position", served, 0, len(self))
+            clients, round, pass_number, batch_index = state["position"]
+            self._select_clients(clients, round)
+            self._start_pass(pass_number)
+            self._batch_index = checked_int("position", batch_index, 0, len(self))
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -156,47 +180,47 @@ class MultiClientLoader:
             "purpose": self._purpose,
             "batch_size": self.batch_size,
             "num_clients": self.num_clients,
-            **{name: int(getattr(self._batching, name) or 0) for name in GROUPING_OPTIONS},
+            **{name: int(getattr(self._options, name) or 0) for name in GROUPING_OPTIONS},
         }
 
-    def _current(self) -> DataPass:
+    def _current_pass(self) -> DataPass:
         if self._plan is None:
             raise FedpipeError("the loader has no clients yet. Call `set_clients` first.")
         return self._plan
 
-    def _choose(self, ids: ArrayLike, round: int) -> None:
+    def _select_clients(self, ids: ArrayLike, round: int) -> None:
         chosen = sorted(set(client_ids(ids, self.num_clients).tolist()))
         if not chosen:
             raise FedpipeError("`set_clients` needs at least one client.")
-        lists = self.client_subidxs
+        client_rows = self.client_subidxs
         if len(chosen) == 1:
-            self._indices = np.asarray(lists[chosen[0]], np.int64)
-        elif isinstance(lists, Ragged):
-            self._indices = lists.take(chosen).values
+            self._indices = np.asarray(client_rows[chosen[0]], np.int64)
+        elif isinstance(client_rows, Ragged):
+            self._indices = client_rows.take(chosen).values
         else:
-            own = [np.asarray(lists[client], np.int64) for client in chosen]
-            self._indices = np.unique(np.concatenate(own))
+            chosen_rows = [np.asarray(client_rows[client], np.int64) for client in chosen]
+            self._indices = np.unique(np.concatenate(chosen_rows))
         if self._batcher:
             assert isinstance(self.train_set, RowDataset)
-            self._indices = self.train_set.locate(self._indices)
+            self._indices = self.train_set.row_numbers(self._indices)
         self.current_clients, self._round = chosen, int(round)
 
-    def _begin(self, number: int) -> None:
+    def _start_pass(self, pass_number: int) -> None:
         assert self.current_clients
         first, *others = self.current_clients
         key = keyed_bits(
-            derive_seed(self._seed, self._purpose, self._round, *others), first, number
+            derive_seed(self._seed, self._purpose, self._round, *others), first, pass_number
         )
         if self._batcher:
             self._plan = self._batcher.plan(self._indices, self.batch_size, key, self._drop_last)
         else:
-            self._order.indices, self._order.key = self._indices, key
-            self._plan = DataPass(len(self._order), self._read_foreign)
-        self._pass, self._served = number, 0
+            self._sampler.indices, self._sampler.key = self._indices, key
+            self._plan = DataPass(len(self._sampler), self._read_from_dataloader)
+        self._pass_number, self._batch_index = pass_number, 0
         self._batches = None
 
-    def _read_foreign(self, start: int) -> Iterator[Any]:
-        assert self._order.key is not None
-        self._order.start = start
-        self._generator.manual_seed(int(self._order.key[0]))
+    def _read_from_dataloader(self, start: int) -> Iterator[Any]:
+        assert self._sampler.key is not None
+        self._sampler.start = start
+        self._generator.manual_seed(int(self._sampler.key[0]))
         return iter(self._loader)

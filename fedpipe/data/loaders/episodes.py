@@ -1,4 +1,4 @@
-"""Meta-learning episodes: a support batch and a disjoint target batch from each of some clients."""
+"""The loader of meta-learning episodes, in which each client is a task."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,26 +19,36 @@ from fedpipe.randomness import derive_seed, keyed_bits
 from fedpipe.store.digest import file_sha256
 from fedpipe.store.ragged import Ragged
 
-_SMALL = ("skip", "keep")
+_SMALL_CLIENT_POLICIES = ("skip", "keep")
 
 
 class ClientEpisode(NamedTuple):
+    """One client's support batch `(x, y)` and target batch `(x, y)`, which share no row."""
+
     client: int
     support: Any
     target: Any
 
 
 class EpisodeLoader:
-    """Lists of `tasks` episodes. A pass has one from each client, or is the lines of `file`.
+    """Yields lists of `tasks` episodes. A pass has one episode per client, or per line of `file`.
 
-    Clients with too few rows are in `skipped`. With `small="keep"` those are only the ones with
-    fewer than two, and the others divide their rows in the proportion of `support` to `target`.
+        loader = fed.episode_loader(tasks=4, support=8, target=16)
+        for client, (x, y), (target_x, target_y) in loader.next():
+            ...
+
+    For images and features, `x` is float32 `(support, *sample_shape)` and `y` is int64
+    `(support,)`; the target batch has `target` rows. `Federation` lists the shapes of text.
+
+    Clients with fewer than `support + target` rows are left out, and listed in `skipped`. With
+    `small="keep"`, only clients with fewer than two rows are left out, and the other small clients
+    divide their rows in the proportion of `support` to `target`.
     """
 
     def __init__(
         self,
         view: PartView,
-        lists: Ragged,
+        client_rows: Ragged,
         clients: np.ndarray,
         *,
         tasks: int,
@@ -52,29 +62,29 @@ class EpisodeLoader:
     ) -> None:
         self._tasks = positive_int("tasks", tasks)
         self._support = positive_int("support", support)
-        self._both = self._support + positive_int("target", target)
-        if small not in _SMALL:
-            raise unknown_name("`small`", small, _SMALL)
-        batching = BatchOptions.from_keywords(options)
-        batching.reject(GROUPING_OPTIONS, "episodes")
-        self._batcher = Batcher(view, batching, device)
-        self._transform = BatchTransform(batching.transform, batching.transform_key)
-        self._lists, self._seed, self._step = lists, int(seed), 0
+        self._episode_size = self._support + positive_int("target", target)
+        if small not in _SMALL_CLIENT_POLICIES:
+            raise unknown_name("`small`", small, _SMALL_CLIENT_POLICIES)
+        batch_options = BatchOptions.from_keywords(options)
+        batch_options.reject(GROUPING_OPTIONS, "episodes")
+        self._batcher = Batcher(view, batch_options, device)
+        self._transform = BatchTransform(batch_options.transform, batch_options.transform_key)
+        self._client_rows, self._seed, self._step = client_rows, int(seed), 0
 
         path = None if file is None else Path(file).expanduser()
-        self._fixed = None if path is None else read_episodes(path, lists)
-        least = self._both if small == "skip" else 2
-        usable = (lists.sizes[clients] >= least) | (path is not None)
+        self._fixed = None if path is None else read_episodes(path, client_rows)
+        min_rows = self._episode_size if small == "skip" else 2
+        usable = (client_rows.sizes[clients] >= min_rows) | (path is not None)
         self._clients, self.skipped = clients[usable], clients[~usable].tolist()
         if not len(self._clients):
             raise FedpipeError(
-                f"no client has the {least} rows that an episode needs. Lower `support` and "
+                f"no client has the {min_rows} rows that an episode needs. Lower `support` and "
                 '`target`, set small="keep", or split among fewer clients.'
             )
         self._settings = {
             "tasks": self._tasks,
             "support": self._support,
-            "target": self._both - self._support,
+            "target": self._episode_size - self._support,
             "small": small,
             "seed": self._seed,
             "clients": len(self._clients),
@@ -85,11 +95,14 @@ class EpisodeLoader:
         return -(-len(self._fixed or self._clients) // self._tasks)
 
     def next(self) -> list[ClientEpisode]:
-        """The next episodes. The last list of a pass may be short, and then another pass starts."""
+        """Return the next list of episodes, starting a new pass when needed.
+
+        The last list of a pass may have fewer than `tasks` episodes.
+        """
         step, self._step = self._step, self._step + 1
         keys = keyed_bits(derive_seed(self._seed, "episode augmentation", step), range(self._tasks))
         episodes = []
-        for key, (client, support, target) in zip(keys, self._listed(step), strict=False):
+        for key, (client, support, target) in zip(keys, self._episode_rows(step), strict=False):
             draws = augmentation_draws(key, np.arange(len(support) + len(target)))
             halves = (support, draws[: len(support)]), (target, draws[len(support) :])
             episodes.append(
@@ -98,13 +111,14 @@ class EpisodeLoader:
         return episodes
 
     def __iter__(self) -> Iterator[list[ClientEpisode]]:
-        """What is left of the current pass."""
+        """Yield the remaining lists of episodes of the current pass."""
         return (self.next() for _ in range(self._step % len(self), len(self)))
 
     def save(self, path: str | Path, passes: int = 1) -> None:
-        """Write the episodes of the first `passes` as JSON Lines, for `file`."""
+        """Write the episodes of the first `passes` as JSON Lines, which `file=` can read."""
         steps = range(positive_int("passes", passes) * len(self))
-        write_episodes(Path(path).expanduser(), (one for n in steps for one in self._listed(n)))
+        episodes = (episode for step in steps for episode in self._episode_rows(step))
+        write_episodes(Path(path).expanduser(), episodes)
 
     def state_dict(self) -> dict[str, Any]:
         return {**self._settings, "step": self._step}
@@ -113,22 +127,23 @@ class EpisodeLoader:
         check_state(state, self._settings, ["step"])
         self._step = checked_int("step", state["step"], 0)
 
-    def _listed(self, step: int) -> list[EpisodeRows]:
-        number, place = divmod(step, len(self))
-        own = slice(place * self._tasks, (place + 1) * self._tasks)
+    def _episode_rows(self, step: int) -> list[EpisodeRows]:
+        """Return the client, support rows and target rows of each episode of `step`."""
+        pass_number, step_in_pass = divmod(step, len(self))
+        selection = slice(step_in_pass * self._tasks, (step_in_pass + 1) * self._tasks)
         if self._fixed:
-            return self._fixed[own]
-        key = keyed_bits(derive_seed(self._seed, "episode clients"), number)
-        chosen = self._clients[permutation(key, len(self._clients), own)]
-        starts = self._lists.offsets[chosen]
-        sizes = self._lists.offsets[chosen + 1] - starts
-        taken = np.minimum(sizes, self._both)
-        member, positions = np.nonzero(np.arange(self._both) < taken[:, None])
-        keys = keyed_bits(derive_seed(self._seed, "episode rows", number), chosen)
+            return self._fixed[selection]
+        key = keyed_bits(derive_seed(self._seed, "episode clients"), pass_number)
+        chosen = self._clients[permutation(key, len(self._clients), selection)]
+        starts = self._client_rows.offsets[chosen]
+        sizes = self._client_rows.offsets[chosen + 1] - starts
+        taken = np.minimum(sizes, self._episode_size)
+        member, positions = np.nonzero(np.arange(self._episode_size) < taken[:, None])
+        keys = keyed_bits(derive_seed(self._seed, "episode rows", pass_number), chosen)
         picks = permutation_at(keys[member], sizes[member], positions)
-        rows = Ragged.from_sizes(self._lists.values[starts[member] + picks], taken)
-        cuts = np.maximum(taken * self._support // self._both, 1)
+        rows = Ragged.from_sizes(self._client_rows.values[starts[member] + picks], taken)
+        support_sizes = np.maximum(taken * self._support // self._episode_size, 1)
         return [
-            (client, both[:cut], both[cut:])
-            for client, both, cut in zip(chosen.tolist(), rows, cuts, strict=True)
+            (client, episode[:size], episode[size:])
+            for client, episode, size in zip(chosen.tolist(), rows, support_sizes, strict=True)
         ]

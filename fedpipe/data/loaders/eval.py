@@ -1,4 +1,4 @@
-"""Evaluation batches: never shuffled or augmented, each row on exactly one rank."""
+"""The evaluation loader: no shuffling or augmentation, and each row on exactly one rank."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +12,14 @@ from fedpipe.data.device import Device
 
 
 class EvalLoader:
-    """One rank's share of `dataset`, which is `samples` rows. It can be iterated many times."""
+    """Yields batches of one rank's shard of `dataset`. The loader can be iterated many times.
+
+        correct = sum((model(x).argmax(1) == y).sum() for x, y in fed.eval_loader("test"))
+
+    For images and features, `x` is float32 `(batch, *sample_shape)` and `y` is int64 `(batch,)`;
+    `Federation` lists the shapes of text. The last batch may be short. `samples` is the number of
+    rows in the shard.
+    """
 
     def __init__(
         self,
@@ -23,18 +30,18 @@ class EvalLoader:
         device: Device = "cpu",
         **options: Any,
     ) -> None:
-        batching = BatchOptions.from_keywords(options)
-        own = rank_range(len(dataset), rank, world_size)
-        self.dataset, self.samples = dataset, len(own)
-        self.batch_size = batching.max_rows(batch_size, default=512)
-        self._transform = BatchTransform(batching.transform, batching.transform_key)
-        batcher = Batcher(dataset.view, batching, device)
-        if batching.bptt:
-            # The ranks share the windows of one stream, so their number changes no window.
+        batch_options = BatchOptions.from_keywords(options)
+        shard = rank_range(len(dataset), rank, world_size)
+        self.dataset, self.samples = dataset, len(shard)
+        self.batch_size = batch_options.max_rows(batch_size, default=512)
+        self._transform = BatchTransform(batch_options.transform, batch_options.transform_key)
+        batcher = Batcher(dataset.view, batch_options, device)
+        if batch_options.bptt:
+            # Ranks shard the windows and not the rows, so no window depends on the world size.
             windows = batcher.plan(dataset.rows, self.batch_size)
             self._pass = windows.select(rank_range(windows.size, rank, world_size))
         else:
-            self._pass = batcher.plan(dataset.rows_at(own), self.batch_size)
+            self._pass = batcher.plan(dataset.rows_in_range(shard), self.batch_size)
 
     def __len__(self) -> int:
         return self._pass.size

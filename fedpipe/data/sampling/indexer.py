@@ -1,4 +1,4 @@
-"""Which file each slot of a global batch reads at each step. The methods follow PetaVision's."""
+"""`BatchIndexer`: which file each slot of a global batch reads, by PetaVision's methods."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,17 +15,29 @@ METHODS = ("by_file", "by_list", "by_specified", "random")
 PerSlot = int | Sequence[int] | np.ndarray
 
 # Shuffles count in 32 bits, and a stride times a step must fit in 64.
-_MOST_FILES = 2**31 - 1
-_MOST_STEPS = 2**62
+_MAX_FILES = 2**31 - 1
+_MAX_STEPS = 2**62
 
 
 class BatchIndexer:
-    """The `width` slots from `offset` of a global batch, over files 0 to `file_count` − 1.
+    """Gives the indices that one process reads at each step of data-parallel training.
 
-    With F files, G slots, slot g and its `start` u, `by_file` reads from u + g in strides of G,
-    `by_list` from u + g·⌊F/G⌋ in strides of 1, and `by_specified` from u in strides of `stride`.
-    Past the last file a slot goes on modulo F or, with `wrap_to_start`, from where it began.
-    `random` reads a chain of permutations, decided by `seed` alone.
+        indexer = BatchIndexer(file_count=10, global_batch=4, method="by_list", offset=2, width=2)
+        indexer.indices()  # [4, 6]
+        indexer.advance()
+        indexer.indices()  # [5, 7]
+
+    A "file" is any sample, numbered from 0 to `file_count` − 1. A slot is a position in the global
+    batch, and this process has the `width` slots from `offset` on. With F files and G slots, slot g
+    with the `start` u reads by `method`:
+
+    - `by_file`: from u + g, in strides of G
+    - `by_list`: from u + g·⌊F/G⌋, in strides of 1
+    - `by_specified`: from u, in strides of `stride`
+    - `random`: one permutation of the files after another, decided by `seed` alone
+
+    Past the last file, a slot continues modulo F, or with `wrap_to_start` returns to its first
+    file.
     """
 
     def __init__(
@@ -41,11 +53,11 @@ class BatchIndexer:
         wrap_to_start: bool = False,
         seed: int = 0,
     ) -> None:
-        files = self.file_count = checked_int("file_count", file_count, 1, _MOST_FILES)
+        files = self.file_count = checked_int("file_count", file_count, 1, _MAX_FILES)
         slots = self.global_batch = positive_int("global_batch", global_batch)
         self.offset = checked_int("offset", offset, 0, slots - 1)
-        room = slots - self.offset
-        self.width = room if width is None else checked_int("width", width, 1, room)
+        max_width = slots - self.offset
+        self.width = max_width if width is None else checked_int("width", width, 1, max_width)
         if method not in METHODS:
             raise unknown_name("`method`", method, METHODS)
         if (stride is None) == (method == "by_specified"):
@@ -53,16 +65,16 @@ class BatchIndexer:
         self.method = method
         self.step = 0
 
-        own = self._slots = np.arange(self.offset, self.offset + self.width)
+        own_slots = self._slots = np.arange(self.offset, self.offset + self.width)
         spacing = {"by_file": 1, "by_list": files // slots}.get(method, 0)
         if stride is None:
             stride = slots if method == "by_file" else 1
-        self._first = (_per_slot("start", start, slots)[own] + own * spacing) % files
-        self._stride = _per_slot("stride", stride, slots)[own]
+        self._first = (_per_slot("start", start, slots)[own_slots] + own_slots * spacing) % files
+        self._stride = _per_slot("stride", stride, slots)[own_slots]
         self._period = np.full(self.width, files)
         if wrap_to_start:
             self._period = -((self._first - files) // np.maximum(self._stride, 1))
-        self._base = derive_seed(seed, "batch indexer")
+        self._shuffle_seed = derive_seed(seed, "batch indexer")
         self._settings = {
             "file_count": files,
             "global_batch": slots,
@@ -74,31 +86,37 @@ class BatchIndexer:
         }
 
     def indices(self) -> list[int]:
-        """The files that this process's slots read now."""
+        """Return the `width` file indices that this process reads at the current step."""
         files = self.file_count
         if self.method == "random":
-            passes, places = np.divmod(self.step * self.global_batch + self._slots, files)
-            keys = keyed_bits(self._base, passes)
-            return permutation_at(keys, np.full(self.width, files), places).tolist()
+            passes, positions = np.divmod(self.step * self.global_batch + self._slots, files)
+            keys = keyed_bits(self._shuffle_seed, passes)
+            return permutation_at(keys, np.full(self.width, files), positions).tolist()
         return ((self._first + self._stride % files * (self.step % self._period)) % files).tolist()
 
     def advance(self) -> None:
+        """Move to the next step."""
         self.step += 1
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values, equal on all processes, so that any other division of slots can resume."""
+        """Return the settings and the step, as values that JSON can hold.
+
+        The state is equal on all processes, so a run can resume with any other `offset` and
+        `width`.
+        """
         return {**self._settings, "step": self.step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         check_state(state, self._settings, ["step"])
-        self.step = checked_int("step", state["step"], 0, _MOST_STEPS // self.global_batch)
+        self.step = checked_int("step", state["step"], 0, _MAX_STEPS // self.global_batch)
 
 
-def _per_slot(name: str, given: PerSlot, slots: int) -> np.ndarray:
-    values = np.asarray(given)
+def _per_slot(name: str, value: PerSlot, slots: int) -> np.ndarray:
+    """Return an argument that is one integer, or one per slot, as an int64 array `(slots,)`."""
+    values = np.asarray(value)
     if values.dtype.kind not in "iu" or values.shape not in ((), (slots,)) or (values < 0).any():
         raise FedpipeError(
             f"`{name}` must be a whole number, at least 0, or a list of {slots} of them: one for "
-            f"each slot of the global batch. It is {given!r}."
+            f"each slot of the global batch. It is {value!r}."
         )
     return np.broadcast_to(values.astype(np.int64), slots)

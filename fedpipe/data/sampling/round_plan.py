@@ -1,4 +1,4 @@
-"""A round's batches for a whole cohort, planned up front as one index array."""
+"""Plans the batches of all of a round's clients in advance, as one index array."""
 
 from dataclasses import dataclass
 
@@ -14,9 +14,11 @@ from fedpipe.store.ragged import Ragged
 
 @dataclass(frozen=True, eq=False)
 class RoundPlan:
-    """`rows` and `draws` are steps × clients × batch. Client c is finished after `steps[c]`.
+    """The rows that each client of a cohort trains on at each local step.
 
-    A batch's real rows come first, and -1 fills the rest.
+    `rows` and `draws` are int64 `(steps, clients, batch)`. In each batch the real row numbers come
+    first, and -1 pads the rest. `draws` holds the random bits for augmentation. `steps` is int64
+    `(clients,)`: client c has finished after `steps[c]` steps.
     """
 
     rows: np.ndarray
@@ -35,10 +37,11 @@ def plan_round(
     epochs: int | None = None,
     purpose: str = "batches",
 ) -> RoundPlan:
-    """`steps` batches, or `epochs` passes, for each client of `cohort`. An empty client has none.
+    """Plan `steps` batches, or `epochs` passes, for each client of `cohort`.
 
-    Each pass is a fresh permutation and ends in a short batch. A client's share depends only on
-    (seed, purpose, round, client), and the cost only on the size of the plan.
+    `clients[c]` lists the rows of client c. A client without rows gets no batch. Each pass is a
+    fresh permutation, and its last batch may be short. A client's batches depend only on (seed,
+    purpose, round, client), and the cost of planning only on the size of the plan.
     """
     if (steps is None) == (epochs is None):
         raise FedpipeError("give either `steps` or `epochs`.")
@@ -52,7 +55,7 @@ def plan_round(
     else:
         counts = np.where(sizes > 0, positive_int("steps", steps), 0)
 
-    # One element for each batch, and then one for each real slot.
+    # The arrays up to `filled` have an element per batch, and the rest an element per real slot.
     active = np.arange(counts.max(initial=0))[:, None] < counts
     step, member = np.nonzero(active)
     passes, batch = np.divmod(step, per_pass[member])

@@ -1,1 +1,7 @@
-"""Padded batches of sentences, dialogues and characters, and BPTT windows."""
+"""Batches of text.
+
+- sentences: padded batches of sentences and of pairs
+- dialogues: padded batches of dialogues, turn by turn
+- characters: the character ids of each word
+- bptt: windows of a language model's token stream
+"""

@@ -1,4 +1,4 @@
-"""BPTT: a stream of tokens, cut into columns and read in windows."""
+"""Windows of a token stream, for truncated backpropagation through time (BPTT)."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from fedpipe.store.ragged import Ragged
 
 
 def token_stream(text: Ragged, rows: np.ndarray) -> np.ndarray:
-    """The tokens of `rows`, end to end in the source's order. Those of one run are not copied."""
+    """Return the tokens of `rows`, joined in source order. Consecutive rows are not copied."""
     rows = np.sort(rows)
     if len(rows) and (np.diff(rows) == 1).all():
         return text.values[text.offsets[rows[0]] : text.offsets[rows[-1] + 1]]
@@ -16,27 +16,35 @@ def token_stream(text: Ragged, rows: np.ndarray) -> np.ndarray:
 
 
 class BpttWindows:
-    """Batches `((words, lengths), targets)`. Each column goes on where it ended in the last."""
+    """Cuts a stream into `columns`, and gives batches `((words, lengths), targets)` by index.
+
+    `targets` is int64 `(length, columns)`, and holds the token after each of `words`, or 0 for
+    padding. `words` is int64 ids of the same shape, or float32 vectors on a further axis.
+    `batch_first` swaps the first two axes. `lengths` is int64 `(columns,)`. Each column continues
+    where it ended in the previous window, and the last window may be shorter.
+    """
 
     def __init__(
         self, stream: np.ndarray, columns: int, length: int, gather: Gatherer, batch_first: bool
     ) -> None:
         self._stream, self._length = stream, length
-        self._height = -(-len(stream) // columns)
-        self._tops = np.arange(columns) * self._height
+        self._column_length = -(-len(stream) // columns)
+        self._column_starts = np.arange(columns) * self._column_length
         self._gather, self._batch_first = gather, batch_first
 
     def __len__(self) -> int:
-        return max(0, -((1 - self._height) // self._length))
+        return max(0, -((1 - self._column_length) // self._length))
 
     def __call__(self, window: int) -> Batch:
-        top = window * self._length
-        places = np.arange(top, min(top + self._length + 1, self._height))[:, None] + self._tops
-        tokens = self._stream.take(places, mode="clip")
-        ids = np.multiply(tokens, places < len(self._stream), dtype=np.int64)
+        start = window * self._length
+        positions = (
+            np.arange(start, min(start + self._length + 1, self._column_length))[:, None]
+            + self._column_starts
+        )
+        tokens = self._stream.take(positions, mode="clip")
+        ids = np.multiply(tokens, positions < len(self._stream), dtype=np.int64)
         # Copies, so that changing the inputs does not change the targets.
         x, y = (np.array(a.T if self._batch_first else a, order="C") for a in (ids[:-1], ids[1:]))
         device = self._gather.device
-        return (self._gather.words(x), to_device((ids[:-1] > 0).sum(0), device)), to_device(
-            y, device
-        )
+        lengths = to_device((ids[:-1] > 0).sum(0), device)
+        return (self._gather.words(x), lengths), to_device(y, device)

@@ -1,4 +1,4 @@
-"""Characters within words, from the spellings in data.h5."""
+"""Encodes words as character ids, from the spellings in data.h5."""
 
 from functools import cached_property
 
@@ -13,32 +13,33 @@ WORD_START, WORD_END = "<w>", "</w>"
 
 
 class CharacterEncoder:
-    """Each token's characters, as ids of `alphabet`. The marks of a sentence are one character."""
+    """Maps each token to its characters' ids in `alphabet`. `<s>` and `</s>` are one id each."""
 
     def __init__(self, data: DataFile, word_marks: bool = False) -> None:
         words = data.spellings or []
         codes = np.frombuffer("".join(words).encode("utf-32-le"), "<u4")
-        letters, places = np.unique(codes, return_inverse=True)
+        letters, letter_indices = np.unique(codes, return_inverse=True)
         self._letters = list(map(chr, letters))
-        self._words = Ragged.from_sizes(places, list(map(len, words)))
+        self._words = Ragged.from_sizes(letter_indices, list(map(len, words)))
         self._marks = {words.index(mark): mark for mark in (START, END) if mark in words}
         self._train, self._word_marks = data.parts["train"], word_marks
 
     @cached_property
     def alphabet(self) -> Vocab:
-        """The train part's characters. Those that only other parts have are `<unk>`."""
-        uses = sum(
+        """The vocabulary of the train part's characters. Any other character maps to `<unk>`."""
+        word_counts = sum(
             np.bincount(field, minlength=len(self._words)) for field in self._train.spellings
         )
-        weights = np.array(uses)
+        weights = np.array(word_counts)
         weights[list(self._marks)] = 0
         counts = np.bincount(self._words.values, weights[self._words.owners]).astype(np.int64)
         specials = PAD, UNK, WORD_START, WORD_END, START, END
-        found = dict(zip(self._letters, counts.tolist(), strict=True))
-        return Vocab.from_counts(found, specials=specials)
+        letter_counts = dict(zip(self._letters, counts.tolist(), strict=True))
+        return Vocab.from_counts(letter_counts, specials=specials)
 
     @cached_property
     def _table(self) -> Ragged:
+        """The character ids of each word in `DataFile.spellings`."""
         stoi, words = self.alphabet.stoi, self._words
         ids = np.array([stoi[letter] for letter in self._letters])[words.values]
         sizes, kept = words.sizes, np.ones(len(ids), bool)
@@ -53,7 +54,11 @@ class CharacterEncoder:
         return Ragged.from_sizes(np.insert(table.values, ends, marks), sizes + 2)
 
     def __call__(self, spellings: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Characters on a new last axis, and each word's length, for the words that are `real`."""
+        """Return int64 character ids `(batch, words, characters)` and lengths `(batch, words)`.
+
+        `spellings` is `(batch, words)` and indexes `DataFile.spellings`. `real` has the same shape,
+        and is false for padding.
+        """
         starts = self._table.offsets[spellings]
         sizes = (self._table.offsets[spellings + 1] - starts) * real
         return pad_sequences(self._table.values, starts, sizes, sizes.max()), sizes

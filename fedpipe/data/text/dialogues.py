@@ -1,4 +1,4 @@
-"""DialogueBatcher: B × turns × words."""
+"""Padded batches of dialogues, with the shape `(batch, turns, tokens)`."""
 
 import numpy as np
 
@@ -13,10 +13,16 @@ from fedpipe.store.ragged import Ragged
 
 
 class DialogueBatcher:
-    """Batches `((words, turns, lengths, speakers), targets)`. A unit is a run of turns.
+    """Makes batches `((words, turns, lengths, speakers), targets)` of dialogues.
 
-    A target is a turn of a target speaker that has a turn before it. A unit is a whole dialogue,
-    or with `max_context` one target and the turns that lead up to it.
+    - `words`: int64 ids `(batch, turns, tokens)`, or float32 vectors on a further axis
+    - `turns`: int64 `(batch,)`, the number of turns of each example
+    - `lengths`: int64 `(batch, turns)`, the number of tokens of each turn
+    - `speakers`: int64 `(batch, turns)`, with -1 for padding
+    - `targets`: bool `(batch, turns)`, true for the turns to predict
+
+    A target is any turn of a target speaker but a dialogue's first. An example is a whole dialogue,
+    or with `max_context` one target and the turns that lead up to the target.
     """
 
     def __init__(self, view: PartView, gather: Gatherer, options: BatchOptions) -> None:
@@ -25,29 +31,29 @@ class DialogueBatcher:
         self._turns = Ragged(view.part.text[0].values, view.part.turns.offsets)
         self._fixed_length = view.data.framing.fixed_length
         self._gather, self._options = gather, options
-        self._is_target = _chosen(view.data.speaker_names or [], options)
+        self._is_target = _target_speaker_mask(view.data.speaker_names or [], options)
 
-    def units(self, rows: np.ndarray) -> np.ndarray:
-        """For each unit, its first turn and its number of turns."""
+    def examples(self, rows: np.ndarray) -> np.ndarray:
+        """Return the first turn and the turn count of each example in `rows`: `(examples, 2)`."""
         firsts = self._speakers.offsets[rows]
         counts = self._speakers.offsets[rows + 1] - firsts
         if (context := self._options.max_context) is None:
             return np.column_stack([firsts, counts])
-        turns, before = _spread(firsts, counts)
+        turns, before = _expand_turns(firsts, counts)
         targets = (before > 0) & self._is_target[self._speakers.values[turns]]
         turns, before = turns[targets], np.minimum(before[targets], context)
         return np.column_stack([turns - before, before + 1])
 
-    def sizes(self, units: np.ndarray) -> TextSizes:
-        firsts, counts = units.T
-        turns, _ = _spread(firsts, counts)
+    def sizes(self, examples: np.ndarray) -> TextSizes:
+        firsts, counts = examples.T
+        turns, _ = _expand_turns(firsts, counts)
         lengths = self._turns.offsets[turns + 1] - self._turns.offsets[turns]
         longest = np.maximum.reduceat(lengths, counts.cumsum() - counts)
         extents = np.array([counts, np.maximum(longest, self._fixed_length or 1)])
         return TextSizes(counts, counts << 32 | longest, extents, np.prod)
 
-    def __call__(self, units: np.ndarray) -> Batch:
-        firsts, counts = np.ascontiguousarray(units.T)
+    def __call__(self, examples: np.ndarray) -> Batch:
+        firsts, counts = np.ascontiguousarray(examples.T)
         steps = np.arange(counts.max())
         real = steps < counts[:, None]
         turns = (firsts[:, None] + steps) * real
@@ -67,17 +73,17 @@ class DialogueBatcher:
         return (self._gather.words(ids), *sizes), y
 
 
-def _chosen(names: list[str], options: BatchOptions) -> np.ndarray:
-    """For each speaker, whether their turns are targets."""
+def _target_speaker_mask(names: list[str], options: BatchOptions) -> np.ndarray:
+    """Return bool `(speakers,)`, which is true for the speakers whose turns are targets."""
     if (given := options.target_speakers) is None:
         return np.ones(len(names), bool)
     wanted = {given} if isinstance(given, str) else set(given)
-    if strange := wanted.difference(names):
-        raise unknown_name("speaker", strange.pop(), names[:50])
+    if unknown := wanted.difference(names):
+        raise unknown_name("speaker", unknown.pop(), names[:50])
     return np.array([name in wanted for name in names])
 
 
-def _spread(firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every turn of these runs, and how many come before it in its run."""
+def _expand_turns(firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return every turn of these ranges of turns, and each turn's position in its range."""
     before = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     return firsts.repeat(counts) + before, before

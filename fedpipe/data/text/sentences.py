@@ -1,4 +1,4 @@
-"""SentenceBatcher and pairs: their lengths, and their batches in every form."""
+"""Padded batches of sentences and of pairs of sentences."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,21 +18,28 @@ from fedpipe.text.vocab import MARKS
 
 
 class SentenceBatcher:
-    """A batch is made of rows as they are, so a unit is a row number."""
+    """Makes batches `((words, lengths), y)`. For pairs, `words` and `lengths` are each a pair.
+
+    `words` is int64 ids `(tokens, batch)` or float32 vectors `(tokens, batch, embed_dim)`, and
+    `batch_first` swaps the first two axes. `lengths` and `y` are int64 `(batch,)`. With
+    `characters`, the inputs also hold int64 character ids `(batch, tokens, characters)` and word
+    lengths `(batch, tokens)`.
+    """
 
     def __init__(self, view: PartView, gather: Gatherer, options: BatchOptions) -> None:
         self._part, self._framing = view.part, view.data.framing
         self._gather, self._options = gather, options
-        self._spell = (
+        self._encode_characters = (
             CharacterEncoder(view.data, options.word_marks) if options.characters else None
         )
 
-    def units(self, rows: np.ndarray) -> np.ndarray:
+    def examples(self, rows: np.ndarray) -> np.ndarray:
+        """Return `rows` unchanged: unlike a dialogue, a sentence is always one example."""
         return rows
 
     def sizes(self, rows: np.ndarray) -> TextSizes:
         lengths = np.array(self._gather.text_lengths(rows))
-        # torchtext's order is by the words alone.
+        # torchtext sorts by the number of words, without `<s>` and `</s>`.
         words = lengths - len(MARKS[self._framing.marks])
         key = words[0] if len(words) == 1 else interleave_bits(*words)
         return TextSizes(
@@ -43,12 +50,16 @@ class SentenceBatcher:
         return next(self.batches(Ragged.from_sizes(rows, [len(rows)])))
 
     def batches(self, rows: Ragged) -> Iterator[Batch]:
-        """Ids are padded for all at once. Vectors, which are far larger, come batch by batch."""
-        fields = [self._field(k, rows) for k in range(len(self._part.text))]
+        """Yield a batch for each list in `rows`.
+
+        The ids of all batches are padded at once. Word vectors are far larger, and are looked up
+        batch by batch.
+        """
+        fields = [self._field_batches(k, rows) for k in range(len(self._part.text))]
         for batch in rows:
             yield zip_fields(list(map(next, fields))), self._gather.labels(batch)
 
-    def _field(self, field: int, rows: Ragged) -> Iterator[tuple[Any, ...]]:
+    def _field_batches(self, field: int, rows: Ragged) -> Iterator[tuple[Any, ...]]:
         text, options, device = self._part.text[field], self._options, self._gather.device
         pad = partial(
             pad_batches,
@@ -58,13 +69,15 @@ class SentenceBatcher:
         )
         texts = text.take(rows.values)
         lengths = list(Ragged(texts.sizes, rows.offsets))
-        if self._spell:
+        if self._encode_characters:
             spellings = Ragged(self._part.spellings[field], text.offsets).take(rows.values)
             words = pad(spellings, time_first=False)
         for number, ids in enumerate(pad(texts, time_first=not options.batch_first)):
             batch = self._gather.words(ids, field), to_device(lengths[number], device)
-            if self._spell is None:
+            if self._encode_characters is None:
                 yield batch
             else:
-                spelled = self._spell(words[number], (ids if options.batch_first else ids.T) > 0)
-                yield *batch, *(to_device(array, device) for array in spelled)
+                characters = self._encode_characters(
+                    words[number], (ids if options.batch_first else ids.T) > 0
+                )
+                yield *batch, *(to_device(array, device) for array in characters)

@@ -34,7 +34,7 @@ def test_one_key_and_several(make, keys):
     assert (changed is batch) != isinstance(batch, tuple)
 
 
-def test_slices_and_the_own_indices_of_arrays():
+def test_slices_and_multidimensional_array_indices():
     assert batch_get((1, 2, 3), [slice(2), 2]) == ((1, 2), 3)
     assert batch_set(Named(1, 2, 3), slice(1, None), [5, 6]) == Named(1, 5, 6)
     for grid in np.arange(6).reshape(2, 3), torch.arange(6).reshape(2, 3):
@@ -55,7 +55,7 @@ def test_callables():
             batch_set([1], wrong, 0)
 
 
-def test_nothing_is_created_and_a_refusal_changes_nothing():
+def test_no_key_is_created_and_an_error_changes_nothing():
     for batch, key, error in [
         ({"a": 1}, "b", KeyError),
         (SimpleNamespace(a=1), "b", AttributeError),
@@ -82,14 +82,17 @@ def test_every_loader_transforms_the_named_part(tiny):
         train = fed.train_loader(**options)
         train.set_clients([0], round=0)
         loaders = train, fed.eval_loader(**options), fed.central_loader(**options)
-        return [*(next(iter(one)) for one in loaders), *fed.episode_loader(**options).next()[0][1:]]
+        return [
+            *(next(iter(loader)) for loader in loaders),
+            *fed.episode_loader(**options).next()[0][1:],
+        ]
 
     plain = first_batches()
     assert_same(first_batches(transform=torch.neg), [(-x, y) for x, y in plain])
     assert_same(first_batches(transform=torch.neg, transform_key=1), [(x, -y) for x, y in plain])
 
 
-def test_a_foreign_batch_is_transformed_by_name():
+def test_a_dict_batch_of_another_dataset_is_transformed_by_key():
     options = {"transform": torch.neg, "transform_key": "value"}
     records = [{"value": 3, "other": 4}]
     batch = MultiClientLoader(records, [[0]], 1, [0], **options).next()

@@ -19,7 +19,7 @@ from tests.data.support import KINDS, assert_same, stored
 ROWS = np.array([[0, 110, 5, 5, 17], [64, 3, 2, -1, -1], [9, 8, 7, 6, 1]])
 DRAWS = np.random.RandomState(1).randint(-(2**63), 2**63 - 1, ROWS.shape, np.int64)
 CASES = [(kind, 0) for kind in KINDS] + [("color", 0.1), ("features", 0.5)]
-both_paths = pytest.mark.parametrize("resident", [False, True])
+resident_or_not = pytest.mark.parametrize("resident", [False, True])
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -27,7 +27,7 @@ def fixed_lengths(fed):
     return [9] * fed.spec.num_fields or None
 
 
-@both_paths
+@resident_or_not
 def test_augmented_images_equal_torchvisions(tiny, resident):
     fed = tiny("color")
     rows = np.resize(np.arange(111), 1200)
@@ -49,14 +49,14 @@ def test_augmented_images_equal_torchvisions(tiny, resident):
     assert y.tolist() == stored(fed, "train/labels")[rows].tolist()
 
 
-@both_paths
+@resident_or_not
 def test_without_normalising_pixels_are_over_255_exactly(tiny, resident):
     fed = tiny("color")
     x, _ = fed.gatherer("test", normalize=False, resident=resident)(np.arange(53), np.arange(53))
     assert_same(x, torch.from_numpy(stored(fed, "test/images")).float() / 255)
 
 
-@both_paths
+@resident_or_not
 def test_pairs_equal_a_look_up_word_by_word(tiny, resident):
     fed, rows = tiny("pairs"), [110, 0, 7, 7, 31]
     (vectors, lengths), _ = fed.gatherer("train", resident=resident)(np.array(rows))
@@ -75,8 +75,8 @@ def test_pairs_equal_a_look_up_word_by_word(tiny, resident):
         assert ids[k].dtype == torch.int64
 
 
-@both_paths
-def test_fixed_lengths_pad_or_cut(tiny, resident):
+@resident_or_not
+def test_fixed_lengths_pad_or_truncate(tiny, resident):
     gather = tiny("ids").gatherer("train", resident=resident)
     (whole, lengths), _ = gather(ROWS[0])
     assert_same(gather(ROWS[0], lengths=[2])[0], (whole[:2], lengths.clamp(max=2)))
@@ -88,7 +88,7 @@ def test_fixed_lengths_pad_or_cut(tiny, resident):
 
 
 @pytest.mark.parametrize(("kind", "sigma"), CASES)
-def test_both_paths_agree_and_a_cohort_is_its_clients_stacked(tiny, kind, sigma):
+def test_resident_and_host_batches_agree_and_a_cohort_is_its_clients_stacked(tiny, kind, sigma):
     fed = tiny(kind, sigma)
     host, device = (fed.gatherer("train", augment=True, resident=r) for r in (False, True))
     assert_same(device(torch.from_numpy(ROWS), torch.from_numpy(DRAWS)), host(ROWS, DRAWS))
@@ -100,8 +100,8 @@ def test_both_paths_agree_and_a_cohort_is_its_clients_stacked(tiny, kind, sigma)
         )
 
 
-class Devices(TorchDispatchMode):
-    """Collects the devices of all tensors that operations are given, Python's scalars aside."""
+class DeviceRecorder(TorchDispatchMode):
+    """Records the device of every tensor that an operation receives."""
 
     def __init__(self):
         super().__init__()
@@ -115,11 +115,11 @@ class Devices(TorchDispatchMode):
 
 @pytest.mark.parametrize(("kind", "sigma"), CASES)
 def test_a_resident_call_never_needs_the_host(tiny, kind, sigma):
-    """Meta tensors have no values: reading one, or a shape that depends on one, raises."""
+    """Meta tensors have no values, so reading a value or a data-dependent shape raises."""
     fed = tiny(kind, sigma)
     gather = fed.gatherer("train", "meta", augment=True, resident=True)
     rows, draws = torch.from_numpy(ROWS).to("meta"), torch.from_numpy(DRAWS).to("meta")
-    with Devices() as devices:
+    with DeviceRecorder() as devices:
         batch = gather(rows, draws, fixed_lengths(fed))
     assert devices.seen == {"meta"}
     real = fed.gatherer("train", augment=True)(ROWS, DRAWS, fixed_lengths(fed))
@@ -129,14 +129,14 @@ def test_a_resident_call_never_needs_the_host(tiny, kind, sigma):
 
 
 @pytest.mark.parametrize(("kind", "sigma"), CASES)
-def test_a_streamed_batch_ends_on_the_device(tiny, kind, sigma):
+def test_a_non_resident_batch_ends_on_the_device(tiny, kind, sigma):
     batch = tiny(kind, sigma).gatherer("train", "meta", augment=True)(ROWS, DRAWS)
     assert all(leaf.is_meta for leaf in tree_leaves(batch))
 
 
-@both_paths
+@resident_or_not
 @pytest.mark.parametrize("kind", ["color", "features", "sentence"])
-def test_a_batch_is_the_callers_own(tiny, kind, resident):
+def test_changing_a_batch_does_not_change_later_batches(tiny, kind, resident):
     gather = tiny(kind).gatherer("train", resident=resident)
     first = gather(ROWS)
     kept = tree_map(torch.clone, first)
@@ -161,7 +161,7 @@ def test_normal_numbers_are_the_quantiles_of_keyed_bits():
 
 
 @pytest.mark.parametrize("part", ["train", "test"])
-def test_noise_grows_with_the_clients_number(tiny, part):
+def test_noise_grows_with_the_client_id(tiny, part):
     noisy, clean = tiny("color", 0.3), tiny("color")
     for client in range(4):
         x, plain = (
@@ -194,7 +194,7 @@ def test_noise_belongs_to_the_row_and_moves_with_its_crop(tiny):
 
 
 @needs_gpu
-@both_paths
+@resident_or_not
 @pytest.mark.parametrize(("kind", "sigma"), CASES)
 def test_a_gpu_gives_the_hosts_batches(tiny, kind, sigma, resident):
     fed = tiny(kind, sigma)

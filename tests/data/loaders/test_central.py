@@ -7,16 +7,16 @@ from tests.data.support import assert_same, rows_of
 
 def test_global_batches_are_the_same_at_any_world_size_and_after_a_resume(tiny):
     fed = tiny("color", 0.1)
-    alone = fed.central_loader(16)
-    whole = [*alone, *alone]
+    single_rank = fed.central_loader(16)
+    whole = [*single_rank, *single_rank]
     assert len(whole) == 2 * 7
     state = None
-    for world_size, wanted in (3, whole[:4]), (2, whole[4:7]), (5, whole[7:]):
+    for world_size, expected in (3, whole[:4]), (2, whole[4:7]), (5, whole[7:]):
         ranks = [fed.central_loader(16, rank, world_size) for rank in range(world_size)]
         for loader in ranks if state else ():
             loader.load_state_dict(state)
-        for batch, shares in zip(wanted, zip(*ranks, strict=True), strict=False):
-            assert_same(tuple(map(torch.cat, zip(*shares, strict=True))), batch)
+        for batch, shards in zip(expected, zip(*ranks, strict=True), strict=False):
+            assert_same(tuple(map(torch.cat, zip(*shards, strict=True))), batch)
         state = ranks[-1].state_dict()
 
 

@@ -6,7 +6,7 @@ from fedpipe import FedpipeError
 from tests.data.support import assert_same, rows_of
 
 
-def listed(fed, steps):
+def episode_rows(fed, steps):
     return [
         (client, rows_of(fed, support[0]), rows_of(fed, target[0]))
         for episodes in steps
@@ -17,21 +17,21 @@ def listed(fed, steps):
 def test_a_pass_has_disjoint_batches_from_each_large_client(tiny):
     fed = tiny("features")
     loader = fed.episode_loader(2, support=5, target=7)
-    first, second = listed(fed, loader), listed(fed, loader)
+    first, second = episode_rows(fed, loader), episode_rows(fed, loader)
     assert (len(loader), loader.skipped) == (2, [2])
     assert sorted(client for client, *_ in first) == [0, 1, 3]
     for client, support, target in first + second:
         assert (len(support), len(target), len({*support, *target})) == (5, 7, 12)
         assert {*support, *target} <= set(fed.split.train[client].tolist())
     assert sorted(first) != sorted(second)
-    assert first == listed(fed, fed.episode_loader(2, 5, 7))
-    assert first != listed(fed, fed.episode_loader(2, 5, 7, seed=1))
+    assert first == episode_rows(fed, fed.episode_loader(2, 5, 7))
+    assert first != episode_rows(fed, fed.episode_loader(2, 5, 7, seed=1))
 
 
 def test_small_clients_are_kept_on_request(tiny):
     fed = tiny("features")
     loader = fed.episode_loader(4, 20, 10, clients=[1, 2], small="keep")
-    sizes = {client: (len(a), len(b)) for client, a, b in listed(fed, loader)}
+    sizes = {client: (len(a), len(b)) for client, a, b in episode_rows(fed, loader)}
     assert sizes == {1: (16, 9), 2: (2, 1)} and loader.skipped == []
     with pytest.raises(FedpipeError, match="no client has the 30 rows"):
         fed.episode_loader(4, 20, 10, clients=[1, 2])
@@ -48,12 +48,12 @@ def test_episodes_resume_and_a_saved_file_repeats_them(tiny, tmp_path):
     assert_same(list(fed.episode_loader(1, file=tmp_path / "episodes.jsonl")), expected)
 
 
-def test_a_typed_file_fixes_the_rows(tiny, tmp_path):
+def test_a_loosely_formatted_file_fixes_the_rows(tiny, tmp_path):
     fed, path = tiny("features"), tmp_path / "episodes.jsonl"
     a, b, c = fed.split.train[2].tolist()
     line = json.dumps({"Client": "2", "support": [c], "target": [float(a), b], "note": "é"})
     path.write_bytes(f"\ufeff{line}\r\n\r\n".encode())
-    assert listed(fed, fed.episode_loader(file=path)) == [(2, [c], [a, b])]
+    assert episode_rows(fed, fed.episode_loader(file=path)) == [(2, [c], [a, b])]
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_typed_file_fixes_the_rows(tiny, tmp_path):
         ("", "holds no episode"),
     ],
 )
-def test_a_bad_file_is_named_by_line(tiny, tmp_path, line, message):
+def test_an_error_in_a_file_names_the_line(tiny, tmp_path, line, message):
     fed, path = tiny("features"), tmp_path / "episodes.jsonl"
     path.write_text("\n" + line.replace("A", str(fed.split.train[2][0])))
     with pytest.raises(FedpipeError, match=message):

@@ -27,7 +27,7 @@ def test_every_reference_case_whole_and_slot_by_slot():
         shape = case["files"], slots, case["method"]
         assert steps(BatchIndexer(*shape, **options), count) == case["steps"]
         alone = [BatchIndexer(*shape, offset=slot, width=1, **options) for slot in range(slots)]
-        assert np.hstack([steps(one, count) for one in alone]).tolist() == case["steps"]
+        assert np.hstack([steps(indexer, count) for indexer in alone]).tolist() == case["steps"]
 
 
 @pytest.mark.parametrize(("files", "slots"), [(1, 2), (3, 8), (10, 4), (101, 6)])
@@ -36,18 +36,20 @@ def test_random_visits_each_file_once_a_pass_however_slots_are_divided(files, sl
     passes = whole.reshape(slots, files)
     assert (np.sort(passes) == np.arange(files)).all()
     assert files == 1 or len(np.unique(passes, axis=0)) > 1
-    parts = [{"width": 1}, {"offset": 1}]
-    divided = [steps(BatchIndexer(files, slots, "random", seed=5, **own), files) for own in parts]
+    shards = [{"width": 1}, {"offset": 1}]
+    divided = [
+        steps(BatchIndexer(files, slots, "random", seed=5, **shard), files) for shard in shards
+    ]
     assert np.array_equal(np.hstack(divided), whole)
 
 
 @pytest.mark.parametrize("method", ["by_file", "by_list", "random"])
-def test_a_resume_is_exact_with_another_division(method):
+def test_a_resume_is_exact_with_another_offset_and_width(method):
     first = BatchIndexer(23, 4, method, wrap_to_start=True)
     steps(first, 9)
     second = BatchIndexer(23, 4, method, offset=2, wrap_to_start=True)
     second.load_state_dict(json.loads(json.dumps(first.state_dict())))
-    assert steps(second, 20) == [own[2:] for own in steps(first, 20)]
+    assert steps(second, 20) == [indices[2:] for indices in steps(first, 20)]
 
 
 def test_a_wrong_state_is_refused():

@@ -20,7 +20,7 @@ def test_a_shuffle_is_a_permutation(size):
 
 
 @pytest.mark.parametrize("size", [2, 3, 4, 5])
-def test_a_tiny_client_meets_every_order_about_equally(size):
+def test_every_permutation_of_a_tiny_client_is_about_equally_likely(size):
     counts = np.array(list(Counter(map(tuple, permutations(size, 60_000).tolist())).values()))
     assert len(counts) == np.prod(range(1, size + 1))
     assert np.abs(counts / counts.mean() - 1).max() < 0.25

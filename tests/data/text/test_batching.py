@@ -23,7 +23,7 @@ def sentences(batches):
     return found
 
 
-def of_clients(fed, clients, *arguments, round=0, **options):
+def client_loader(fed, clients, *arguments, round=0, **options):
     loader = fed.train_loader(*arguments, **options)
     loader.set_clients(clients, round=round)
     return loader
@@ -36,13 +36,15 @@ def test_datasets_and_loaders_agree_on_every_corpus(corpus, name):
     for dataset in fed.client(1), ConcatDataset([fed.client(1)]):
         plain = iter(DataLoader(dataset, 16, collate_fn=fed.collate))
         assert_same([next(plain) for _ in expected], expected)
-    assert len(of_clients(fed, [1], 16)) == -(-len(fed.client(1)) // 16)
+    assert len(client_loader(fed, [1], 16)) == -(-len(fed.client(1)) // 16)
     assert (fed.spec.task == "classification") == bool(fed.spec.num_classes)
 
 
 def test_snli_in_buckets_of_64_has_under_16_percent_padding(corpus):
     def padding(**options):
-        batches = [x for x, _ in of_clients(corpus("snli", marks="both"), range(4), 64, **options)]
+        batches = [
+            x for x, _ in client_loader(corpus("snli", marks="both"), range(4), 64, **options)
+        ]
         tokens = sum(int(n.sum()) for _, lengths in batches for n in lengths)
         return 1 - tokens / sum(field.numel() for ids, _ in batches for field in ids)
 
@@ -60,7 +62,7 @@ def test_snli_in_buckets_of_64_has_under_16_percent_padding(corpus):
 )
 def test_a_pass_has_each_row_once_within_the_limits(corpus, options):
     fed = corpus("trec")
-    loader = of_clients(fed, [2], **options)
+    loader = client_loader(fed, [2], **options)
     first, second = list(loader), list(loader)
     assert sentences(first) == sentences(second) == sentences(fed.eval_loader("train", client=2))
     assert [len(x[0]) for x, _ in first] != [len(x[0]) for x, _ in second]
@@ -80,11 +82,11 @@ def test_buckets_are_sorted_within_pools_of_100_batches(corpus, monkeypatch):
     shuffled = torch.from_numpy(np.random.RandomState(0).permutation(lengths))
     pools = (pool.sort().values for pool in shuffled.split(400))
     expected = [batch.tolist() for pool in pools for batch in pool.split(4)]
-    found = [x[1].tolist() for x, _ in of_clients(fed, [0], 4, bucket=True)]
+    found = [x[1].tolist() for x, _ in client_loader(fed, [0], 4, bucket=True)]
     assert sorted(found) == sorted(expected) and found != expected
 
 
-def test_a_budget_counts_both_fields_and_leaves_no_room_for_the_next_pair(corpus):
+def test_max_tokens_counts_both_fields_and_the_next_pair_would_not_fit(corpus):
     batches = [x for x, _ in corpus("multi30k").eval_loader("test", max_tokens=700)]
     for ((de, en), _), (_, (next_de, next_en)) in pairwise(batches):
         fuller = max(len(de), next_de[0]) + max(len(en), next_en[0])
@@ -118,7 +120,9 @@ def test_the_letters_a_to_k_in_two_columns(tmp_path):
     def columns(ids):
         return ["".join(column) for column in letters[ids.T]]
 
-    found = [(columns(x), n.tolist(), columns(y)) for (x, n), y in of_clients(fed, [0], 2, bptt=3)]
+    found = [
+        (columns(x), n.tolist(), columns(y)) for (x, n), y in client_loader(fed, [0], 2, bptt=3)
+    ]
     assert found == [(["abc", "ghi"], [3, 3], ["bcd", "hij"]), (["de", "jk"], [2, 2], ["ef", "k_"])]
     assert list(fed.eval_loader("test", 2, bptt=3)) == list(fed.eval_loader("val", bptt=3)) == []
 
@@ -127,11 +131,11 @@ def test_a_clients_stream_is_its_lines_in_the_files_order(corpus):
     fed = corpus("ptb")
     lines = sample("text/ptb/ptb.valid.txt").read_text().splitlines()
     words = [w for row in sorted(fed.split.train[3]) for w in [*lines[row].split(), "</s>"]]
-    targets = torch.cat([y for _, y in of_clients(fed, [3], 1, bptt=500)]).flatten()
+    targets = torch.cat([y for _, y in client_loader(fed, [3], 1, bptt=500)]).flatten()
     assert [fed.data.vocab[token] for token in targets.tolist()] == words[1:]
 
 
-def test_ranks_share_the_windows_of_one_stream(corpus):
+def test_ranks_shard_the_windows_of_one_stream(corpus):
     fed = corpus("ptb")
     ranks = [fed.eval_loader("test", 50, rank, 3, bptt=35) for rank in range(3)]
     assert_same([b for rank in ranks for b in rank], list(fed.eval_loader("test", 50, bptt=35)))
@@ -145,38 +149,38 @@ def test_ranks_share_the_windows_of_one_stream(corpus):
         ("trec", {"max_tokens": 3000, "bucket": True}),
         ("ptb", {"batch_size": 40, "bptt": 150}),
         ("dailydialog", {"batch_size": 300, "bucket": True, "max_context": 2}),
-        ("foreign", {"batch_size": 4}),
+        ("tensor_dataset", {"batch_size": 4}),
     ],
 )
-@pytest.mark.parametrize("served", [0, 2, 7])
-def test_a_loader_resumes_exactly(tiny, corpus, name, options, served):
+@pytest.mark.parametrize("consumed", [0, 2, 7])
+def test_a_loader_resumes_exactly(tiny, corpus, name, options, consumed):
     def make():
-        if name == "foreign":
+        if name == "tensor_dataset":
             return MultiClientLoader(TensorDataset(torch.arange(30)), [[], range(26)], **options)
         return (tiny if name == "color" else corpus)(name).train_loader(**options)
 
-    def go_on(loader):
+    def next_batches(loader):
         batches = [loader.next() for _ in range(8)]
         loader.set_clients([1])
         return [*batches, loader.next()]
 
     first, second, third = make(), make(), make()
     first.set_clients([1])
-    for _ in range(served):
+    for _ in range(consumed):
         first.next()
     state = json.loads(json.dumps(first.state_dict()))
     second.load_state_dict(state)
     third.load_state_dict(state)
-    expected = go_on(first)
-    assert_same(go_on(second), expected)
+    expected = next_batches(first)
+    assert_same(next_batches(second), expected)
     rest = list(third)
-    assert len(rest) == len(third) - served % len(third)
+    assert len(rest) == len(third) - consumed % len(third)
     assert_same(rest, expected[: len(rest)])
 
 
 def test_a_state_from_other_settings_is_refused(tiny):
     fed = tiny("ids")
-    state = of_clients(fed, [0], 8).state_dict()
+    state = client_loader(fed, [0], 8).state_dict()
     for options, named in ({"batch_size": 9}, "batch_size"), ({"batch_size": 8, "seed": 1}, "seed"):
         with pytest.raises(FedpipeError, match=f"saved with `{named}`"):
             fed.train_loader(**options).load_state_dict(state)

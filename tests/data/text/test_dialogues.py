@@ -13,30 +13,33 @@ def fed(corpus):
 
 @pytest.fixture(scope="module")
 def dialogues(fed):
-    """The train part's, as the file has them."""
+    """Return the train part's dialogues, as the source file has them."""
     lines = sample("text/dailydialog/validation/dialogues.txt").read_text("utf-8").splitlines()
     turns = [line.strip().removesuffix("__eou__").split("__eou__") for line in lines]
-    written = [tuple(("<s>", *turn.split(), "</s>") for turn in own) for own in turns]
+    written = [tuple(("<s>", *turn.split(), "</s>") for turn in dialogue) for dialogue in turns]
     stored = {tuple(fed.data.vocab[i] for i in row) for row in fed.data.parts["train"].text[0]}
-    return [one for one in written if sum(one, ()) in stored]
+    return [dialogue for dialogue in written if sum(dialogue, ()) in stored]
 
 
 def decoded(fed, batches):
-    """Each row's turns, speakers and targets."""
+    """Yield each row's turns, speakers and targets."""
     for (words, counts, lengths, speakers), targets in batches:
         assert words.shape == (len(counts), counts.max(), lengths.max())
         assert ((words > 0).sum(2) == lengths).all() and ((speakers < 0) == (lengths == 0)).all()
-        for ids, n, who, own in zip(words.tolist(), counts, speakers, targets, strict=True):
+        for ids, n, speaker_ids, is_target in zip(
+            words.tolist(), counts, speakers, targets, strict=True
+        ):
             turns = tuple(tuple(fed.data.vocab[i] for i in turn if i) for turn in ids[:n])
-            names = "".join(fed.data.speaker_names[one] for one in who[:n].tolist())
-            yield turns, names, tuple(own.nonzero().flatten().tolist())
+            names = "".join(fed.data.speaker_names[speaker] for speaker in speaker_ids[:n].tolist())
+            yield turns, names, tuple(is_target.nonzero().flatten().tolist())
 
 
 def test_whole_dialogues_with_one_speakers_turns_as_targets(fed, dialogues):
     found = list(decoded(fed, fed.eval_loader("train", 32, target_speakers="A")))
     assert len(found) == len(fed.train) == 900
     assert set(found) == {
-        (one, ("AB" * 99)[: len(one)], tuple(range(2, len(one), 2))) for one in dialogues
+        (dialogue, ("AB" * 99)[: len(dialogue)], tuple(range(2, len(dialogue), 2)))
+        for dialogue in dialogues
     }
 
 
@@ -47,14 +50,14 @@ def test_a_maximum_context_makes_a_row_of_each_target(fed):
     found = Counter((turns, targets) for turns, _, targets in decoded(fed, batches))
     whole = [turns for turns, _, _ in decoded(fed, fed.eval_loader("train"))]
     assert found == Counter(
-        (one[max(0, turn - 3) : turn + 1], (min(turn, 3),))
-        for one in whole
-        for turn in range(1, len(one), 2)
+        (dialogue[max(0, turn - 3) : turn + 1], (min(turn, 3),))
+        for dialogue in whole
+        for turn in range(1, len(dialogue), 2)
     )
     assert all(x[0].numel() <= 900 or len(y) == 1 for x, y in batches)
 
 
-def test_buckets_go_by_turns_and_then_by_the_longest_turn(fed):
+def test_buckets_sort_by_turns_and_then_by_the_longest_turn(fed):
     keys = [
         key
         for (_, counts, lengths, _), _ in fed.eval_loader("test", 8, bucket=True)

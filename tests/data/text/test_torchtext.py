@@ -15,8 +15,8 @@ MARKS = {
 }
 
 
-def learn(field, *sources):
-    """torchtext's vocabulary, with `<pad>` first as ours has it."""
+def build_field_vocab(field, *sources):
+    """Build torchtext's vocabulary, with `<pad>` first as in fedpipe's."""
     field.build_vocab(*sources)
     specials = ["<pad>", "<unk>", *filter(None, [field.init_token, field.eos_token])]
     field.vocab = type(field.vocab)(field.vocab.freqs, specials=specials)
@@ -43,7 +43,7 @@ def test_padding(corpus, marks, form, fixed):
     theirs = {"fix_length": fixed.get("fixed_length"), "truncate_first": "cut" in fixed}
     field = data.Field(include_lengths=True, **MARKS[marks], **form, **theirs)
     train, test = trec(field)
-    learn(field, train)
+    build_field_vocab(field, train)
     expected = [batch.text for batch in data.Iterator(test, 64, train=False, sort=False)]
     loader = corpus("trec", marks=marks, **fixed).eval_loader("test", 64, **form)
     assert_same([x for x, _ in loader], expected)
@@ -55,7 +55,7 @@ def test_padding(corpus, marks, form, fixed):
 def test_buckets_and_budgets(corpus, bucket, longest_first, budget):
     field = data.Field(include_lengths=True)
     train, test = trec(field)
-    learn(field, train)
+    build_field_vocab(field, train)
     longest = 0
 
     def tokens(example, count, _):
@@ -83,7 +83,7 @@ def test_translation_buckets(corpus):
         for name in ("val", "test_2016_flickr")
     )
     for field in fields:
-        learn(field, train)
+        build_field_vocab(field, train)
     theirs = data.BucketIterator(test, 32, train=False, sort_within_batch=False)
     expected = [(tuple(zip(batch.src, batch.trg, strict=True)), None) for batch in theirs]
     assert_same(list(corpus("multi30k").eval_loader("test", 32, bucket=True)), expected)
