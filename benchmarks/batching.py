@@ -3,7 +3,7 @@
     python -m benchmarks.batching
 
 Real corpora from FEDPIPE_SHARED: SNLI's dev pairs and TREC's training questions. Each side makes a
-whole shuffled pass of ids and lengths in buckets of 64, from text that it has already tokenized.
+whole shuffled pass of ids and lengths in buckets of 64, from text that is already tokenized.
 Shuffling and sorting are timed.
 """
 
@@ -21,14 +21,17 @@ BATCH = 64
 
 
 def bucket_iterator(fed: fedpipe.Federation) -> Any:
-    """On the same tokens. torchtext sorts its pools only with `sort_within_batch`."""
+    """Return torchtext's iterator over the tokens of `fed`.
+
+    torchtext sorts its pools only with `sort_within_batch`.
+    """
     part, words = fed.data.parts["train"], fed.data.vocabulary().itos
     text, label = data.Field(include_lengths=True), data.LabelField()
     names = [f"text{k}" for k in range(len(part.text))]
     fields = [*((name, text) for name in names), ("label", label)]
     columns = [[[words[token] for token in ids] for ids in field] for field in part.text]
     rows = zip(*columns, part.labels.tolist(), strict=True)
-    dataset = data.Dataset([data.Example.fromlist(one, fields) for one in rows], fields)
+    dataset = data.Dataset([data.Example.fromlist(values, fields) for values in rows], fields)
     text.build_vocab(dataset)
     label.build_vocab(dataset)
 
@@ -39,20 +42,20 @@ def bucket_iterator(fed: fedpipe.Federation) -> Any:
     return data.BucketIterator(dataset, BATCH, sort_key=key, sort_within_batch=True)
 
 
-def whole_loader(fed: fedpipe.Federation, **options: Any) -> fedpipe.MultiClientLoader:
+def all_clients_loader(fed: fedpipe.Federation, **options: Any) -> fedpipe.MultiClientLoader:
     loader = fed.train_loader(BATCH, **options)
     loader.set_clients(range(fed.num_clients))
     return loader
 
 
-def speed(name: str, fed: fedpipe.Federation) -> None:
-    theirs, ours = bucket_iterator(fed), whole_loader(fed, bucket=True, longest_first=True)
+def compare_speed(name: str, fed: fedpipe.Federation) -> None:
+    theirs, ours = bucket_iterator(fed), all_clients_loader(fed, bucket=True, longest_first=True)
     times = race({"theirs": lambda: sum(1 for _ in theirs), "ours": lambda: sum(1 for _ in ours)})
     speedup(f"A pass over {name} in buckets of 64", "BucketIterator", *times.values(), "10×")
 
 
-def padding(fed: fedpipe.Federation, bucket: bool) -> float:
-    batches = [x for x, _ in whole_loader(fed, bucket=bucket)]
+def padding_fraction(fed: fedpipe.Federation, bucket: bool) -> float:
+    batches = [x for x, _ in all_clients_loader(fed, bucket=bucket)]
     tokens = sum(int(field.sum()) for _, lengths in batches for field in lengths)
     return 1 - tokens / sum(field.numel() for ids, _ in batches for field in ids)
 
@@ -60,9 +63,9 @@ def padding(fed: fedpipe.Federation, bucket: bool) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         snli = fedpipe.load(corpus_split(Path(folder, "snli"), "snli", marks="both"))
-        speed("SNLI pairs", snli)
-        speed("TREC questions", fedpipe.load(corpus_split(Path(folder, "trec"), "trec")))
-        plain, bucketed = (f"{padding(snli, bucket):.1%}" for bucket in (False, True))
+        compare_speed("SNLI pairs", snli)
+        compare_speed("TREC questions", fedpipe.load(corpus_split(Path(folder, "trec"), "trec")))
+        plain, bucketed = (f"{padding_fraction(snli, bucket):.1%}" for bucket in (False, True))
         work = "Padding on SNLI pairs in batches of 64"
         row(work, f"without buckets: {plain}", bucketed, bucketed, "under 16%")
 

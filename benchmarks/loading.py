@@ -3,9 +3,9 @@
     python -m benchmarks.loading [--only cifar|fashion|snli|switch|start]
 
 All on the CPU, in batches of 64. Fashion-MNIST is Debian's `dataset-fashion-mnist`, in full.
-CIFAR is 50,000 random images of the real shape, which cost what real ones do. SNLI is the real
-dev pairs from FEDPIPE_SHARED, with a random 300-number vector for every word. Its baseline
-runs twice: with sentences as numpy arrays of words, and as lists, which Python walks faster.
+CIFAR is 50,000 random images of the real shape, which take as long as real images. SNLI is the real
+dev pairs from FEDPIPE_SHARED, with a random 300-dimensional vector for every word. SNLI's baseline
+runs twice: with sentences as numpy arrays of words, and as lists, which Python iterates faster.
 """
 
 import argparse
@@ -34,7 +34,7 @@ CLIENTS = 8
 CIFAR = Pixels((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616), flip=True, crop_padding=4)
 
 
-def built(folder: Path, name: str, **entry: Any) -> Path:
+def build_iid_split(folder: Path, name: str, **entry: Any) -> Path:
     """Build a dataset and an iid split in `folder`, and return the split's path."""
     places = {"results": str(folder), "downloads": str(folder / "downloads"), "offline": True}
     experiment = {"dataset": name, "partition": "iid", "clients": CLIENTS}
@@ -55,11 +55,14 @@ def drain(batches: Iterator[Any], count: int) -> Callable[[], None]:
 
 
 def compare_batches(work: str, baseline: str, theirs: Any, ours: Any, target: str) -> None:
-    """Time for a batch, over whole passes of ours so that its shuffles are counted."""
-    few, many = 20, 4 * len(ours)
-    contenders = {"theirs": drain(endless(theirs), few), "ours": drain(endless(ours), many)}
+    """Report the time per batch. fedpipe runs whole passes, so that its shuffles are timed too."""
+    baseline_batches, our_batches = 20, 4 * len(ours)
+    contenders = {
+        "theirs": drain(endless(theirs), baseline_batches),
+        "ours": drain(endless(ours), our_batches),
+    }
     times = race(contenders, repeats=15)
-    speedup(work, baseline, times["theirs"] / few, times["ours"] / many, target)
+    speedup(work, baseline, times["theirs"] / baseline_batches, times["ours"] / our_batches, target)
 
 
 def client_loader(split: Path, **options: Any) -> fedpipe.MultiClientLoader:
@@ -68,8 +71,8 @@ def client_loader(split: Path, **options: Any) -> fedpipe.MultiClientLoader:
     return loader
 
 
-class UsualCifar(Dataset[Any]):
-    """What torchvision's CIFAR10 does for each sample. That class accepts only the real files."""
+class PerSampleCifar(Dataset[Any]):
+    """Loads each sample as torchvision's CIFAR10 does, which itself accepts only the real files."""
 
     def __init__(self, part: Part) -> None:
         assert part.images is not None and part.labels is not None
@@ -104,19 +107,19 @@ def cifar_split(folder: Path) -> Path:
 def cifar(folder: Path) -> None:
     fed = fedpipe.load(split := cifar_split(folder))
     sampler = SubsetRandomSampler(fed.split.train[0].tolist())
-    theirs = DataLoader(UsualCifar(fed.data.parts["train"]), BATCH, sampler=sampler)
+    theirs = DataLoader(PerSampleCifar(fed.data.parts["train"]), BATCH, sampler=sampler)
     work = "CIFAR batch of 64, augmented"
     compare_batches(work, "per-sample torchvision", theirs, client_loader(split), "20×")
 
 
 def switch(folder: Path) -> None:
     fed = fedpipe.load(cifar_split(folder))
-    usual, loader = UsualCifar(fed.data.parts["train"]), fed.train_loader(BATCH)
-    lists = [rows.tolist() for rows in fed.split.train]
+    dataset, loader = PerSampleCifar(fed.data.parts["train"]), fed.train_loader(BATCH)
+    client_rows = [rows.tolist() for rows in fed.split.train]
 
     def theirs() -> None:
-        for rows in lists:
-            next(iter(DataLoader(usual, BATCH, sampler=SubsetRandomSampler(rows), num_workers=1)))
+        for rows in client_rows:
+            next(iter(DataLoader(dataset, BATCH, sampler=SubsetRandomSampler(rows), num_workers=1)))
 
     def ours() -> None:
         for client in range(CLIENTS):
@@ -132,15 +135,13 @@ def fashion(folder: Path) -> None:
     import datasets as hub
     from flwr_datasets.partitioner import IidPartitioner
 
-    split = built(folder, "FashionMNIST", source=str(fashion_mnist()))
+    split = build_iid_split(folder, "FashionMNIST", source=str(fashion_mnist()))
     train = fedpipe.load(split).data.parts["train"]
-    # As on the hub, where Flower gets it: a PNG for each row.
-    pictures = [hub.Image().encode_example(Image.fromarray(image[0])) for image in train.images]
+    # A PNG for each row, as on the Hugging Face Hub, where Flower gets the dataset.
+    encoded = [hub.Image().encode_example(Image.fromarray(image[0])) for image in train.images]
     features = hub.Features({"image": hub.Image(), "label": hub.ClassLabel(num_classes=10)})
     partitioner = IidPartitioner(CLIENTS)
-    partitioner.dataset = hub.Dataset.from_dict(
-        {"image": pictures, "label": train.labels}, features
-    )
+    partitioner.dataset = hub.Dataset.from_dict({"image": encoded, "label": train.labels}, features)
     prepare = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.2860, 0.3530)])
 
     def apply_transforms(batch: dict[str, Any]) -> dict[str, Any]:
@@ -154,7 +155,7 @@ def fashion(folder: Path) -> None:
 
 
 def start(folder: Path) -> None:
-    built(folder, "FashionMNIST", source=str(fashion_mnist()))
+    build_iid_split(folder, "FashionMNIST", source=str(fashion_mnist()))
     (raw := folder / "torchvision/FashionMNIST/raw").mkdir(parents=True)
     for packed in fashion_mnist().glob("*.gz"):
         (raw / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
@@ -169,26 +170,26 @@ def start(folder: Path) -> None:
     speedup(work, "constructing torchvision's dataset", *times.values(), "1×")
 
 
-class UsualPairs(Dataset[Any]):
-    """EPISODE++'s way: a dictionary of vectors, looked up word by word."""
+class PerWordPairs(Dataset[Any]):
+    """Loads pairs as EPISODE++ does: from a dictionary of vectors, looked up word by word."""
 
-    def __init__(self, fed: fedpipe.Federation, kept_as: Callable[[list[str]], Any]) -> None:
+    def __init__(self, fed: fedpipe.Federation, container: Callable[[list[str]], Any]) -> None:
         part, words = fed.data.parts["train"], fed.data.vocab
         self.vectors = dict(zip(words, fed.data.embeddings.astype(np.float64), strict=True))
-        self.fields = [[kept_as([words[i] for i in ids]) for ids in field] for field in part.text]
+        self.fields = [[container([words[i] for i in ids]) for ids in field] for field in part.text]
         self.labels = part.labels.tolist()
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         pair = []
         for sentence in (field[index] for field in self.fields):
             vectors = np.zeros((len(sentence), 300))
-            for place, word in enumerate(sentence):
-                vectors[place] = self.vectors[word]
+            for position, word in enumerate(sentence):
+                vectors[position] = self.vectors[word]
             pair.append(torch.from_numpy(vectors).float())
         return pair, torch.tensor([self.labels[index]])
 
 
-def usual_collate_pad_double(items: list[Any]) -> Any:
+def baseline_collate_pad_double(items: list[Any]) -> Any:
     padded, lengths = [], []
     for sentences in zip(*(pair for pair, _ in items), strict=True):
         lengths.append(np.array([len(sentence) for sentence in sentences]))
@@ -200,10 +201,10 @@ def usual_collate_pad_double(items: list[Any]) -> Any:
 
 
 def snli_files() -> dict[str, list[str]]:
-    """The sample has few training pairs, so its dev pairs take their place."""
+    """Return the SNLI sample's files. The sample has few training pairs, so dev stands in."""
     folder = sample("snli-infersent")
     patterns = {"train": "*.dev", "test": "*.test"}
-    return {part: sorted(map(str, folder.glob(own))) for part, own in patterns.items()}
+    return {part: sorted(map(str, folder.glob(pattern))) for part, pattern in patterns.items()}
 
 
 def snli(folder: Path) -> None:
@@ -211,25 +212,27 @@ def snli(folder: Path) -> None:
     rows = np.random.default_rng(0).integers(-999, 999, (len(words), 300)).astype(str).tolist()
     lines = (" ".join([word, *row]) for word, row in zip(sorted(words), rows, strict=True))
     (vectors := folder / "vectors.txt").write_text("\n".join(lines))
-    fed = fedpipe.load(built(folder, "SNLI", source=snli_files(), vectors=str(vectors)))
+    fed = fedpipe.load(build_iid_split(folder, "SNLI", source=snli_files(), vectors=str(vectors)))
     ours = fed.train_loader(BATCH)
     ours.set_clients(range(CLIENTS))
     sampler = SubsetRandomSampler(range(len(fed.train)))
-    for kept_as, how, target in (np.array, "arrays", "20×"), (list, "lists", "none"):
-        usual = UsualPairs(fed, kept_as)
-        theirs = DataLoader(usual, BATCH, sampler=sampler, collate_fn=usual_collate_pad_double)
-        baseline = f"per-word look-up with `collate_pad_double`, sentences as {how}"
+    for container, container_name, target in (np.array, "arrays", "20×"), (list, "lists", "none"):
+        dataset = PerWordPairs(fed, container)
+        theirs = DataLoader(dataset, BATCH, sampler=sampler, collate_fn=baseline_collate_pad_double)
+        baseline = f"per-word look-up with `collate_pad_double`, sentences as {container_name}"
         compare_batches("SNLI batch of 64, as vectors", baseline, theirs, ours, target)
 
 
 def main() -> None:
-    rows = {work.__name__: work for work in (cifar, fashion, snli, switch, start)}
+    benchmarks = {
+        benchmark.__name__: benchmark for benchmark in (cifar, fashion, snli, switch, start)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=rows)
+    parser.add_argument("--only", choices=benchmarks)
     only = parser.parse_args().only
-    for name in [only] if only else rows:
+    for name in [only] if only else benchmarks:
         with tempfile.TemporaryDirectory() as folder:
-            rows[name](Path(folder))
+            benchmarks[name](Path(folder))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python examples/translation.py results/multi30k/splits/iid_clients-4/seed-0.h5
 
-The split is of a dataset with `format: parallel` and no `vectors`.
+The split's dataset must have `format: parallel` and no `vectors`.
 """
 
 import sys
@@ -13,20 +13,24 @@ from torch import Tensor, nn
 import fedpipe
 from fedpipe.text import Vocab
 
-WIDTH = 64
+HIDDEN_SIZE = 64
 
 
 class Translator(nn.Module):
-    def __init__(self, source_words: int, target_words: int) -> None:
+    def __init__(self, source_vocab_size: int, target_vocab_size: int) -> None:
         super().__init__()
-        self.source = nn.Embedding(source_words, WIDTH)
-        self.target = nn.Embedding(target_words, WIDTH)
-        self.encoder, self.decoder = nn.GRU(WIDTH, WIDTH), nn.GRU(WIDTH, WIDTH)
-        self.scores = nn.Linear(WIDTH, target_words)
+        self.source = nn.Embedding(source_vocab_size, HIDDEN_SIZE)
+        self.target = nn.Embedding(target_vocab_size, HIDDEN_SIZE)
+        self.encoder, self.decoder = (
+            nn.GRU(HIDDEN_SIZE, HIDDEN_SIZE),
+            nn.GRU(HIDDEN_SIZE, HIDDEN_SIZE),
+        )
+        self.output = nn.Linear(HIDDEN_SIZE, target_vocab_size)
 
-    def forward(self, source: Tensor, lengths: Tensor, so_far: Tensor) -> Tensor:
+    def forward(self, source: Tensor, lengths: Tensor, target_prefix: Tensor) -> Tensor:
+        """Map ids `(tokens, batch)` to next-token logits `(target tokens, batch, vocab)`."""
         _, state = self.encoder(nn.utils.rnn.pack_padded_sequence(self.source(source), lengths))
-        return self.scores(self.decoder(self.target(so_far), state)[0])
+        return self.output(self.decoder(self.target(target_prefix), state)[0])
 
 
 def main(split: str) -> None:
@@ -45,9 +49,9 @@ def main(split: str) -> None:
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for step in range(31):
         ((source, target), (source_lengths, _)), _ = loader.next()
-        scores = model(source, source_lengths, target[:-1])
+        logits = model(source, source_lengths, target[:-1])
         loss = nn.functional.cross_entropy(
-            scores.flatten(0, 1), target[1:].flatten(), ignore_index=0
+            logits.flatten(0, 1), target[1:].flatten(), ignore_index=0
         )
         optimizer.zero_grad()
         loss.backward()

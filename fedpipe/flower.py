@@ -26,11 +26,16 @@ _SPOT_CHECKS = 16
 
 
 class SplitPartitioner(Partitioner):
-    """Gives each Flower client the rows that a split gave it, of the `train` or `test` part.
+    """Gives each Flower client the rows that a split assigns to it, in the `train` or `test` part.
 
-    The split's row numbers count the rows of our data.h5, and the dataset that Flower assigns
-    may be shuffled, or still hold rows that we dropped or held out. So our rows are first found
-    in it, and checked against its column `label`. If they cannot be found, that is an error.
+        partitioner = SplitPartitioner("results/MNIST/splits/iid_clients-10/seed-0.h5")
+        federated = FederatedDataset(dataset="ylecun/mnist", partitioners={"train": partitioner})
+        partition = federated.load_partition(3)
+
+    The split's row numbers refer to data.h5. The dataset that Flower assigns may be shuffled, or
+    still hold rows that fedpipe dropped or held out. The rows of data.h5 are therefore first
+    located in Flower's dataset, and checked against its column `label`. Rows that cannot be found
+    are an error.
     """
 
     def __init__(self, split: str | Path, part: str = "train", *, label: str = "label") -> None:
@@ -59,58 +64,58 @@ class SplitPartitioner(Partitioner):
             raise FedpipeError(
                 f"there is no client {partition_id}: the split has 0 to {self.num_partitions - 1}."
             )
-        dataset, rows = self._located
+        dataset, rows = self._dataset_and_indices
         return dataset.select(rows[getattr(self._split, self._part)[partition_id]])
 
     @cached_property
-    def _located(self) -> tuple[Dataset, np.ndarray]:
-        """A view of the assigned dataset, and the place in it of each row of our part."""
-        given, ours = self.dataset, self._data.parts[self._part]
-        if self._label not in given.column_names:
-            raise unknown_name("`label` column", self._label, given.column_names)
-        for dataset in _orders(given):
+    def _dataset_and_indices(self) -> tuple[Dataset, np.ndarray]:
+        """A view of Flower's dataset, and the index in that view of each row of the part."""
+        assigned, part = self.dataset, self._data.parts[self._part]
+        if self._label not in assigned.column_names:
+            raise unknown_name("`label` column", self._label, assigned.column_names)
+        for dataset in _candidate_orders(assigned):
             labels = _label_codes(dataset, self._label)
-            for rows in _selections(labels, self._data, self._part):
-                if _labels_agree(labels[rows], ours) and _pixels_agree(dataset, rows, ours):
+            for rows in _candidate_rows(labels, self._data, self._part):
+                if _labels_agree(labels[rows], part) and _pixels_agree(dataset, rows, part):
                     return dataset, rows
-        labels = _label_codes(given, self._label)
-        found = _find_by_pixels(given, labels, ours)
-        if found is not None and _labels_agree(labels[found], ours):
-            return given, found
+        labels = _label_codes(assigned, self._label)
+        found = _find_by_pixels(assigned, labels, part)
+        if found is not None and _labels_agree(labels[found], part):
+            return assigned, found
         raise FedpipeError(
-            f"cannot find the {len(ours):,} rows of the {self._part} part of {self._data.path} "
-            f"among the {len(given):,} of Flower's dataset, by their order and `{self._label}`. "
+            f"cannot find the {len(part):,} rows of the {self._part} part of {self._data.path} "
+            f"among the {len(assigned):,} of Flower's dataset, by their order and `{self._label}`. "
             "Load the same source with shuffle=False, and filter out the rows that `fedpipe "
-            "inspect` lists as dropped. Or take the rows along: `fedpipe export --format leaf`."
+            "inspect` lists as dropped. Or export the rows: `fedpipe export --format leaf`."
         )
 
 
-def _orders(dataset: Dataset) -> Iterator[Dataset]:
-    """As it is; then as it is stored, since FederatedDataset shuffles unless told not to."""
+def _candidate_orders(dataset: Dataset) -> Iterator[Dataset]:
+    """Yield `dataset`, and then its rows in stored order: FederatedDataset shuffles by default."""
     yield dataset
     if len(dataset) == dataset.data.num_rows:
         stored = Dataset(dataset.data, dataset.info, dataset.split)
-        stored.set_format(**_format(dataset))
+        stored.set_format(**_format_arguments(dataset))
         yield stored
 
 
-def _format(dataset: Dataset) -> dict[str, Any]:
+def _format_arguments(dataset: Dataset) -> dict[str, Any]:
     settings = dict(dataset.format)
     return settings | settings.pop("format_kwargs")
 
 
 def _label_codes(dataset: Dataset, column: str) -> np.ndarray:
-    """Equal numbers for equal labels, and −1 for no label, as the Hub's datasets write it."""
+    """Return an int64 code for each row's label, with −1 for a row without a label."""
     values = dataset.with_format("arrow")[column].to_pylist()
     codes: dict[object, int] = {None: -1, "": -1}
-    # A −1 is a class of its own in data that is labelled ±1, which has no ClassLabel.
+    # Only in a ClassLabel column does −1 mean no label. In data labelled ±1, it is a class.
     if hasattr(dataset.features[column], "names"):
         codes[-1] = -1
     return np.array([codes.setdefault(value, len(codes)) for value in values], np.int64)
 
 
-def _selections(labels: np.ndarray, data: DataFile, part: str) -> Iterator[np.ndarray]:
-    """The rows that building would have put into `part`, had it read this dataset."""
+def _candidate_rows(labels: np.ndarray, data: DataFile, part: str) -> Iterator[np.ndarray]:
+    """Yield each set of rows that a build could have put into `part` from Flower's dataset."""
     labelled = np.flatnonzero(labels >= 0)
     sizes = {name: len(rows) for name, rows in data.parts.items()}
     if len(labelled) == sizes[part]:
@@ -122,54 +127,61 @@ def _selections(labels: np.ndarray, data: DataFile, part: str) -> Iterator[np.nd
         yield labelled[held_out == (part == "test")]
 
 
-def _labels_agree(theirs: np.ndarray, ours: Part) -> bool:
-    """Whether each of their labels stands for one of ours, however it is spelled or numbered."""
-    meaning = np.zeros(theirs.max() + 2, np.int64)
-    meaning[theirs] = ours.labels
-    return bool((meaning[theirs] == ours.labels).all())
+def _labels_agree(flower_labels: np.ndarray, part: Part) -> bool:
+    """Return whether each Flower label maps to one label of `part`, however it is numbered."""
+    label_map = np.zeros(flower_labels.max() + 2, np.int64)
+    label_map[flower_labels] = part.labels
+    return bool((label_map[flower_labels] == part.labels).all())
 
 
-def _images(dataset: Dataset, ours: Part) -> Dataset | None:
-    """Their one column of images, if its pixels can be compared with ours, being of that size."""
+def _image_column(dataset: Dataset, part: Part) -> Dataset | None:
+    """Return the dataset's only image column, if its images have the same shape as `part`'s."""
     columns = [name for name, kind in dataset.features.items() if isinstance(kind, Image)]
-    if ours.images is None or len(columns) != 1:
+    if part.images is None or len(columns) != 1:
         return None
     images = dataset.with_format(None).select_columns(columns).cast_column(columns[0], Image())
-    return images if _pixels(images[0]).shape == ours.images.shape[1:] else None
+    return images if _pixels(images[0]).shape == part.images.shape[1:] else None
 
 
 def _pixels(row: dict[str, Any]) -> np.ndarray:
+    """Return the only image of `row` as an array `(channels, height, width)`."""
     (image,) = row.values()
     return np.atleast_3d(image).transpose(2, 0, 1)
 
 
-def _pixels_agree(dataset: Dataset, rows: np.ndarray, ours: Part) -> bool:
-    """Where rows are sorted by label, the labels alone say little about their order."""
-    if ours.images is None or (images := _images(dataset, ours)) is None:
+def _pixels_agree(dataset: Dataset, rows: np.ndarray, part: Part) -> bool:
+    """Spot-check images, because labels say little about the order of rows sorted by label."""
+    if part.images is None or (images := _image_column(dataset, part)) is None:
         return True
-    spots = np.linspace(0, len(ours) - 1, _SPOT_CHECKS).astype(int)
-    pairs = ((_pixels(images[int(rows[spot])]), ours.images[spot]) for spot in spots)
+    spots = np.linspace(0, len(part) - 1, _SPOT_CHECKS).astype(int)
+    pairs = ((_pixels(images[int(rows[spot])]), part.images[spot]) for spot in spots)
     return all(np.array_equal(a, b) for a, b in pairs if a.shape == b.shape)
 
 
-def _find_by_pixels(dataset: Dataset, labels: np.ndarray, ours: Part) -> np.ndarray | None:
-    """For copies that hold the same images in another order."""
-    if ours.images is None or (images := _images(dataset, ours)) is None:
+def _find_by_pixels(dataset: Dataset, labels: np.ndarray, part: Part) -> np.ndarray | None:
+    """Return the index of each of `part`'s images in a reordered `dataset`, or None on failure."""
+    if part.images is None or (images := _image_column(dataset, part)) is None:
         return None
-    places = defaultdict(list)
-    for place, row in enumerate(images):
-        places[hashlib.sha256(_pixels(row).tobytes()).digest()].append(place)
-    keys = [hashlib.sha256(image.tobytes()).digest() for image in ours.images]
-    if not all(key in places for key in keys):
+    indices_by_hash = defaultdict(list)
+    for index, row in enumerate(images):
+        indices_by_hash[hashlib.sha256(_pixels(row).tobytes()).digest()].append(index)
+    keys = [hashlib.sha256(image.tobytes()).digest() for image in part.images]
+    if not all(key in indices_by_hash for key in keys):
         return None
-    # An image may occur twice, under two labels. The others tell which of theirs is which of ours.
-    single = ((row, places[key][0]) for row, key in enumerate(keys) if len(places[key]) == 1)
-    meaning = {labels[place]: ours.labels[row] for row, place in single}
+    # An image may occur twice, under two labels. The unique images show how the labels correspond.
+    unique = (
+        (row, indices_by_hash[key][0])
+        for row, key in enumerate(keys)
+        if len(indices_by_hash[key]) == 1
+    )
+    label_map = {labels[index]: part.labels[row] for row, index in unique}
     found = []
-    for key, label in zip(keys, ours.labels, strict=True):
-        fitting = [place for place in places[key] if meaning.get(labels[place], label) == label]
-        if not fitting:
+    for key, label in zip(keys, part.labels, strict=True):
+        candidates = [
+            index for index in indices_by_hash[key] if label_map.get(labels[index], label) == label
+        ]
+        if not candidates:
             return None
-        places[key].remove(fitting[0])
-        found.append(fitting[0])
+        indices_by_hash[key].remove(candidates[0])
+        found.append(candidates[0])
     return np.array(found)

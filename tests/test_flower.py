@@ -1,4 +1,4 @@
-"""The adapter, against the real Flower Datasets."""
+"""`SplitPartitioner`, tested against the real Flower Datasets."""
 
 import os
 
@@ -13,7 +13,7 @@ from tests.partition.support import build, lists, numbered, split_of, write_corp
 
 @pytest.fixture(scope="module")
 def flower():
-    """Imported late: it is slow, and reads these switches when it is imported."""
+    """Import Flower late: the import is slow, and reads these environment variables."""
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
     pytest.importorskip("flwr_datasets")
     import datasets
@@ -37,15 +37,15 @@ def column(load, name, clients):
 @pytest.mark.filterwarnings("ignore:The currently tested dataset")
 @pytest.mark.parametrize("shuffle", [True, False])
 @pytest.mark.parametrize("files", [("train", "test"), ("train",)])
-def test_federated_dataset_serves_the_rows_of_our_clients(flower, tmp_path, shuffle, files):
+def test_federated_dataset_gives_each_client_the_splits_rows(flower, tmp_path, shuffle, files):
     from flwr_datasets import FederatedDataset
 
     (source := tmp_path / "source").mkdir()
     for at, name in enumerate(files):
         lines = [f"{1000 * at + row},{'cab'[row * row // 5 % 3]}\n" for row in range(200)]
         (source / f"{name}.csv").write_text("".join(["id,label\n", *lines]))
-    own = {"format": "table", "features": ["id"], "label": "label", "source": str(source)}
-    split = build(tmp_path, own, partition="dirichlet", alpha=0.5, clients=5, val_ratio=0.1)
+    entry = {"format": "table", "features": ["id"], "label": "label", "source": str(source)}
+    split = build(tmp_path, entry, partition="dirichlet", alpha=0.5, clients=5, val_ratio=0.1)
 
     for part, theirs in zip(("train", "test"), (files[0], files[-1]), strict=True):
         federated = FederatedDataset(
@@ -55,8 +55,8 @@ def test_federated_dataset_serves_the_rows_of_our_clients(flower, tmp_path, shuf
             cache_dir=str(tmp_path / "cache"),
         )
         ids = split.open_data().parts[part].features[:, 0]
-        wanted = [ids[rows].tolist() for rows in getattr(split, part)]
-        assert column(federated.load_partition, "id", 5) == wanted
+        expected = [ids[rows].tolist() for rows in getattr(split, part)]
+        assert column(federated.load_partition, "id", 5) == expected
 
 
 @pytest.fixture
@@ -65,16 +65,16 @@ def split(tmp_path):
     return split_of(tmp_path, clients=3, heterogeneity=0.5)
 
 
-def test_flowers_own_statistics_count_what_we_do(flower, split):
+def test_flowers_label_counts_equal_the_splits(flower, split):
     from flwr_datasets.metrics import compute_counts
 
     labels = numbered(90).labels
     counts = compute_counts(assigned(flower, split, {"label": labels}), "label")
-    wanted = [[(labels[rows] == k).sum() for k in counts.columns] for rows in split.train]
-    assert counts.to_numpy().tolist() == wanted
+    expected = [[(labels[rows] == k).sum() for k in counts.columns] for rows in split.train]
+    assert counts.to_numpy().tolist() == expected
 
 
-def test_rows_without_a_label_are_passed_over(flower, split):
+def test_rows_without_a_label_are_skipped(flower, split):
     columns = {"row": [-1, *range(90)], "gold": [None, *map(str, numbered(90).labels)]}
     partitioner = assigned(flower, split, columns, label="gold")
     assert column(partitioner.load_partition, "row", 3) == lists(split.train)

@@ -1,4 +1,9 @@
-"""The interface of EPISODE++'s `data_loader.py`: code for it runs by changing its import."""
+"""The interface of EPISODE++'s `data_loader.py`, so that its users need only change an import.
+
+- loaders: `data_loader`, which returns one rank's four loaders
+- datasets: the SNLI and Sent140 datasets, the collate functions and the label helpers
+- dataroot: finds or builds the data.h5 and the split for a `dataroot`
+"""
 
 from fedpipe.compat.datasets import (
     Sent140Dataset,

@@ -20,7 +20,11 @@ _PART_NAMES = {"dev": "val", "valid": "val", "validation": "val"}
 
 
 def collate_pad(data_points: Sequence[Any]) -> Batch:
-    """`((vectors T×B×D, lengths), y)` from sentences, with the lengths as a numpy array."""
+    """Collate sentences into `((vectors, lengths), y)`, padded with zeros.
+
+    `vectors` is float32 `(tokens, batch, embed_dim)`, `lengths` is a numpy int64 array `(batch,)`,
+    and `y` is an int64 tensor `(batch,)`.
+    """
     (words, lengths), y = collate(data_points)
     if isinstance(words, Tensor):
         return (_single_precision(words), lengths.cpu().numpy()), y
@@ -28,7 +32,10 @@ def collate_pad(data_points: Sequence[Any]) -> Batch:
 
 
 def collate_pad_double(data_points: Sequence[Any]) -> Batch:
-    """`(((vectors1, vectors2), (lengths1, lengths2)), y)` from pairs of sentences."""
+    """Collate pairs into `(((vectors1, vectors2), (lengths1, lengths2)), y)`.
+
+    The shapes and dtypes are those of `collate_pad`.
+    """
     return collate_pad(data_points)
 
 
@@ -36,20 +43,26 @@ def _single_precision(words: Tensor) -> Tensor:
     return words.float() if words.is_floating_point() else words
 
 
-class _ColumnSamples(LazySamples):
+class _TensorLabelSamples(LazySamples):
+    """Samples whose labels are tensors of shape `(1,)`, as in `data_loader.py`, and not ints."""
+
     @staticmethod
     def _labels(y: Tensor) -> Sequence[Any]:
         return y[:, None].unbind()
 
 
 class TextDataset(RowDataset):
-    """LazySamples are vectors T×D, or a pair of them, and a label of shape [1]."""
+    """A dataset of samples `(vectors, label)`, whose batches are those of `collate_pad`.
 
-    samples = _ColumnSamples
+    `vectors` is float32 `(tokens, embed_dim)`, or a pair of such tensors. `label` is int64 `(1,)`.
+    """
+
+    samples_class = _TensorLabelSamples
     collate = staticmethod(collate_pad)
 
     @classmethod
     def from_view(cls, view: PartView, rows: np.ndarray | None = None) -> Self:
+        """Return a dataset of an open part, bypassing the subclass's search of a `dataroot`."""
         dataset = cls.__new__(cls)
         RowDataset.__init__(dataset, view, rows)
         return dataset
@@ -70,17 +83,27 @@ class TextDataset(RowDataset):
 
 
 class SNLIDataset(TextDataset):
-    """SNLI's `train`, `dev` or `test` pairs. `root` is a `dataroot`, or its `snli_1.0`."""
+    """SNLI's `train`, `dev` or `test` pairs. `root` is a `dataroot`, or its `snli_1.0` folder.
+
+        (premise, hypothesis), label = SNLIDataset("data", "dev")[0]
+
+    Each sentence is float32 `(tokens, embed_dim)`, and `label` is int64 `(1,)`.
+    """
 
     def __init__(self, root: str | Path, split: str = "train") -> None:
-        super().__init__(_view(root, "SNLI", split))
+        super().__init__(_open_part(root, "SNLI", split))
 
 
 class Sent140Dataset(TextDataset):
-    """Sentiment140's `train` or `test` tweets. `root` is a `dataroot`, or its `sent140`."""
+    """Sentiment140's `train` or `test` tweets. `root` is a `dataroot`, or its `sent140` folder.
+
+        vectors, label = Sent140Dataset("data", "train")[0]
+
+    `vectors` is float32 `(tokens, embed_dim)`, and `label` is int64 `(1,)`.
+    """
 
     def __init__(self, root: str | Path, split: str = "train") -> None:
-        super().__init__(_view(root, "Sent140", split))
+        super().__init__(_open_part(root, "Sent140", split))
 
     @property
     def labels(self) -> np.ndarray:
@@ -99,21 +122,22 @@ class Sent140Dataset(TextDataset):
         return len(self.user_items)
 
 
-def _view(root: str | Path, name: str, split: str) -> PartView:
+def _open_part(root: str | Path, name: str, split: str) -> PartView:
     data = open_data(Path(root).expanduser().absolute(), name)
     return PartView(data, _PART_NAMES.get(split.lower(), split.lower()))
 
 
 def get_num_classes(name: str) -> int:
+    """Return the number of classes of the dataset `name`."""
     return RAW_FILE_LAYOUTS[canonical_dataset_name(name)].classes
 
 
 def get_label_indices(name: str, dataset: Any, num_labels: int) -> list[list[int]]:
-    """For each label, the indices of its samples, in ours or in one of torchvision's datasets."""
+    """Return the sample indices of each label, for a dataset of fedpipe or of torchvision."""
     canonical_dataset_name(name)
     labels = _labels(dataset)
-    if len(wrong := labels[(labels < 0) | (labels >= num_labels)]):
-        raise FedpipeError(f"`num_labels` is {num_labels}, but {name} has the label {wrong[0]}.")
+    if len(invalid := labels[(labels < 0) | (labels >= num_labels)]):
+        raise FedpipeError(f"`num_labels` is {num_labels}, but {name} has the label {invalid[0]}.")
     return _indices_by_value(labels, num_labels)
 
 
@@ -126,4 +150,4 @@ def _labels(dataset: Any) -> np.ndarray:
 
 def _indices_by_value(values: np.ndarray, count: int) -> list[list[int]]:
     ends = np.bincount(values, minlength=count).cumsum()
-    return [part.tolist() for part in np.split(np.argsort(values, kind="stable"), ends)[:-1]]
+    return [indices.tolist() for indices in np.split(np.argsort(values, kind="stable"), ends)[:-1]]

@@ -1,4 +1,4 @@
-"""The container that all of our HDF5 files share: named arrays, attributes and a digest."""
+"""The container that all of fedpipe's HDF5 files share: named arrays, attributes and a digest."""
 
 import json
 import mmap
@@ -29,10 +29,11 @@ def write_artifact(
     info: Mapping[str, Any],
     attributes: Mapping[str, str] | None = None,
 ) -> str:
-    """Write a file atomically and return its digest.
+    """Write an HDF5 file atomically and return its digest.
 
-    The digest covers `entries` and `attributes` (named `key`, or `entry@key` to sit on an entry).
-    It leaves out `params`, what was asked for, and `info`, what was counted on the way.
+    The digest covers `entries` and `attributes`. An attribute is named `key`, or `entry@key` if it
+    belongs to an entry. The digest leaves out `params`, the settings that were requested, and
+    `info`, the statistics that were collected during the build.
     """
     attributes = attributes or {}
     digest = content_digest(kind, attributes, entries)
@@ -51,7 +52,7 @@ def write_artifact(
 
 
 def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
-    """The config's keys, without the record of what the file was built from."""
+    """Return the config keys in `params`, without `built_from`, which records the file's inputs."""
     return {key: value for key, value in params.items() if key != "built_from"}
 
 
@@ -71,10 +72,10 @@ def _write_entry(file: h5py.File, name: str, entry: Entry) -> None:
 
 
 class Artifact:
-    """An artifact open for reading. Its arrays are read-only views of one mapping of the file.
+    """An HDF5 file of fedpipe, open for reading. Its arrays are read-only views of a memory map.
 
-    Processes on a host therefore share the pages, a fork needs no care, and a file that is
-    rebuilt meanwhile does not change under its readers. A pickle holds the path alone.
+    Processes on a host therefore share the pages, forking is safe, and rebuilding the file does not
+    change what its readers see. Pickling stores only the path and the digest.
     """
 
     KIND: ClassVar[str | None] = None
@@ -84,7 +85,7 @@ class Artifact:
         self.arrays: dict[str, np.ndarray] = {}
         self.attributes: dict[str, str] = {}
         self._string_names: list[str] = []
-        self._trusted = False
+        self._verified = False
         try:
             with self.path.open("rb") as raw:
                 self._mapped = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
@@ -145,24 +146,27 @@ class Artifact:
             self.arrays[name] = flat.reshape(node.shape)
 
     def strings(self, name: str) -> list[str] | None:
-        """A list of strings, or None if there is none of that name. Read anew on each call."""
+        """Read the string entry `name` from the file, or return None if there is no such entry.
+
+        The result is not cached.
+        """
         if name not in self._string_names:
             return None
         with self._open() as file:
             return file[name].asstr()[()].tolist()
 
     def verify(self) -> None:
-        """Read everything, and raise unless it still has the recorded digest."""
-        if self._trusted:
+        """Read the whole file, and raise unless its contents match the recorded digest."""
+        if self._verified:
             return
         strings = {name: self.strings(name) or [] for name in self._string_names}
         if content_digest(self.kind, self.attributes, {**self.arrays, **strings}) != self.digest:
             raise FedpipeError(f"{self.path} is damaged: it does not match its digest. {_REBUILD}")
 
     def verify_once(self) -> None:
-        """For a file that many jobs share: after this, `verify` has nothing to do."""
+        """Verify a file that many jobs share, and skip later calls of `verify` on this object."""
         self.verify()
-        self._trusted = True
+        self._verified = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._reopen, (self.path, self.digest)
@@ -176,4 +180,4 @@ class Artifact:
 
 
 class NewerFormatError(FedpipeError):
-    """A later release wrote the file. Unlike a damaged file, it must not be built over."""
+    """A later release wrote the file. Unlike a damaged file, such a file must not be rebuilt."""

@@ -1,4 +1,4 @@
-"""Files that are whole or absent."""
+"""Atomic writes, which leave a complete file or none, and reads of small text files."""
 
 import glob
 import json
@@ -14,7 +14,7 @@ from fedpipe.errors import FedpipeError
 
 @contextmanager
 def explain_write_errors(path: Path) -> Iterator[None]:
-    """Turns the system's refusals in the block, such as a full disk, into a message."""
+    """Turn an OSError in the block, such as a full disk, into a FedpipeError that names `path`."""
     try:
         yield
     except OSError as error:
@@ -26,11 +26,11 @@ def explain_write_errors(path: Path) -> Iterator[None]:
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """A temporary name to write to. It takes the place of `path` if the block ends well.
+    """Yield a temporary path to write to, which replaces `path` if the block does not raise.
 
-    Readers that have the old file open or mapped keep the old contents.
+    Readers that have the old file open or memory-mapped keep the old contents.
     """
-    # Not tempfile's: its mode 0600 would lock colleagues out of a shared folder.
+    # Not made by `tempfile`, whose mode 0600 would lock colleagues out of a shared folder.
     temporary = path.with_name(f".{path.stem}.{secrets.token_hex(4)}.tmp{path.suffix}")
     with explain_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,7 +44,10 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def remove_leftovers(path: Path) -> None:
-    """Delete what killed writers of `path` left behind. The caller must be its only writer."""
+    """Delete the temporary files that killed writers of `path` left behind.
+
+    The caller must be the only writer of `path`.
+    """
     for leftover in path.parent.glob(f".{glob.escape(path.stem)}.*.tmp{path.suffix}"):
         leftover.unlink(missing_ok=True)
 
@@ -68,7 +71,7 @@ def read_json(path: Path) -> Any:
 
 
 def tail(path: Path, size: int = 1 << 16) -> str:
-    """The end of a text file that is being added to. Empty if there is no such file."""
+    """Return the last `size` bytes of a growing text file, or "" if the file does not exist."""
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size))

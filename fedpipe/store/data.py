@@ -1,4 +1,4 @@
-"""data.h5: a dataset's rows, before any split."""
+"""Reads and writes data.h5, which holds a dataset's rows before any split."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,33 +19,37 @@ PARTS = ("train", "val", "test")
 # Only classification has labels. A language model's rows each end in `</s>`, so a client's stream
 # is its rows in source order. A translation's field 0 is the source, and field 1 the target.
 Task = Literal["classification", "language_model", "translation", "dialogue"]
-Marks = Literal["none", "end", "both"]  # `</s>` last in every text, or also `<s>` first
+# "end" appends `</s>` to every text, and "both" also prepends `<s>`.
+Marks = Literal["none", "end", "both"]
 
 _DTYPES = {"labels": np.int64, "users": np.int64, "images": np.uint8, "features": np.float32}
 
 
 @dataclass(frozen=True)
 class Turns:
-    """Where the rows of text field 0, which are whole dialogues, divide into turns."""
+    """The turn boundaries of a dialogue dataset, in which a row of text field 0 is a dialogue."""
 
     # A list for each row, with each turn's id in `speaker_names`. So row i has the turns from
     # `speakers.offsets[i]` up to `speakers.offsets[i + 1]`.
     speakers: Ragged
-    # Turn t has the field's `values[offsets[t]:offsets[t + 1]]`, its own marks included.
+    # Turn t has the field's `values[offsets[t]:offsets[t + 1]]`, including its `<s>` and `</s>`.
     offsets: np.ndarray
 
 
 @dataclass(frozen=True)
 class Part:
-    """Rows in the source's order. Exactly one of `images`, `features` and `text` is set."""
+    """The rows of train, val or test, in the source's order.
 
-    labels: np.ndarray  # empty for data without labels
-    users: np.ndarray | None = None
-    images: np.ndarray | None = None
-    features: np.ndarray | None = None
-    text: tuple[Ragged, ...] = ()
+    Exactly one of `images`, `features` and `text` is set.
+    """
+
+    labels: np.ndarray  # int64 (rows,), or empty for data without labels
+    users: np.ndarray | None = None  # int64 (rows,)
+    images: np.ndarray | None = None  # uint8 (rows, channels, height, width)
+    features: np.ndarray | None = None  # float32 (rows, features)
+    text: tuple[Ragged, ...] = ()  # for each text field, the int32 token ids of each row
     turns: Turns | None = None
-    # With `characters: true`, for each field, each token's place in `DataFile.spellings`.
+    # With `characters: true`, for each field, each token's index in `DataFile.spellings`.
     spellings: tuple[np.ndarray, ...] = ()
 
     def __len__(self) -> int:
@@ -54,16 +58,16 @@ class Part:
 
 @dataclass(frozen=True)
 class Framing:
-    """What the build did to each text (each turn, in a dialogue), beyond numbering its words."""
+    """The start and end tokens and the fixed length that the build gave each text or turn."""
 
     marks: Marks = "none"
-    # Texts were cut to this many tokens, marks included. Batches are padded to it.
+    # Texts were truncated to this many tokens, marks included. Batches are padded to this length.
     fixed_length: int | None = None
 
 
 @dataclass(frozen=True)
 class Pixels:
-    """How images become batches: each channel's mean and deviation on 0..1, and augmentation."""
+    """How images are preprocessed: per-channel `mean` and `std` on 0..1, and the augmentation."""
 
     mean: Sequence[float]
     std: Sequence[float]
@@ -72,7 +76,7 @@ class Pixels:
 
 
 def part_entries(parts: Mapping[str, Part]) -> dict[str, Entry]:
-    """The arrays of `parts`, under the names and in the types that the format fixes."""
+    """Return the arrays of `parts`, with the HDF5 names and dtypes that the format specifies."""
     entries: dict[str, Entry] = {}
     for name, part in parts.items():
         for column, dtype in _DTYPES.items():
@@ -91,15 +95,15 @@ def part_entries(parts: Mapping[str, Part]) -> dict[str, Entry]:
 
 
 def read_parts(arrays: Mapping[str, np.ndarray]) -> dict[str, Part]:
-    """The inverse of `part_entries`."""
+    """Return the parts that a file's `arrays` hold: the inverse of `part_entries`."""
 
     def read(name: str) -> Part:
         text: list[Ragged] = []
         while (field := f"{name}/text/{len(text)}") + "/tokens" in arrays:
             text.append(Ragged(arrays[f"{field}/tokens"], arrays[f"{field}/offsets"]))
         columns = {key: arrays[f"{name}/{key}"] for key in _DTYPES if f"{name}/{key}" in arrays}
-        spelled = (f"{name}/text/{k}/spellings" for k in range(len(text)))
-        spellings = tuple(arrays[key] for key in spelled if key in arrays)
+        spelling_keys = (f"{name}/text/{k}/spellings" for k in range(len(text)))
+        spellings = tuple(arrays[key] for key in spelling_keys if key in arrays)
         turns = None
         if f"{name}/turns/rows" in arrays:
             speakers = Ragged(arrays[f"{name}/turns/speakers"], arrays[f"{name}/turns/rows"])
@@ -128,8 +132,8 @@ def write_data(
 ) -> str:
     """Write data.h5 and return its digest.
 
-    Text needs `vocabularies`, one for all fields or one for each; or a bare `vocab`, with any
-    `embeddings`, where frequencies are not known.
+    Text needs `vocabularies`: one for all fields, or one for each field. If word frequencies are
+    not known, pass a bare `vocab` instead, with its `embeddings` if there are any.
     """
     optional: dict[str, Entry | None] = {
         "user_names": user_names,
@@ -149,6 +153,8 @@ def write_data(
 
 
 class DataFile(Artifact):
+    """A data.h5, open for reading."""
+
     KIND = "fedpipe-data"
 
     @cached_property
@@ -182,11 +188,11 @@ class DataFile(Artifact):
 
     @cached_property
     def spellings(self) -> list[str] | None:
-        """Every token as it was written, also where its id is that of `<unk>`."""
+        """Every distinct token as it was written, including tokens whose id is that of `<unk>`."""
         return self.strings("spellings")
 
     def vocabulary(self, field: int = 0) -> StoredVocabulary:
-        """That of a text field. Fields that share one get the same object."""
+        """Return a text field's vocabulary. Fields that share a vocabulary get the same object."""
         return self._vocabularies[self._vocabularies[field].owner]
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Digests. An artifact's names its contents, whichever HDF5 library wrote the file."""
+"""SHA-256 digests. An artifact's digest depends on its contents, not on the HDF5 library."""
 
 import hashlib
 import json
@@ -13,13 +13,13 @@ _BLOCK_BYTES = 1 << 25
 
 
 def blocks(array: np.ndarray) -> Iterator[slice]:
-    """Row ranges of a bounded size, so that a mapped array is never copied whole."""
+    """Yield row slices of at most about 32 MiB, so a memory-mapped array is never copied whole."""
     rows = max(1, _BLOCK_BYTES * len(array) // max(1, array.nbytes))
     return (slice(start, start + rows) for start in range(0, len(array), rows))
 
 
 def content_digest(kind: str, attributes: Mapping[str, str], entries: Mapping[str, Entry]) -> str:
-    """SHA-256 of the byte stream that docs/formats.md specifies."""
+    """Return the SHA-256 of an artifact's contents, serialised as docs/formats.md specifies."""
     sha = hashlib.sha256()
 
     def add_line(*fields: object) -> None:

@@ -1,4 +1,4 @@
-"""Creating an HDF5 file that is whole or absent, even on a full disk."""
+"""Creates an HDF5 file atomically, even on a full disk."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,19 +11,22 @@ import h5py
 from fedpipe.store.atomic import atomic_path
 
 
-class _Uncomplaining(FileIO):
-    """Keeps a failed write to itself: HDF5 cannot close a file after one, and crashes Python."""
+class _DeferredErrorFile(FileIO):
+    """A file that stores a write error in `failure` instead of raising it.
+
+    After a failed write, HDF5 cannot close the file, and crashes Python.
+    """
 
     failure: OSError | None = None
 
     def write(self, data: Any, /) -> int:
-        rest = whole = memoryview(data).cast("B")
-        while rest and not self.failure:
+        remaining = buffer = memoryview(data).cast("B")
+        while remaining and not self.failure:
             try:
-                rest = rest[super().write(rest) :]
+                remaining = remaining[super().write(remaining) :]
             except OSError as error:
                 self.failure = error
-        return len(whole)
+        return len(buffer)
 
     def truncate(self, size: int | None = None, /) -> int:
         try:
@@ -35,8 +38,11 @@ class _Uncomplaining(FileIO):
 
 @contextmanager
 def new_hdf5(path: Path) -> Iterator[h5py.File]:
-    """HDF5 takes no lock on a Python file, so this works on file systems that have none."""
-    with atomic_path(path) as temporary, _Uncomplaining(temporary, "w+") as raw:
+    """Yield a new HDF5 file, which replaces `path` if the block and all writes succeed.
+
+    HDF5 takes no lock on a Python file object, so this also works on file systems without locks.
+    """
+    with atomic_path(path) as temporary, _DeferredErrorFile(temporary, "w+") as raw:
         try:
             # Aligned, because numpy and torch are slow on arrays that start at an odd address.
             with h5py.File(raw, "w", alignment_threshold=1, alignment_interval=64) as file:

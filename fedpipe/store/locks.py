@@ -1,4 +1,4 @@
-"""Taking turns in a folder that several builds share."""
+"""File locks on folders that several builds share."""
 
 import os
 import socket
@@ -14,9 +14,9 @@ from fedpipe.store.atomic import tail, write_text
 
 @contextmanager
 def folder_lock(folder: Path) -> Iterator[bool]:
-    """Waits for the folder's lock. Yields False at once on a file system that has no locks."""
+    """Wait for the folder's lock and yield True, or yield False on a file system without locks."""
     folder.mkdir(parents=True, exist_ok=True)
-    # A soft lock that a killed build left on another machine would block for good.
+    # A soft lock that a killed build left on another machine would block forever.
     lock = FileLock(folder / ".lock", mode=0o666, fallback_to_soft=False)
     with ExitStack() as stack:
         try:
@@ -28,16 +28,16 @@ def folder_lock(folder: Path) -> Iterator[bool]:
 
 @contextmanager
 def build_lock(results: Path) -> Iterator[bool]:
-    """Holds a results folder for one build, and refuses if another has it.
+    """Lock a results folder for one build, and raise if another build holds the lock.
 
-    Yields False where no lock can be had, as in a read-only folder. The system frees the lock
-    however the build ends.
+    Yield False if locking is impossible, as in a read-only folder. The operating system releases
+    the lock however the build ends.
     """
-    holder = results / ".build.holder"
-    # One object for the process, as a workflow may use ours as a module more than once.
+    holder_file = results / ".build.holder"
+    # One lock object per process, as a workflow may include fedpipe's as a module more than once.
     lock = FileLock(
         results.resolve() / ".build.lock",
-        timeout=1,  # long enough for a build that was just killed to go
+        timeout=1,  # long enough for a build that was just killed to exit
         mode=0o666,
         fallback_to_soft=False,
         thread_local=False,
@@ -49,14 +49,14 @@ def build_lock(results: Path) -> Iterator[bool]:
             held = bool(stack.enter_context(lock))
         except Timeout:
             raise FedpipeError(
-                f"another build is writing to {results} ({tail(holder) or 'just started'}). Wait "
-                "for it to end, or give this one its own `results`."
+                f"another build is writing to {results} ({tail(holder_file) or 'just started'}). "
+                "Wait for that build to end, or give this build its own `results`."
             ) from None
         except (OSError, NotImplementedError):
             held = False
         if held:
-            stack.callback(holder.unlink, missing_ok=True)
-            who = f"process {os.getpid()} on {socket.gethostname()}, in {Path.cwd()}"
-            with suppress(FedpipeError):  # on a full disk, `fedpipe clean` must still get in
-                write_text(holder, who)
+            stack.callback(holder_file.unlink, missing_ok=True)
+            holder = f"process {os.getpid()} on {socket.gethostname()}, in {Path.cwd()}"
+            with suppress(FedpipeError):  # on a full disk, `fedpipe clean` must still work
+                write_text(holder_file, holder)
         yield held

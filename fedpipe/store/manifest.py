@@ -1,4 +1,4 @@
-"""manifest.json: what a build made, in a form that can be published and checked."""
+"""Reads and writes manifest.json, the list of a build's files, for publishing and verifying."""
 
 import platform
 from collections.abc import Mapping, Sequence
@@ -18,8 +18,11 @@ _PACKAGES = ("fedpipe", "h5py", "numpy", "pillow", "pyarrow", "snakemake", "torc
 def write_manifest(
     path: Path, artifacts: Sequence[Mapping[str, Any]], params: Mapping[str, Any]
 ) -> None:
+    """Write the manifest, with the installed package versions and a digest of its own contents."""
     installed = {
-        one.name: one.version for name in _PACKAGES for one in metadata.distributions(name=name)
+        package.name: package.version
+        for name in _PACKAGES
+        for package in metadata.distributions(name=name)
     }
     contents = {
         "format": _FORMAT,
@@ -32,6 +35,7 @@ def write_manifest(
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
+    """Return the manifest's contents, after checking its format, digest and version."""
     manifest = read_json(path)
     if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
         raise FedpipeError(f"{path} is not a manifest that fedpipe wrote, or is damaged.")

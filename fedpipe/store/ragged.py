@@ -1,4 +1,4 @@
-"""Lists of unequal length in two flat arrays: the tokens of sentences, the rows of clients."""
+"""Lists of unequal length in two flat arrays, such as sentences' tokens or clients' rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,12 @@ from numpy.typing import ArrayLike
 
 @dataclass(frozen=True, eq=False)
 class Ragged:
-    """List i is `values[offsets[i]:offsets[i + 1]]`."""
+    """A list of lists, in which list i is `values[offsets[i]:offsets[i + 1]]`.
+
+    ragged = Ragged.from_lists([[5], [], [1, 2]])
+    ragged.values, ragged.offsets  # [5, 1, 2], [0, 1, 1, 3]
+    ragged.sizes, ragged.owners    # [1, 0, 2], [0, 2, 2]
+    """
 
     values: np.ndarray
     offsets: np.ndarray
@@ -22,9 +27,9 @@ class Ragged:
 
     @classmethod
     def from_lists(cls, lists: Sequence[Sequence[int] | np.ndarray]) -> Self:
-        arrays = [np.asarray(one, np.int64) for one in lists]
+        arrays = [np.asarray(items, np.int64) for items in lists]
         values = np.concatenate([np.empty(0, np.int64), *arrays])
-        return cls.from_sizes(values, [len(one) for one in arrays])
+        return cls.from_sizes(values, [len(array) for array in arrays])
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -42,14 +47,14 @@ class Ragged:
 
     @property
     def owners(self) -> np.ndarray:
-        """For each of `values`, the list that it is in."""
+        """For each of `values`, the index of the list that contains the value."""
         return np.repeat(np.arange(len(self)), self.sizes)
 
     def take(self, indices: ArrayLike) -> Self:
-        """The chosen lists, at a cost that does not depend on how many others there are."""
+        """Return the lists at `indices`, at a cost that does not depend on the other lists."""
         chosen = np.asarray(indices, np.int64)
         starts = self.offsets[chosen]
         sizes = self.offsets[chosen + 1] - starts
-        places = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
-        places += np.arange(len(places))
-        return self.from_sizes(self.values.take(places, 0), sizes)
+        positions = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+        positions += np.arange(len(positions))
+        return self.from_sizes(self.values.take(positions, 0), sizes)

@@ -1,4 +1,4 @@
-"""A run's folder, as the workflow and the report see it: without torch."""
+"""Reads a training run's folder for the workflow and the report, without importing torch."""
 
 import fcntl
 import json
@@ -11,14 +11,17 @@ from fedpipe.store.atomic import read_json, tail, write_json
 from fedpipe.store.digest import file_sha256
 
 FILES = RECORD, METRICS, MODEL = "run.json", "metrics.jsonl", "model.pt"
-# Only in the workflow's runs: what was asked for and, once the run has ended, its files' hashes.
+# Only in the workflow's runs: the requested settings and, once the run has ended, its file hashes.
 JOB = "job.json"
 CHECKPOINTS = "checkpoint.pt", "checkpoint.previous.pt"
 LOCK = ".lock"  # held while the run trains
 
 
 def is_locked(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
-    """Whether another process holds a file's lock. If not, this one does until it closes it."""
+    """Try to lock an open file, and return whether another process already holds the lock.
+
+    If not, this process holds the lock until it closes the file.
+    """
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except OSError as error:
@@ -29,12 +32,16 @@ def is_locked(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one training run, which may be unstarted, running or ended."""
+
     path: Path
 
     def record(self) -> dict[str, Any]:
+        """Return the contents of run.json."""
         return read_json(self.path / RECORD)
 
     def has_ended(self) -> bool:
+        """Return whether run.json exists and has a status other than "running"."""
         if not (self.path / RECORD).exists():
             return False
         match self.record():
@@ -43,6 +50,7 @@ class RunFolder:
         raise FedpipeError(f"{self.path / RECORD} is damaged. Building again trains the run anew.")
 
     def is_running(self) -> bool:
+        """Return whether a training process holds the folder's lock."""
         try:
             with (self.path / LOCK).open() as file:
                 return is_locked(file.fileno(), fcntl.LOCK_SH)
@@ -50,14 +58,20 @@ class RunFolder:
             return False
 
     def code(self) -> dict[str, str]:
-        """The hashes of the user's files that it ran. The first release kept none."""
+        """Return the hashes of the user's source files that the run used.
+
+        Runs of the first release recorded no hashes.
+        """
         return self.record().get("code", {}) if (self.path / RECORD).exists() else {}
 
     def checkpoints(self) -> list[Path]:
         return [path for name in CHECKPOINTS if (path := self.path / name).exists()]
 
     def rounds_done(self) -> int:
-        """Quick, and safe to ask while the run writes."""
+        """Return the round of the last complete line of metrics.jsonl, or 0 if there is none.
+
+        This reads only the end of the file, and is safe while the run is writing.
+        """
         try:
             lines = tail(self.path / METRICS).split("\n")
             return int(json.loads(lines[-2])["round"])
@@ -74,18 +88,20 @@ class RunFolder:
             raise FedpipeError(f"{path} is damaged: {error}.") from error
 
     def job(self) -> dict[str, Any]:
+        """Return the contents of job.json."""
         match job := read_json(self.path / JOB):
             case {"params": dict(), "files": dict()}:
                 return job
         raise FedpipeError(f"{self.path / JOB} is damaged. Building again trains the run anew.")
 
     def write_job(self, params: dict[str, Any]) -> None:
+        """Write job.json with `params` and, if the run has ended, the hashes of its files."""
         names = FILES if self.has_ended() else ()
         files = {name: file_sha256(path) for name in names if (path := self.path / name).exists()}
         write_json(self.path / JOB, {"params": params, "files": files})
 
     def altered(self, *names: str) -> list[Path]:
-        """The files that have gone since the run ended, and those of `names` that have changed."""
+        """Return the files deleted since the run ended, and the files in `names` that changed."""
         return [
             path
             for name, sha256 in self.job()["files"].items()

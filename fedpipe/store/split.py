@@ -1,4 +1,4 @@
-"""seed-N.h5: which rows of a data.h5 each client owns."""
+"""Reads and writes seed-N.h5, which records the rows of a data.h5 that each client owns."""
 
 import json
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from fedpipe.store.ragged import Ragged
 
 @dataclass(frozen=True)
 class FeatureNoise:
-    """Client i of N sees its rows with Gaussian noise of deviation σ·i/(N−1), fixed per row."""
+    """Gaussian noise with standard deviation σ·i/(N−1) for client i of N, fixed for each row."""
 
     sigma: float
     seed: int
@@ -52,6 +52,12 @@ def write_split(
 
 
 class SplitFile(Artifact):
+    """A seed-N.h5, open for reading.
+
+    `train[c]` and `test[c]` are the int64 row numbers of client c. `val` holds row numbers of the
+    part named `val_part`.
+    """
+
     KIND = "fedpipe-split"
 
     @property
@@ -80,7 +86,7 @@ class SplitFile(Artifact):
         return FeatureNoise(**json.loads(stored)) if stored else None
 
     def open_data(self) -> DataFile:
-        """The nearest data.h5 above this file, which must be the one that was split."""
+        """Open the nearest data.h5 above this file, checking that the split was made from it."""
         folders = self.path.resolve().parents[:3]
         found = next((path for f in folders if (path := f / "data.h5").is_file()), None)
         if found is None:

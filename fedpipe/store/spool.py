@@ -1,4 +1,4 @@
-"""An array that grows on disk, for readers that cannot know their number of rows."""
+"""An array that grows on disk, for readers that do not know their number of rows in advance."""
 
 import math
 import mmap
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 
 class Spool:
-    """Rows appended to a nameless file in `folder`, so that a killed job leaves nothing behind."""
+    """Appends rows to an unnamed file in `folder`, so that a killed job leaves nothing behind."""
 
     def __init__(self, folder: Path, dtype: DTypeLike, row_shape: tuple[int, ...] = ()) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (`finish` closes it)
@@ -24,7 +24,7 @@ class Spool:
         self.rows += len(block)
 
     def finish(self) -> np.ndarray:
-        """All rows, mapped read-only."""
+        """Close the file and return all rows, `(rows, *row_shape)`, as a read-only memory map."""
         shape = (self.rows, *self._row_shape)
         with self._file as file:
             file.flush()

@@ -1,4 +1,4 @@
-"""How a vocabulary is kept in an artifact: data.h5, vocab.h5, or a file of its own."""
+"""Reads and writes a vocabulary in an HDF5 artifact: data.h5, vocab.h5, or a file of its own."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from fedpipe.store.digest import Entry
 
 
 class Vocabulary(Protocol):
-    """What is stored of a `fedpipe.text.Vocab`."""
+    """The attributes of a `fedpipe.text.Vocab` that are stored."""
 
     @property
     def itos(self) -> Sequence[str]: ...
@@ -25,7 +25,7 @@ class Vocabulary(Protocol):
 
 
 def vocabulary_entries(vocabularies: Sequence[Vocabulary]) -> dict[str, Entry]:
-    """One vocabulary for all text fields, or one for each."""
+    """Return the HDF5 entries of one vocabulary for all text fields, or of one for each field."""
     entries: dict[str, Entry] = {}
     for field, vocab in enumerate(vocabularies):
         suffix = _suffix(field)
@@ -49,7 +49,7 @@ class StoredVocabulary:
 
     def __init__(self, file: Artifact, field: int) -> None:
         self._file = file
-        # The field that it belongs to: 0 for a second field that shares the first one's.
+        # The field under which the vocabulary is stored: 0 for a field that shares field 0's.
         self.owner = field if f"counts{_suffix(field)}" in file.arrays else 0
         self._suffix = _suffix(self.owner)
 
@@ -58,7 +58,7 @@ class StoredVocabulary:
 
     @cached_property
     def itos(self) -> list[str]:
-        """The words by id."""
+        """The list of words, indexed by id."""
         return self._strings("vocab")
 
     @cached_property
@@ -67,11 +67,12 @@ class StoredVocabulary:
 
     @cached_property
     def freqs(self) -> Counter[str]:
-        """Also of the words that were left out."""
+        """The count of each word, including the words that were left out of the vocabulary."""
         counts = self._file.arrays.get(f"counts{self._suffix}", np.empty(0)).tolist()
         words = self.itos + self._strings("left_out")
         return Counter({word: n for word, n in zip(words, counts, strict=False) if n})
 
     @property
     def vectors(self) -> np.ndarray | None:
+        """The word vectors, float32 `(words, embed_dim)`, or None if there are no vectors."""
         return self._file.arrays.get(f"embeddings{self._suffix}")

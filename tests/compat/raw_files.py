@@ -11,7 +11,7 @@ GLOVE = "glove.840B.300d.txt"
 
 
 def lay_out_text(root):
-    """SNLI and Sent140 as EPISODE++ keeps them, with real 50d vectors under the 840B name."""
+    """Write SNLI and Sent140 as EPISODE++ keeps them, with real 50d vectors under the 840B name."""
     shutil.copytree(sample("snli-infersent"), root / "snli_1.0/SNLI", copy_function=shutil.copyfile)
     shutil.copytree(sample("sent140-leaf"), root / "sent140", copy_function=shutil.copyfile)
     with zipfile.ZipFile(sample("glove.6B.zip")) as archive:
@@ -25,7 +25,7 @@ def lay_out_text(root):
 
 
 def lay_out_idx(root, name, source):
-    """As torchvision leaves it: each file packed, and unpacked beside that."""
+    """Write IDX files as torchvision leaves them: each one both gzipped and unpacked."""
     (raw := root / name / "raw").mkdir(parents=True)
     for packed in source.glob("*.gz"):
         shutil.copyfile(packed, raw / packed.name)

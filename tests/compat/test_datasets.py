@@ -24,7 +24,7 @@ def glove(root):
     return {word: np.array(rest, np.float32) for word, *rest in (n.split(" ") for n in lines)}
 
 
-def known(text, glove):
+def glove_vectors(text, glove):
     return np.array([glove[word] for word in text.split() if word in glove]).reshape(-1, 50)
 
 
@@ -38,7 +38,7 @@ def test_snli_items_are_the_vectors_of_the_files_words(root, glove):
         pair, label = dataset[index]
         assert label.shape == (1,) and label.item() == dataset.targets[index]
         for vectors, column in zip(pair, columns[:2], strict=True):
-            assert np.array_equal(vectors[1:-1], known(column[index], glove))
+            assert np.array_equal(vectors[1:-1], glove_vectors(column[index], glove))
     assert (dataset.embed_dim, dataset.n_classes) == (50, 3)
     assert dataset.n_words == len(dataset.view.data.vocab)
 
@@ -50,10 +50,12 @@ def test_sent140_items_and_users_follow_the_json(root, glove):
     assert dataset.num_clients == len(users) == 647
     assert dataset.labels.tolist() == [int(y == "4") for user in users for y in user["y"]]
     ends = np.cumsum([len(user["y"]) for user in users])
-    expected = [own.tolist() for own in np.split(np.arange(ends[-1]), ends[:-1])]
+    expected = [items.tolist() for items in np.split(np.arange(ends[-1]), ends[:-1])]
     assert sorted(dataset.user_items.values()) == expected
     vectors, label = dataset[0]
-    assert np.array_equal(vectors[1:-1], known(users[0]["x"][0][4], glove)) and label.shape == (1,)
+    assert np.array_equal(
+        vectors[1:-1], glove_vectors(users[0]["x"][0][4], glove)
+    ) and label.shape == (1,)
 
 
 def test_a_datasets_own_folder_shares_what_the_dataroot_built(root):
@@ -66,9 +68,11 @@ def test_the_collate_functions_pad_with_zeros(root):
     items = [tweets[index] for index in range(9)]
     (vectors, lengths), y = collate_pad(items)
     assert isinstance(lengths, np.ndarray) and y.tolist() == tweets.labels[:9].tolist()
-    for column, (own, _) in enumerate(items):
-        assert lengths[column] == len(own) and torch.equal(vectors[: len(own), column], own)
-        assert not vectors[len(own) :, column].any()
+    for column, (sample, _) in enumerate(items):
+        assert lengths[column] == len(sample) and torch.equal(
+            vectors[: len(sample), column], sample
+        )
+        assert not vectors[len(sample) :, column].any()
 
     one_by_one = collate_pad_double([pairs[index] for index in range(9)])
     copy = pickle.loads(pickle.dumps(pairs))
@@ -76,7 +80,7 @@ def test_the_collate_functions_pad_with_zeros(root):
     torch.testing.assert_close(gathered, one_by_one, rtol=0, atol=0)
 
 
-def test_the_loader_takes_the_references_keywords(root):
+def test_the_loader_takes_the_original_loaders_keywords(root):
     dataset = SNLIDataset(root, "train")
     options = {"collate_fn": collate_pad_double, "num_workers": 1, "pin_memory": False}
     loader = MultiClientLoader(dataset, [[0, 1, 2], [3, 4]], 4, [0, 1], **options)

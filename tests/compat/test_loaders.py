@@ -52,17 +52,17 @@ def test_ranks_agree_on_the_split_and_lose_no_row(root, name, train_rows, test_r
     ranks = [loaders(name, root, world=3, rank=rank, heterogeneity=0.5) for rank in range(3)]
     lists = [[rows.tolist() for rows in train.client_subidxs] for train, *_ in ranks]
     assert lists[0] == lists[1] == lists[2] and len(lists[0]) == 4
-    held = np.concatenate([val.dataset.rows for _, val, _, _ in ranks])
-    assert sorted([*held, *np.concatenate(lists[0])]) == list(range(train_rows))
-    assert sum(count(val) for _, val, _, _ in ranks) == len(held) > 0
+    val_rows = np.concatenate([val.dataset.rows for _, val, _, _ in ranks])
+    assert sorted([*val_rows, *np.concatenate(lists[0])]) == list(range(train_rows))
+    assert sum(count(val) for _, val, _, _ in ranks) == len(val_rows) > 0
     assert sum(count(test) for _, _, test, _ in ranks) == test_rows
 
 
-def test_snli_batches_have_the_references_form(root):
+def test_snli_batches_have_the_shapes_of_the_original_loader(root):
     train, val, test, _ = loaders("snli", root, heterogeneity=0.7)
     train.set_clients([0, 1])
     for ((first, second), lengths), y in train.next(), next(iter(val)), next(iter(test)):
-        assert all(isinstance(one, np.ndarray) for one in lengths)
+        assert all(isinstance(field, np.ndarray) for field in lengths)
         assert first.shape == (lengths[0].max(), 32, 50) and first.dtype == torch.float32
         assert second.shape == (lengths[1].max(), 32, 50)
         assert y.shape == (32,) and y.dtype == torch.int64
@@ -72,7 +72,9 @@ def test_snli_batches_have_the_references_form(root):
 def test_sent140_keeps_users_whole(root):
     train, *_ = loaders("Sent140", root, heterogeneity=0.9)
     owner = {row: c for c, rows in enumerate(train.client_subidxs) for row in rows.tolist()}
-    assert all(len({owner.get(i) for i in own}) == 1 for own in train.train_set.user_items.values())
+    assert all(
+        len({owner.get(i) for i in items}) == 1 for items in train.train_set.user_items.values()
+    )
     train.set_clients([2])
     (vectors, lengths), _ = train.next()
     assert isinstance(lengths, np.ndarray) and vectors.shape == (lengths.max(), 32, 50)
@@ -115,8 +117,8 @@ def test_archives_and_the_binary_layout_give_the_same_data(root, tmp_path):
     lay_out_cifar(tmp_path / "binary/cifar10", "cifar-10-binary.tar.gz")
     (tmp_path / "packed").mkdir()
     shutil.copy(sample("cifar-10-python.tar.gz"), tmp_path / "packed")
-    places = root, tmp_path / "binary", tmp_path / "packed"
-    assert len({loaders("CIFAR10", at)[0].train_set.view.data.digest for at in places}) == 1
+    dataroots = root, tmp_path / "binary", tmp_path / "packed"
+    assert len({loaders("CIFAR10", at)[0].train_set.view.data.digest for at in dataroots}) == 1
 
 
 def test_a_word_that_gains_a_vector_is_not_lost_to_a_stale_cache(tmp_path):
@@ -161,7 +163,7 @@ def test_ranks_that_ask_at_once_build_once(tmp_path):
     built, rows = zip(*(answers.get(timeout=120) for _ in ranks), strict=True)
     for process in ranks:
         process.join()
-    outputs = [output for own in built for output in own]
+    outputs = [output for rank_outputs in built for output in rank_outputs]
     assert len(outputs) == len(set(outputs)) and tmp_path / "fedpipe/Sent140/data.h5" in outputs
     assert rows[0] == rows[1] == rows[2]
 

@@ -18,13 +18,13 @@ def write(path, numbers=(1, 2), **more):
     return write_artifact(path, "k", entries, **{"params": {}, "info": {}} | more)
 
 
-def test_digest_is_of_the_documented_byte_stream(tmp_path):
-    stream = (
+def test_digest_is_of_the_documented_bytes(tmp_path):
+    serialised = (
         b'["k"]\n["b/n@part","train"]\n["a","str",["x","\\u00e9"]]\n'
         b'["b/n","int32",[2]]\n\x01\0\0\0\x02\0\0\0["none","float64",[0,3]]\n'
     )
     digest = write(tmp_path / "f.h5", attributes={"b/n@part": "train"})
-    assert digest == hashlib.sha256(stream).hexdigest()
+    assert digest == hashlib.sha256(serialised).hexdigest()
 
 
 def test_digest_leaves_out_params_and_info(tmp_path):
@@ -76,12 +76,12 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 def test_a_reader_keeps_its_contents_through_a_rebuild(tmp_path):
     write(tmp_path / "f.h5")
     reader = Artifact(tmp_path / "f.h5")
-    sent = pickle.dumps(reader)
-    assert pickle.loads(sent).arrays["b/n"].tolist() == [1, 2]
+    pickled = pickle.dumps(reader)
+    assert pickle.loads(pickled).arrays["b/n"].tolist() == [1, 2]
     write(tmp_path / "f.h5", numbers=(7, 8, 9))
     assert (reader.arrays["b/n"].tolist(), reader.strings("a")) == ([1, 2], ["x", "é"])
     with pytest.raises(FedpipeError, match="rebuilt"):
-        pickle.loads(sent)
+        pickle.loads(pickled)
 
 
 def test_a_split_refuses_other_data(tmp_path):
