@@ -76,7 +76,7 @@ def test_no_match_lists_what_exists_with_the_nearest_first(results):
         fedpipe.load(results / "tiny/splits/iid/seed-0.h5", seed=1)
 
 
-def test_built_from_is_neither_listed_nor_matched(results):
+def test_the_record_of_inputs_is_neither_listed_nor_matched(results):
     with pytest.raises(FedpipeError, match="7 splits") as caught:
         fedpipe.load(results)
     assert "built_from" not in str(caught.value)
