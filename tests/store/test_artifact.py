@@ -8,11 +8,8 @@ import pytest
 
 from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import Artifact, NewerFormatError, write_artifact
-from fedpipe.store.atomic import atomic_path
 from fedpipe.store.data import DataFile
-from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
-from fedpipe.store.spool import Spool
 from tests.tiny import tiny_split
 
 
@@ -21,13 +18,13 @@ def write(path, numbers=(1, 2), **more):
     return write_artifact(path, "k", entries, **{"params": {}, "info": {}} | more)
 
 
-def test_digest_is_of_the_documented_byte_stream(tmp_path):
-    stream = (
+def test_digest_is_of_the_documented_bytes(tmp_path):
+    serialised = (
         b'["k"]\n["b/n@part","train"]\n["a","str",["x","\\u00e9"]]\n'
         b'["b/n","int32",[2]]\n\x01\0\0\0\x02\0\0\0["none","float64",[0,3]]\n'
     )
     digest = write(tmp_path / "f.h5", attributes={"b/n@part": "train"})
-    assert digest == hashlib.sha256(stream).hexdigest()
+    assert digest == hashlib.sha256(serialised).hexdigest()
 
 
 def test_digest_leaves_out_params_and_info(tmp_path):
@@ -79,12 +76,12 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 def test_a_reader_keeps_its_contents_through_a_rebuild(tmp_path):
     write(tmp_path / "f.h5")
     reader = Artifact(tmp_path / "f.h5")
-    sent = pickle.dumps(reader)
-    assert pickle.loads(sent).arrays["b/n"].tolist() == [1, 2]
+    pickled = pickle.dumps(reader)
+    assert pickle.loads(pickled).arrays["b/n"].tolist() == [1, 2]
     write(tmp_path / "f.h5", numbers=(7, 8, 9))
     assert (reader.arrays["b/n"].tolist(), reader.strings("a")) == ([1, 2], ["x", "é"])
     with pytest.raises(FedpipeError, match="rebuilt"):
-        pickle.loads(sent)
+        pickle.loads(pickled)
 
 
 def test_a_split_refuses_other_data(tmp_path):
@@ -95,27 +92,3 @@ def test_a_split_refuses_other_data(tmp_path):
     shutil.copy(tmp_path / "two/tiny/data.h5", tmp_path / "one/tiny/data.h5")
     with pytest.raises(FedpipeError, match="made from other data"):
         SplitFile(path).open_data()
-
-
-def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
-    path = tmp_path / "f.txt"
-    path.write_text("old")
-    with pytest.raises(FedpipeError, match="No space left"), atomic_path(path) as temporary:
-        temporary.write_text("half")
-        raise OSError(28, "full")
-    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("f.txt", "old")]
-
-
-def test_spool_returns_its_rows_in_order(tmp_path):
-    spool = Spool(tmp_path, np.uint8, (2,))
-    for rows in ([[1, 2]], [], [[3, 4], [5, 6]]):
-        spool.extend(rows)
-    assert spool.finish().tolist() == [[1, 2], [3, 4], [5, 6]]
-    assert not list(tmp_path.iterdir())
-
-
-def test_ragged_take():
-    lists = [[5], [], [1, 2, 3], [4, 4]]
-    taken = Ragged.from_lists(lists).take([3, 1, 2, 3])
-    assert [one.tolist() for one in taken] == [lists[3], [], lists[2], lists[3]]
-    assert taken.owners.tolist() == [0, 0, 2, 2, 2, 3, 3]

@@ -1,20 +1,22 @@
-"""The keywords that every loader takes."""
+"""The keyword arguments that every loader takes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from fedpipe.data.arguments import positive
+from fedpipe.data.arguments import positive_int
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.store.data import DataFile
 
-GROUPING = ("bucket", "max_tokens", "longest_first", "bptt", "max_context")
-SHAPING = ("batch_first", "pad_first", "characters", "word_marks", "bptt", "target_speakers")
+# Text options that decide which rows share a batch.
+GROUPING_OPTIONS = ("bucket", "max_tokens", "longest_first", "bptt", "max_context")
+# Text options that decide the shapes and contents of a batch's tensors.
+FORMAT_OPTIONS = ("batch_first", "pad_first", "characters", "word_marks", "bptt", "target_speakers")
 
 
 @dataclass(frozen=True)
-class Batching:
-    """Which rows share a batch, and what the batch looks like. See docs/batching.md."""
+class BatchOptions:
+    """Options for which rows share a batch, and for its format. docs/batching.md lists them."""
 
     normalize: bool = True
     augment: bool = True
@@ -37,55 +39,57 @@ class Batching:
     transform_key: Any = 0
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Self:
-        if strange := [key for key in options if key not in KEYWORDS]:
-            raise unknown_name("keyword", strange[0], KEYWORDS)
+    def from_keywords(cls, options: Mapping[str, Any]) -> Self:
+        """Return the options, with a spelling suggestion in the error for an unknown keyword."""
+        if unknown := [key for key in options if key not in OPTION_NAMES]:
+            raise unknown_name("keyword", unknown[0], OPTION_NAMES)
         return cls(**options)
 
     def __post_init__(self) -> None:
-        for name in self.given("max_tokens", "bptt", "max_context"):
-            positive(name, getattr(self, name))
+        for name in self.non_default("max_tokens", "bptt", "max_context"):
+            positive_int(name, getattr(self, name))
         if self.word_marks and not self.characters:
             raise FedpipeError("`word_marks` surround a word's characters: add `characters=True`.")
         if self.bptt:
             others = "bucket", "max_tokens", "longest_first", "pad_first", "characters"
-            self.refuse(others, "BPTT windows")
+            self.reject(others, "BPTT windows")
 
-    def given(self, *names: str) -> list[str]:
-        """Those of `names` that are not at their default."""
+    def non_default(self, *names: str) -> list[str]:
+        """Return the option `names` whose values differ from their defaults."""
         return [name for name in names if not _is_default(getattr(self, name), name)]
 
-    def refuse(self, names: Sequence[str], what: str) -> None:
-        if given := self.given(*names):
-            raise FedpipeError(f"`{given[0]}` does not apply to {what}. Leave it out.")
+    def reject(self, names: Sequence[str], context: str) -> None:
+        """Raise if any of the options `names` is set, since none of them applies to `context`."""
+        if given := self.non_default(*names):
+            raise FedpipeError(f"`{given[0]}` does not apply to {context}. Leave it out.")
 
     def check(self, data: DataFile) -> None:
-        """Refuse what these rows cannot give."""
+        """Raise if an option is set that does not apply to this kind of `data`."""
         if data.modality != "text":
-            self.refuse(GROUPING + SHAPING, data.modality)
+            self.reject(GROUPING_OPTIONS + FORMAT_OPTIONS, data.modality)
         task = f"{data.task.replace('_', '-')} data"
         if data.task != "language_model":
-            self.refuse(["bptt"], task)
+            self.reject(["bptt"], task)
         if data.task == "dialogue":
-            self.refuse(["characters"], task)
+            self.reject(["characters"], task)
         else:
-            self.refuse(["max_context", "target_speakers"], task)
+            self.reject(["max_context", "target_speakers"], task)
         if self.characters and not data.parts["train"].spellings:
             raise FedpipeError(
                 f"{data.path} keeps no spellings. Set `characters: true` for the dataset in the "
                 "config, and build again."
             )
 
-    def rows(self, batch_size: int | None, usual: int) -> int | None:
-        """The most rows in a batch. With a token budget there is no limit unless one is given."""
+    def max_rows(self, batch_size: int | None, default: int) -> int | None:
+        """Return the row limit of a batch, or None if only `max_tokens` limits the batch."""
         if batch_size is None:
-            return None if self.max_tokens else usual
-        return positive("batch_size", batch_size)
+            return None if self.max_tokens else default
+        return positive_int("batch_size", batch_size)
 
 
 def _is_default(value: Any, name: str) -> bool:
-    default = getattr(Batching, name)
+    default = getattr(BatchOptions, name)
     return value is None if default is None else bool(value) == default
 
 
-KEYWORDS = [field.name for field in fields(Batching)]
+OPTION_NAMES = [field.name for field in fields(BatchOptions)]

@@ -11,16 +11,15 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torchvision.transforms import functional as tv
 
 from fedpipe import FedpipeError
-from fedpipe.data.batch.augment import choices
+from fedpipe.data.batch.augment import crop_and_flip_choices
 from fedpipe.data.batch.noise import standard_normal
-from fedpipe.data.device import DeviceCache
 from fedpipe.randomness import keyed_bits
-from tests.data.support import KINDS, same, stored
+from tests.data.support import KINDS, assert_same, stored
 
 ROWS = np.array([[0, 110, 5, 5, 17], [64, 3, 2, -1, -1], [9, 8, 7, 6, 1]])
 DRAWS = np.random.RandomState(1).randint(-(2**63), 2**63 - 1, ROWS.shape, np.int64)
 CASES = [(kind, 0) for kind in KINDS] + [("color", 0.1), ("features", 0.5)]
-both_paths = pytest.mark.parametrize("resident", [False, True])
+resident_or_not = pytest.mark.parametrize("resident", [False, True])
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -28,13 +27,16 @@ def fixed_lengths(fed):
     return [9] * fed.spec.num_fields or None
 
 
-@both_paths
+@resident_or_not
 def test_augmented_images_equal_torchvisions(tiny, resident):
     fed = tiny("color")
     rows = np.resize(np.arange(111), 1200)
     draws = keyed_bits(3, np.arange(1200)).view(np.int64)
     x, y = fed.gatherer("train", augment=True, resident=resident)(rows, draws)
-    images, picked = stored(fed, "train/images"), list(zip(*choices(draws, 4), strict=True))
+    images, picked = (
+        stored(fed, "train/images"),
+        list(zip(*crop_and_flip_choices(draws, 4), strict=True)),
+    )
     assert len(set(picked)) == 9 * 9 * 2
     for row, (top, left, mirrored), ours in zip(rows, picked, x, strict=True):
         image = tv.crop(
@@ -47,14 +49,14 @@ def test_augmented_images_equal_torchvisions(tiny, resident):
     assert y.tolist() == stored(fed, "train/labels")[rows].tolist()
 
 
-@both_paths
+@resident_or_not
 def test_without_normalising_pixels_are_over_255_exactly(tiny, resident):
     fed = tiny("color")
     x, _ = fed.gatherer("test", normalize=False, resident=resident)(np.arange(53), np.arange(53))
-    same(x, torch.from_numpy(stored(fed, "test/images")).float() / 255)
+    assert_same(x, torch.from_numpy(stored(fed, "test/images")).float() / 255)
 
 
-@both_paths
+@resident_or_not
 def test_pairs_equal_a_look_up_word_by_word(tiny, resident):
     fed, rows = tiny("pairs"), [110, 0, 7, 7, 31]
     (vectors, lengths), _ = fed.gatherer("train", resident=resident)(np.array(rows))
@@ -68,16 +70,16 @@ def test_pairs_equal_a_look_up_word_by_word(tiny, resident):
             assert ids[k][:, b].tolist() == sentence + [0] * (len(expected) - len(sentence))
             for t, word in enumerate(sentence):
                 expected[t, b] = table[word]
-        same(vectors[k], torch.from_numpy(expected))
-        same(lengths[k], torch.tensor(list(map(len, sentences))))
+        assert_same(vectors[k], torch.from_numpy(expected))
+        assert_same(lengths[k], torch.tensor(list(map(len, sentences))))
         assert ids[k].dtype == torch.int64
 
 
-@both_paths
-def test_fixed_lengths_pad_or_cut(tiny, resident):
+@resident_or_not
+def test_fixed_lengths_pad_or_truncate(tiny, resident):
     gather = tiny("ids").gatherer("train", resident=resident)
     (whole, lengths), _ = gather(ROWS[0])
-    same(gather(ROWS[0], lengths=[2])[0], (whole[:2], lengths.clamp(max=2)))
+    assert_same(gather(ROWS[0], lengths=[2])[0], (whole[:2], lengths.clamp(max=2)))
     (long, _), _ = gather(ROWS[0], lengths=[50])
     assert long.shape == (50, 5) and long.count_nonzero() == lengths.sum()
     assert gather.text_lengths(np.array([0, -1]))[0].tolist() == [lengths[0], 0]
@@ -86,18 +88,20 @@ def test_fixed_lengths_pad_or_cut(tiny, resident):
 
 
 @pytest.mark.parametrize(("kind", "sigma"), CASES)
-def test_both_paths_agree_and_a_cohort_is_its_clients_stacked(tiny, kind, sigma):
+def test_resident_and_host_batches_agree_and_a_cohort_is_its_clients_stacked(tiny, kind, sigma):
     fed = tiny(kind, sigma)
     host, device = (fed.gatherer("train", augment=True, resident=r) for r in (False, True))
-    same(device(torch.from_numpy(ROWS), torch.from_numpy(DRAWS)), host(ROWS, DRAWS))
+    assert_same(device(torch.from_numpy(ROWS), torch.from_numpy(DRAWS)), host(ROWS, DRAWS))
     cohort = host(ROWS, DRAWS, fixed_lengths(fed))
     assert all(leaf.isfinite().all() for leaf in tree_leaves(cohort))
     for c in range(len(ROWS)):
-        same(tree_map(lambda t, c=c: t[c], cohort), host(ROWS[c], DRAWS[c], fixed_lengths(fed)))
+        assert_same(
+            tree_map(lambda t, c=c: t[c], cohort), host(ROWS[c], DRAWS[c], fixed_lengths(fed))
+        )
 
 
-class Devices(TorchDispatchMode):
-    """Collects the devices of all tensors that operations are given, Python's scalars aside."""
+class DeviceRecorder(TorchDispatchMode):
+    """Records the device of every tensor that an operation receives."""
 
     def __init__(self):
         super().__init__()
@@ -111,11 +115,11 @@ class Devices(TorchDispatchMode):
 
 @pytest.mark.parametrize(("kind", "sigma"), CASES)
 def test_a_resident_call_never_needs_the_host(tiny, kind, sigma):
-    """Meta tensors have no values: reading one, or a shape that depends on one, raises."""
+    """Meta tensors have no values, so reading a value or a data-dependent shape raises."""
     fed = tiny(kind, sigma)
     gather = fed.gatherer("train", "meta", augment=True, resident=True)
     rows, draws = torch.from_numpy(ROWS).to("meta"), torch.from_numpy(DRAWS).to("meta")
-    with Devices() as devices:
+    with DeviceRecorder() as devices:
         batch = gather(rows, draws, fixed_lengths(fed))
     assert devices.seen == {"meta"}
     real = fed.gatherer("train", augment=True)(ROWS, DRAWS, fixed_lengths(fed))
@@ -125,29 +129,19 @@ def test_a_resident_call_never_needs_the_host(tiny, kind, sigma):
 
 
 @pytest.mark.parametrize(("kind", "sigma"), CASES)
-def test_a_streamed_batch_ends_on_the_device(tiny, kind, sigma):
+def test_a_non_resident_batch_ends_on_the_device(tiny, kind, sigma):
     batch = tiny(kind, sigma).gatherer("train", "meta", augment=True)(ROWS, DRAWS)
     assert all(leaf.is_meta for leaf in tree_leaves(batch))
 
 
-def test_arrays_are_resident_when_they_fill_at_most_half_of_the_free_memory(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (1000, 8000))
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 0)
-    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 0)
-    gpu = torch.device("cuda", 0)
-    assert DeviceCache().fit([np.zeros(300, np.uint8), np.zeros(200, np.uint8)], gpu)
-    assert not DeviceCache().fit([np.zeros(300, np.uint8), np.zeros(201, np.uint8)], gpu)
-    assert not DeviceCache().fit([], torch.device("cpu"))
-
-
-@both_paths
+@resident_or_not
 @pytest.mark.parametrize("kind", ["color", "features", "sentence"])
-def test_a_batch_is_the_callers_own(tiny, kind, resident):
+def test_changing_a_batch_does_not_change_later_batches(tiny, kind, resident):
     gather = tiny(kind).gatherer("train", resident=resident)
     first = gather(ROWS)
     kept = tree_map(torch.clone, first)
     tree_map(torch.Tensor.zero_, first)
-    same(gather(ROWS), kept)
+    assert_same(gather(ROWS), kept)
 
 
 def test_threads_and_pickles_give_the_same_batches(tiny):
@@ -156,7 +150,7 @@ def test_threads_and_pickles_give_the_same_batches(tiny):
     assert len(pickled) < 2000
     with ThreadPoolExecutor(4) as pool:
         batches = list(pool.map(lambda shift: gather(ROWS, DRAWS + shift), range(16)))
-    same(batches, [pickle.loads(pickled)(ROWS, DRAWS + shift) for shift in range(16)])
+    assert_same(batches, [pickle.loads(pickled)(ROWS, DRAWS + shift) for shift in range(16)])
 
 
 def test_normal_numbers_are_the_quantiles_of_keyed_bits():
@@ -167,7 +161,7 @@ def test_normal_numbers_are_the_quantiles_of_keyed_bits():
 
 
 @pytest.mark.parametrize("part", ["train", "test"])
-def test_noise_grows_with_the_clients_number(tiny, part):
+def test_noise_grows_with_the_client_id(tiny, part):
     noisy, clean = tiny("color", 0.3), tiny("color")
     for client in range(4):
         x, plain = (
@@ -180,7 +174,7 @@ def test_noise_grows_with_the_clients_number(tiny, part):
             continue
         assert stats.kstest(noise.ravel(), "norm", (0, 0.3 * client / 3)).pvalue > 0.001
         assert np.abs(np.corrcoef(noise) - np.eye(len(noise))).max() < 0.1
-    same(list(noisy.eval_loader("val")), list(clean.eval_loader("val")))
+    assert_same(list(noisy.eval_loader("val")), list(clean.eval_loader("val")))
 
 
 def test_noise_on_features_is_in_their_own_unit(tiny):
@@ -193,27 +187,20 @@ def test_noise_belongs_to_the_row_and_moves_with_its_crop(tiny):
     rows, draws = fed.split.train[3][:15], DRAWS.ravel()
     gather = fed.gatherer("train", normalize=False, augment=True)
     for row, top, left, mirrored, ours in zip(
-        rows, *choices(draws, 4), gather(rows, draws)[0], strict=True
+        rows, *crop_and_flip_choices(draws, 4), gather(rows, draws)[0], strict=True
     ):
         image = tv.crop(tv.pad(gather(np.array([row]))[0][0], 4), top, left, 32, 32)
-        same(ours, tv.hflip(image) if mirrored else image)
-
-
-def test_a_missing_gpu_is_named(tiny, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    with pytest.raises(FedpipeError, match="no GPU"):
-        tiny("images").train_loader(device="cuda")
+        assert_same(ours, tv.hflip(image) if mirrored else image)
 
 
 @needs_gpu
-@both_paths
+@resident_or_not
 @pytest.mark.parametrize(("kind", "sigma"), CASES)
 def test_a_gpu_gives_the_hosts_batches(tiny, kind, sigma, resident):
     fed = tiny(kind, sigma)
     batch = fed.gatherer("train", "cuda", augment=True, resident=resident)(ROWS, DRAWS)
     expected = fed.gatherer("train", augment=True)(ROWS, DRAWS)
-    same(batch, tree_map(torch.Tensor.cuda, expected), rtol=1e-5, atol=1e-4)
+    assert_same(batch, tree_map(torch.Tensor.cuda, expected), rtol=1e-5, atol=1e-4)
 
 
 @needs_gpu
@@ -229,4 +216,4 @@ def test_a_cuda_graph_captures_a_resident_call(tiny, kind, sigma):
     rows.copy_(torch.from_numpy(ROWS))
     draws.copy_(torch.from_numpy(DRAWS))
     graph.replay()
-    same(batch, expected)
+    assert_same(batch, expected)

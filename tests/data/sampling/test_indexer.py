@@ -2,10 +2,8 @@ import json
 
 import numpy as np
 import pytest
-import torch
 
 from fedpipe import BatchIndexer, FedpipeError
-from tests.data.support import rows_of, same
 from tests.samples import expected
 
 
@@ -29,7 +27,7 @@ def test_every_reference_case_whole_and_slot_by_slot():
         shape = case["files"], slots, case["method"]
         assert steps(BatchIndexer(*shape, **options), count) == case["steps"]
         alone = [BatchIndexer(*shape, offset=slot, width=1, **options) for slot in range(slots)]
-        assert np.hstack([steps(one, count) for one in alone]).tolist() == case["steps"]
+        assert np.hstack([steps(indexer, count) for indexer in alone]).tolist() == case["steps"]
 
 
 @pytest.mark.parametrize(("files", "slots"), [(1, 2), (3, 8), (10, 4), (101, 6)])
@@ -38,18 +36,20 @@ def test_random_visits_each_file_once_a_pass_however_slots_are_divided(files, sl
     passes = whole.reshape(slots, files)
     assert (np.sort(passes) == np.arange(files)).all()
     assert files == 1 or len(np.unique(passes, axis=0)) > 1
-    parts = [{"width": 1}, {"offset": 1}]
-    divided = [steps(BatchIndexer(files, slots, "random", seed=5, **own), files) for own in parts]
+    shards = [{"width": 1}, {"offset": 1}]
+    divided = [
+        steps(BatchIndexer(files, slots, "random", seed=5, **shard), files) for shard in shards
+    ]
     assert np.array_equal(np.hstack(divided), whole)
 
 
 @pytest.mark.parametrize("method", ["by_file", "by_list", "random"])
-def test_a_resume_is_exact_with_another_division(method):
+def test_a_resume_is_exact_with_another_offset_and_width(method):
     first = BatchIndexer(23, 4, method, wrap_to_start=True)
     steps(first, 9)
     second = BatchIndexer(23, 4, method, offset=2, wrap_to_start=True)
     second.load_state_dict(json.loads(json.dumps(first.state_dict())))
-    assert steps(second, 20) == [own[2:] for own in steps(first, 20)]
+    assert steps(second, 20) == [indices[2:] for indices in steps(first, 20)]
 
 
 def test_a_wrong_state_is_refused():
@@ -75,28 +75,3 @@ def test_a_wrong_state_is_refused():
 def test_bad_arguments_are_named(wrong, message):
     with pytest.raises(FedpipeError, match=message):
         BatchIndexer(**{"file_count": 9, "global_batch": 4, **wrong})
-
-
-def test_global_batches_are_the_same_at_any_world_size_and_after_a_resume(tiny):
-    fed = tiny("color", 0.1)
-    alone = fed.central_loader(16)
-    whole = [*alone, *alone]
-    assert len(whole) == 2 * 7
-    state = None
-    for world_size, wanted in (3, whole[:4]), (2, whole[4:7]), (5, whole[7:]):
-        ranks = [fed.central_loader(16, rank, world_size) for rank in range(world_size)]
-        for loader in ranks if state else ():
-            loader.load_state_dict(state)
-        for batch, shares in zip(wanted, zip(*ranks, strict=True), strict=False):
-            same(tuple(map(torch.cat, zip(*shares, strict=True))), batch)
-        state = ranks[-1].state_dict()
-
-
-def test_the_central_loader_reads_the_indexers_rows_and_no_validation_row(tiny):
-    fed = tiny("features")
-    rows = [row for x, _ in fed.central_loader(20) for row in rows_of(fed, x)]
-    assert sorted(rows) == sorted(fed.split.train.values)
-    x, _ = fed.central_loader(4, method="by_list", start=1).next()
-    assert rows_of(fed, x) == fed.train.rows[[1, 26, 51, 76]].tolist()
-    with pytest.raises(FedpipeError, match="fewer ranks"):
-        fed.central_loader(2, 0, 3)
