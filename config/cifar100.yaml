@@ -1,4 +1,4 @@
-# CIFAR-100 among 8 clients, at three levels of skew. Training wants a GPU.
+# CIFAR-100 among 8 clients, at three levels of label skew. Training is slow without a GPU.
 experiments:
   - dataset: CIFAR100
     heterogeneity: [0, 0.5, 0.9]

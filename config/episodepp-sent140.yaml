@@ -1,5 +1,5 @@
-# The Sent140 experiment of EPISODE++ (Crawshaw, Bao and Liu, 2023): 20 runs that each want a GPU.
-# The paper's similarity of 10% is a heterogeneity of 0.9. fedavg with `clip` is its CELGC.
+# The Sent140 experiment of EPISODE++ (Crawshaw, Bao and Liu, 2023): 20 runs that each need a GPU.
+# The paper's similarity of 10% is a heterogeneity of 0.9. fedavg with `clip` is the paper's CELGC.
 experiments:
   - dataset: Sent140
     heterogeneity: 0.9

@@ -1,5 +1,5 @@
-# The SNLI experiment of EPISODE++ (Crawshaw, Bao and Liu, 2023): 20 runs that each want a GPU.
-# The paper's similarity of 30% is a heterogeneity of 0.7. fedavg with `clip` is its CELGC.
+# The SNLI experiment of EPISODE++ (Crawshaw, Bao and Liu, 2023): 20 runs that each need a GPU.
+# The paper's similarity of 30% is a heterogeneity of 0.7. fedavg with `clip` is the paper's CELGC.
 experiments:
   - dataset: SNLI
     heterogeneity: 0.7

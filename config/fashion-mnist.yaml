@@ -1,4 +1,4 @@
-# Fashion-MNIST among 8 clients, at three levels of skew.
+# Fashion-MNIST among 8 clients, at three levels of label skew.
 experiments:
   - dataset: FashionMNIST
     heterogeneity: [0, 0.5, 0.9]

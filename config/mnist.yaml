@@ -1,4 +1,4 @@
-# MNIST among 8 clients, at three levels of skew.
+# MNIST among 8 clients, at three levels of label skew.
 experiments:
   - dataset: MNIST
     heterogeneity: [0, 0.5, 0.9]

@@ -1,5 +1,5 @@
 # NIID-Bench's Fashion-MNIST table (Li et al., arXiv:2102.02079): IID and Dirichlet 0.5, four
-# algorithms. Its figures are the summary's `best_test_accuracy`.
+# algorithms. Compare that table with the column `best_test_accuracy` of report/summary.csv.
 experiments:
   - dataset: FashionMNIST
     partition: [iid, dirichlet]

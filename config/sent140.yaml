@@ -1,4 +1,4 @@
-# Sentiment140's users among 8 clients. The GloVe vectors are a 2 GB download.
+# Sentiment140's users, divided among 8 clients. The GloVe vectors are a 2 GB download.
 experiments:
   - dataset: Sent140
     heterogeneity: [0, 0.5, 0.9]

@@ -1,4 +1,4 @@
-# SNLI among 8 clients, at three levels of skew. The GloVe vectors are a 2 GB download.
+# SNLI among 8 clients, at three levels of label skew. The GloVe vectors are a 2 GB download.
 experiments:
   - dataset: SNLI
     heterogeneity: [0, 0.5, 0.9]

@@ -1,6 +1,6 @@
 # Build this with `fedpipe build`. As it stands it needs no network.
 
-results: results          # artifacts
+results: results          # where datasets, splits, runs and the report go
 downloads: downloads      # source files; projects can share this folder
 
 datasets:
@@ -14,14 +14,14 @@ datasets:
   #   text: review
   #   label: stars
 
-# Only what is named here is built. A list of values is swept.
+# Only the datasets named here are built. A list of values is a sweep over those values.
 experiments:
   - dataset: demo-fashion   # or MNIST, FashionMNIST, CIFAR10, CIFAR100, SNLI, Sent140
     heterogeneity: [0, 0.9] # or, say, `partition: dirichlet` with `alpha: [0.1, 1]`
     clients: 8
     val_ratio: 0.1
     seed: 0
-    train:                  # the flags of train.py; leave it out to build splits alone
+    train:                  # the flags of train.py; leave `train` out to build only splits
       algorithm: fedavg
       model: mlp
       rounds: 10

@@ -9,20 +9,20 @@
 #SBATCH --gpus-per-node 4
 #SBATCH --cpus-per-task 16
 #SBATCH --time 4:00:00
-# Two minutes before the limit, the ranks save a checkpoint and leave.
+# Two minutes before the time limit, the ranks get a SIGTERM, save a checkpoint and exit.
 #SBATCH --signal TERM@120
-# After preemption or a node's failure, start again, and keep the log of the earlier start.
+# After preemption or a node's failure, restart the job, and append to its earlier log.
 #SBATCH --requeue
 #SBATCH --open-mode append
 set -euo pipefail
 
-# torchrun kills ranks that are still there this many seconds after a signal: by default 30. Keep it
-# just under the warning above. It is a variable and not a flag, since torch 2.11 knows neither and
-# would refuse the flag.
+# torchrun kills ranks that are still running this many seconds after a signal (by default 30). Keep
+# the value just under the 120 s of --signal above. It is set as an environment variable because torch
+# 2.11, which has no such setting, ignores the variable but would refuse the flag.
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=110
 
-# This script runs on the first node, where the ranks meet. Each start takes a port that is free
-# there, so that it meets neither another job nor what is left of its own earlier start.
+# This script runs on the first node, which hosts torchrun's rendezvous. Each start picks a free port
+# there, so that the ranks reach neither another job nor processes left over from an earlier start.
 port=$(python -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])')
 
 srun --cpus-per-task "$SLURM_CPUS_PER_TASK" python -m torch.distributed.run \

@@ -1,12 +1,12 @@
 #!/bin/sh
-# Prints running, success or failed for the job that `sbatch --parsable` named.
+# Prints running, success or failed for a job, given the id that `sbatch --parsable` printed.
 job=${1%%;*}
 
 if ! state=$(squeue --noheader --states all --jobs "$job" --format %T 2>&1); then
     case $state in
-        # The controller forgets a job some minutes after its end.
+        # Slurm's controller forgets a job some minutes after the job ends, so ask sacct.
         *"Invalid job id"*) state=$(sacct -nXP --jobs "$job" --format State 2>/dev/null) ;;
-        # A controller that does not answer says nothing about the job.
+        # If the controller does not answer, the job may well be running still.
         *) state=RUNNING ;;
     esac
 fi
