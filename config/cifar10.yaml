@@ -1,4 +1,4 @@
-# CIFAR-10 among 8 clients, at three levels of label skew. Training is slow without a GPU.
+# CIFAR-10 among 8 clients, at three levels of label skew. A GPU is recommended for training.
 experiments:
   - dataset: CIFAR10
     heterogeneity: [0, 0.5, 0.9]

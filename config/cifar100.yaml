@@ -1,4 +1,4 @@
-# CIFAR-100 among 8 clients, at three levels of label skew. Training is slow without a GPU.
+# CIFAR-100 among 8 clients, at three levels of label skew. A GPU is recommended for training.
 experiments:
   - dataset: CIFAR100
     heterogeneity: [0, 0.5, 0.9]

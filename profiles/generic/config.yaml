@@ -15,6 +15,6 @@ keep-going: true
 
 default-resources: {gpu: 0}
 
-# Submit the four text rules as one job: each job starts Snakemake anew, which takes longer than one of
-# these rules does on a small dataset.
+# Submit the four text rules as one job: each job starts Snakemake anew, which takes longer than
+# one of these rules does on a small dataset.
 groups: {tokenize: text, build_vocab: text, filter_vectors: text, embed: text}

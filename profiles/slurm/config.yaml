@@ -14,8 +14,8 @@ default-resources:
   # slurm_account: my-project
   # slurm_partition: cpu
 
-# Submit the four text rules as one job: each job starts Snakemake anew, which takes longer than one of
-# these rules does on a small dataset.
+# Submit the four text rules as one job: each job starts Snakemake anew, which takes longer than
+# one of these rules does on a small dataset.
 groups: {tokenize: text, build_vocab: text, filter_vectors: text, embed: text}
 
 # With `gpu_model`, a run whose `resources` do not set `gpus` requests one GPU per process.
