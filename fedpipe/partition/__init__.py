@@ -7,7 +7,8 @@ returns the rows of each client. The result depends on the arguments alone.
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.methods.dirichlet import dirichlet
 from fedpipe.partition.methods.file import from_file
-from fedpipe.partition.methods.heterogeneity import heterogeneity, iid
+from fedpipe.partition.methods.heterogeneity import heterogeneity
+from fedpipe.partition.methods.iid import iid
 from fedpipe.partition.methods.labels import labels
 from fedpipe.partition.methods.natural import natural
 from fedpipe.partition.methods.quantity import quantity

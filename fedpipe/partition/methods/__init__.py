@@ -1,21 +1,23 @@
-"""The table of partitions."""
+"""The table of partitions: the values that the config key `partition` can have.
+
+Each name is a module of this folder that defines `METHOD`, a `fedpipe.partition.method.Method`.
+To add a partition, write such a module (shards.py is a short example) and add its name below.
+"""
+
+from importlib import import_module
 
 from fedpipe.partition.method import Method
-from fedpipe.partition.methods.dirichlet import DIRICHLET
-from fedpipe.partition.methods.file import FILE
-from fedpipe.partition.methods.heterogeneity import HETEROGENEITY, IID
-from fedpipe.partition.methods.labels import LABELS
-from fedpipe.partition.methods.natural import NATURAL
-from fedpipe.partition.methods.quantity import QUANTITY
-from fedpipe.partition.methods.shards import SHARDS
 
 METHODS: dict[str, Method] = {
-    "heterogeneity": HETEROGENEITY,
-    "iid": IID,
-    "dirichlet": DIRICHLET,
-    "labels": LABELS,
-    "shards": SHARDS,
-    "quantity": QUANTITY,
-    "natural": NATURAL,
-    "file": FILE,
+    name: import_module(f"{__name__}.{name}").METHOD
+    for name in (
+        "heterogeneity",  # a mix of shuffled rows and rows sorted by label, as in SCAFFOLD
+        "iid",  # random rows
+        "dirichlet",  # label skew from Dirichlet draws
+        "labels",  # a fixed number of labels for each client
+        "shards",  # shards of the rows sorted by label, as in McMahan et al.
+        "quantity",  # random rows, in unequal amounts
+        "natural",  # a client for each user of the dataset
+        "file",  # the clients that a JSON or CSV file lists
+    )
 }

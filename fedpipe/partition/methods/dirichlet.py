@@ -115,7 +115,7 @@ def _settle(settings: Mapping[str, Any]) -> dict[str, Any]:
     return dict(settings)
 
 
-DIRICHLET = Method(
+METHOD = Method(
     dirichlet,
     OPTIONS,
     dial=Dial("alpha", lambda turn: 10 ** (5 - 11 * turn), slope=3.5),

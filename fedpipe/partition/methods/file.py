@@ -52,4 +52,4 @@ def _settle(settings: Mapping[str, Any]) -> dict[str, Any]:
     return dict(settings)
 
 
-FILE = Method(_adopt, OPTIONS, settle=_settle, left_out="not in the file")
+METHOD = Method(_adopt, OPTIONS, settle=_settle, left_out="not in the file")

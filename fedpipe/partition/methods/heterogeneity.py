@@ -56,18 +56,6 @@ def heterogeneity(
     return expand_users(held, group_rows(user_codes, count), min_size)
 
 
-def iid(
-    labels: ArrayLike,
-    clients: int,
-    *,
-    users: ArrayLike | None = None,
-    seed: int = 0,
-    min_size: int = 1,
-) -> Clients:
-    """Rows, or whole `users`, dealt at random and evenly."""
-    return heterogeneity(labels, clients, 0.0, users=users, seed=seed, min_size=min_size)
-
-
 def _row_pools(
     labels: np.ndarray, share: float, rng: np.random.RandomState
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +91,7 @@ def _slices(
     return Ragged(np.concatenate([mixed, ordered])[held.values], held.offsets)
 
 
-HETEROGENEITY = Method(
+METHOD = Method(
     heterogeneity,
     OPTIONS,
     whole_users=True,
@@ -111,4 +99,3 @@ HETEROGENEITY = Method(
     needs_labels=lambda settings: settings.get("heterogeneity") != 0,
     left_out="drop_remainder",
 )
-IID = Method(iid, whole_users=True)

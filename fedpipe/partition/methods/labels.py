@@ -52,4 +52,4 @@ def _claims(
     return np.repeat(np.arange(clients), each), owned.ravel()
 
 
-LABELS = Method(labels, OPTIONS, needs_labels=always)
+METHOD = Method(labels, OPTIONS, needs_labels=always)

@@ -9,7 +9,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.partition.arrays import encode, group_rows
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.method import Method, checked
-from fedpipe.partition.methods.heterogeneity import iid
+from fedpipe.partition.methods.iid import iid
 
 
 @checked({})
@@ -43,4 +43,4 @@ def _split(labels: np.ndarray, users: np.ndarray | None, **settings: Any) -> Cli
     return natural(users, **settings)
 
 
-NATURAL = Method(_split, whole_users=True, settle=dict, left_out="user below min_size")
+METHOD = Method(_split, whole_users=True, settle=dict, left_out="user below min_size")

@@ -120,4 +120,4 @@ def _settle(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**settings, "clients": _count_clients(*given)}
 
 
-QUANTITY = Method(quantity, OPTIONS, uses=_uses, settle=_settle, left_out="beyond client_sizes")
+METHOD = Method(quantity, OPTIONS, uses=_uses, settle=_settle, left_out="beyond client_sizes")

@@ -36,4 +36,4 @@ def shards(
     return mend_rows(group_rows(owners, clients, rng), codes, min_size, rng)
 
 
-SHARDS = Method(shards, OPTIONS, needs_labels=always)
+METHOD = Method(shards, OPTIONS, needs_labels=always)
