@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from fedpipe import partition
-from fedpipe.partition.clients import mend_rows
+from fedpipe.partition.min_size import mend_rows
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 from tests.partition.support import SETTINGS, SORTED, lists, mixes, split, table

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from fedpipe.options import Choice, Option, Options
 from fedpipe.partition.arrays import encode, even_sizes, group_rows
-from fedpipe.partition.clients import Clients, check_room, mend_rows
+from fedpipe.partition.clients import Clients
 from fedpipe.partition.method import ALPHA, Dial, Method, always, check_pairs, checked, require
+from fedpipe.partition.min_size import check_room, mend_rows
 from fedpipe.partition.proportions import from_logs, grant_wishes, log_gamma, round_shares
 from fedpipe.randomness import seeded_rng
 

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Option, Options, Text
 from fedpipe.partition.arrays import encode
-from fedpipe.partition.clients import Clients, check_room, mend_rows
+from fedpipe.partition.clients import Clients
 from fedpipe.partition.listing import read_listing
 from fedpipe.partition.method import Method, checked, require
+from fedpipe.partition.min_size import check_room, mend_rows
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 

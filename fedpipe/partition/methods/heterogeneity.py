@@ -6,8 +6,9 @@ from numpy.typing import ArrayLike
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Flag, Number, Option, Options
 from fedpipe.partition.arrays import commonest_labels, encode, even_sizes, group_rows, places
-from fedpipe.partition.clients import Clients, check_room, expand_users
+from fedpipe.partition.clients import Clients
 from fedpipe.partition.method import Dial, Method, checked
+from fedpipe.partition.min_size import check_room, expand_users
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 

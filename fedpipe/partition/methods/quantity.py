@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Either, ListOf, Number, Option, Options
 from fedpipe.partition.arrays import encode
-from fedpipe.partition.clients import Clients, check_room, mend_sizes
+from fedpipe.partition.clients import Clients
 from fedpipe.partition.method import ALPHA, Method, checked
+from fedpipe.partition.min_size import check_room, mend_sizes
 from fedpipe.partition.proportions import from_logs, log_gamma, round_shares
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged

@@ -6,8 +6,9 @@ from numpy.typing import ArrayLike
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Integer, Option, Options
 from fedpipe.partition.arrays import encode, group_rows, order_by
-from fedpipe.partition.clients import Clients, check_room, mend_rows
+from fedpipe.partition.clients import Clients
 from fedpipe.partition.method import Method, always, checked
+from fedpipe.partition.min_size import check_room, mend_rows
 from fedpipe.randomness import seeded_rng
 
 OPTIONS: Options = {
