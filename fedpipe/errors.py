@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""`FedpipeError`, the only exception that users are meant to see, and helpers for its messages."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -6,11 +6,11 @@ from difflib import get_close_matches
 
 
 class FedpipeError(ValueError):
-    """A fault that the user can mend. The message gives cause and remedy, and is shown alone."""
+    """An error that the user can fix. Its message gives cause and remedy, without a traceback."""
 
 
 def unknown_name(what: str, name: object, allowed: Iterable[str]) -> FedpipeError:
-    """The error for a name that is not in a table, with the nearest one that is."""
+    """Return the error for a `name` that is not `allowed`, which suggests the closest match."""
     names = list(allowed)
     by_lower = {known.lower(): known for known in names}
     nearest = get_close_matches(str(name).lower(), by_lower, n=1)
@@ -20,7 +20,7 @@ def unknown_name(what: str, name: object, allowed: Iterable[str]) -> FedpipeErro
 
 @contextmanager
 def error_context(place: str) -> Iterator[None]:
-    """Say where, in front of the message of any FedpipeError from the block."""
+    """Prefix `place` to the message of any FedpipeError that the block raises."""
     try:
         yield
     except FedpipeError as error:

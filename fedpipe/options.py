@@ -1,9 +1,9 @@
-"""Declarations of config keys and flags.
+"""`Option`, which declares a config key or a flag, and the kinds of value that an option takes.
 
-A format, partition or training flag is declared once, beside its code. The config check, the
-command line, the JSON schema and the reference tables all read that declaration. It is not a
-schema library's model because `train.py` must run without one, and because Snakemake hands over
-the numbers in `--config` as text.
+The options of a format, a partition or the trainer are declared once, beside their code. The config
+check, the command line, the JSON schema and the reference tables all read those declarations. No
+schema library is used, because `train.py` must run without one, and because Snakemake passes the
+numbers in `--config` as text.
 """
 
 import math
@@ -18,28 +18,30 @@ from fedpipe.errors import FedpipeError, unknown_name
 
 
 def normalize_name(name: object) -> str:
-    """What is left of a name when letter case and separators are set aside."""
+    """Return `name` in lower case and without spaces, `_` and `-`, for comparing names."""
     return "".join(letter for letter in str(name).casefold() if letter not in " _-")
 
 
 class Kind(ABC):
-    """A set of allowed values."""
+    """The type of an option: which values are allowed, and how they are parsed."""
 
     @abstractmethod
     def parse(self, value: Any) -> Any:
-        """The canonical value, which JSON can hold. Raises ValueError if it is not allowed."""
+        """Return `value` in a canonical form that JSON can hold, or raise ValueError."""
 
     @abstractmethod
     def describe(self) -> str:
-        """The allowed values, in words that complete "must be ..."."""
+        """Return the allowed values in words that complete "must be ..."."""
 
     @abstractmethod
     def schema(self) -> dict[str, Any]:
-        """The allowed values, as JSON Schema."""
+        """Return the allowed values as JSON Schema."""
 
 
 @dataclass(frozen=True)
 class Number(Kind):
+    """A finite number within optional bounds, parsed as a float."""
+
     at_least: float | None = None
     at_most: float | None = None
     above: float | None = None
@@ -77,6 +79,8 @@ class Number(Kind):
 
 @dataclass(frozen=True)
 class Integer(Number):
+    """A whole number within optional bounds."""
+
     def parse(self, value: Any) -> int:
         number = super().parse(value)
         if not number.is_integer():
@@ -94,6 +98,8 @@ class Integer(Number):
 
 @dataclass(frozen=True)
 class Flag(Kind):
+    """True or false, also written as yes or no, on or off, 1 or 0."""
+
     def parse(self, value: Any) -> bool:
         word = str(value).strip().casefold()
         if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
@@ -109,6 +115,8 @@ class Flag(Kind):
 
 @dataclass(frozen=True)
 class Text(Kind):
+    """A string that is not empty. `noun` describes the string in messages, as in "a path"."""
+
     noun: str = "text"
 
     def parse(self, value: Any) -> str:
@@ -125,6 +133,8 @@ class Text(Kind):
 
 
 class Choice(Kind):
+    """One of a fixed list of names, matched regardless of letter case and separators."""
+
     def __init__(self, *names: str) -> None:
         self.names = names
 
@@ -143,7 +153,7 @@ class Choice(Kind):
 
 @dataclass(frozen=True)
 class ListOf(Kind):
-    """A list. A lone item is a list of one, and numbers may be typed as `10,20`."""
+    """A list. A single item counts as a list, and numbers may be written as `10,20`."""
 
     item: Kind
 
@@ -161,7 +171,7 @@ class ListOf(Kind):
 
 
 class Either(Kind):
-    """The first of several kinds that takes the value."""
+    """A value of any of several kinds. The first kind that accepts the value parses it."""
 
     def __init__(self, *kinds: Kind) -> None:
         self.kinds = kinds
@@ -185,13 +195,15 @@ class Either(Kind):
 
 @dataclass(frozen=True)
 class Option:
+    """The declaration of one config key or flag: its kind of value, help text and default."""
+
     kind: Kind
     help: str
     default: Any = None
     required: bool = False
 
     def parse(self, key: str, value: Any) -> Any:
-        """The canonical value. A key that is left empty has its default."""
+        """Return the canonical `value`, or the default if it is empty. Errors name `key`."""
         if value is None or (isinstance(value, str) and value == "null"):
             if self.required:
                 raise FedpipeError(f"`{key}` is required: {self.kind.describe()}. {self.help}")
@@ -207,29 +219,29 @@ class Option:
 Options = Mapping[str, Option]
 
 
-def canonical_keys(options: Options, given: Mapping[Any, Any]) -> dict[str, Any]:
-    """`given` under the declared spelling of its keys. A key that is not declared is an error."""
+def canonical_keys(options: Options, values: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return `values` with each key spelled as in `options`. An unknown key is an error."""
     declared = {normalize_name(key): key for key in options}
     found: dict[str, Any] = {}
-    for typed, value in given.items():
-        key = declared.get(normalize_name(typed))
+    for written, value in values.items():
+        key = declared.get(normalize_name(written))
         if key is None:
-            raise unknown_name("key", typed, options)
+            raise unknown_name("key", written, options)
         if key in found:
-            raise FedpipeError(f"`{key}` is given twice, once as {typed!r}. Keep one.")
+            raise FedpipeError(f"`{key}` is given twice, once as {written!r}. Keep one.")
         found[key] = value
     return found
 
 
-def parse_options(options: Options, given: Mapping[Any, Any]) -> dict[str, Any]:
-    """A checked, canonical value for every declared key."""
-    found = canonical_keys(options, given)
+def parse_options(options: Options, values: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return the checked, canonical value, or the default, of every key in `options`."""
+    found = canonical_keys(options, values)
     return {key: option.parse(key, found.get(key)) for key, option in options.items()}
 
 
 @dataclass(frozen=True)
 class Section(Kind):
-    """A mapping with declared keys."""
+    """A nested mapping, whose keys are declared in `options`."""
 
     options: Options
 

@@ -1,4 +1,4 @@
-"""Every random draw, as a function of (seed, purpose, keys) and of nothing else."""
+"""Seeds and generators. Every random draw depends on (seed, purpose, keys) and on nothing else."""
 
 import hashlib
 import json
@@ -8,22 +8,25 @@ from numpy.typing import ArrayLike, NDArray
 
 
 def derive_seed(seed: int, purpose: str, *keys: int) -> int:
-    """64 bits that belong to this purpose and these keys, such as a round and a client."""
+    """Return a 64-bit seed for this `purpose` and these `keys`, such as a round and a client."""
     text = json.dumps([int(seed), purpose, *map(int, keys)])
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little")
 
 
 def seeded_rng(seed: int, purpose: str, *keys: int) -> np.random.RandomState:
-    """A generator of its own. RandomState, because numpy keeps only its output fixed (NEP 19)."""
+    """Return a new generator, seeded with `derive_seed(seed, purpose, *keys)`.
+
+    It is a RandomState, the only generator whose output numpy keeps fixed (NEP 19).
+    """
     return np.random.RandomState(np.random.PCG64(derive_seed(seed, purpose, *keys)))
 
 
 def keyed_bits(base: int, *keys: ArrayLike) -> NDArray[np.uint64]:
-    """64 random bits for each element of the broadcast integer `keys`.
+    """Return 64 random bits for each element of the integer `keys`, in their broadcast shape.
 
-    A stream costs Python time for each client. This draws for a whole cohort at once, and an
-    element's bits do not depend on its neighbours. `base` comes from `derive_seed`. Each key is
-    one step of SplitMix64 (Steele, Lea and Flood, 2014).
+    Creating a generator for each client costs Python time. This function draws for a whole cohort
+    at once, and an element's bits do not depend on the other elements. `base` comes from
+    `derive_seed`. Each key is one step of SplitMix64 (Steele, Lea and Flood, 2014).
     """
     bits = np.full(1, base, np.uint64)
     for key in keys:

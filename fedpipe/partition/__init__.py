@@ -1,7 +1,20 @@
-"""Labels and users in, index lists out.
+"""Partitions: functions that divide the rows of a dataset among clients.
 
-Each function takes labels as any one-dimensional array or list, of numbers or of names, and
-returns the rows of each client. The result depends on the arguments alone.
+A partition takes labels of shape `(rows,)`, as an array or list of numbers or of names, and returns
+the row numbers of each client. The result depends on the arguments alone.
+
+    methods/        the table of partitions, and a file for each
+    method.py       `Method`, which declares a partition and its config keys
+    clients.py      `Clients`, which a partition returns
+    settings.py     the config keys that decide a split, checked and completed
+    split.py        a whole split: validation rows, clients, test sets and statistics
+    min_size.py     moving rows to clients that are too small
+    test_sets.py    each client's test rows
+    statistics.py   measures of label skew and size skew
+    target_skew.py  the search for the setting that reaches `target_hellinger`
+    listing/        reading a user's own JSON or CSV file of clients
+    proportions.py  random proportions, and rounding proportions to rows
+    arrays.py       fast grouping and counting
 """
 
 from fedpipe.partition.clients import Clients

@@ -8,11 +8,14 @@ from numpy.typing import ArrayLike
 from fedpipe.errors import FedpipeError
 from fedpipe.store.ragged import Ragged
 
-_BLOCK = 1 << 16
+_BLOCK_SIZE = 1 << 16
 
 
-def encode(values: ArrayLike, what: str = "labels") -> np.ndarray:
-    """Each value's rank among the distinct values, so that 0..K−1 all occur."""
+def to_codes(values: ArrayLike, what: str = "labels") -> np.ndarray:
+    """Return the values as integer codes of shape `(rows,)`, in which all of 0..K−1 occur.
+
+    A value's code is its rank among the K distinct values. `what` names the values in errors.
+    """
     array = np.asarray(values)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -30,69 +33,79 @@ def encode(values: ArrayLike, what: str = "labels") -> np.ndarray:
         raise FedpipeError(f"{what} must be all numbers or all text, with none missing.") from None
 
 
-def narrow(codes: np.ndarray) -> np.ndarray:
-    """The same numbers in the fewest bytes, so that reading them at random stays in the cache."""
+def downcast(codes: np.ndarray) -> np.ndarray:
+    """Return `codes` in the smallest integer dtype, so that random reads stay in the CPU cache."""
     return codes.astype(np.min_scalar_type(codes.max(initial=0)))
 
 
 def order_by(keys: np.ndarray, rng: np.random.RandomState | None = None) -> np.ndarray:
-    """`argsort` for keys in 0..2³¹: stable, or with equal keys shuffled by `rng`.
+    """Return the `argsort` of keys in 0..2³¹: stable, or with equal keys shuffled by `rng`.
 
     The key, random bits and the position are packed into one number. Then there are no ties, so
     every sorting algorithm that numpy may choose for the CPU gives the same order; and unlike
     shuffling, the sort reads memory in sequence.
     """
-    below_key, position_bits = 63 - int(keys.max(initial=0)).bit_length(), len(keys).bit_length()
-    packed = np.left_shift(keys, below_key, dtype=np.int64)
-    for block in range(0, len(keys), _BLOCK):
-        piece = packed[block : block + _BLOCK]
-        piece |= np.arange(block, block + len(piece))
+    bits_below_key = 63 - int(keys.max(initial=0)).bit_length()
+    position_bits = len(keys).bit_length()
+    packed = np.left_shift(keys, bits_below_key, dtype=np.int64)
+    for start in range(0, len(keys), _BLOCK_SIZE):
+        block = packed[start : start + _BLOCK_SIZE]
+        block |= np.arange(start, start + len(block))
         if rng is not None:
-            lots = rng.randint(1 << (below_key - position_bits), size=len(piece), dtype=np.int64)
-            piece |= lots << position_bits
+            random_bits = rng.randint(
+                1 << (bits_below_key - position_bits), size=len(block), dtype=np.int64
+            )
+            block |= random_bits << position_bits
     packed.sort()
     packed &= (1 << position_bits) - 1
     return packed
 
 
 def group_rows(keys: np.ndarray, count: int, rng: np.random.RandomState | None = None) -> Ragged:
-    """The positions of each key in 0..count−1: ascending, or shuffled by `rng`."""
+    """Return a list for each key, with the positions in `keys` at which that key occurs.
+
+    There are at least `count` lists. Each list is ascending, or is shuffled by `rng`.
+    """
     return Ragged.from_sizes(order_by(keys, rng), np.bincount(keys, minlength=count))
 
 
-def places(sizes: np.ndarray) -> np.ndarray:
-    """0, 1, 2, ... within each of the consecutive runs of these sizes."""
-    counted = np.arange(sizes.sum())
-    counted -= np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return counted
+def positions_in_groups(sizes: np.ndarray) -> np.ndarray:
+    """Return each item's position in its group: the sizes `[2, 3]` give `[0, 1, 0, 1, 2]`."""
+    positions = np.arange(sizes.sum())
+    positions -= np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return positions
 
 
 def even_sizes(total: int, count: int) -> np.ndarray:
-    """`count` sizes that differ by at most one, the larger first."""
+    """Return `count` sizes that add up to `total` and differ by at most one, the larger first."""
     return total // count + (np.arange(count) < total % count)
 
 
-class Cells(NamedTuple):
-    """The entries of the owner-by-label table that are not zero, by owner and then by label."""
+class LabelCounts(NamedTuple):
+    """A sparse `(clients, labels)` table of row counts, sorted by client and then by label.
+
+    Each array has shape `(nonzero entries,)`. `owner` is the client, or the user, of an entry.
+    """
 
     owner: np.ndarray
     label: np.ndarray
     rows: np.ndarray
 
 
-def cells(owners: np.ndarray, labels: np.ndarray) -> Cells:
+def count_labels(owners: np.ndarray, labels: np.ndarray) -> LabelCounts:
+    """Count the rows of each owner and label. `owners` and `labels` have shape `(rows,)`."""
     bits = int(labels.max()).bit_length()
     keys = owners << bits
     keys |= labels
     keys.sort()
     edges = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
     keys = keys[edges[:-1]]
-    return Cells(keys >> bits, keys & ((1 << bits) - 1), np.diff(edges))
+    return LabelCounts(keys >> bits, keys & ((1 << bits) - 1), np.diff(edges))
 
 
-def commonest_labels(owners: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """The label that each of `count` owners has most of; the lowest, where several tie."""
-    table = cells(owners, labels)
+def most_common_labels(owners: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """Return each owner's most common label, shape `(count,)`. The lowest label wins a tie."""
+    table = count_labels(owners, labels)
     best = np.zeros(count, np.int64)
     np.maximum.at(best, table.owner, table.rows << 32 | (0xFFFFFFFF - table.label))
     return np.where(best > 0, 0xFFFFFFFF - (best & 0xFFFFFFFF), 0)

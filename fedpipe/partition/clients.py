@@ -1,4 +1,4 @@
-"""What a partition returns."""
+"""`Clients`, the result of every partition."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,9 @@ from fedpipe.store.ragged import Ragged
 
 @dataclass(frozen=True, eq=False)
 class Clients(Ragged):
-    """`clients[c]` holds the row numbers of client c. `moved` rows were needed for `min_size`."""
+    """The training rows of every client: `clients[c]` holds the row numbers of client c.
+
+    `moved` is the number of rows that were moved between clients to satisfy `min_size`.
+    """
 
     moved: int = 0

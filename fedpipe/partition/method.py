@@ -1,4 +1,4 @@
-"""What a partition declares, and the keys that all of them share."""
+"""`Method`, which declares a partition, and the config keys that all partitions share."""
 
 import functools
 import inspect
@@ -16,7 +16,7 @@ MAX_CLIENTS = 100_000_000
 # For the partitions that draw a number for every pair of client and label.
 MAX_PAIRS = 100_000_000
 
-SHARED: Options = {
+SHARED_OPTIONS: Options = {
     "clients": Option(
         Integer(at_least=1, at_most=MAX_CLIENTS),
         "The number of clients. Optional for `natural`, `file` and a list of `client_sizes`.",
@@ -24,52 +24,61 @@ SHARED: Options = {
     "seed": Option(Integer(at_least=0, below=2**63), "Seeds the split and its runs.", 0),
     "min_size": Option(Integer(at_least=1), "The fewest training rows that a client may have.", 1),
 }
-ALPHA = Option(Number(above=0), "The Dirichlet concentration: the smaller, the more skewed.")
+ALPHA = Option(Number(above=0), "The Dirichlet concentration. A smaller value gives more skew.")
 
 
 @dataclass(frozen=True)
-class Dial:
-    """The key that `target_hellinger` turns. `at` maps 0..1 to its values, least skewed first."""
+class SkewParameter:
+    """The option of a partition, such as `alpha`, that `target_hellinger` searches over."""
 
     key: str
-    at: Callable[[float], float]
-    slope: float  # roughly, of the Hellinger distance at 0.5: for the first step of a search
+    # Maps a skew level, from 0 (least skewed) to 1 (most skewed), to a value of the option.
+    value_at: Callable[[float], float]
+    # Roughly the slope of the Hellinger distance at level 0.5, for the first step of the search.
+    slope: float
 
 
-def _needs_clients(settings: Mapping[str, Any]) -> dict[str, Any]:
-    require(settings, "clients")
+def _require_clients(settings: Mapping[str, Any]) -> dict[str, Any]:
+    require_key(settings, "clients")
     return dict(settings)
 
 
 @dataclass(frozen=True)
 class Method:
-    """A line of the table of partitions."""
+    """A partition: the function that divides the rows, and the config keys that it takes."""
 
-    # Called with the labels, then by name with `SHARED`, `options`, and `users` if `whole_users`.
+    # Called as `split(labels, clients=, seed=, min_size=, **options)`, with integer labels of shape
+    # `(rows,)`. A key that has neither a value nor a default is not passed.
     split: Callable[..., Clients]
+    # The partition's own config keys. Partitions that share a key must share its `Option`.
     options: Options = field(default_factory=dict)
-    whole_users: bool = False
-    dial: Dial | None = None
-    # Whether one of `options` has a meaning beside the other values given.
-    uses: Callable[[str, Mapping[str, Any]], bool] = lambda key, given: True
-    # Refuses bad combinations, and fills in what follows from the other values.
-    settle: Callable[[Mapping[str, Any]], dict[str, Any]] = _needs_clients
-    # Whether these settings ask for a label skew, which data without labels cannot have.
+    # If true, `split` also gets `users=`: the user of each row, or None for data without users.
+    keeps_users_whole: bool = False
+    # None if the partition does not support `target_hellinger`.
+    skew_parameter: SkewParameter | None = None
+    # Whether a key of `options` has any effect, given the experiment's other values.
+    option_applies: Callable[[str, Mapping[str, Any]], bool] = lambda key, values: True
+    # Rejects bad combinations of settings, and returns the settings with derived values added.
+    resolve: Callable[[Mapping[str, Any]], dict[str, Any]] = _require_clients
+    # Whether the settings ask for label skew, which data without labels cannot have.
     needs_labels: Callable[[Mapping[str, Any]], bool] = lambda settings: False
-    # Why a training row may be in no client.
-    left_out: str = "in no client"
+    # The reason that the split records for the training rows that are in no client.
+    drop_reason: str = "in no client"
 
 
-def always(settings: Mapping[str, Any]) -> bool:
+def always_needs_labels(settings: Mapping[str, Any]) -> bool:
+    """Return True. This is the `needs_labels` of a partition that always skews labels."""
     return True
 
 
-def require(settings: Mapping[str, Any], key: str, hint: str = "") -> None:
+def require_key(settings: Mapping[str, Any], key: str, hint: str = "") -> None:
+    """Raise an error, which ends with `hint`, if `settings` has no value for `key`."""
     if settings.get(key) is None:
         raise FedpipeError(f"partition `{settings['partition']}` needs `{key}`{hint}.")
 
 
-def check_pairs(clients: int, labels: int) -> None:
+def check_pair_limit(clients: int, labels: int) -> None:
+    """Raise an error if a `(clients, labels)` array would have more than `MAX_PAIRS` entries."""
     if clients * labels > MAX_PAIRS:
         raise FedpipeError(
             f"{clients:,} clients × {labels:,} labels is past this partition's limit of "
@@ -80,9 +89,12 @@ def check_pairs(clients: int, labels: int) -> None:
 P = ParamSpec("P")
 
 
-def checked(options: Options) -> Callable[[Callable[P, Clients]], Callable[P, Clients]]:
-    """Hold a function's arguments to the same rules as the config keys of the same names."""
-    declared = {**SHARED, **options}
+def check_arguments(options: Options) -> Callable[[Callable[P, Clients]], Callable[P, Clients]]:
+    """Return a decorator that checks a partition's arguments like config keys of the same names.
+
+    Only a function that is called from Python needs it: a config's values are checked already.
+    """
+    declared = {**SHARED_OPTIONS, **options}
 
     def decorate(function: Callable[P, Clients]) -> Callable[P, Clients]:
         signature = inspect.signature(function)

@@ -1,27 +1,29 @@
-"""The keys of an experiment that decide its split."""
+"""The config keys of an experiment that decide its split, collected from all partitions."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Number, Option, Options, parse_options
-from fedpipe.partition.method import SHARED, Method
+from fedpipe.partition.method import SHARED_OPTIONS, Method
 from fedpipe.partition.methods import METHODS
 
-_ALWAYS: Options = {
+_COMMON_OPTIONS: Options = {
     "partition": Option(Choice(*METHODS), "How rows are divided among clients.", "heterogeneity"),
-    **SHARED,
+    **SHARED_OPTIONS,
     "val_ratio": Option(
         Number(at_least=0, below=1),
         "The share of the train part held out for validation, where the data has no val part.",
         0.0,
     ),
     "feature_noise": Option(
-        Number(at_least=0), "σ: client i of N sees Gaussian noise of deviation σ·i/(N−1).", 0.0
+        Number(at_least=0),
+        "σ: client i of N sees Gaussian noise of standard deviation σ·i/(N−1).",
+        0.0,
     ),
 }
 OPTIONS: Options = {
-    **_ALWAYS,
+    **_COMMON_OPTIONS,
     **{key: option for method in METHODS.values() for key, option in method.options.items()},
     "target_hellinger": Option(
         Number(at_least=0, at_most=1),
@@ -30,27 +32,33 @@ OPTIONS: Options = {
 }
 
 
-def applies(key: str, given: Mapping[str, Any]) -> bool:
-    """Whether `key` has a meaning in this combination of parsed values."""
-    method = _method(given)
-    if key == "target_hellinger":
-        return method.dial is not None
-    if method.dial and key == method.dial.key:
-        return given.get("target_hellinger") is None
-    return key in _ALWAYS or (key in method.options and method.uses(key, given))
-
-
-def resolve_settings(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The canonical settings of one split: every key that applies and has a value."""
-    values = parse_options(OPTIONS, given)
+def applies(key: str, values: Mapping[str, Any]) -> bool:
+    """Return whether `key` has any effect, given the parsed `values` of the other keys."""
     method = _method(values)
-    dial = method.dial and method.dial.key
-    if dial and values["target_hellinger"] is not None and values[dial] != OPTIONS[dial].default:
-        raise FedpipeError(f"`target_hellinger` takes the place of `{dial}`. Give one of them.")
-    return method.settle(
+    if key == "target_hellinger":
+        return method.skew_parameter is not None
+    if method.skew_parameter and key == method.skew_parameter.key:
+        return values.get("target_hellinger") is None
+    return key in _COMMON_OPTIONS or (key in method.options and method.option_applies(key, values))
+
+
+def resolve_settings(raw: Mapping[str, Any]) -> dict[str, Any]:
+    """Check one split's settings, and return every key that applies and has a value or default."""
+    values = parse_options(OPTIONS, raw)
+    method = _method(values)
+    skew_key = method.skew_parameter and method.skew_parameter.key
+    if (
+        skew_key
+        and values["target_hellinger"] is not None
+        and values[skew_key] != OPTIONS[skew_key].default
+    ):
+        raise FedpipeError(
+            f"`target_hellinger` takes the place of `{skew_key}`. Set only one of the two."
+        )
+    return method.resolve(
         {key: value for key, value in values.items() if value is not None and applies(key, values)}
     )
 
 
-def _method(given: Mapping[str, Any]) -> Method:
-    return METHODS[OPTIONS["partition"].parse("partition", given.get("partition"))]
+def _method(values: Mapping[str, Any]) -> Method:
+    return METHODS[OPTIONS["partition"].parse("partition", values.get("partition"))]

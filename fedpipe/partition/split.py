@@ -1,4 +1,4 @@
-"""A whole split of a dataset: validation rows, clients, their test sets, and what was counted."""
+"""Making a whole split of a dataset: validation rows, clients, test sets and statistics."""
 
 import functools
 import logging
@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.partition.arrays import encode
+from fedpipe.partition.arrays import to_codes
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.listing import Listing
-from fedpipe.partition.method import SHARED, Method
+from fedpipe.partition.method import SHARED_OPTIONS, Method
 from fedpipe.partition.methods import METHODS
 from fedpipe.partition.statistics import mean_hellinger, size_skew, skew
-from fedpipe.partition.target_skew import find_setting
-from fedpipe.partition.test_sets import matching_test_sets, own_test_sets
+from fedpipe.partition.target_skew import find_skew_value
+from fedpipe.partition.test_sets import matching_test_sets, user_test_sets
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.data import Part
 from fedpipe.store.ragged import Ragged
@@ -26,17 +26,23 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Split:
-    train: Ragged
-    test: Ragged
-    val: np.ndarray
-    val_part: str
-    info: dict[str, Any]
+    """A split in memory, before it is written to a file."""
+
+    train: Ragged  # for each client, its rows of the train part
+    test: Ragged  # for each client, its rows of the test part
+    val: np.ndarray  # the validation rows, which belong to no client
+    val_part: str  # the part that `val` indexes: "val" or "train"
+    info: dict[str, Any]  # the measured skew, and the counts of moved and dropped rows
 
 
 def make_split(
     parts: Mapping[str, Part], settings: Mapping[str, Any], listing: Listing | None = None
 ) -> Split:
-    """The split for settled `settings`. `listing` is what the `file` of that partition holds."""
+    """Hold out the validation rows, divide the other rows among clients, and measure the skew.
+
+    `settings` comes from `resolve_settings`. `listing` holds the contents of the user's file if the
+    partition is `file`.
+    """
     method, labelled = METHODS[settings["partition"]], len(parts["train"].labels) > 0
     if not labelled:
         if method.needs_labels(settings):
@@ -44,48 +50,54 @@ def make_split(
                 f"partition `{settings['partition']}` skews labels, and this dataset has none. "
                 "Choose `iid`, `quantity`, `natural` or `file`."
             )
-        parts = {name: replace(one, labels=np.zeros(len(one), int)) for name, one in parts.items()}
+        parts = {
+            name: replace(part, labels=np.zeros(len(part), int)) for name, part in parts.items()
+        }
     train = parts["train"]
-    users = train.users if method.whole_users else None
-    held_out = _hold_out(parts, users, settings, listing)
+    users = train.users if method.keeps_users_whole else None
+    held_out = _validation_mask(parts, users, settings, listing)
     rows = np.flatnonzero(~held_out) if held_out.any() else slice(None)
 
-    arguments = {key: settings[key] for key in (*SHARED, *method.options) if key in settings}
-    if method.whole_users:
+    arguments = {
+        key: settings[key] for key in (*SHARED_OPTIONS, *method.options) if key in settings
+    }
+    if method.keeps_users_whole:
         arguments["users"] = None if users is None else users[rows]
     if listing:
-        arguments["file"] = _without(listing.train, held_out)
-    held, found = _divide(method, train.labels[rows], arguments, settings.get("target_hellinger"))
-    clients = held if isinstance(rows, slice) else Ragged(rows[held.values], held.offsets)
-    moved, left_out = held.moved, len(train) - int(held_out.sum()) - len(held.values)
-    del rows, held, arguments  # each is as large as the data, and the statistics need the room
+        arguments["file"] = _remove_held_out(listing.train, held_out)
+    divided, found = _run_partition(
+        method, train.labels[rows], arguments, settings.get("target_hellinger")
+    )
+    clients = divided if isinstance(rows, slice) else Ragged(rows[divided.values], divided.offsets)
+    moved, dropped = divided.moved, len(train) - int(held_out.sum()) - len(divided.values)
+    del rows, divided, arguments  # each is as large as the data; the statistics need the memory
 
     test, test_rule, test_reason = _test_sets(parts, clients, method, settings["seed"], listing)
-    test_left_out = len(parts["test"]) - len(test.values)
+    test_dropped = len(parts["test"]) - len(test.values)
     info = {
         "skew": skew(train.labels, clients) if labelled else size_skew(clients.sizes),
         "found": found,
         "moved": moved,
-        "dropped": {method.left_out: left_out} if left_out else {},
+        "dropped": {method.drop_reason: dropped} if dropped else {},
         "test_sets": test_rule if labelled else test_rule.replace("label", "size"),
-        "test_dropped": {test_reason: test_left_out} if test_left_out else {},
+        "test_dropped": {test_reason: test_dropped} if test_dropped else {},
     }
     if moved:
         _log.warning("%d row(s) moved to bring every client to `min_size`.", moved)
-    if left_out:
-        _log.warning("%d training row(s) left in no client (%s).", left_out, method.left_out)
+    if dropped:
+        _log.warning("%d training row(s) left in no client (%s).", dropped, method.drop_reason)
     if "val" in parts:
         return Split(clients, test, np.arange(len(parts["val"])), "val", info)
     return Split(clients, test, np.flatnonzero(held_out), "train", info)
 
 
-def _hold_out(
+def _validation_mask(
     parts: Mapping[str, Part],
     users: np.ndarray | None,
     settings: Mapping[str, Any],
     listing: Listing | None,
 ) -> np.ndarray:
-    """Which rows of the train part are for validation: random rows, or whole `users`."""
+    """Return a mask, shape `(train rows,)`, of the validation rows: random rows, or whole users."""
     ratio, held_out = settings["val_ratio"], np.zeros(len(parts["train"]), bool)
     listed = listing.val if listing else None
     if "val" in parts or listed is not None:
@@ -96,7 +108,7 @@ def _hold_out(
         return held_out
     if ratio == 0:
         return held_out
-    units = np.arange(len(held_out)) if users is None else encode(users, "users")
+    units = np.arange(len(held_out)) if users is None else to_codes(users, "users")
     count = int(units.max()) + 1
     chosen = seeded_rng(settings["seed"], "validation").permutation(count) < round(ratio * count)
     noun = "rows" if users is None else "users"
@@ -107,40 +119,42 @@ def _hold_out(
     return chosen[units]
 
 
-def _without(listed: Ragged, held_out: np.ndarray) -> Ragged:
-    """`listed` less the rows held out, renumbered to count only the others."""
+def _remove_held_out(listed: Ragged, held_out: np.ndarray) -> Ragged:
+    """Return `listed` without the held-out rows, renumbered as positions among the other rows."""
     if not held_out.any():
         return listed
-    stays = ~held_out[listed.values]
-    sizes = np.bincount(listed.owners[stays], minlength=len(listed))
-    return Ragged.from_sizes((np.cumsum(~held_out) - 1)[listed.values[stays]], sizes)
+    kept = ~held_out[listed.values]
+    sizes = np.bincount(listed.owners[kept], minlength=len(listed))
+    return Ragged.from_sizes((np.cumsum(~held_out) - 1)[listed.values[kept]], sizes)
 
 
-def _divide(
+def _run_partition(
     method: Method, labels: np.ndarray, arguments: Mapping[str, Any], target: float | None
 ) -> tuple[Clients, dict[str, float]]:
-    """The clients, and the setting that was found for a `target`."""
-    if target is None or (dial := method.dial) is None:
+    """Return the clients, and the option value that was found if there is a `target` distance."""
+    if target is None or (parameter := method.skew_parameter) is None:
         return method.split(labels, **arguments), {}
 
-    @functools.lru_cache(maxsize=1)  # a search most often ends on its last trial
+    @functools.lru_cache(maxsize=1)  # the best value is most often the last one tried
     def split_at(value: float) -> Clients:
-        return method.split(labels, **arguments, **{dial.key: value})
+        return method.split(labels, **arguments, **{parameter.key: value})
 
-    found = find_setting(dial, lambda value: mean_hellinger(labels, split_at(value)), target)
-    return split_at(found), {dial.key: found}
+    found = find_skew_value(
+        parameter, lambda value: mean_hellinger(labels, split_at(value)), target
+    )
+    return split_at(found), {parameter.key: found}
 
 
 def _test_sets(
     parts: Mapping[str, Part], clients: Ragged, method: Method, seed: int, listing: Listing | None
 ) -> tuple[Ragged, str, str]:
-    """The sets, the rule that made them, and why a test row may be in none."""
+    """Return each client's test rows, the rule that chose them, and the reason to drop the rest."""
     train, test = parts["train"], parts["test"]
     if listing and listing.test is not None:
-        return listing.test, "from the file", method.left_out
-    if (method.whole_users or listing) and train.users is not None and test.users is not None:
-        own = own_test_sets(train.users, clients, test.users)
-        if own is not None:
-            return own, "by user", "user in no client"
-    dealt = matching_test_sets(train.labels, clients, test.labels, seed=seed)
-    return dealt, "by label", "label in no client"
+        return listing.test, "from the file", method.drop_reason
+    if (method.keeps_users_whole or listing) and train.users is not None and test.users is not None:
+        by_user = user_test_sets(train.users, clients, test.users)
+        if by_user is not None:
+            return by_user, "by user", "user in no client"
+    by_label = matching_test_sets(train.labels, clients, test.labels, seed=seed)
+    return by_label, "by label", "label in no client"

@@ -1,4 +1,4 @@
-"""One scale for skew: how far clients' label mixes are from the mix of all their rows."""
+"""Measures of skew: how much the clients' label distributions and sizes differ."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
-from fedpipe.partition.arrays import cells, encode, narrow
+from fedpipe.partition.arrays import count_labels, downcast, to_codes
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 
-# The IID values are means over shuffles, until either budget is spent.
+# The IID values are averaged over as many shuffles as fit in both totals, and at least one.
 _IID_CLIENTS = 500
 _IID_ROWS = 1_000_000
 # Coarse enough to hide the last bits, in which CPUs differ.
@@ -19,18 +19,26 @@ _DIGITS = 6
 
 
 def skew(labels: ArrayLike, clients: Ragged | Sequence[Sequence[int]]) -> dict[str, float]:
-    """What a split achieved. Distances are on 0..1, and are means over clients that have rows.
+    """Return measures of the label skew and the size skew of `clients`, by name.
 
-    `iid_*` is what shuffling the same rows among clients of the same sizes gives.
+    A distance compares a client's label distribution with that of all clients' rows together. It
+    lies in 0..1, and is averaged over the clients that have rows. `iid_*` is the distance after
+    shuffling the same rows among clients of the same sizes.
     """
-    held = clients if isinstance(clients, Ragged) else Ragged.from_lists(clients)
-    if len(held.values) == 0:
+    client_rows = clients if isinstance(clients, Ragged) else Ragged.from_lists(clients)
+    if len(client_rows.values) == 0:
         raise FedpipeError("no client has any rows, so there is no skew to measure.")
-    owners, codes, sizes = held.owners, narrow(encode(labels))[held.values], held.sizes
-    hellinger, jensen_shannon, labels_per_client = _measure(owners, codes, sizes)
+    owners, codes, sizes = (
+        client_rows.owners,
+        downcast(to_codes(labels))[client_rows.values],
+        client_rows.sizes,
+    )
+    hellinger, jensen_shannon, labels_per_client = _mean_measures(owners, codes, sizes)
     rng = seeded_rng(0, "iid skew")
-    shuffles = max(1, min(_IID_CLIENTS // len(held), _IID_ROWS // len(codes)))
-    iid = np.mean([_measure(owners, rng.permutation(codes), sizes) for _ in range(shuffles)], 0)
+    shuffles = max(1, min(_IID_CLIENTS // len(client_rows), _IID_ROWS // len(codes)))
+    iid = np.mean(
+        [_mean_measures(owners, rng.permutation(codes), sizes) for _ in range(shuffles)], 0
+    )
     measures = {
         "hellinger": hellinger,
         "jensen_shannon": jensen_shannon,
@@ -42,7 +50,7 @@ def skew(labels: ArrayLike, clients: Ragged | Sequence[Sequence[int]]) -> dict[s
 
 
 def size_skew(sizes: np.ndarray) -> dict[str, float]:
-    """The part of `skew` that needs no labels."""
+    """Return the measures of `skew` that need only the sizes, shape `(clients,)`."""
     measures = {
         "size_gini": _gini(sizes),
         "size_min": sizes.min(),
@@ -56,33 +64,40 @@ def _rounded(measures: Mapping[str, Any]) -> dict[str, float]:
     return {name: round(value.item(), _DIGITS) for name, value in measures.items()}
 
 
-def mean_hellinger(labels: np.ndarray, held: Ragged) -> float:
-    """`skew(...)["hellinger"]` alone, for integer labels."""
-    mixes = _mixes(held.owners, narrow(labels)[held.values], held.sizes)
-    return round(_hellinger(*mixes, len(held))[held.sizes > 0].mean().item(), _DIGITS)
+def mean_hellinger(labels: np.ndarray, client_rows: Ragged) -> float:
+    """Return `skew(...)["hellinger"]` without computing the rest. `labels` must be integers."""
+    shares = _label_shares(
+        client_rows.owners, downcast(labels)[client_rows.values], client_rows.sizes
+    )
+    return round(
+        _hellinger(*shares, len(client_rows))[client_rows.sizes > 0].mean().item(), _DIGITS
+    )
 
 
-def _mixes(
+def _label_shares(
     owners: np.ndarray, labels: np.ndarray, sizes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each label that a client has: the client, the label's share there, and overall."""
-    table = cells(owners, labels)
-    whole = np.bincount(table.label, table.rows) / len(labels)
-    return table.owner, table.rows / sizes[table.owner], whole[table.label]
+    """For each label of each client, return the client and the label's local and overall shares."""
+    table = count_labels(owners, labels)
+    overall = np.bincount(table.label, table.rows) / len(labels)
+    return table.owner, table.rows / sizes[table.owner], overall[table.label]
 
 
-def _hellinger(owner: np.ndarray, own: np.ndarray, whole: np.ndarray, count: int) -> np.ndarray:
-    return np.sqrt(np.maximum(1 - np.bincount(owner, np.sqrt(own * whole), count), 0))
+def _hellinger(owner: np.ndarray, local: np.ndarray, overall: np.ndarray, count: int) -> np.ndarray:
+    """Return each client's Hellinger distance, shape `(count,)`, from `_label_shares`."""
+    return np.sqrt(np.maximum(1 - np.bincount(owner, np.sqrt(local * overall), count), 0))
 
 
-def _measure(owners: np.ndarray, labels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    owner, own, whole = _mixes(owners, labels, sizes)
-    middle = (own + whole) / 2
-    # A label that the client lacks adds half its overall share: hence the 1, less those it has.
-    terms = own * np.log2(own / middle) + whole * (np.log2(whole / middle) - 1)
+def _mean_measures(owners: np.ndarray, labels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return the mean Hellinger distance, Jensen-Shannon distance and number of labels."""
+    owner, local, overall = _label_shares(owners, labels, sizes)
+    middle = (local + overall) / 2
+    # A label that the client lacks adds half its overall share. The overall shares add up to 1, so
+    # `divergence` starts from 1, and `terms` subtracts the shares of the client's own labels.
+    terms = local * np.log2(local / middle) + overall * (np.log2(overall / middle) - 1)
     divergence = (1 + np.bincount(owner, terms, len(sizes))) / 2
     per_client = (
-        _hellinger(owner, own, whole, len(sizes)),
+        _hellinger(owner, local, overall, len(sizes)),
         np.sqrt(np.maximum(divergence, 0)),
         np.bincount(owner, minlength=len(sizes)),
     )
@@ -90,6 +105,6 @@ def _measure(owners: np.ndarray, labels: np.ndarray, sizes: np.ndarray) -> np.nd
 
 
 def _gini(sizes: np.ndarray) -> np.floating:
-    """0 for equal sizes; near 1 where one client has everything."""
+    """Return the Gini coefficient: 0 for equal sizes, near 1 where one client has every row."""
     count = len(sizes)
     return (np.sort(sizes) * np.arange(1 - count, count, 2)).sum() / (count * sizes.sum())

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from fedpipe.errors import FedpipeError, unknown_name
-from fedpipe.partition.arrays import commonest_labels
+from fedpipe.partition.arrays import most_common_labels
 from fedpipe.partition.settings import OPTIONS
 from fedpipe.store.atomic import atomic_path
 from fedpipe.store.split import SplitFile
@@ -86,7 +86,7 @@ def _view(split: SplitFile) -> _View:
     if len(held) > _NAMED:
         # A sample, since averaging neighbours would blur skewed clients into mixed ones.
         order = np.argsort(
-            commonest_labels(held.owners, labels[held.values], len(held)), kind="stable"
+            most_common_labels(held.owners, labels[held.values], len(held)), kind="stable"
         )
         drawn = min(len(held), _DRAWN)
         held = held.take(order[(2 * np.arange(drawn) + 1) * len(held) // (2 * drawn)])

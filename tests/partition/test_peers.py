@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from fedpipe import partition
-from fedpipe.partition.min_size import mend_rows
+from fedpipe.partition.min_size import top_up_rows
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 from tests.partition.support import SETTINGS, SORTED, lists, mixes, split, table
@@ -27,7 +27,7 @@ def test_the_repair_is_counted_is_the_least_and_keeps_the_skew(alpha):
     draws = [rng.choice(1000, 6000, p=rng.dirichlet([alpha] * 1000)) for _ in range(10)]
     owners = np.concatenate(draws)
     drawn = Ragged.from_lists([np.flatnonzero(owners == client) for client in range(1000)])
-    mended = mend_rows(drawn, SORTED, 10, seeded_rng(0, "test"))
+    mended = top_up_rows(drawn, SORTED, 10, seeded_rng(0, "test"))
 
     now = np.empty(60_000, int)
     now[mended.values] = mended.owners

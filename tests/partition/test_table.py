@@ -23,5 +23,5 @@ def test_no_other_partition_declares_an_option_differently(name):
 @pytest.mark.parametrize("name", METHODS)
 def test_the_function_accepts_the_shared_keys_and_its_own_options(name):
     method = METHODS[name]
-    keys = ["clients", "seed", "min_size", *method.options, *["users"] * method.whole_users]
+    keys = ["clients", "seed", "min_size", *method.options, *["users"] * method.keeps_users_whole]
     inspect.signature(method.split).bind([0, 1], **dict.fromkeys(keys))

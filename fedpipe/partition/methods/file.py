@@ -1,4 +1,4 @@
-"""A split that was made elsewhere, read from a file of clients and their rows."""
+"""The partition `file`: clients that were made elsewhere, and are listed in a file."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Option, Options, Text
-from fedpipe.partition.arrays import encode
+from fedpipe.partition.arrays import to_codes
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.listing import read_listing
-from fedpipe.partition.method import Method, checked, require
-from fedpipe.partition.min_size import check_room, mend_rows
+from fedpipe.partition.method import Method, check_arguments, require_key
+from fedpipe.partition.min_size import check_enough_rows, top_up_rows
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 
@@ -22,7 +22,7 @@ OPTIONS: Options = {
 }
 
 
-@checked(OPTIONS)
+@check_arguments(OPTIONS)
 def from_file(
     labels: ArrayLike,
     file: str | Path,
@@ -31,26 +31,30 @@ def from_file(
     seed: int = 0,
     min_size: int = 1,
 ) -> Clients:
-    """The clients that a JSON or CSV file lists, by row numbers from 0. Rows may be left out."""
-    codes = encode(labels)
+    """Return the clients that a JSON or CSV file lists, by row numbers from 0.
+
+    The file need not list every row.
+    """
+    codes = to_codes(labels)
     listed = read_listing(Path(file), len(codes)).train
-    return _adopt(codes, listed, clients, seed, min_size)
+    return _from_lists(codes, listed, clients, seed, min_size)
 
 
-def _adopt(
+def _from_lists(
     labels: np.ndarray, file: Ragged, clients: int | None = None, seed: int = 0, min_size: int = 1
 ) -> Clients:
+    """Check the rows that were read from the user's `file`, and enforce `min_size`."""
     if clients not in (None, len(file)):
         raise FedpipeError(
             f"`clients` is {clients:,}, but the `file` lists {len(file):,}. Leave `clients` out."
         )
-    check_room(len(file.values), len(file), min_size)
-    return mend_rows(file, encode(labels), min_size, seeded_rng(seed, "file"))
+    check_enough_rows(len(file.values), len(file), min_size)
+    return top_up_rows(file, to_codes(labels), min_size, seeded_rng(seed, "file"))
 
 
-def _settle(settings: Mapping[str, Any]) -> dict[str, Any]:
-    require(settings, "file", ", the path of a JSON or CSV file that lists each client's rows")
+def _resolve(settings: Mapping[str, Any]) -> dict[str, Any]:
+    require_key(settings, "file", ", the path of a JSON or CSV file that lists each client's rows")
     return dict(settings)
 
 
-METHOD = Method(_adopt, OPTIONS, settle=_settle, left_out="not in the file")
+METHOD = Method(_from_lists, OPTIONS, resolve=_resolve, drop_reason="not in the file")

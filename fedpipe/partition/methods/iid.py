@@ -15,8 +15,8 @@ def iid(
     seed: int = 0,
     min_size: int = 1,
 ) -> Clients:
-    """Rows, or whole `users`, dealt at random and evenly."""
+    """Divide the rows, or whole `users`, among the clients at random and evenly."""
     return heterogeneity(labels, clients, 0.0, users=users, seed=seed, min_size=min_size)
 
 
-METHOD = Method(iid, whole_users=True)
+METHOD = Method(iid, keeps_users_whole=True)

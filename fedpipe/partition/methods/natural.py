@@ -1,4 +1,4 @@
-"""The clients that the data came with, as in LEAF (arXiv:1812.01097)."""
+"""The natural partition: each of the dataset's users is a client, as in LEAF (arXiv:1812.01097)."""
 
 from typing import Any
 
@@ -6,22 +6,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
-from fedpipe.partition.arrays import encode, group_rows
+from fedpipe.partition.arrays import group_rows, to_codes
 from fedpipe.partition.clients import Clients
-from fedpipe.partition.method import Method, checked
+from fedpipe.partition.method import Method, check_arguments
 from fedpipe.partition.methods.iid import iid
 
 
-@checked({})
+@check_arguments({})
 def natural(
     users: ArrayLike, clients: int | None = None, *, seed: int = 0, min_size: int = 1
 ) -> Clients:
-    """A client for each user, in the users' sorted order; `users` names the user of each row.
+    """Return a client for each user, in the sorted order of the users' names.
 
-    Users with fewer than `min_size` rows are left out. With `clients`, all users are instead
-    dealt into that many random groups.
+    `users`, shape `(rows,)`, names the user of each row. Users with fewer than `min_size` rows are
+    left out. With `clients`, all users are instead divided into that many random groups.
     """
-    codes = encode(users, "users")
+    codes = to_codes(users, "users")
     if clients is not None:
         return iid(codes, clients, users=codes, seed=seed, min_size=min_size)
     rows = group_rows(codes, 0)
@@ -29,7 +29,7 @@ def natural(
     if len(kept) == 0:
         raise FedpipeError(
             f"no user has `min_size` = {min_size:,} rows: the largest has {rows.sizes.max():,}. "
-            "Lower it, or set `clients` to group users."
+            "Lower `min_size`, or set `clients` to group users."
         )
     return Clients(kept.values, kept.offsets)
 
@@ -43,4 +43,4 @@ def _split(labels: np.ndarray, users: np.ndarray | None, **settings: Any) -> Cli
     return natural(users, **settings)
 
 
-METHOD = Method(_split, whole_users=True, settle=dict, left_out="user below min_size")
+METHOD = Method(_split, keeps_users_whole=True, resolve=dict, drop_reason="user below min_size")

@@ -1,28 +1,28 @@
-"""The pathological split of McMahan et al. (arXiv:1602.05629)."""
+"""The pathological non-IID partition of McMahan et al. (arXiv:1602.05629)."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Integer, Option, Options
-from fedpipe.partition.arrays import encode, group_rows, order_by
+from fedpipe.partition.arrays import group_rows, order_by, to_codes
 from fedpipe.partition.clients import Clients
-from fedpipe.partition.method import Method, always, checked
-from fedpipe.partition.min_size import check_room, mend_rows
+from fedpipe.partition.method import Method, always_needs_labels, check_arguments
+from fedpipe.partition.min_size import check_enough_rows, top_up_rows
 from fedpipe.randomness import seeded_rng
 
 OPTIONS: Options = {
-    "shards_per_client": Option(Integer(at_least=1), "How many shards each client is dealt.", 2),
+    "shards_per_client": Option(Integer(at_least=1), "How many shards each client gets.", 2),
 }
 
 
-@checked(OPTIONS)
+@check_arguments(OPTIONS)
 def shards(
     labels: ArrayLike, clients: int, shards_per_client: int = 2, *, seed: int = 0, min_size: int = 1
 ) -> Clients:
-    """Sort the rows by label, cut them into even shards, and deal those at random."""
-    codes = encode(labels)
-    check_room(len(codes), clients, min_size)
+    """Sort the rows by label, cut them into even shards, and give each client random shards."""
+    codes = to_codes(labels)
+    check_enough_rows(len(codes), clients, min_size)
     count = clients * shards_per_client
     if count > len(codes):
         raise FedpipeError(
@@ -30,11 +30,11 @@ def shards(
             "Lower `clients` or `shards_per_client`."
         )
     rng = seeded_rng(seed, "shards")
-    # The longer shards are spread out, so that cuts meet the labels' borders where they can.
+    # The longer shards are spread out, so that shards end where labels do, if possible.
     lengths = np.diff(np.arange(count + 1) * len(codes) // count)
     owners = np.empty(len(codes), np.int64)
     owners[order_by(codes, rng)] = np.repeat(rng.permutation(count) % clients, lengths)
-    return mend_rows(group_rows(owners, clients, rng), codes, min_size, rng)
+    return top_up_rows(group_rows(owners, clients, rng), codes, min_size, rng)
 
 
-METHOD = Method(shards, OPTIONS, needs_labels=always)
+METHOD = Method(shards, OPTIONS, needs_labels=always_needs_labels)
