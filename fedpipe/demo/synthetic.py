@@ -1,4 +1,4 @@
-"""Made-up sentence pairs and posts, filled into templates so that a small model can learn them."""
+"""Synthetic sentence pairs and posts, made from templates that a small model can learn."""
 
 import csv
 import io
@@ -8,7 +8,7 @@ from random import Random
 _PEOPLE = "man", "woman", "boy", "girl", "teacher", "farmer", "doctor", "student", "tourist"
 _LOOKS = "young", "tall", "small", "smiling", "tired", "barefoot", "cheerful", "quiet"
 # What someone does, and a vaguer way to say it.
-_DEEDS = {
+_ACTIONS = {
     "riding a bicycle": "moving",
     "running": "exercising",
     "playing the guitar": "making music",
@@ -37,43 +37,44 @@ _POSTS = (
     "{time} the {topic} seems {mood} , just {other}",
     "I think this {topic} is so {mood} {time}",
 )
-_NOISE = 0.05  # the share of rows whose label is drawn anew, so that no model is perfect
+_NOISE = 0.05  # the share of rows that get a random label, so that no model is perfect
 
 
-def pairs(count: int, draw: Random) -> str:
-    """Lines of SNLI's JSONL. As there, a few have no majority label."""
+def pairs(count: int, rng: Random) -> str:
+    """Return `count` sentence pairs as SNLI's JSONL. As in SNLI, a few have no majority label."""
     lines = []
     for _ in range(count):
-        person, deed, place = map(draw.choice, (_PEOPLE, list(_DEEDS), _PLACES))
+        person, action, place = map(rng.choice, (_PEOPLE, list(_ACTIONS), _PLACES))
         hypotheses = {
-            "entailment": f"{draw.choice(['Someone', 'A person', f'The {person}'])} is "
-            f"{draw.choice([deed, _DEEDS[deed]])} {draw.choice(['outside', 'outdoors', place])}.",
-            "neutral": f"The {person} is {deed} {draw.choice(_GUESSES)}.",
-            "contradiction": f"The {draw.choice(_PEOPLE)} is {draw.choice(_DENIALS)}.",
+            "entailment": f"{rng.choice(['Someone', 'A person', f'The {person}'])} is "
+            f"{rng.choice([action, _ACTIONS[action]])} "
+            f"{rng.choice(['outside', 'outdoors', place])}.",
+            "neutral": f"The {person} is {action} {rng.choice(_GUESSES)}.",
+            "contradiction": f"The {rng.choice(_PEOPLE)} is {rng.choice(_DENIALS)}.",
         }
-        label = draw.choice(list(hypotheses))
+        label = rng.choice(list(hypotheses))
         row = {
-            "gold_label": draw.choice([*hypotheses, "-"]) if draw.random() < _NOISE else label,
-            "sentence1": f"A {draw.choice(_LOOKS)} {person} is {deed} {place}.",
+            "gold_label": rng.choice([*hypotheses, "-"]) if rng.random() < _NOISE else label,
+            "sentence1": f"A {rng.choice(_LOOKS)} {person} is {action} {place}.",
             "sentence2": hypotheses[label],
         }
         lines.append(json.dumps(row) + "\n")
     return "".join(lines)
 
 
-def posts(users: int, draw: Random) -> str:
-    """Rows of Sentiment140's CSV. Users differ in mood, topics and number of posts."""
+def posts(users: int, rng: Random) -> str:
+    """Return posts as Sentiment140's CSV. Users differ in mood, topics and number of posts."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
     for user in range(users):
-        cheer, topics = draw.random(), draw.sample(_TOPICS, 4)
-        for number in range(draw.randint(1, 30)):
-            label = "4" if draw.random() < cheer else "0"
-            mood, other = draw.sample(_MOODS[label], 2)
-            post = draw.choice(_POSTS).format(
-                topic=draw.choice(topics), mood=mood, other=other, time=draw.choice(_TIMES)
+        positive_share, topics = rng.random(), rng.sample(_TOPICS, 4)
+        for number in range(rng.randint(1, 30)):
+            label = "4" if rng.random() < positive_share else "0"
+            mood, other = rng.sample(_MOODS[label], 2)
+            post = rng.choice(_POSTS).format(
+                topic=rng.choice(topics), mood=mood, other=other, time=rng.choice(_TIMES)
             )
-            label = draw.choice(list(_MOODS)) if draw.random() < _NOISE else label
+            label = rng.choice(list(_MOODS)) if rng.random() < _NOISE else label
             date = "Mon Jun 01 12:00:00 UTC 2009"
             writer.writerow([label, 100 * user + number, date, "NO_QUERY", f"user{user}", post])
     return text.getvalue()

@@ -1,4 +1,4 @@
-"""Texts as ids: first into a list of the words met, and from there into a vocabulary."""
+"""Texts to token ids: first ids into the list of all words seen, then ids into a vocabulary."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,26 +14,26 @@ from fedpipe.store.digest import blocks
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.spool import Spool
 from fedpipe.text.tokenizers import Tokenizer
-from fedpipe.text.vocab import MARKS, PAD, UNK, Vocab, room_for_words
+from fedpipe.text.vocab import MARKS, PAD, UNK, Vocab, max_words
 
 _ABSENT = -1
-_TOKENS_AT_ONCE = 1 << 20
+_CHUNK_TOKENS = 1 << 20
 
 
 def encode_texts(
     texts: Sequence[str], tokenizer: Tokenizer, words: Numbering, lowercase: bool
 ) -> Ragged:
-    """Each text as ids of `words`, which grows."""
+    """Tokenize `texts`, and return each as ids of `words`. New words are added to `words`."""
     # HDF5 cannot store a NUL in a word.
     token_lists = tokenizer([text.replace("\0", " ") for text in texts])
     tokens: Iterable[str] = chain.from_iterable(token_lists)
     if lowercase:
         tokens = map(str.lower, tokens)
-    return Ragged.from_sizes(words.ids(tokens), [len(one) for one in token_lists])
+    return Ragged.from_sizes(words.ids(tokens), [len(text) for text in token_lists])
 
 
 def count_words(fields: Iterable[Ragged], words: Sequence[str]) -> Counter[str]:
-    """How often each of `words` occurs in `fields`."""
+    """Return how often each of `words` occurs in `fields`, whose values index `words`."""
     counts = np.zeros(len(words), np.int64)
     for field in fields:
         for block in blocks(field.values):
@@ -46,11 +46,13 @@ def count_words(fields: Iterable[Ragged], words: Sequence[str]) -> Counter[str]:
 
 
 class Recoder:
-    """Turns ids of `words` into ids of each field's vocabulary.
+    """Converts texts from ids of `words` to ids of each text field's vocabulary.
 
-    An unknown word becomes `<unk>` if `keep_unknown`, and is otherwise left out. So is a `<pad>`
-    that somebody wrote, which must not pass for padding. Every text keeps a token: without marks,
-    an empty text is one `<unk>`.
+    An unknown word becomes `<unk>` if `keep_unknown`, and is otherwise dropped. A literal `<pad>`
+    in a text counts as unknown, so that it cannot be mistaken for padding. Each text is cut to the
+    fixed length and gets its marks (`<s>`, `</s>`). Without marks, an empty text becomes one
+    `<unk>`, so every text has a token. With `spell`, each token's original word is kept as well, as
+    an index into `spellings`.
     """
 
     def __init__(
@@ -64,12 +66,12 @@ class Recoder:
         spell: bool,
     ) -> None:
         marks = MARKS[framing.marks]
-        self._room = room_for_words(framing.fixed_length, marks)
-        # What is put into texts gets ids after the words, so that it too can be spelled.
-        added = marks or (UNK,)
-        self._added = np.arange(len(words), len(words) + len(added), dtype=np.int32)
+        self._max_words = max_words(framing.fixed_length, marks)
+        # The inserted tokens get ids after the words, so that they have spellings too.
+        inserted = marks or (UNK,)
+        self._inserted_ids = np.arange(len(words), len(words) + len(inserted), dtype=np.int32)
         self._has_marks, self._keep_unknown, self._cut_front = bool(marks), keep_unknown, cut_front
-        words = [*words, *added]
+        words = [*words, *inserted]
         self._ids, self.is_unknown = [], []
         for vocab in vocabs:
             unknown, known = vocab.stoi.get(UNK, _ABSENT), {**vocab.stoi, PAD: _ABSENT}
@@ -77,12 +79,15 @@ class Recoder:
             self._ids.append(np.where(ids == _ABSENT, unknown, ids))
             self.is_unknown.append(self._ids[-1] == unknown)
         self.spellings = sorted(set(words)) if spell else None
-        places = {word: place for place, word in enumerate(self.spellings or ())}
-        self._spelled = np.array([places[word] for word in words], np.int32) if spell else None
-        self.wordless = 0  # texts so far that had, or were left with, no word
-        self.shortened = 0  # and that were cut to the fixed length
+        spelling_id = {word: index for index, word in enumerate(self.spellings or ())}
+        self._spelling_ids = (
+            np.array([spelling_id[word] for word in words], np.int32) if spell else None
+        )
+        self.wordless = 0  # how many texts so far had, or were left with, no word
+        self.shortened = 0  # how many texts so far were cut to the fixed length
 
     def __call__(self, part: Part, scratch: Path) -> Part:
+        """Return `part` with its texts converted. Large arrays are spooled to `scratch`."""
         turns = part.turns
         texts = [Ragged(part.text[0].values, turns.offsets)] if turns else part.text
         fields, spellings = zip(
@@ -96,47 +101,51 @@ class Recoder:
         )
 
     def _recode(self, field: int, texts: Ragged, scratch: Path) -> tuple[Ragged, np.ndarray]:
+        """Return one field's texts as vocabulary ids, and the spelling id of each token."""
         ids, spellings, sizes = Spool(scratch, np.int32), Spool(scratch, np.int32), []
-        for piece in pieces(texts):
+        for chunk in chunks(texts):
             if not self._keep_unknown:
-                piece = _only(piece, ~self.is_unknown[field][piece.values])
-            piece = self._marked(self._shortened(piece))
-            ids.extend(self._ids[field][piece.values])
-            if self._spelled is not None:
-                spellings.extend(self._spelled[piece.values])
-            sizes.append(piece.sizes)
+                chunk = _select_tokens(chunk, ~self.is_unknown[field][chunk.values])
+            chunk = self._add_marks(self._truncate(chunk))
+            ids.extend(self._ids[field][chunk.values])
+            if self._spelling_ids is not None:
+                spellings.extend(self._spelling_ids[chunk.values])
+            sizes.append(chunk.sizes)
         return Ragged.from_sizes(ids.finish(), np.concatenate(sizes)), spellings.finish()
 
-    def _shortened(self, texts: Ragged) -> Ragged:
-        if self._room is None:
+    def _truncate(self, texts: Ragged) -> Ragged:
+        if self._max_words is None:
             return texts
-        self.shortened += int((texts.sizes > self._room).sum())
-        places = np.arange(len(texts.values))
+        self.shortened += int((texts.sizes > self._max_words).sum())
+        positions = np.arange(len(texts.values))
         if self._cut_front:
-            return _only(texts, texts.offsets[1:][texts.owners] - places <= self._room)
-        return _only(texts, places - texts.offsets[texts.owners] < self._room)
+            return _select_tokens(
+                texts, texts.offsets[1:][texts.owners] - positions <= self._max_words
+            )
+        return _select_tokens(texts, positions - texts.offsets[texts.owners] < self._max_words)
 
-    def _marked(self, texts: Ragged) -> Ragged:
+    def _add_marks(self, texts: Ragged) -> Ragged:
         starts, ends, empty = texts.offsets[:-1], texts.offsets[1:], texts.sizes == 0
         self.wordless += int(empty.sum())
         if not self._has_marks:
-            filled = np.insert(texts.values, starts[empty], self._added[0])
+            filled = np.insert(texts.values, starts[empty], self._inserted_ids[0])
             return Ragged.from_sizes(filled, texts.sizes + empty)
-        places = np.column_stack([starts, ends][-len(self._added) :]).ravel()
-        marked = np.insert(texts.values, places, np.tile(self._added, len(texts)))
-        return Ragged.from_sizes(marked, texts.sizes + len(self._added))
+        positions = np.column_stack([starts, ends][-len(self._inserted_ids) :]).ravel()
+        marked = np.insert(texts.values, positions, np.tile(self._inserted_ids, len(texts)))
+        return Ragged.from_sizes(marked, texts.sizes + len(self._inserted_ids))
 
 
-def _only(texts: Ragged, kept: np.ndarray) -> Ragged:
+def _select_tokens(texts: Ragged, kept: np.ndarray) -> Ragged:
+    """Return `texts` with only the tokens for which `kept`, shape `(tokens,)`, is true."""
     return Ragged(texts.values[kept], np.concatenate([[0], np.cumsum(kept)])[texts.offsets])
 
 
-def pieces(field: Ragged) -> Iterator[Ragged]:
-    """Runs of whole texts, so that the arrays in between stay small."""
+def chunks(field: Ragged) -> Iterator[Ragged]:
+    """Yield consecutive groups of whole texts, so that temporary arrays stay small."""
     start = 0
     while start < len(field):
         first = field.offsets[start]
-        stop = min(int(np.searchsorted(field.offsets, first + _TOKENS_AT_ONCE)), len(field))
+        stop = min(int(np.searchsorted(field.offsets, first + _CHUNK_TOKENS)), len(field))
         offsets = field.offsets[start : stop + 1]
         yield Ragged(field.values[first : offsets[-1]], offsets - first)
         start = stop

@@ -1,4 +1,4 @@
-"""tokens.h5, vocab.h5 and vectors.h5: what the stages before data.h5 hand on."""
+"""Reading and writing tokens.h5, vocab.h5 and vectors.h5, from which data.h5 is built."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -19,7 +19,7 @@ Json = Mapping[str, Any]
 
 
 class TokensFile(DataFile):
-    """As data.h5, but the ids index `words`: every word met, in no order that means anything."""
+    """tokens.h5: like data.h5, but the ids index `words`, all words seen, in arbitrary order."""
 
     KIND = "fedpipe-tokens"
 
@@ -38,7 +38,7 @@ def write_tokens(
 
 
 def read_vocabs(path: Path) -> list[Vocab]:
-    """The one vocabulary of a file, or those of its two fields."""
+    """Return a file's shared vocabulary, or the separate vocabularies of its two text fields."""
     fields = StoredVocabulary(Artifact(path), 1).owner + 1
     return [Vocab.load(path, field) for field in range(fields)]
 
@@ -49,7 +49,7 @@ def write_vocabs(path: Path, vocabs: Sequence[Vocab], *, params: Json) -> None:
 
 
 class VectorsFile(Artifact):
-    """The words of the vocabularies that have a vector, and a row of `table` for each."""
+    """vectors.h5: the vocabulary `words` that have a vector, and a `(words, embed_dim)` table."""
 
     KIND = "fedpipe-vectors"
 

@@ -1,4 +1,4 @@
-"""The config keys of text datasets, by the stage that a change to them builds again."""
+"""The config keys of text datasets, grouped by the first stage that depends on them."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from fedpipe.sources.raw import Format
 from fedpipe.text.tokenizers import TOKENIZERS
 
 
-class _Function(Text):
+class _FunctionName(Text):
     def parse(self, value: Any) -> str:
         if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name := super().parse(value).strip()):
             raise ValueError(value)
@@ -19,9 +19,10 @@ class _Function(Text):
 
 TOKENIZE_OPTIONS: Options = {
     "tokenizer": Option(
-        Either(Choice(*TOKENIZERS), _Function("package.module:function")),
-        "How texts are cut into tokens; your own function takes a text and returns strings. "
-        "Default: treebank for raw SNLI, characters for a LEAF stream, else whitespace.",
+        Either(Choice(*TOKENIZERS), _FunctionName("package.module:function")),
+        "How texts are split into tokens; your own function takes a text and returns strings. "
+        "Default: treebank for raw SNLI, characters for LEAF's JSON in the format `stream`, else "
+        "whitespace.",
     ),
     "lowercase": Option(Flag(), "Put words in lower case, as uncased vectors need.", False),
     "min_length": Option(Integer(at_least=0), "Leave out rows with a text of fewer tokens.", 0),
@@ -30,7 +31,7 @@ TOKENIZE_OPTIONS: Options = {
 
 VOCAB_OPTIONS: Options = {
     "min_freq": Option(Integer(at_least=1), "Rarer words are not in the vocabulary.", 1),
-    "max_size": Option(Integer(at_least=1), "Keep only so many words, the commonest."),
+    "max_size": Option(Integer(at_least=1), "Keep only this many of the most common words."),
     "specials": Option(ListOf(Text()), "Tokens that get the ids after <pad>, <unk> and the marks."),
     "extra_words": Option(ListOf(Text()), "Words to add after the others, with their vectors."),
     "vocabulary": Option(
@@ -42,8 +43,8 @@ VOCAB_OPTIONS: Options = {
     ),
     "marks": Option(
         Choice("none", "end", "both"),
-        "Whether each text ends in </s>, or also starts with <s>. Default: end for a stream; none "
-        "for classification without vectors; else both.",
+        "Whether each text ends in </s>, or also starts with <s>. Default: end for the format "
+        "`stream`; none for classification without vectors; else both.",
     ),
 }
 
@@ -58,7 +59,8 @@ EMBED_OPTIONS: Options = {
         "Leave out rows with a text in which a larger share of the tokens is unknown.",
     ),
     "fixed_length": Option(
-        Integer(at_least=1), "Cut texts to so many tokens, marks included, and pad batches to it."
+        Integer(at_least=1),
+        "Cut texts to this many tokens, marks included, and pad batches to this length.",
     ),
     "cut": Option(Choice("back", "front"), "Which end `fixed_length` cuts off.", "back"),
     "characters": Option(Flag(), "Keep each token's spelling, for characters within words.", False),
@@ -66,7 +68,7 @@ EMBED_OPTIONS: Options = {
 
 
 def check_text_options(options: Mapping[str, Any], reader: Format) -> None:
-    """Refuse combinations that no data could meet."""
+    """Raise an error for a combination of keys that no data could satisfy."""
     if options["min_length"] > (options["max_length"] or options["min_length"]):
         raise FedpipeError("`min_length` is above `max_length`, so no row would be left.")
     if reader.task == "language_model" and options["marks"] == "none":

@@ -1,11 +1,14 @@
-"""Tokenizers. Each takes a block of texts, so that a rule costs one pass and not one a text."""
+"""The built-in tokenizers. Each takes a list of texts and returns a list of tokens for each.
+
+Taking many texts at once lets a regular expression run once over all of them.
+"""
 
 import re
 from collections.abc import Callable, Sequence
 
 Tokenizer = Callable[[Sequence[str]], list[list[str]]]
 
-_MARKS = ("...", "--", *",;:@#$%&?!()[]{}<>")
+_PUNCTUATION = ("...", "--", *",;:@#$%&?!()[]{}<>")
 # Each pattern starts with a literal and looks behind afterwards, which lets `re` skip ahead.
 _OPENING_QUOTE = re.compile(r'"(?<![^\s(\[{<]")')
 _LAST_STOP = re.compile(r"""\.(?<!\.\.)(?=[\])}>"']*[^\S\n]*\n)""")
@@ -22,20 +25,20 @@ _ANY_FUSED = re.compile(f" ({'|'.join(_FUSED)})(?= )")
 
 
 def whitespace(texts: Sequence[str]) -> list[list[str]]:
-    """Cut at any Unicode white space."""
+    """Split each text at any Unicode white space."""
     return [text.split() for text in texts]
 
 
 def treebank(texts: Sequence[str]) -> list[list[str]]:
-    """The Penn Treebank's conventions, as InferSent applied them to SNLI.
+    """Split each text by the Penn Treebank's conventions, as InferSent applied them to SNLI.
 
-    Punctuation and clitics become words of their own, but of full stops only the last.
+    Punctuation and clitics become tokens of their own. Only a text's last full stop is split off.
     """
     block = "".join([f" {' '.join(text.split())} \n" for text in texts])
     block = _OPENING_QUOTE.sub(" `` ", block)
     block = _LAST_STOP.sub(" .", block)
-    for mark in _MARKS:
-        block = block.replace(mark, f" {mark} ")
+    for symbol in _PUNCTUATION:
+        block = block.replace(symbol, f" {symbol} ")
     block = block.replace('"', " '' ")
     block = _CLOSING_APOSTROPHE.sub(" '", block)
     block = _CLITIC.sub(r" \g<0>", block)
@@ -46,7 +49,7 @@ def treebank(texts: Sequence[str]) -> list[list[str]]:
 
 
 def characters(texts: Sequence[str]) -> list[list[str]]:
-    """Every character is a token, spaces too."""
+    """Make every character a token, spaces included."""
     return list(map(list, texts))
 
 

@@ -14,10 +14,13 @@ from fedpipe.user_code.recording import record_imports
 
 @contextmanager
 def user_tokenizer(name: str, info: dict[str, Any]) -> Iterator[Tokenizer]:
-    """After the block, `info["code"]` says which of the user's files ran."""
+    """Import the function `name`, and yield it as a `Tokenizer`.
+
+    After the block, `info["code"]` holds the hashes of the user's files that ran.
+    """
     with record_imports() as recorder, working_directory_first():
         if name.partition(":")[0] in sys.modules:
-            recorder.note_all_imported()
+            recorder.record_already_imported()
         with error_context("`tokenizer`"), importing(name):
             function = resolve_name(name)
         yield _checked(name, function)
@@ -25,7 +28,9 @@ def user_tokenizer(name: str, info: dict[str, Any]) -> Iterator[Tokenizer]:
 
 
 def _checked(name: str, function: Callable[[str], Any]) -> Tokenizer:
-    def cut(text: str) -> list[str]:
+    """Wrap the user's function of one text, so that its failures become clear errors."""
+
+    def tokenize_one(text: str) -> list[str]:
         try:
             result = function(text)
             tokens = list(result)
@@ -41,6 +46,6 @@ def _checked(name: str, function: Callable[[str], Any]) -> Tokenizer:
         return tokens
 
     def tokenizer(texts: Sequence[str]) -> list[list[str]]:
-        return list(map(cut, texts))
+        return list(map(tokenize_one, texts))
 
     return tokenizer

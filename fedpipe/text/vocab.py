@@ -1,4 +1,4 @@
-"""Words and their ids."""
+"""`Vocab`, which maps words to ids, and the special tokens."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,12 +14,13 @@ from fedpipe.store.artifact import Artifact, write_artifact
 from fedpipe.store.vocabulary import StoredVocabulary, vocabulary_entries
 
 PAD, UNK, START, END = "<pad>", "<unk>", "<s>", "</s>"
+# The tokens that are put around each text, by the value of the config key `marks`.
 MARKS: dict[str, tuple[str, ...]] = {"none": (), "end": (END,), "both": (START, END)}
 VOCAB_KIND = "fedpipe-vocab"
 
 
-class _Ids(dict[str, int]):
-    """Unlike a defaultdict, it does not keep the unknown words that it is asked for."""
+class _WordIds(dict[str, int]):
+    """Gives the id of `<unk>` for an unknown word and, unlike a defaultdict, does not store it."""
 
     def __missing__(self, word: str) -> int:
         if UNK not in self:
@@ -28,10 +29,11 @@ class _Ids(dict[str, int]):
 
 
 class Vocab:
-    """`itos` lists the words by id, and `vectors`, if there are any, has a row for each.
+    """A vocabulary: words, their ids, and optionally their vectors.
 
-    `stoi` gives a word's id: for an unknown word that of `<unk>`, or without one a KeyError.
-    `freqs` counts every word seen, also those left out.
+    `itos` lists the words by id. `stoi` gives a word's id; an unknown word gets the id of `<unk>`,
+    or a KeyError if there is no `<unk>`. `freqs` counts every word seen, including the words left
+    out. `vectors` is None, or has shape `(len(vocab), embed_dim)`.
     """
 
     def __init__(
@@ -42,13 +44,13 @@ class Vocab:
         vectors: ArrayLike | None = None,
     ) -> None:
         self.itos = list(itos)
-        self.stoi: dict[str, int] = _Ids(zip(self.itos, range(len(self.itos)), strict=True))
+        self.stoi: dict[str, int] = _WordIds(zip(self.itos, range(len(self.itos)), strict=True))
         if len(self.stoi) < len(self.itos):
             twice = Counter(self.itos).most_common(1)[0][0]
             raise FedpipeError(f"{twice!r} is listed twice, and a word can have only one id.")
         self.freqs = Counter(freqs)
         self.specials = list(specials)
-        self.vectors = None if vectors is None else _table(vectors, len(self.itos))
+        self.vectors = None if vectors is None else _check_vectors(vectors, len(self.itos))
 
     @classmethod
     def build(
@@ -58,11 +60,12 @@ class Vocab:
         max_size: int | None = None,
         specials: Sequence[str] = (),
     ) -> Self:
-        """Specials in the given order, then words by falling count, ties by code point.
+        """Return the vocabulary of tokenized texts.
 
-        `max_size` limits the words, and does not count the specials.
+        Ids go to the `specials` in order, then to words by falling count, with ties broken by code
+        point. `max_size` limits the words, and does not count the specials.
         """
-        counts = Counter(chain.from_iterable(map(_words, token_lists)))
+        counts = Counter(chain.from_iterable(map(_check_tokens, token_lists)))
         return cls.from_counts(counts, min_freq, max_size, specials)
 
     @classmethod
@@ -73,27 +76,28 @@ class Vocab:
         max_size: int | None = None,
         specials: Sequence[str] = (),
     ) -> Self:
-        """As `build`, for words that are already counted."""
+        """Return the vocabulary that `build` would, for words that are already counted."""
         if max_size is not None and max_size < 0:
             raise FedpipeError(f"`max_size` must be at least 0, or None, not {max_size}.")
-        first = dict.fromkeys(_words(specials))
+        first = dict.fromkeys(_check_tokens(specials))
         least = max(min_freq, 1)
         words = sorted([word for word, n in counts.items() if n >= least and word not in first])
         words.sort(key=counts.__getitem__, reverse=True)
         return cls([*first, *words[:max_size]], counts, first)
 
     def extend(self, tokens: Iterable[str], vectors: ArrayLike | None = None) -> Self:
-        """Add the new ones among `tokens`, in place. Old words keep their ids and vectors.
+        """Add the new words among `tokens`, in place. Old words keep their ids and vectors.
 
-        `vectors` has a row for each of `tokens`. Once there are any, a word without gets zeros.
+        `vectors` has shape `(len(tokens), embed_dim)`. Once the vocabulary has any vectors, a word
+        without a vector gets zeros.
         """
-        given = list(_words(tokens))
+        words = list(_check_tokens(tokens))
         new: dict[str, int] = {}
-        for place, word in enumerate(given):
+        for position, word in enumerate(words):
             if word not in self.stoi:
-                new.setdefault(word, place)
+                new.setdefault(word, position)
         if vectors is not None:
-            rows = _table(vectors, len(given))[list(new.values())]
+            rows = _check_vectors(vectors, len(words))[list(new.values())]
             old = np.zeros((len(self), rows.shape[1])) if self.vectors is None else self.vectors
             if old.shape[1] != rows.shape[1]:
                 raise FedpipeError(
@@ -114,17 +118,17 @@ class Vocab:
         fixed_length: int | None = None,
         cut: str = "back",
     ) -> tuple[np.ndarray, np.ndarray]:
-        """New texts as a batch: T×B ids with `<pad>` after each text, and their lengths."""
+        """Return padded ids, shape `(time, batch)`, and lengths with marks, shape `(batch,)`."""
         if marks not in MARKS:
             raise unknown_name("`marks`", marks, MARKS)
-        room = room_for_words(fixed_length, MARKS[marks])
-        bodies = {"back": slice(room), "front": slice(-(room or 0), None)}
+        limit = max_words(fixed_length, MARKS[marks])
+        bodies = {"back": slice(limit), "front": slice(-(limit or 0), None)}
         if cut not in bodies:
             raise unknown_name("`cut`", cut, bodies)
         if absent := [mark for mark in (PAD, *MARKS[marks]) if mark not in self]:
             raise FedpipeError(f"the vocabulary lacks {absent[0]}. Put it among its `specials`.")
         start, end = MARKS[marks][:-1], MARKS[marks][-1:]
-        rows = [[*start, *list(_words(one))[bodies[cut]], *end] for one in token_lists]
+        rows = [[*start, *list(_check_tokens(tokens))[bodies[cut]], *end] for tokens in token_lists]
         lengths = np.array([len(row) for row in rows], np.int64)
         ids = np.full((fixed_length or lengths.max(initial=0), len(rows)), self.stoi[PAD], np.int64)
         for column, row in enumerate(rows):
@@ -137,7 +141,7 @@ class Vocab:
 
     @classmethod
     def load(cls, path: str | Path, field: int = 0) -> Self:
-        """What `save` wrote, or the vocabulary of a text field of a data.h5."""
+        """Read a file that `save` wrote, or the vocabulary of a text field of a data.h5."""
         file = Artifact(path)
         if file.strings("vocab") is None:
             raise FedpipeError(
@@ -168,25 +172,27 @@ class Vocab:
         return f"<Vocab of {len(self):,} words>"
 
 
-def room_for_words(fixed_length: int | None, marks: Sequence[str]) -> int | None:
+def max_words(fixed_length: int | None, marks: Sequence[str]) -> int | None:
+    """Return how many words fit in `fixed_length` beside the marks, or None for no limit."""
     if fixed_length is not None and fixed_length <= len(marks):
         raise FedpipeError(
             f"`fixed_length` counts the {len(marks)} marks, so it must be at least "
-            f"{len(marks) + 1} to leave room for a word."
+            f"{len(marks) + 1} for a word to fit."
         )
     return fixed_length and fixed_length - len(marks)
 
 
-def _words(tokens: Iterable[str]) -> Iterable[str]:
+def _check_tokens(tokens: Iterable[str]) -> Iterable[str]:
+    """Return `tokens`, after rejecting a string, which would be read letter by letter."""
     if isinstance(tokens, str):
         raise FedpipeError(
-            f"expected a list of tokens, not the string {tokens[:40]!r}. Cut it with "
+            f"expected a list of tokens, not the string {tokens[:40]!r}. Split it with "
             "`text.split()`, or with `list(text)` for characters."
         )
     return tokens
 
 
-def _table(vectors: ArrayLike, words: int) -> np.ndarray:
+def _check_vectors(vectors: ArrayLike, words: int) -> np.ndarray:
     table = np.asarray(vectors).astype(np.float32)  # a copy, which outlives a mapped file
     if table.ndim != 2 or len(table) != words:
         raise FedpipeError(

@@ -1,4 +1,4 @@
-"""Finding the user's modules, and hashing them, without running them."""
+"""Finding and hashing the user's modules without running them, and explaining their errors."""
 
 import importlib
 import sys
@@ -14,39 +14,46 @@ from typing import Any
 from fedpipe.errors import FedpipeError
 from fedpipe.store.digest import file_sha256
 
-# The SHA-256 of each file that ran. The key is its module's name or, where only the user's code
-# knew where to look, its path from the working directory, after "./".
+# The SHA-256 of each file that ran. The key is the module's name. For a file that was found only
+# because the user's code changed the search path, the key is "./" and the file's relative path.
 CodeHashes = Mapping[str, str]
 
-_NOT_OWN = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
-_INSTALLED = {"site-packages", "dist-packages"}
+_STDLIB_AND_FEDPIPE = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
-class Bystander:
-    """An import hook that finds nothing by itself."""
+class ObserverHook:
+    """Base class of the import hooks that only watch, and leave finding to the other hooks."""
 
 
-def finders() -> list[Any]:
-    return [finder for finder in sys.meta_path if not isinstance(finder, Bystander)]
+def import_finders() -> list[Any]:
+    """Return Python's import finders, without fedpipe's observers."""
+    return [finder for finder in sys.meta_path if not isinstance(finder, ObserverHook)]
 
 
-def is_own(file: str) -> bool:
-    """Whether a file is part neither of Python, nor of fedpipe, nor of an installed library."""
+def is_user_file(file: str) -> bool:
+    """Return whether `file` exists and is not part of Python, fedpipe or an installed library."""
     path = Path(file)
-    if _INSTALLED & set(path.parts) or any(map(path.is_relative_to, _NOT_OWN)):
+    if _LIBRARY_FOLDERS & set(path.parts) or any(map(path.is_relative_to, _STDLIB_AND_FEDPIPE)):
         return False
     return path.is_file()
 
 
 def search_path() -> list[str]:
-    """The working directory is first, since that is where a config's own files lie."""
+    """Return `sys.path` after the working directory, where a config's own files are."""
     return [str(Path.cwd()), *sys.path]
 
 
-def locate(module: str, search: Sequence[str]) -> Path | None:
-    """The file that importing `module` would run. `find_spec` runs its packages to learn that."""
+def locate_module(module: str, search: Sequence[str]) -> Path | None:
+    """Return the file that importing `module` would run, or None.
+
+    Unlike `importlib.util.find_spec`, this function does not import the parent packages.
+    """
     top, *below = module.split(".")
-    specs = (one.find_spec(top, search if one is PathFinder else None) for one in finders())
+    specs = (
+        finder.find_spec(top, search if finder is PathFinder else None)
+        for finder in import_finders()
+    )
     spec: ModuleSpec | None = next(filter(None, specs), None)
     for name in below:
         spec = spec and PathFinder.find_spec(name, list(spec.submodule_search_locations or ()))
@@ -54,12 +61,12 @@ def locate(module: str, search: Sequence[str]) -> Path | None:
 
 
 def module_sha256(name: str) -> str | None:
-    """Of the one file that `package.module:function` names, be it the user's or a library's."""
+    """Return the SHA-256 of the file of `package.module:function`, the user's or a library's."""
     module = name.partition(":")[0]
-    if module in sys.modules:  # as is `__main__`, which has no spec
+    if module in sys.modules:  # this includes `__main__`, which has no spec
         file = getattr(sys.modules[module], "__file__", None)
-    elif not (file := locate(module, search_path())):
-        # A package may decide only as it runs where its modules are.
+    elif not (file := locate_module(module, search_path())):
+        # A package may set the path of its modules only when it is imported.
         with working_directory_first(), importing(name):
             if (spec := find_spec(module)) is None:
                 raise ModuleNotFoundError(f"No module named {module!r}")
@@ -69,6 +76,7 @@ def module_sha256(name: str) -> str | None:
 
 @contextmanager
 def working_directory_first() -> Iterator[None]:
+    """Put the working directory first on `sys.path` for the duration of the block."""
     sys.path.insert(0, folder := str(Path.cwd()))
     try:
         yield
@@ -78,7 +86,7 @@ def working_directory_first() -> Iterator[None]:
 
 @contextmanager
 def importing(name: str) -> Iterator[None]:
-    """Turns whatever the user's module raises into a message."""
+    """Turn any exception of the block, which imports `name`, into a FedpipeError."""
     try:
         yield
     except Exception as error:
@@ -90,17 +98,17 @@ def importing(name: str) -> Iterator[None]:
 
 
 def user_location(error: BaseException) -> str:
-    """` at FILE:LINE` for the last of the user's lines that an error passed, if it passed any."""
+    """Return " at FILE:LINE" for the innermost user code in the traceback of `error`, or ""."""
     frames = traceback.extract_tb(error.__traceback__)
     places = [(frame.filename, frame.lineno) for frame in frames]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
-    return next((f" at {file}:{line}" for file, line in reversed(places) if is_own(file)), "")
+    return next((f" at {file}:{line}" for file, line in reversed(places) if is_user_file(file)), "")
 
 
 @contextmanager
 def explain_user_errors() -> Iterator[None]:
-    """For a command: an exception out of the user's code is printed, and becomes a message."""
+    """Print the traceback of an exception from the user's code, and raise a FedpipeError."""
     try:
         yield
     except FedpipeError:
@@ -113,22 +121,23 @@ def explain_user_errors() -> Iterator[None]:
 
 
 class UserFiles:
-    """The user's files as they are now. Each is read once."""
+    """The current hashes of the user's files. Each file is read only once."""
 
     def __init__(self) -> None:
         self._found: dict[str, tuple[Path | None, str | None]] = {}
 
     def changed(self, code: CodeHashes) -> str | None:
-        """One of the files of `code` that is no longer what ran."""
+        """Return the name of a file whose hash is no longer as in `code`, or None."""
         return next((self.name(key) for key in code if code[key] != self._find(key)[1]), None)
 
     def name(self, key: str) -> str:
+        """Return the path to show for a key of `CodeHashes`, or the key if no file is found."""
         file = self._find(key)[0]
         return key if file is None else str(file.absolute()).removeprefix(f"{Path.cwd()}/")
 
     def _find(self, key: str) -> tuple[Path | None, str | None]:
         if key not in self._found:
             importlib.invalidate_caches()
-            file = Path(key) if key.startswith("./") else locate(key, search_path())
+            file = Path(key) if key.startswith("./") else locate_module(key, search_path())
             self._found[key] = file, file_sha256(file) if file and file.is_file() else None
         return self._found[key]

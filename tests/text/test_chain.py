@@ -56,7 +56,7 @@ def test_without_vectors_only_the_train_part_is_known(tmp_path, source):
 
 def test_the_size_of_pieces_changes_nothing(tmp_path, source, vectors, monkeypatch):
     whole = [build(tmp_path, source, text="text", vectors=v).digest for v in (vectors, None)]
-    monkeypatch.setattr(encode, "_TOKENS_AT_ONCE", 1)
+    monkeypatch.setattr(encode, "_CHUNK_TOKENS", 1)
     assert [
         build(tmp_path, source, text="text", vectors=v).digest for v in (vectors, None)
     ] == whole
