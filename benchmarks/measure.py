@@ -1,4 +1,4 @@
-"""How every benchmark times its contenders and prints its rows."""
+"""Timing and printing helpers that all benchmarks share."""
 
 import logging
 import multiprocessing
@@ -18,7 +18,7 @@ class Usage(NamedTuple):
 
 
 def alone(work: Callable[..., object], *arguments: Any) -> Usage:
-    """What `work(*arguments)` uses in a new process."""
+    """Run `work(*arguments)` in a new process, and return its CPU time and peak memory."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(_usage, (work, arguments))
 
@@ -34,7 +34,10 @@ def _usage(work: Callable[..., object], arguments: tuple[Any, ...]) -> Usage:
 
 
 def race(contenders: Mapping[str, Callable[[], object]], repeats: int = 5) -> dict[str, float]:
-    """Median seconds of each, after a warm-up. They take turns, so all meet the same noise."""
+    """Return the median seconds of each function, after one warm-up call.
+
+    The functions are called in turn, so that noise on the machine affects all of them alike.
+    """
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(repeats + 1):
         for name, work in contenders.items():
@@ -54,5 +57,5 @@ def duration(seconds: float) -> str:
 
 
 def speedup(work: str, baseline: str, theirs: float, ours: float, target: str) -> None:
-    """Print the line for two times of the same work."""
+    """Print the table line that compares a baseline's seconds with fedpipe's."""
     row(work, f"{baseline}: {duration(theirs)}", duration(ours), f"{theirs / ours:.3g}×", target)

@@ -2,13 +2,13 @@
 
     python -m benchmarks.splits [--scale 0.1] [--only flower|scale] [--match dirichlet]
 
-Ours is always the workflow's whole split stage: from opening data.h5 to the written file, with the
+fedpipe is always timed on the whole split stage: from opening data.h5 to the written file, with the
 test sets, the statistics and the digest. Rows are synthetic, and a tenth as many are test rows.
 
 Against Flower: 60,000 rows of 10 labels go to 1,000 clients. Flower Datasets'
 DirichletPartitioner(alpha=0.5) gets an in-memory dataset that holds nothing but the labels, and is
-timed up to its first partition, when it has worked out all of them. It may leave clients as small
-as it likes, so it never has to draw again.
+timed up to its first partition, by when it has computed all partitions. Its minimum partition size
+is 0, so it never has to draw again.
 
 At scale: 10 million rows go to 1 million clients, each case in a process of its own. Memory is that
 process's peak resident set. Growth is its CPU time over that of a tenth of the rows and clients:
@@ -74,15 +74,15 @@ def synthetic(rows: int, labels: int, users: int | None = None) -> dict[str, Par
 
 
 def write_listing(path: Path, rows: int, clients: int) -> Path:
-    """JSON has a list for each client, and CSV a line for each row."""
+    """Write a file of clients: JSON with a list per client, or CSV with a line per row."""
     lists = np.random.RandomState(0).permutation(rows // clients * clients).reshape(clients, -1)
     with path.open("w") as file:
         if path.suffix == ".json":
             file.write(json.dumps(lists.tolist()))
         else:
             file.write("client,row\n")
-            for client, held in enumerate(lists):
-                file.writelines(f"{client},{number}\n" for number in held.tolist())
+            for client, client_rows in enumerate(lists):
+                file.writelines(f"{client},{number}\n" for number in client_rows.tolist())
     return path
 
 
@@ -122,8 +122,8 @@ def run_stage(folder: Path, case: Case, rows: int, labels: int) -> Usage:
 
 
 def at_scale(folder: Path, cases: list[Case], rows: int) -> None:
-    for labels, some in (10, cases), (1000, [case for case in cases if case in MANY_LABELS]):
-        for case in some:
+    for labels, chosen in (10, cases), (1000, [case for case in cases if case in MANY_LABELS]):
+        for case in chosen:
             tenth, user_tenth, _ = run_stage(folder, case, rows // 10, labels)
             seconds, user, gigabytes = run_stage(folder, case, rows, labels)
             row(
@@ -141,7 +141,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="share of the 10 million rows")
     parser.add_argument("--only", choices=("flower", "scale"))
     parser.add_argument("--match", default="", help="a pattern for the names of the cases to run")
-    parser.add_argument("--scratch", type=Path, help="a folder with room for 1.5 GB")
+    parser.add_argument("--scratch", type=Path, help="a folder with 1.5 GB free")
     arguments = parser.parse_args()
     cases = [case for case in CASES if re.search(arguments.match, name_of(case))]
     logging.disable(logging.WARNING)

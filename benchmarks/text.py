@@ -32,7 +32,7 @@ MEMBER = "vectors.txt"
 
 
 def stages(folder: Path, dataset: dict[str, Any]) -> dict[str, Job]:
-    """The dataset's jobs by stage, once its files have been taken in."""
+    """Run the dataset's download jobs, and return all its jobs by stage."""
     config = {
         "results": folder / "results",
         "downloads": folder / "downloads",
@@ -47,6 +47,7 @@ def stages(folder: Path, dataset: dict[str, Any]) -> dict[str, Job]:
 
 
 def vocabulary(folder: Path) -> None:
+    """Time `Vocab.build` against torchtext."""
     from torchtext.data import Field
     from torchtext.vocab import Vocab as TheirVocab
 
@@ -69,7 +70,7 @@ def vocabulary(folder: Path) -> None:
 
 
 def pairs(folder: Path) -> None:
-    """SNLI's own lines, with their parse trees, tiled."""
+    """Time the four text stages on SNLI's lines, with their parse trees, repeated to full size."""
     with zipfile.ZipFile(DATA / "snli_1.0.zip") as archive:
         dev, test = (archive.read(f"snli_1.0/snli_1.0_{part}.jsonl") for part in ("dev", "test"))
     lines = (dev + test).splitlines(keepends=True)
@@ -97,10 +98,10 @@ def pairs(folder: Path) -> None:
 
 
 def write_vector_zip(path: Path) -> list[str]:
-    """A zip like GloVe's 840B, and its wanted words, which are spread all through it.
+    """Write a zip like GloVe's 840B, and return the wanted words, which are spread through it.
 
     Deflating 5.6 GB would take minutes. So the unwanted rows are one block, deflated once and
-    repeated, which is no easier to inflate: it is far longer than deflate's window.
+    repeated. The block is far longer than deflate's window, so it is no easier to inflate.
     """
     table = np.random.default_rng(0).normal(0, 0.4, (ROWS, DIMENSIONS))
     numbers = [" ".join(f"{value:.5g}" for value in vector) for vector in table.tolist()]
@@ -126,13 +127,14 @@ def write_vector_zip(path: Path) -> list[str]:
 
 
 def iterate(path: Path) -> None:
-    """Through a buffer, which is faster than iterating the member itself."""
+    """Read the zip's lines through a buffer, which is faster than iterating the member itself."""
     with zipfile.ZipFile(path) as archive, archive.open(MEMBER) as member:
         for _ in io.BufferedReader(member, 1 << 18):
             pass
 
 
 def vectors(folder: Path) -> None:
+    """Time the stage filter_vectors against only reading the lines of the same zip."""
     words = write_vector_zip(archive := folder / "vectors.zip")
     table = folder / "words.jsonl"
     table.write_text("".join(json.dumps({"text": word, "label": 0}) + "\n" for word in words))

@@ -1,4 +1,4 @@
-"""Whom to cite for what a build used."""
+"""The papers to cite for the datasets, vectors, partitions and algorithms of a build."""
 
 from collections.abc import Iterable, Iterator
 
@@ -20,7 +20,7 @@ _NIID_BENCH = (
 _REDDI = "Reddi et al. (2021), Adaptive Federated Optimization, arXiv:2003.00295"
 
 # By the value of `partition`, `sizes`, `algorithm` or `server_opt`.
-_METHODS = {
+_PAPERS = {
     "heterogeneity": _SCAFFOLD,
     "dirichlet": _NIID_BENCH,
     "equal": "Hsu et al. (2019), Measuring the Effects of Non-Identical Data Distribution for "
@@ -44,6 +44,7 @@ _METHODS = {
 
 
 def citations(entries: Iterable[ManifestEntry]) -> list[str]:
+    """Return the sorted citations, without repeats, for a manifest's entries."""
     return sorted({text.rstrip(".") for entry in entries for text in _cited_by(entry)})
 
 
@@ -58,4 +59,4 @@ def _cited_by(entry: ManifestEntry) -> Iterator[str]:
                 yield known.citation
     elif entry["stage"] in ("split", "run"):
         used = (params.get(key) for key in ("partition", "sizes", "algorithm", "server_opt"))
-        yield from (_METHODS[name] for name in used if name in _METHODS)
+        yield from (_PAPERS[name] for name in used if name in _PAPERS)

@@ -1,4 +1,4 @@
-"""Whether two builds hold the same data, and where they first part."""
+"""Comparing two builds: whether their data is the same, and the first stage that differs."""
 
 import itertools
 from collections.abc import Sequence
@@ -14,10 +14,11 @@ class Comparison:
 
 
 def compare(ours: Sequence[ManifestEntry], theirs: Sequence[ManifestEntry]) -> Comparison:
-    """`theirs` is a manifest's list. The same means: each of its datasets and splits is here.
+    """Compare our artifacts with the entries of another build's manifest, dataset by dataset.
 
-    Sources may differ without harm, as mirrors do. Weights are only counted, since they are
-    bit for bit equal only with `deterministic`, on one kind of hardware.
+    The builds are the same if we have each of their datasets and splits, with equal digests. Source
+    files may differ without harm, as mirrors do. Equal model weights are only counted, since
+    weights are bit for bit equal only with `deterministic`, on one kind of hardware.
     """
     here = {entry["path"]: entry for entry in ours}
     same, lines = True, []
@@ -43,7 +44,8 @@ def compare(ours: Sequence[ManifestEntry], theirs: Sequence[ManifestEntry]) -> C
 
 
 def _first_difference(differing: list[ManifestEntry], here: dict[str, ManifestEntry]) -> str:
-    # Where the data is the same, other sources or tokens are not the cause of another split.
+    """Describe the earliest of the `differing` artifacts, and its settings that differ."""
+    # If data.h5 is the same, differences in sources or tokens cannot explain a different split.
     if not any(entry["stage"] == "data" for entry in differing):
         differing = [entry for entry in differing if entry["stage"] == "split"]
     present = [entry for entry in differing if entry["path"] in here]
@@ -61,4 +63,4 @@ def _first_difference(differing: list[ManifestEntry], here: dict[str, ManifestEn
 
 
 def _sources(entry: ManifestEntry) -> str:
-    return ", ".join(f"{one['name']} ({one['sha256'][:12]})" for one in entry["sources"])
+    return ", ".join(f"{source['name']} ({source['sha256'][:12]})" for source in entry["sources"])

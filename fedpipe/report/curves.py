@@ -1,4 +1,4 @@
-"""Figures of a table's runs: learning curves, and the result against measured skew."""
+"""Plots of a table's runs: learning curves, and the final result against measured skew."""
 
 import math
 import textwrap
@@ -18,12 +18,12 @@ MAX_LINES = 30
 
 
 def learning_curves(table: Table) -> Figure:
-    """A panel for each split, and a line for each row with a band of one deviation."""
-    columns = spread(table.columns, MAX_PANELS)
-    across = min(3, len(columns))
-    down = math.ceil(len(columns) / across)
-    figure = Figure(figsize=(3.2 * max(across, 1.5) + 0.4, 2.7 * down + 0.5), layout="constrained")
-    panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
+    """Plot a panel for each split, with each table row's mean ± one standard deviation by round."""
+    columns = evenly_spaced(table.columns, MAX_PANELS)
+    ncols = min(3, len(columns))
+    nrows = math.ceil(len(columns) / ncols)
+    figure = Figure(figsize=(3.2 * max(ncols, 1.5) + 0.4, 2.7 * nrows + 0.5), layout="constrained")
+    panels = figure.subplots(nrows, ncols, sharey=True, squeeze=False).ravel()
     for panel, column in zip(panels, columns, strict=False):
         for row, style in _styles(table).items():
             if (cell := table.cells.get((row, column))) and cell.values:
@@ -36,7 +36,7 @@ def learning_curves(table: Table) -> Figure:
                     panel.fill_between(rounds, mean - band, mean + band, **shade)
         panel.set_title(textwrap.fill(column, 40), fontsize=10, parse_math=False)
         panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        _dress(panel, "round", table.metric.title if panel in panels[::across] else "")
+        _style_axes(panel, "round", table.metric.title if panel in panels[::ncols] else "")
     for panel in panels[len(columns) :]:
         panel.remove()
     _add_legend(figure, table)
@@ -44,29 +44,34 @@ def learning_curves(table: Table) -> Figure:
 
 
 def against_skew(table: Table) -> Figure:
+    """Plot each table row's final result against the mean Hellinger distance of the splits."""
     figure = Figure(figsize=(5.2, 3.4), layout="constrained")
     panel = figure.subplots()
     for row, style in _styles(table).items():
         cells = [cell for (r, _), cell in table.cells.items() if r == row and cell.values]
-        points = sorted((cell.hellinger, cell.mean, cell.deviation) for cell in cells)
+        points = sorted((cell.hellinger, cell.mean, cell.std) for cell in cells)
         if points:
             skews, means, deviations = zip(*points, strict=True)
             panel.errorbar(skews, means, deviations, marker="o", capsize=3, **style)
     panel.set_xlim(left=0)
-    _dress(panel, "mean Hellinger distance of clients from the whole", table.metric.title)
+    _style_axes(panel, "mean Hellinger distance of clients from the whole", table.metric.title)
     _add_legend(figure, table)
     return figure
 
 
-def spread(items: list[Any], most: int) -> list[Any]:
-    """At most so many, evenly spaced, with the first and the last."""
-    return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, most).round().astype(int))]
+def evenly_spaced(items: list[Any], limit: int) -> list[Any]:
+    """Return at most `limit` evenly spaced items, including the first and the last."""
+    return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, limit).round().astype(int))]
 
 
 def _curves(cell: Cell, metric: Metric) -> tuple[list[int], np.ndarray]:
-    """The rounds at which every finished seed was evaluated, and a row of values for each seed."""
+    """Return the rounds that all finished seeds evaluated, and values, shape `(seeds, rounds)`."""
     seeds = [
-        {line["round"]: value for line in run.rounds if (value := metric.of(line)) is not None}
+        {
+            line["round"]: value
+            for line in run.rounds
+            if (value := metric.value_in(line)) is not None
+        }
         for run in cell.runs
         if run.final
     ]
@@ -77,11 +82,11 @@ def _curves(cell: Cell, metric: Metric) -> tuple[list[int], np.ndarray]:
 def _styles(table: Table) -> dict[str, dict[str, Any]]:
     return {
         row: {"color": colormaps["tab10"](i % 10), "linestyle": ("-", "--", ":")[i // 10]}
-        for i, row in enumerate(spread(table.rows, MAX_LINES))
+        for i, row in enumerate(evenly_spaced(table.rows, MAX_LINES))
     }
 
 
-def _dress(panel: Axes, x: str, y: str) -> None:
+def _style_axes(panel: Axes, x: str, y: str) -> None:
     panel.set(xlabel=x, ylabel=y)
     panel.grid(alpha=0.25)
     panel.spines[["top", "right"]].set_visible(False)
@@ -90,9 +95,9 @@ def _dress(panel: Axes, x: str, y: str) -> None:
 def _add_legend(figure: Figure, table: Table) -> None:
     styles = _styles(table)
     labels = [textwrap.fill(row, 70) for row in styles]
-    across = max(1, int(figure.get_figwidth() // (0.7 + 0.075 * min(70, max(map(len, labels))))))
-    figure.set_figheight(figure.get_figheight() + 0.22 * math.ceil(len(labels) / across))
+    ncols = max(1, int(figure.get_figwidth() // (0.7 + 0.075 * min(70, max(map(len, labels))))))
+    figure.set_figheight(figure.get_figheight() + 0.22 * math.ceil(len(labels) / ncols))
     handles = [Line2D([], [], **style) for style in styles.values()]
-    legend = figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False)
+    legend = figure.legend(handles, labels, loc="outside lower center", ncols=ncols, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)

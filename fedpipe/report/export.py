@@ -1,4 +1,4 @@
-"""A split for other tools: its row numbers as JSON, or its rows as LEAF's JSON."""
+"""Exporting a split for other tools: its row numbers as JSON, or its rows as LEAF's JSON."""
 
 import json
 import logging
@@ -18,11 +18,11 @@ from fedpipe.store.split import SplitFile
 _log = logging.getLogger(__name__)
 
 # Turns row numbers into the items of a JSON list, with commas between them.
-_Spelling = Callable[[np.ndarray], bytes]
+_RowEncoder = Callable[[np.ndarray], bytes]
 
-# A name of our own, so that an export replaces nothing but an earlier export.
+# A name that LEAF does not use, so that an export replaces nothing but an earlier export.
 _LEAF_FILE = "fedpipe.json"
-_FEMNIST = 1, 28, 28
+_FEMNIST_SHAPE = 1, 28, 28
 _ROWS_AT_ONCE = 256
 
 
@@ -41,7 +41,7 @@ def _write_indices(split: SplitFile, out: Path) -> None:
         raise FedpipeError(f"{out} is a folder. Name a file, such as {out / 'split.json'}.")
     if split.noise:
         _log.warning("The row numbers do not carry this split's `feature_noise`.")
-    about = {
+    header = {
         "params": split.settings,
         "digest": split.digest,
         "data_digest": split.data_digest,
@@ -49,10 +49,10 @@ def _write_indices(split: SplitFile, out: Path) -> None:
         "val": split.val.tolist(),
     }
     lists = [
-        (name, _list(_json(rows.tolist()) for rows in held))
-        for name, held in (("train", split.train), ("test", split.test))
+        (name, _json_list(_json(rows.tolist()) for rows in client_rows))
+        for name, client_rows in (("train", split.train), ("test", split.test))
     ]
-    _write(out, _object([*_fields(about), *lists]))
+    _write(out, _json_object([*_json_fields(header), *lists]))
 
 
 def _write_leaf(split: SplitFile, out: Path) -> None:
@@ -80,79 +80,88 @@ def _write_leaf(split: SplitFile, out: Path) -> None:
             val.unlink(missing_ok=True)
 
 
-def _leaf(data: DataFile, part_name: str, names: list[str], held: Ragged) -> Iterator[bytes]:
+def _leaf(data: DataFile, part_name: str, names: list[str], client_rows: Ragged) -> Iterator[bytes]:
+    """Yield one part's LEAF file in pieces, with a LEAF user for each client."""
     part = data.parts[part_name]
-    spell = _spelling(data, part)
+    encode_rows = _row_encoder(data, part)
 
     def user(rows: np.ndarray) -> Iterator[bytes]:
-        blocks = (rows[at : at + _ROWS_AT_ONCE] for at in range(0, len(rows), _ROWS_AT_ONCE))
+        blocks = (
+            rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)
+        )
         y = [_json(part.labels[rows].tolist())]
-        return _object([("x", _list(map(spell, blocks))), ("y", y)])
+        return _json_object([("x", _json_list(map(encode_rows, blocks))), ("y", y)])
 
-    about = {"users": names, "num_samples": held.sizes.tolist(), "classes": data.classes}
-    users = _object(zip(names, map(user, held), strict=True))
-    return _object([*_fields(about), ("user_data", users)])
+    header = {"users": names, "num_samples": client_rows.sizes.tolist(), "classes": data.classes}
+    users = _json_object(zip(names, map(user, client_rows), strict=True))
+    return _json_object([*_json_fields(header), ("user_data", users)])
 
 
-def _spelling(data: DataFile, part: Part) -> _Spelling:
+def _row_encoder(data: DataFile, part: Part) -> _RowEncoder:
     if part.images is not None:
-        return _pixels(part.images)
+        return _pixel_encoder(part.images)
     if (features := part.features) is not None:
         return lambda rows: _json(features[rows].tolist())[1:-1]
-    return _texts(data, part)
+    return _text_encoder(data, part)
 
 
-def _pixels(images: np.ndarray) -> _Spelling:
-    """Numbers on 0..1. Three decimals tell 256 levels apart, and one width lets us fill a form."""
+def _pixel_encoder(images: np.ndarray) -> _RowEncoder:
+    """Return an encoder that writes `images`, shape `(rows, C, H, W)`, as numbers in 0..1.
+
+    Three decimals tell the 256 levels apart. All numbers have the same width, so each image's
+    digits are copied into one fixed JSON template.
+    """
     shape = images.shape[1:]
-    written = (images[0].size,) if shape == _FEMNIST else shape[1:] if shape[0] == 1 else shape
-    form = np.frombuffer(_json(np.full(written, 0.125).tolist()) + b",", np.uint8)
-    blanks = ~np.isin(form, list(b"[],"))
+    json_shape = (
+        (images[0].size,) if shape == _FEMNIST_SHAPE else shape[1:] if shape[0] == 1 else shape
+    )
+    template = np.frombuffer(_json(np.full(json_shape, 0.125).tolist()) + b",", np.uint8)
+    blanks = ~np.isin(template, list(b"[],"))
     levels = np.array([f"{level / 255:.3f}" for level in range(256)], "S5")
 
-    def spell(rows: np.ndarray) -> bytes:
-        filled = np.tile(form, (len(rows), 1))
+    def encode_rows(rows: np.ndarray) -> bytes:
+        filled = np.tile(template, (len(rows), 1))
         filled[:, blanks] = levels[images[rows].reshape(len(rows), -1)].view(np.uint8)
         return filled.tobytes()[:-1]
 
-    return spell
+    return encode_rows
 
 
-def _texts(data: DataFile, part: Part) -> _Spelling:
-    """The words that were kept, without the marks that building put around them."""
+def _text_encoder(data: DataFile, part: Part) -> _RowEncoder:
+    """Return an encoder that writes the stored words of each text, without `<s>` and `</s>`."""
     body = {"none": slice(None), "end": slice(-1), "both": slice(1, -1)}[data.framing.marks]
     words = [np.array(data.vocabulary(field).itos, object) for field in range(len(part.text))]
 
-    def spell(rows: np.ndarray) -> bytes:
+    def encode_rows(rows: np.ndarray) -> bytes:
         fields = [
             [" ".join(itos[ids[body]]) for ids in text.take(rows)]
             for itos, text in zip(words, part.text, strict=True)
         ]
         return _json(fields[0] if len(fields) == 1 else list(zip(*fields, strict=True)))[1:-1]
 
-    return spell
+    return encode_rows
 
 
 def _json(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def _fields(values: dict[str, Any]) -> list[tuple[str, Iterable[bytes]]]:
+def _json_fields(values: dict[str, Any]) -> list[tuple[str, Iterable[bytes]]]:
     return [(key, [_json(value)]) for key, value in values.items()]
 
 
-def _list(items: Iterable[bytes]) -> Iterator[bytes]:
+def _json_list(items: Iterable[bytes]) -> Iterator[bytes]:
     yield b"["
-    for at, item in enumerate(items):
-        yield b"," + item if at else item
+    for index, item in enumerate(items):
+        yield b"," + item if index else item
     yield b"]"
 
 
-def _object(fields: Iterable[tuple[str, Iterable[bytes]]]) -> Iterator[bytes]:
-    """A JSON object in pieces, since a dataset's rows are far larger as text than they are here."""
+def _json_object(fields: Iterable[tuple[str, Iterable[bytes]]]) -> Iterator[bytes]:
+    """Yield a JSON object in pieces, since a dataset is far larger as text than in memory."""
     yield b"{"
-    for at, (key, pieces) in enumerate(fields):
-        yield b",\n" * (at > 0) + _json(key) + b":"
+    for index, (key, pieces) in enumerate(fields):
+        yield b",\n" * (index > 0) + _json(key) + b":"
         yield from pieces
     yield b"}"
 

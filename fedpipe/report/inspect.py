@@ -1,4 +1,4 @@
-"""A dataset or a split, described in a few lines of text."""
+"""Describing a dataset or a split in a few lines of text."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,24 +14,24 @@ from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
 from fedpipe.store.vocabulary import StoredVocabulary
 
-Line = tuple[str, str]
+_Field = tuple[str, str]  # the name and the text of one printed line
 
-_TINY = 10
-_LISTED = 12
-_WORDS = 40
+_TINY_CLIENT_ROWS = 10
+_MAX_ITEMS = 12
+_MAX_WORDS = 40
 _TASKS = {"language_model": "running text", "translation": "translations", "dialogue": "dialogues"}
 
 
 def describe(path: str | Path) -> str:
-    """What `fedpipe inspect` prints for a data.h5, the folder that holds one, or a split."""
+    """Return what `fedpipe inspect` prints for a data.h5, its folder, or a split."""
     path = Path(path)
     if path.is_dir():
         path = _artifact_in(path)
     artifact = Artifact(path)
     if artifact.kind == DataFile.KIND:
-        lines = _dataset(DataFile(path))
+        lines = _dataset_fields(DataFile(path))
     elif artifact.kind == SplitFile.KIND:
-        lines = _split(SplitFile(path))
+        lines = _split_fields(SplitFile(path))
     else:
         raise FedpipeError(f"{path} is a {artifact.kind} file. Inspect a data.h5 or a split.")
     rows = [("file", str(path)), *lines, ("digest", artifact.digest)]
@@ -44,11 +44,11 @@ def _artifact_in(folder: Path) -> Path:
     found = sorted(
         [*folder.glob("*/data.h5"), *folder.glob("seed-*.h5"), *folder.glob("*/seed-*.h5")]
     )
-    hint = f", such as {_listed(map(str, found), 3)}" if found else ""
+    hint = f", such as {_join_first(map(str, found), 3)}" if found else ""
     raise FedpipeError(f"{folder} holds no data.h5. Name a dataset or a split{hint}.")
 
 
-def _dataset(data: DataFile) -> Iterator[Line]:
+def _dataset_fields(data: DataFile) -> Iterator[_Field]:
     train = data.parts["train"]
     yield "dataset", f"{data.params.get('dataset', '?')}: {_content(data)}"
     yield "rows", ", ".join(f"{name} {len(part):,}" for name, part in data.parts.items())
@@ -56,32 +56,36 @@ def _dataset(data: DataFile) -> Iterator[Line]:
         yield "training labels", _label_counts(data.classes, train.labels)
     if train.users is not None:
         rows = np.bincount(train.users)
-        yield "training users", f"{np.count_nonzero(rows):,}; rows each: {_spread(rows[rows > 0])}"
-    yield from _shared_by_splits(data, 0)
+        yield (
+            "training users",
+            f"{np.count_nonzero(rows):,}; rows each: {_size_range(rows[rows > 0])}",
+        )
+    yield from _common_fields(data, 0)
 
 
-def _shared_by_splits(data: DataFile, first_row: int) -> Iterator[Line]:
+def _common_fields(data: DataFile, first_row: int) -> Iterator[_Field]:
+    """Yield the lines about the data that are shown for both a dataset and its splits."""
     yield "first example", _example(data, first_row)
     if coverage := data.info.get("coverage"):
         yield "coverage", f"{coverage['tokens']:.1%} of tokens, {coverage['types']:.1%} of words"
-        missing = [f"{word!r} {count:,}" for word, count in coverage["missing"][:_LISTED]]
+        missing = [f"{word!r} {count:,}" for word, count in coverage["missing"][:_MAX_ITEMS]]
         yield "missing words", ", ".join(missing) or "none"
     yield "dropped at source", _reasons(data.info.get("dropped", {}))
     train, test = data.parts["train"], data.parts["test"]
-    repeats = np.isin(_fingerprints(test), _fingerprints(train))
+    repeats = np.isin(_row_hashes(test), _row_hashes(train))
     first = f", first test row {repeats.argmax()}" if repeats.any() else ""
     yield "in train and test", f"{repeats.sum():,} of {len(test):,} test rows{first}"
 
 
-def _split(split: SplitFile) -> Iterator[Line]:
+def _split_fields(split: SplitFile) -> Iterator[_Field]:
     sizes, test_sizes, info = split.train.sizes, split.test.sizes, split.info
     yield "settings", _settings(split.settings)
     if info.get("found"):
         yield "target reached at", _settings(info["found"])
     yield "clients", f"{len(sizes):,}"
-    yield "training rows", f"{sizes.sum():,}; each: {_spread(sizes)}"
+    yield "training rows", f"{sizes.sum():,}; each: {_size_range(sizes)}"
     rule = f", {info['test_sets']}" if "test_sets" in info else ""
-    yield "test rows", f"{test_sizes.sum():,}{rule}; each: {_spread(test_sizes)}"
+    yield "test rows", f"{test_sizes.sum():,}{rule}; each: {_size_range(test_sizes)}"
     yield "validation rows", f"{len(split.val):,} of the {split.val_part} part"
     skew = info.get("skew", {})
     if "hellinger" in skew:
@@ -90,8 +94,11 @@ def _split(split: SplitFile) -> Iterator[Line]:
         yield "labels a client", f"{skew['labels_per_client']:.2f}"
     if skew:
         yield "Gini of sizes", f"{skew['size_gini']:.3f}"
-    yield "tiny clients", f"under {_TINY} training rows: {_clients(sizes < _TINY)}"
-    yield "", f"without test rows: {_clients(test_sizes == 0)}"
+    yield (
+        "tiny clients",
+        f"under {_TINY_CLIENT_ROWS} training rows: {_list_clients(sizes < _TINY_CLIENT_ROWS)}",
+    )
+    yield "", f"without test rows: {_list_clients(test_sizes == 0)}"
     yield "moved for min_size", f"{info.get('moved', 0):,}"
     yield "in no client", f"training rows: {_reasons(info.get('dropped', {}))}"
     yield "", f"test rows: {_reasons(info.get('test_dropped', {}))}"
@@ -104,7 +111,7 @@ def _split(split: SplitFile) -> Iterator[Line]:
         if data.classes:
             labels = data.parts["train"].labels[split.train[0]]
             yield "client 0", _label_counts(data.classes, labels)
-        yield from _shared_by_splits(data, int(split.train.values[0]))
+        yield from _common_fields(data, int(split.train.values[0]))
 
 
 def _content(data: DataFile) -> str:
@@ -131,10 +138,12 @@ def _example(data: DataFile, row: int) -> str:
         image = train.images[row]
         content = f"pixels {image.min()} to {image.max()}, mean {image.mean():.1f}"
     elif train.features is not None:
-        content = _listed((f"{value:g}" for value in train.features[row]), _LISTED)
+        content = _join_first((f"{value:g}" for value in train.features[row]), _MAX_ITEMS)
     else:
         content = " | ".join(
-            _listed((data.vocabulary(field).itos[token] for token in text[row]), _WORDS, " ")
+            _join_first(
+                (data.vocabulary(field).itos[token] for token in text[row]), _MAX_WORDS, " "
+            )
             for field, text in enumerate(train.text)
         )
     about = f"row {row}"
@@ -145,8 +154,8 @@ def _example(data: DataFile, row: int) -> str:
     return f"{about}: {content}"
 
 
-def _fingerprints(part: Part) -> np.ndarray:
-    """A 64-bit hash of what a model sees of each row, whatever its label."""
+def _row_hashes(part: Part) -> np.ndarray:
+    """Return a 64-bit hash of each row's input, without its label, shape `(rows,)`."""
     dense = part.images if part.images is not None else part.features
     columns = [_row_bytes(text) for text in part.text] if dense is None else [map(bytes, dense)]
     return np.fromiter(map(hash, zip(*columns, strict=True)), np.int64, len(part))
@@ -159,16 +168,18 @@ def _row_bytes(text: Ragged) -> Iterator[bytes]:
 
 def _label_counts(classes: list[str], labels: np.ndarray) -> str:
     counts = np.bincount(labels)
-    return _listed((f"{classes[k]!r} {counts[k]:,}" for k in np.flatnonzero(counts)), _LISTED)
+    return _join_first(
+        (f"{classes[k]!r} {counts[k]:,}" for k in np.flatnonzero(counts)), _MAX_ITEMS
+    )
 
 
-def _clients(chosen: np.ndarray) -> str:
-    numbers = np.flatnonzero(chosen)
-    which = _listed(map(str, numbers), 6)
+def _list_clients(mask: np.ndarray) -> str:
+    numbers = np.flatnonzero(mask)
+    which = _join_first(map(str, numbers), 6)
     return f"{len(numbers):,} (client {which})" if len(numbers) else "none"
 
 
-def _spread(sizes: np.ndarray) -> str:
+def _size_range(sizes: np.ndarray) -> str:
     return f"least {sizes.min():,}, median {np.median(sizes):,.10g}, most {sizes.max():,}"
 
 
@@ -177,11 +188,12 @@ def _reasons(dropped: Mapping[str, int]) -> str:
 
 
 def _settings(params: Mapping[str, Any]) -> str:
-    spelled = {k: v if isinstance(v, str) else json.dumps(v) for k, v in params.items()}
-    return ", ".join(f"{key}={value:.64}" for key, value in spelled.items())
+    texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in params.items()}
+    return ", ".join(f"{key}={value:.64}" for key, value in texts.items())
 
 
-def _listed(items: Iterable[str], limit: int, separator: str = ", ") -> str:
+def _join_first(items: Iterable[str], limit: int, separator: str = ", ") -> str:
+    """Join the first `limit` items, and add "..." if there are more."""
     shown: list[str] = []
     for item in items:
         if len(shown) == limit:
@@ -191,5 +203,5 @@ def _listed(items: Iterable[str], limit: int, separator: str = ", ") -> str:
 
 
 def _printable(text: str) -> str:
-    """Keeps a label or a tweet from moving the terminal's cursor."""
+    """Escape control characters, so that a label or a tweet cannot move the terminal's cursor."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -1,4 +1,4 @@
-"""Tables as Markdown and LaTeX, in which users' names stay text."""
+"""Formatting a table as Markdown or LaTeX, with special characters in users' names escaped."""
 
 import re
 
@@ -13,7 +13,7 @@ _LATEX = str.maketrans(
 
 
 def markdown(table: Table) -> str:
-    """With aligned columns, so that it also reads well in a terminal."""
+    """Return the table as Markdown, with aligned columns so that it reads well in a terminal."""
     rows = [[_markdown_text(cell) for cell in row] for row in table.text()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
@@ -27,6 +27,7 @@ def markdown(table: Table) -> str:
 
 
 def paragraph(text: str) -> str:
+    """Return `text` as an escaped paragraph of Markdown."""
     return f"{_markdown_text(text)}\n"
 
 
@@ -37,7 +38,7 @@ def _markdown_text(text: str) -> str:
 
 
 def latex(table: Table) -> str:
-    """A float that needs the package booktabs."""
+    """Return the table as a LaTeX float, which needs the package booktabs."""
     header, *rows = (" & ".join(c.translate(_LATEX) for c in row) + r" \\" for row in table.text())
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{table.caption.translate(_LATEX)}}}"]
     lines += [rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}", r"\toprule", header]

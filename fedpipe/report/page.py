@@ -1,4 +1,4 @@
-"""The report's folder: one self-contained page, and the same results for a paper."""
+"""Writing the report: a self-contained HTML page, and its tables and figures for a paper."""
 
 import base64
 import io
@@ -18,12 +18,12 @@ from fedpipe.report.citations import citations
 from fedpipe.report.manifest_entries import ManifestEntry
 from fedpipe.report.pictures import split_figure
 from fedpipe.report.runs import Run, read_runs, summary_csv
-from fedpipe.report.table import Table, spell, split_labels, tabulate
+from fedpipe.report.table import Table, format_params, split_labels, tabulate
 from fedpipe.store.atomic import atomic_path, remove_leftovers
 from fedpipe.store.manifest import read_manifest
 from fedpipe.store.split import SplitFile
 
-_MAX_NAMED = 10
+_MAX_MISSING_NAMED = 10
 _MAX_PICTURES = 12
 _PICTURES_ACROSS = 3
 
@@ -38,6 +38,8 @@ class _Picture:
 
 @dataclass
 class _Section:
+    """Everything that the page shows for one dataset."""
+
     name: str
     data: ManifestEntry
     sources: list[ManifestEntry]
@@ -49,6 +51,7 @@ class _Section:
 
 
 def write_report(manifest_path: Path, page: Path) -> None:
+    """Write `page`, and beside it summary.csv, tables.md, tables.tex and the figures as PDF."""
     results, folder = manifest_path.parent, page.parent
     manifest = read_manifest(manifest_path)
     entries = manifest["artifacts"]
@@ -56,15 +59,19 @@ def write_report(manifest_path: Path, page: Path) -> None:
     sections = []
     for name, group in itertools.groupby(entries, lambda entry: entry["dataset"]):
         section = _section(name, list(group), [r for r in runs if r.entry["dataset"] == name])
-        _draw(section, results)
+        _add_pictures(section, results)
         sections.append(section)
 
     tables = [section.table for section in sections if section.table]
     missing = manifest["params"].get("missing", {})
     for table in tables:
-        table.notes.extend(_absence(p for p in missing if p.startswith(f"{table.dataset}/")))
+        table.notes.extend(
+            _missing_runs_note(p for p in missing if p.startswith(f"{table.dataset}/"))
+        )
     shown = {table.dataset for table in tables}
-    untabled = _absence(path for path in missing if path.partition("/")[0] not in shown)
+    other_notes = _missing_runs_note(
+        path for path in missing if path.partition("/")[0] not in shown
+    )
     templates = Environment(
         loader=PackageLoader("fedpipe.report", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -72,14 +79,16 @@ def write_report(manifest_path: Path, page: Path) -> None:
         sections=sections,
         manifest=manifest,
         missing=missing,
-        hardware=sorted({spell(r.record["hardware"], r.record["hardware"]) for r in runs}),
+        hardware=sorted({format_params(r.record["hardware"], r.record["hardware"]) for r in runs}),
         citations=citations(entries),
-        spell=spell,
+        format_params=format_params,
     )
-    files = {folder / p.path: p.pdf for one in sections for p in (*one.results, *one.splits)}
+    files = {
+        folder / p.path: p.pdf for section in sections for p in (*section.results, *section.splits)
+    }
     files[folder / "summary.csv"] = summary_csv(runs).encode()
     files[folder / "tables.md"] = "\n".join(
-        [*map(markup.markdown, tables), *map(markup.paragraph, untabled)]
+        [*map(markup.markdown, tables), *map(markup.paragraph, other_notes)]
     ).encode()
     files[folder / "tables.tex"] = "\n".join(map(markup.latex, tables)).encode()
     # No file is renamed until all are written, so a failure cannot mix two reports. The page,
@@ -92,12 +101,12 @@ def write_report(manifest_path: Path, page: Path) -> None:
         old.unlink()
 
 
-def _absence(paths: Iterable[str]) -> list[str]:
-    """A note that names the runs which a table lacks, if it lacks any."""
+def _missing_runs_note(paths: Iterable[str]) -> list[str]:
+    """Return a list of one note that names the missing runs, or [] if there are none."""
     if not (absent := list(paths)):
         return []
-    more = " and others, which the report's page lists" * (len(absent) > _MAX_NAMED)
-    return [f"{len(absent):,} run(s) are missing: {', '.join(absent[:_MAX_NAMED])}{more}."]
+    more = " and others, which the report's page lists" * (len(absent) > _MAX_MISSING_NAMED)
+    return [f"{len(absent):,} run(s) are missing: {', '.join(absent[:_MAX_MISSING_NAMED])}{more}."]
 
 
 def _section(name: str, entries: Sequence[ManifestEntry], runs: list[Run]) -> _Section:
@@ -119,33 +128,37 @@ def _section(name: str, entries: Sequence[ManifestEntry], runs: list[Run]) -> _S
     )
 
 
-def _draw(section: _Section, results: Path) -> None:
+def _add_pictures(section: _Section, results: Path) -> None:
     def picture(figure: Figure, name: str, caption: str) -> _Picture:
-        pdf, png = _rendered(figure, "pdf"), base64.b64encode(_rendered(figure, "png")).decode()
+        pdf, png = _render(figure, "pdf"), base64.b64encode(_render(figure, "png")).decode()
         return _Picture(caption, f"figures/{section.name}.{name}.pdf", pdf, png)
 
     if (table := section.table) and any(cell.values for cell in table.cells.values()):
         caption = "Learning curves: the mean over seeds, with a band of one standard deviation."
-        caption += _shown(len(table.columns), curves.MAX_PANELS, "splits")
-        caption += _shown(len(table.rows), curves.MAX_LINES, "rows")
+        caption += _truncation_note(len(table.columns), curves.MAX_PANELS, "splits")
+        caption += _truncation_note(len(table.rows), curves.MAX_LINES, "rows")
         section.results.append(picture(curves.learning_curves(table), "curves", caption))
         if len(table.columns) > 1 and section.runs[0].split["skew"].get("hellinger") is not None:
             caption = "The final result against the label skew that each split achieved."
             section.results.append(picture(curves.against_skew(table), "skew", caption))
 
-    firsts = curves.spread([splits[0] for splits in section.settings.values()], _MAX_PICTURES)
+    first_seeds = curves.evenly_spaced(
+        [splits[0] for splits in section.settings.values()], _MAX_PICTURES
+    )
     caption = "Labels and sizes of the clients, at each setting's first seed."
-    caption += _shown(len(section.settings), _MAX_PICTURES, "settings")
-    for number, start in enumerate(range(0, len(firsts), _PICTURES_ACROSS), 1):
-        splits = [SplitFile(results / e["path"]) for e in firsts[start : start + _PICTURES_ACROSS]]
+    caption += _truncation_note(len(section.settings), _MAX_PICTURES, "settings")
+    for number, start in enumerate(range(0, len(first_seeds), _PICTURES_ACROSS), 1):
+        splits = [
+            SplitFile(results / e["path"]) for e in first_seeds[start : start + _PICTURES_ACROSS]
+        ]
         section.splits.append(picture(split_figure(splits), f"splits-{number}", caption))
 
 
-def _shown(count: int, most: int, things: str) -> str:
-    return f" Shown are {most} of the {count:,} {things}." if count > most else ""
+def _truncation_note(count: int, limit: int, things: str) -> str:
+    return f" Shown are {limit} of the {count:,} {things}." if count > limit else ""
 
 
-def _rendered(figure: Figure, kind: Literal["pdf", "png"]) -> bytes:
+def _render(figure: Figure, kind: Literal["pdf", "png"]) -> bytes:
     image = io.BytesIO()
     # TrueType, as many publishers refuse Type 3 fonts; no date, so equal results are equal files.
     with rc_context({"pdf.fonttype": 42}):

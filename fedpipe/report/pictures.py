@@ -1,4 +1,4 @@
-"""Pictures of splits: a column each, with a heat map, label mixes as bars, and client sizes."""
+"""Plots of splits: a column for each, with a heat map and bars of labels, and client sizes."""
 
 import json
 import textwrap
@@ -24,19 +24,20 @@ from fedpipe.store.split import SplitFile
 MAX_SPLITS = 12
 
 # Up to this many clients or labels, each has a tick of its own.
-_NAMED = 20
-# A column of the figure has few more pixels than this.
-_DRAWN = 150
+_MAX_TICKS = 20
+# The most clients or labels to draw: a column of the figure is not many more pixels wide.
+_MAX_DRAWN = 150
+# A plot's title names these keys even at their defaults.
 _ALWAYS_SHOWN = "heterogeneity", "labels_per_client", "shards_per_client"
 
 
 @dataclass(frozen=True)
-class _View:
-    """What is drawn of one split."""
+class _PlotData:
+    """The numbers that are plotted for one split."""
 
-    shares: np.ndarray  # labels × drawn clients; a column adds up to 1
+    shares: np.ndarray  # shape `(drawn labels, drawn clients)`; each column adds up to 1
     classes: list[str]
-    sizes: np.ndarray  # of all clients
+    sizes: np.ndarray  # shape `(clients,)`, including the clients that are not drawn
 
 
 def plot_splits(paths: Sequence[str | Path], out: str | Path) -> None:
@@ -54,46 +55,46 @@ def plot_splits(paths: Sequence[str | Path], out: str | Path) -> None:
 
 
 def split_figure(splits: Sequence[SplitFile]) -> Figure:
-    """A figure that pyplot knows nothing of, so that it needs no display and no closing."""
+    """Return the figure of `splits`. It bypasses pyplot, so it needs no display and no closing."""
     if not 1 <= len(splits) <= MAX_SPLITS:
         raise FedpipeError(f"a picture holds 1 to {MAX_SPLITS} splits, not {len(splits):,}.")
-    views = [_view(split) for split in splits]
-    labelled = any(view.classes for view in views)
+    plots = [_plot_data(split) for split in splits]
+    labelled = any(plot.classes for plot in plots)
     heights = (4, 4, 2.4) if labelled else (1,)
-    figure = Figure((1.8 + 3.9 * len(views), 8 if labelled else 3), dpi=110, layout="constrained")
-    grid = figure.subplots(len(heights), len(views), squeeze=False, height_ratios=heights)
-    for at, (split, view) in enumerate(zip(splits, views, strict=True)):
-        grid[0, at].set_title(_title(split), fontsize=10, parse_math=False)
-        # Neighbours with the same classes share the names on the left and the keys on the right.
-        opens = at == 0 or views[at - 1].classes != view.classes
-        closes = at == len(views) - 1 or views[at + 1].classes != view.classes
-        if view.classes:
-            darkest = max(other.shares.max() for other in views if other.classes == view.classes)
-            _heat_map(grid[0, at], view, darkest, opens, closes)
-            _bars(grid[1, at], view, opens, closes)
+    figure = Figure((1.8 + 3.9 * len(plots), 8 if labelled else 3), dpi=110, layout="constrained")
+    grid = figure.subplots(len(heights), len(plots), squeeze=False, height_ratios=heights)
+    for column, (split, plot) in enumerate(zip(splits, plots, strict=True)):
+        grid[0, column].set_title(_title(split), fontsize=10, parse_math=False)
+        # Adjacent splits with the same classes share one label axis and one colorbar.
+        is_first = column == 0 or plots[column - 1].classes != plot.classes
+        is_last = column == len(plots) - 1 or plots[column + 1].classes != plot.classes
+        if plot.classes:
+            max_share = max(other.shares.max() for other in plots if other.classes == plot.classes)
+            _draw_heat_map(grid[0, column], plot, max_share, is_first, is_last)
+            _draw_bars(grid[1, column], plot, is_first, is_last)
         else:
-            for axes in grid[:-1, at]:
+            for axes in grid[:-1, column]:
                 axes.set_axis_off()
-        _sizes(grid[-1, at], view.sizes, opens)
+        _draw_sizes(grid[-1, column], plot.sizes, is_first)
     return figure
 
 
-def _view(split: SplitFile) -> _View:
-    data, held = split.open_data(), split.train
+def _plot_data(split: SplitFile) -> _PlotData:
+    data, clients = split.open_data(), split.train
     labels, classes = data.parts["train"].labels, data.classes
     if not classes:
-        return _View(np.empty((0, 0)), classes, held.sizes)
-    if len(held) > _NAMED:
-        # A sample, since averaging neighbours would blur skewed clients into mixed ones.
+        return _PlotData(np.empty((0, 0)), classes, clients.sizes)
+    if len(clients) > _MAX_TICKS:
+        # Clients are sampled, since averaging them would make skewed clients look mixed.
         order = np.argsort(
-            most_common_labels(held.owners, labels[held.values], len(held)), kind="stable"
+            most_common_labels(clients.owners, labels[clients.values], len(clients)), kind="stable"
         )
-        drawn = min(len(held), _DRAWN)
-        held = held.take(order[(2 * np.arange(drawn) + 1) * len(held) // (2 * drawn)])
-    bands = min(len(classes), _DRAWN)
-    keys = labels[held.values] * bands // len(classes) * len(held) + held.owners
-    counts = np.bincount(keys, minlength=bands * len(held)).reshape(bands, len(held))
-    return _View(counts / np.maximum(held.sizes, 1), classes, split.train.sizes)
+        drawn = min(len(clients), _MAX_DRAWN)
+        clients = clients.take(order[(2 * np.arange(drawn) + 1) * len(clients) // (2 * drawn)])
+    bands = min(len(classes), _MAX_DRAWN)
+    keys = labels[clients.values] * bands // len(classes) * len(clients) + clients.owners
+    counts = np.bincount(keys, minlength=bands * len(clients)).reshape(bands, len(clients))
+    return _PlotData(counts / np.maximum(clients.sizes, 1), classes, split.train.sizes)
 
 
 def _title(split: SplitFile) -> str:
@@ -112,42 +113,48 @@ def _title(split: SplitFile) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _heat_map(axes: Axes, view: _View, darkest: float, opens: bool, closes: bool) -> None:
+def _draw_heat_map(
+    axes: Axes, plot: _PlotData, max_share: float, is_first: bool, is_last: bool
+) -> None:
     image = axes.imshow(
-        view.shares,
+        plot.shares,
         cmap="Blues",
-        norm=PowerNorm(0.5, 0, darkest),  # stretched, so that a hundredth still shows
+        norm=PowerNorm(0.5, 0, max_share),  # stretched, so that a hundredth still shows
         aspect="auto",
         interpolation="nearest",
-        extent=(-0.5, view.shares.shape[1] - 0.5, len(view.classes) - 0.5, -0.5),
+        extent=(-0.5, plot.shares.shape[1] - 0.5, len(plot.classes) - 0.5, -0.5),
     )
-    _client_axis(axes, view)
-    _label_axis(axes, view.classes if opens else [])
-    if closes:
-        key = _key(axes, image)
-        key.set_yticks([at for at in (0, 0.01, 0.05, 0.1, 0.25, 0.5, 1) if at <= darkest])
-        key.yaxis.set_major_formatter(PercentFormatter(1, 0))
-        key.set_ylabel("share of the client's rows")
+    _client_axis(axes, plot)
+    _label_axis(axes, plot.classes if is_first else [])
+    if is_last:
+        colorbar = _colorbar(axes, image)
+        colorbar.set_yticks(
+            [tick for tick in (0, 0.01, 0.05, 0.1, 0.25, 0.5, 1) if tick <= max_share]
+        )
+        colorbar.yaxis.set_major_formatter(PercentFormatter(1, 0))
+        colorbar.set_ylabel("share of the client's rows")
 
 
-def _bars(axes: Axes, view: _View, opens: bool, closes: bool) -> None:
-    bands, drawn = view.shares.shape
+def _draw_bars(axes: Axes, plot: _PlotData, is_first: bool, is_last: bool) -> None:
+    bands, drawn = plot.shares.shape
     palette, edges = _palette(bands), np.arange(drawn + 1) - 0.5
-    steps = np.pad(view.shares, ((0, 0), (0, 1)))
+    steps = np.pad(plot.shares, ((0, 0), (0, 1)))
     axes.stackplot(edges, steps, step="post", colors=palette(np.arange(bands)), linewidth=0)
-    if drawn <= _NAMED:
+    if drawn <= _MAX_TICKS:
         axes.vlines(edges, 0, 1, "white", linewidth=30 / max(drawn, 8))
     axes.set(xlim=(edges[0], edges[-1]), ylim=(1, 0), yticks=[])
-    _client_axis(axes, view)
-    if opens:
+    _client_axis(axes, plot)
+    if is_first:
         axes.set_ylabel("label mix")
-    if closes:
-        key = _key(axes, ScalarMappable(Normalize(-0.5, len(view.classes) - 0.5), palette))
-        key.invert_yaxis()
-        _label_axis(key, view.classes)
+    if is_last:
+        colorbar = _colorbar(
+            axes, ScalarMappable(Normalize(-0.5, len(plot.classes) - 0.5), palette)
+        )
+        colorbar.invert_yaxis()
+        _label_axis(colorbar, plot.classes)
 
 
-def _sizes(axes: Axes, sizes: np.ndarray, opens: bool) -> None:
+def _draw_sizes(axes: Axes, sizes: np.ndarray, is_first: bool) -> None:
     ranked = np.sort(sizes)[::-1]
     ranks = np.unique(np.linspace(0, len(ranked) - 1, 1000).astype(int))
     edges, heights = np.append(ranks, len(ranked)), np.append(ranked[ranks], ranked[-1])
@@ -163,13 +170,13 @@ def _sizes(axes: Axes, sizes: np.ndarray, opens: bool) -> None:
     axes.set_xlim(0, len(ranked))
     span = " to ".join(f"{size:,}" for size in dict.fromkeys(ranked[[-1, 0]]))
     axes.set_xlabel(f"clients by size: {span} rows")
-    if opens:
+    if is_first:
         axes.set_ylabel("training rows")
 
 
-def _client_axis(axes: Axes, view: _View) -> None:
-    clients, drawn = len(view.sizes), view.shares.shape[1]
-    if clients <= _NAMED:
+def _client_axis(axes: Axes, plot: _PlotData) -> None:
+    clients, drawn = len(plot.sizes), plot.shares.shape[1]
+    if clients <= _MAX_TICKS:
         axes.set_xticks(range(clients))
         axes.tick_params("x", labelsize=8)
         axes.set_xlabel("client")
@@ -180,13 +187,13 @@ def _client_axis(axes: Axes, view: _View) -> None:
 
 
 def _label_axis(axes: Axes, classes: list[str]) -> None:
-    ticks = range(0, len(classes), 1 if len(classes) <= _NAMED else -(-len(classes) // 10))
+    ticks = range(0, len(classes), 1 if len(classes) <= _MAX_TICKS else -(-len(classes) // 10))
     names = [" ".join(classes[tick].split()) for tick in ticks]
     short = [name if len(name) <= 18 else f"{name[:17]}…" for name in names]
     axes.set_yticks(ticks, short, fontsize=8, parse_math=False)
 
 
-def _key(axes: Axes, colors: ScalarMappable) -> Axes:
+def _colorbar(axes: Axes, colors: ScalarMappable) -> Axes:
     beside = axes.inset_axes((1.03, 0, 0.045, 1))
     axes.figure.colorbar(colors, cax=beside)
     beside.tick_params(labelsize=8)
@@ -194,6 +201,6 @@ def _key(axes: Axes, colors: ScalarMappable) -> Axes:
 
 
 def _palette(bands: int) -> Colormap:
-    if bands > _NAMED:
+    if bands > _MAX_TICKS:
         return colormaps["turbo"].resampled(bands)
     return ListedColormap(colormaps["tab10" if bands <= 10 else "tab20"](np.arange(bands)))

@@ -1,4 +1,4 @@
-"""The runs that a manifest lists, with their splits and metrics."""
+"""Reading the runs that a manifest lists, and summarising them as CSV."""
 
 import csv
 import io
@@ -14,6 +14,8 @@ from fedpipe.store.run import RunFolder
 
 @dataclass(frozen=True)
 class Run:
+    """One training run: its manifest entry, its split's entry, and the files that it wrote."""
+
     entry: ManifestEntry
     split: ManifestEntry
     record: Mapping[str, Any]  # run.json
@@ -25,15 +27,17 @@ class Run:
 
     @property
     def setting(self) -> str:
+        """The folder name of the run's split, such as `dirichlet_alpha-0.5_clients-8`."""
         return self.entry["path"].split("/")[2]
 
     @property
     def name(self) -> str:
+        """The folder name of the run's algorithm and flags."""
         return self.entry["path"].split("/")[3]
 
     @property
     def final(self) -> Mapping[str, Any]:
-        """The last round's metrics. A diverged run has none."""
+        """The last round's metrics, or {} if the run diverged."""
         return self.rounds[-1] if self.entry["status"] == "complete" else {}
 
 
@@ -48,20 +52,22 @@ def read_runs(results: Path, entries: Sequence[ManifestEntry]) -> list[Run]:
 
 
 def summary_csv(runs: Iterable[Run]) -> str:
-    """A row for each run."""
-    lead = ["dataset", "setting", "run", "seed", "status"]
+    """Return the text of summary.csv, which has a row for each run."""
+    first_columns = ["dataset", "setting", "run", "seed", "status"]
     rows = [_summary_row(run) for run in runs]
     groups = [[key for row in rows for key in row[group]] for group in range(4)]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(lead + [k for g in groups for k in g])))
+    writer = csv.DictWriter(
+        text, list(dict.fromkeys(first_columns + [k for g in groups for k in g]))
+    )
     writer.writeheader()
     for row in rows:
-        writer.writerow({key: _cell(value) for group in row for key, value in group.items()})
+        writer.writerow({key: _csv_value(value) for group in row for key, value in group.items()})
     return text.getvalue()
 
 
 def _summary_row(run: Run) -> list[dict[str, Any]]:
-    """Its columns in groups, so that a key which only a later run has stands with its kind."""
+    """Return a run's columns in four groups, so that a key that few runs have joins its group."""
     identity = {"setting": run.setting, "run": run.name, "status": run.entry["status"]}
     skew = {key: run.split["skew"].get(key) for key in ("hellinger", "jensen_shannon")}
     used = {key: run.record["settings"].get(key, v) for key, v in run.entry["params"].items()}
@@ -77,7 +83,7 @@ def _summary_row(run: Run) -> list[dict[str, Any]]:
     return [identity | run.split["params"] | skew, used, metrics, totals]
 
 
-def _cell(value: Any) -> Any:
+def _csv_value(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value)
     # A spreadsheet would run such text as a formula.

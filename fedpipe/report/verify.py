@@ -1,4 +1,4 @@
-"""Whether what is on disk is still what was built."""
+"""Verifying that the artifacts on disk are still what was built."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,14 +17,16 @@ from fedpipe.store.split import SplitFile
 
 @dataclass
 class Findings:
+    """The result of `verify`: the intact artifacts, and a message for each problem."""
+
     sound: list[ManifestEntry] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-    # Intact, but made from data that has since been rebuilt, for a config that does not name them.
+    # Intact artifacts that the manifest does not list, and whose data has since been rebuilt.
     superseded: list[Path] = field(default_factory=list)
 
     @contextmanager
-    def noting(self, path: Path) -> Iterator[None]:
-        """Keeps a fault of the block and goes on, so that one pass names every damaged file."""
+    def collect_errors(self, path: Path) -> Iterator[None]:
+        """Record the block's error and continue, so that one pass names every damaged file."""
         try:
             yield
         except FedpipeError as error:
@@ -34,12 +36,12 @@ class Findings:
 
 
 def verify(path: Path) -> Findings:
-    """Check one HDF5 file, or every artifact in a results folder and all its manifest lists."""
+    """Check one HDF5 file, or every artifact in a results folder and in its manifest."""
     findings = Findings()
     if not path.exists():
         raise FedpipeError(f"there is no {path}. Give a results folder or one of its .h5 files.")
     if path.is_file():
-        with findings.noting(path):
+        with findings.collect_errors(path):
             artifact = Artifact(path)
             artifact.verify()
             if artifact.kind == SplitFile.KIND:
@@ -52,10 +54,10 @@ def verify(path: Path) -> Findings:
         raise FedpipeError(f"{path} holds no artifacts. Give the config's `results` folder.")
     listed: dict[str, ManifestEntry] = {}
     if manifest.exists():
-        with findings.noting(manifest):
+        with findings.collect_errors(manifest):
             listed = {entry["path"]: entry for entry in read_manifest(manifest)["artifacts"]}
     for artifact_path in artifacts:
-        with findings.noting(artifact_path):
+        with findings.collect_errors(artifact_path):
             entry = entry_of(path, artifact_path)
             if _is_superseded(path, entry, listed):
                 findings.superseded.append(artifact_path)
@@ -65,7 +67,7 @@ def verify(path: Path) -> Findings:
             if entry["stage"] == "run":
                 _check_run(path, entry)
             findings.sound.append(entry)
-    with findings.noting(manifest):
+    with findings.collect_errors(manifest):
         findings.faults += _against_manifest(path, listed.values(), findings)
     return findings
 
@@ -83,19 +85,19 @@ def _is_superseded(
 
 
 def check_split(split: SplitFile) -> None:
-    """Every row of the data is in one place, or is counted as left out."""
+    """Raise an error unless every row of the data is used once or is counted as dropped."""
     parts = split.open_data().parts
-    places = {name: [np.empty(0, np.int64)] for name in parts}
-    places["train"].append(split.train.values)
-    places["test"].append(split.test.values)
-    places[split.val_part].append(split.val)
+    used_rows = {name: [np.empty(0, np.int64)] for name in parts}
+    used_rows["train"].append(split.train.values)
+    used_rows["test"].append(split.test.values)
+    used_rows[split.val_part].append(split.val)
     counted = {"train": split.info.get("dropped", {}), "test": split.info.get("test_dropped", {})}
 
     for lists in (split.train, split.test):
         if lists.offsets[0] != 0 or lists.offsets[-1] != len(lists.values) or lists.sizes.min() < 0:
             raise FedpipeError(f"{split.path}: the clients' offsets do not divide their rows.")
     for name, part in parts.items():
-        rows = np.concatenate(places[name])
+        rows = np.concatenate(used_rows[name])
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(part):
             raise FedpipeError(f"{split.path} names rows that the {name} part does not have.")
         if len(rows) and np.bincount(rows).max() > 1:
@@ -105,11 +107,12 @@ def check_split(split: SplitFile) -> None:
 
 
 def _check_run(results: Path, entry: ManifestEntry) -> None:
+    """Raise an error if the split on disk is not the split that the run was trained on."""
     split = results / split_of(entry)
     try:
         digest = SplitFile(split).digest
     except FedpipeError:
-        return  # the split's own fault, and named as that
+        return  # the damaged split is reported by its own check
     if digest != entry["split_digest"]:
         raise FedpipeError(
             f"{results / entry['path']} was trained on an earlier {split}. Build again."
@@ -119,6 +122,7 @@ def _check_run(results: Path, entry: ManifestEntry) -> None:
 def _against_manifest(
     results: Path, listed: Iterable[ManifestEntry], findings: Findings
 ) -> list[str]:
+    """Return a message for each file that differs from the manifest and is not yet reported."""
     sound = {entry["path"]: entry for entry in findings.sound}
     hashed = {name: sha256 for entry in findings.sound for name, sha256 in entry["files"].items()}
     named = "\n".join(findings.faults)
