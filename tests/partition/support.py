@@ -1,4 +1,4 @@
-"""Data to split, and plain ways of counting that share no code with the partitions."""
+"""Data to split, and simple ways of counting that share no code with the partitions."""
 
 import numpy as np
 
@@ -32,17 +32,19 @@ SETTINGS = {
 
 
 def split(name, labels, clients, **more):
+    """Call the partition that `SETTINGS[name]` describes."""
     keys = dict(SETTINGS[name])
     return getattr(partition, keys.pop("partition"))(labels, clients, **keys, **more)
 
 
-def table(labels, clients):
-    """Client by label."""
+def label_counts(labels, clients):
+    """Return the number of rows of each client and label, shape `(clients, labels)`."""
     return np.array([np.bincount(labels[rows], minlength=labels.max() + 1) for rows in clients])
 
 
-def mixes(labels, clients):
-    counts = table(labels, clients)
+def label_shares(labels, clients):
+    """Return each client's label distribution, shape `(clients, labels)`."""
+    counts = label_counts(labels, clients)
     return counts / counts.sum(1, keepdims=True)
 
 
@@ -51,7 +53,7 @@ def lists(clients):
 
 
 def numbered(rows, labels=5, users=None):
-    """Rows whose one feature is their number. Made by arithmetic, so the same in every numpy."""
+    """Return a part whose one feature is the row number. It is the same in every numpy version."""
     numbers = np.arange(rows)
     return Part(
         numbers * numbers // 7 % labels,
@@ -67,7 +69,7 @@ def write_parts(folder, classes=None, info=None, **parts):
 
 
 def write_corpus(folder, task="language_model"):
-    """Texts without labels, by 6 users. No test row occurs in the train part but the first."""
+    """Write unlabelled texts by 6 users. Only the first test row also occurs in the train part."""
 
     def part(rows, word):
         text = Ragged.from_lists([[1 + row % 3] + [word] * (row > 0) for row in range(rows)])
@@ -89,7 +91,7 @@ def split_of(folder, name="split", **keys):
 
 
 def build(folder, dataset, **experiment):
-    """Run the whole chain on a dataset of the user's own."""
+    """Build a dataset of the user's own and one split of it, and return the split."""
     config = {name: str(folder / name) for name in ("results", "downloads")}
     config |= {"datasets": {"own": dataset}, "experiments": [{"dataset": "own", **experiment}]}
     return SplitFile(*build_splits(config))

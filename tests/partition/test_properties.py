@@ -9,15 +9,15 @@ from fedpipe import partition
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.arrays import order_by
 from fedpipe.randomness import seeded_rng
-from tests.partition.support import SETTINGS, lists, split, table
+from tests.partition.support import SETTINGS, label_counts, lists, split
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
-every = pytest.mark.parametrize("name", SETTINGS)
+every_setting = pytest.mark.parametrize("name", SETTINGS)
 
 
 @st.composite
 def problems(draw):
-    """Labels from balanced to very lopsided, and clients from roomy to filled to the last row."""
+    """Draw labels, from balanced to very imbalanced, with many or no rows beyond `min_size`."""
     rng = np.random.RandomState(draw(st.integers(0, 2**31)))
     clients, min_size = draw(st.integers(1, 40)), draw(st.integers(1, 5))
     rows = clients * min_size + draw(st.sampled_from([0, 1, 7, 300]))
@@ -26,29 +26,29 @@ def problems(draw):
     return rng.choice(classes, rows, p=shares), clients, min_size
 
 
-@every
+@every_setting
 @quick
 @given(problems(), st.integers(0, 2**62))
 def test_disjoint_complete_repeatable_and_large_enough(name, problem, seed):
     labels, clients, min_size = problem
     assume(name != "labels" or 2 <= len(set(labels)) <= 2 * clients)
     assume(name != "shards" or len(labels) >= 2 * clients)
-    held = split(name, labels, clients, seed=seed, min_size=min_size)
+    result = split(name, labels, clients, seed=seed, min_size=min_size)
 
-    assert len(held) == clients
-    assert sorted(np.concatenate(list(held))) == list(range(len(labels)))
-    assert min(map(len, held)) >= min_size
-    assert lists(held) == lists(split(name, labels, clients, seed=seed, min_size=min_size))
+    assert len(result) == clients
+    assert sorted(np.concatenate(list(result))) == list(range(len(labels)))
+    assert min(map(len, result)) >= min_size
+    assert lists(result) == lists(split(name, labels, clients, seed=seed, min_size=min_size))
     if name in ("iid", "heterogeneity", "equal", "equal-tiny"):
-        assert np.ptp(held.sizes) <= 1
+        assert np.ptp(result.sizes) <= 1
 
     test_labels = np.tile(labels[::2], 3)
-    tests = partition.matching_test_sets(labels, held, test_labels, seed=seed)
+    tests = partition.matching_test_sets(labels, result, test_labels, seed=seed)
     assert sorted(tests.values) == list(range(len(test_labels)))
-    trained = table(labels, held)
+    trained = label_counts(labels, result)
     tested = np.array([np.bincount(test_labels[r], minlength=trained.shape[1]) for r in tests])
-    due = trained * tested.sum(0) / np.maximum(trained.sum(0), 1)
-    assert np.abs(tested - due).max() < 1
+    expected = trained * tested.sum(0) / np.maximum(trained.sum(0), 1)
+    assert np.abs(tested - expected).max() < 1
 
 
 @quick
@@ -57,14 +57,14 @@ def test_users_stay_whole(seed, clients, share, classes):
     rng = np.random.RandomState(seed)
     users = np.repeat(np.arange(30), rng.geometric(0.2, 30))
     users, labels = rng.permutation(users), rng.randint(classes, size=len(users))
-    held = partition.heterogeneity(labels, clients, share, users=users, seed=seed)
-    assert sorted(held.values) == list(range(len(labels)))
-    counts = [len(set(users[rows])) for rows in held]
+    result = partition.heterogeneity(labels, clients, share, users=users, seed=seed)
+    assert sorted(result.values) == list(range(len(labels)))
+    counts = [len(set(users[rows])) for rows in result]
     assert sum(counts) == 30
     assert max(counts) - min(counts) <= 1
 
 
-@every
+@every_setting
 def test_names_and_plain_lists_split_as_their_numbers_do(name):
     numbers = np.arange(200) * 7 % 3
     wanted = lists(split(name, numbers, 6))
@@ -73,7 +73,7 @@ def test_names_and_plain_lists_split_as_their_numbers_do(name):
         assert lists(split(name, labels, 6)) == wanted
 
 
-@every
+@every_setting
 def test_too_few_rows_are_refused(name):
     with pytest.raises(FedpipeError, match="19 rows are too few for 4 clients of at least 5"):
         split(name, np.arange(19) % 3, 4, min_size=5)

@@ -1,4 +1,4 @@
-"""The measures of skew, and the search for a setting that reaches one."""
+"""The measures of skew, and the search for the setting that reaches a target skew."""
 
 import numpy as np
 import pytest
@@ -6,39 +6,40 @@ from scipy.spatial import distance
 
 from fedpipe import partition
 from fedpipe.errors import FedpipeError
-from tests.partition.support import mixes, numbered, split_of, table, write_parts
+from tests.partition.support import label_counts, label_shares, numbered, split_of, write_parts
 
 LABELS = np.random.RandomState(0).choice(6, 9000, p=[0.4, 0.3, 0.15, 0.1, 0.04, 0.01])
 
 
 def hellinger(labels, clients):
-    whole = np.bincount(labels) / len(labels)
+    overall = np.bincount(labels) / len(labels)
     return (
-        np.mean([distance.euclidean(m**0.5, whole**0.5) for m in mixes(labels, clients)]) / 2**0.5
+        np.mean([distance.euclidean(m**0.5, overall**0.5) for m in label_shares(labels, clients)])
+        / 2**0.5
     )
 
 
 @pytest.mark.parametrize("alpha", [0.01, 1, 100])
 def test_measures_equal_their_textbook_forms(alpha):
-    held = partition.dirichlet(LABELS, 30, alpha)
-    whole, sizes = np.bincount(LABELS) / len(LABELS), held.sizes
-    js = [distance.jensenshannon(mix, whole, base=2) for mix in mixes(LABELS, held)]
+    result = partition.dirichlet(LABELS, 30, alpha)
+    overall, sizes = np.bincount(LABELS) / len(LABELS), result.sizes
+    js = [distance.jensenshannon(mix, overall, base=2) for mix in label_shares(LABELS, result)]
     wanted = {
-        "hellinger": hellinger(LABELS, held),
+        "hellinger": hellinger(LABELS, result),
         "jensen_shannon": np.mean(js),
-        "labels_per_client": np.count_nonzero(table(LABELS, held)) / 30,
+        "labels_per_client": np.count_nonzero(label_counts(LABELS, result)) / 30,
         "size_gini": np.abs(sizes[:, None] - sizes).mean() / (2 * sizes.mean()),
         "size_min": min(sizes),
         "size_max": max(sizes),
     }
-    measured = partition.skew(LABELS, [rows.tolist() for rows in held])
+    measured = partition.skew(LABELS, [rows.tolist() for rows in result])
     assert {key: measured[key] for key in wanted} == pytest.approx(wanted, abs=1e-6)
 
 
 def test_the_iid_value_is_what_shuffling_gives_at_the_same_sizes():
-    held, rng = partition.dirichlet(LABELS, 200, 0.2), np.random.RandomState(1)
-    shuffled = np.mean([hellinger(rng.permutation(LABELS), held) for _ in range(10)])
-    assert partition.skew(LABELS, held)["iid_hellinger"] == pytest.approx(shuffled, rel=0.05)
+    result, rng = partition.dirichlet(LABELS, 200, 0.2), np.random.RandomState(1)
+    shuffled = np.mean([hellinger(rng.permutation(LABELS), result) for _ in range(10)])
+    assert partition.skew(LABELS, result)["iid_hellinger"] == pytest.approx(shuffled, rel=0.05)
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,9 @@ def folder(tmp_path_factory):
     ],
     ids=lambda keys: keys.get("sizes", "heterogeneity"),
 )
-def test_a_target_is_reached_by_a_setting_that_can_be_quoted(folder, keys, clients, target):
+def test_a_target_is_reached_and_the_value_found_gives_the_same_split(
+    folder, keys, clients, target
+):
     split = split_of(folder, **keys, clients=clients, target_hellinger=target)
     assert hellinger(numbered(12_000, 11).labels, split.train) == pytest.approx(target, abs=0.01)
     assert split_of(folder, **keys, clients=clients, **split.info["found"]).digest == split.digest
@@ -71,8 +74,8 @@ def test_a_target_out_of_reach_names_the_range(folder, target):
     )
     with pytest.raises(FedpipeError, match="out of reach") as error:
         split_of(folder, clients=50, target_hellinger=target)
-    said = error.value.args[0].split("gives ")[1].split(". ")[0].split(" to ")
-    assert list(map(float, said)) == pytest.approx([least, most], abs=0.01)
+    reported = error.value.args[0].split("gives ")[1].split(". ")[0].split(" to ")
+    assert list(map(float, reported)) == pytest.approx([least, most], abs=0.01)
 
 
 def test_a_target_beside_the_key_that_it_replaces_is_refused(folder):

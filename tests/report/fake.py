@@ -1,10 +1,10 @@
-"""Runs with chosen scores, for the tables."""
+"""Fake runs with chosen scores, for testing the tables."""
 
 from fedpipe.report.runs import Run
 
 
 def fake_run(test, val=None, *, seed=0, heterogeneity=0.5, algorithm="fedavg", **flags):
-    """`test` is the final accuracy, or None for a run that diverged."""
+    """Return a run whose final accuracy is `test`, or that diverged if `test` is None."""
     name = "_".join([algorithm, *(f"{key}-{value}" for key, value in flags.items())])
     entry = {
         "path": f"data/runs/h-{heterogeneity}/{name}/seed-{seed}",

@@ -1,3 +1,5 @@
+"""Exporting a split as row numbers and as LEAF's JSON."""
+
 import json
 
 import numpy as np
@@ -17,19 +19,25 @@ def read_back(folder, **keys):
 
 
 def contents(split):
-    """For each client's train and test rows, and the validation rows: labels and inputs."""
+    """Return the labels and inputs of each client's train and test rows, and of the val rows."""
     data = split.open_data()
 
-    def rows(name, held):
+    def rows(name, row_numbers):
         part = data.parts[name]
         if part.text:
-            inputs = [[[data.vocab[i] for i in text[row]] for text in part.text] for row in held]
+            inputs = [
+                [[data.vocab[i] for i in text[row]] for text in part.text] for row in row_numbers
+            ]
         else:
-            inputs = (part.features if part.images is None else part.images)[held].tolist()
-        return list(zip(part.labels[held].tolist(), inputs, strict=True))
+            inputs = (part.features if part.images is None else part.images)[row_numbers].tolist()
+        return list(zip(part.labels[row_numbers].tolist(), inputs, strict=True))
 
-    trained = [rows("train", held) for held in split.train]
-    return trained, [rows("test", held) for held in split.test], rows(split.val_part, split.val)
+    trained = [rows("train", row_numbers) for row_numbers in split.train]
+    return (
+        trained,
+        [rows("test", row_numbers) for row_numbers in split.test],
+        rows(split.val_part, split.val),
+    )
 
 
 @pytest.mark.parametrize("with_val_part", [False, True])
@@ -75,7 +83,7 @@ def test_every_level_of_grey_survives_and_so_does_a_dark_first_client(tmp_path, 
     assert contents(read_back(tmp_path)) == contents(split)
 
 
-def test_text_with_vectors_is_not_wrapped_twice(tmp_path):
+def test_text_with_vectors_does_not_get_its_marks_twice(tmp_path):
     (tmp_path / "words.txt").write_text('so 1 0\n"good" 0 1\nbäd 1 1\n', "utf-8")
     lines = ["so bäd\tno\n", 'so so "good"\tyes\n', "unheard\tno\n"] * 10
     (tmp_path / "rows.tsv").write_text("".join(["text\tlabel\n", *lines]), "utf-8")
@@ -101,7 +109,7 @@ def test_leaf_files_have_leafs_layout(tmp_path):
     assert np.shape(train["user_data"]["client_2"]["x"]) == (3, 784)
 
 
-def test_an_export_leaves_no_validation_rows_of_the_one_before(tmp_path):
+def test_an_export_removes_the_validation_rows_of_an_earlier_export(tmp_path):
     for val_rows in 11, 0:
         export(tiny_split(tmp_path, "features", val_rows=val_rows), tmp_path / "leaf", "leaf")
         assert (tmp_path / "leaf/val/fedpipe.json").exists() == bool(val_rows)

@@ -1,3 +1,5 @@
+"""The text that `fedpipe inspect` prints."""
+
 import shutil
 
 import numpy as np
@@ -80,14 +82,14 @@ def test_a_split_without_its_data_still_shows_what_it_recorded(tmp_path):
     assert "no data.h5" in lines(alone)["data"]
 
 
-def test_control_characters_are_spelled_out(tmp_path):
+def test_control_characters_are_escaped(tmp_path):
     write_parts(tmp_path, train=numbered(9), test=numbered(9))
     shown = describe(split_of(tmp_path, "\x1b[2J", clients=2).path)
     assert "\x1b" not in shown
     assert "\\x1b[2J" in shown
 
 
-def test_another_folder_points_to_what_it_holds(tmp_path):
+def test_a_folder_without_data_suggests_the_artifacts_below_it(tmp_path):
     tiny_split(tmp_path)
     with pytest.raises(FedpipeError, match=r"such as .*tiny/data\.h5"):
         describe(tmp_path)

@@ -24,7 +24,7 @@ PROBE = """<script>addEventListener("load", () => { document.title = "seen " + J
 }) })</script>"""
 
 
-def test_the_page_stands_alone_and_shows_the_runs(built_demo, tmp_path):
+def test_the_page_is_self_contained_and_shows_the_runs(built_demo, tmp_path):
     if not (browser := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     results, page = built_demo / "results", tmp_path / "alone.html"
@@ -44,7 +44,7 @@ def test_the_page_stands_alone_and_shows_the_runs(built_demo, tmp_path):
     assert seen["cells"][0] == f"{statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f} (2)"
 
 
-def test_a_report_without_runs_keeps_odd_names_as_text(tmp_path, monkeypatch):
+def test_a_report_without_runs_escapes_special_characters_in_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     labels = ["<script>alert(1)</script>", r"$\nosuch$", "_hidden"]
     np.savez("<b>mine.npz", x=np.arange(120.0).reshape(60, 2), y=np.array(labels * 20))

@@ -1,3 +1,5 @@
+"""The plots of splits."""
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -5,7 +7,7 @@ from PIL import Image
 from fedpipe.errors import FedpipeError
 from fedpipe.report.pictures import plot_splits, split_figure
 from fedpipe.store.data import Part
-from tests.partition.support import mixes, numbered, split_of, write_corpus, write_parts
+from tests.partition.support import label_shares, numbered, split_of, write_corpus, write_parts
 
 
 def write_labels(folder, labels, classes=None):
@@ -26,7 +28,7 @@ def test_splits_go_side_by_side_and_show_their_own_numbers(tmp_path):
     ]
     grid = np.reshape(split_figure(splits).axes, (3, 2))
     for split, (heat, bars, sizes) in zip(splits, grid.T, strict=True):
-        shares = mixes(labels, split.train)
+        shares = label_shares(labels, split.train)
         assert f"alpha={split.params['alpha']}" in heat.get_title()
         assert np.allclose(heat.images[0].get_array(), shares.T)
         middles = shares.cumsum(1) - shares / 2
@@ -66,7 +68,7 @@ def test_data_without_labels_shows_its_sizes(tmp_path):
     assert sum(axes.axison for axes in split_figure([corpus, rows]).axes) == 4
 
 
-def test_mistakes_are_named(tmp_path):
+def test_bad_arguments_give_clear_errors(tmp_path):
     write_parts(tmp_path, train=numbered(9), test=numbered(9))
     path = split_of(tmp_path, clients=2).path
     for paths, name, message in [

@@ -1,3 +1,5 @@
+"""The table of results, its plots, and its Markdown, LaTeX and CSV forms."""
+
 import csv
 import io
 
@@ -35,12 +37,12 @@ def test_a_swept_condition_has_its_own_rows():
     assert tabulate("data", runs).rows == [f"fedavg, clients_per_round {n}" for n in (2, 8)]
 
 
-def test_diverged_seeds_are_counted_and_lose_a_tuning():
-    wild = [fake_run(0.9, 0.9, lr=9), fake_run(None, seed=1, lr=9)]
-    assert tabulate("data", wild).text()[1][1] == "90.00 (1; 1 diverged)"
-    assert tabulate("data", wild[1:]).text()[1][1] == "diverged (1)"
-    tame = [fake_run(0.5, 0.5, seed=seed, lr=1) for seed in (0, 1)]
-    assert tabulate("data", wild + tame).text()[1][1] == "50.00 ± 0.00 (2)"
+def test_diverged_seeds_are_counted_and_their_flags_are_not_chosen():
+    diverging = [fake_run(0.9, 0.9, lr=9), fake_run(None, seed=1, lr=9)]
+    assert tabulate("data", diverging).text()[1][1] == "90.00 (1; 1 diverged)"
+    assert tabulate("data", diverging[1:]).text()[1][1] == "diverged (1)"
+    stable = [fake_run(0.5, 0.5, seed=seed, lr=1) for seed in (0, 1)]
+    assert tabulate("data", diverging + stable).text()[1][1] == "50.00 ± 0.00 (2)"
 
 
 def test_where_all_diverged_the_table_does_not_ask_for_validation_data():
@@ -49,7 +51,7 @@ def test_where_all_diverged_the_table_does_not_ask_for_validation_data():
     assert table.notes == []
 
 
-def test_own_models_are_named_without_their_hashes():
+def test_user_models_are_named_without_their_hashes():
     runs = [fake_run(0.5, model=f"{name}:net", model_sha256=name) for name in "ab"]
     assert tabulate("data", runs).rows == ["fedavg, model a:net", "fedavg, model b:net"]
 
@@ -61,7 +63,7 @@ def test_the_figures_draw_the_tables_numbers():
     assert against_skew(table).axes[0].lines[0].get_xydata().tolist() == [[0, 90], [0.25, 60]]
 
 
-def test_names_stay_text():
+def test_special_characters_in_names_are_escaped():
     runs = [fake_run(0.5, algorithm="=a|b_$1%<i>")]
     table = tabulate("50% & more_", runs)
     assert r"| =a\|b\_\$1%\<i\> |" in markdown(table)

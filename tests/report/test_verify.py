@@ -1,3 +1,5 @@
+"""`fedpipe verify`, on damaged results and against the manifest of another build."""
+
 import random
 import shutil
 
@@ -26,40 +28,42 @@ def verify(capsys):
     return verify
 
 
-def flips_are_named(folder, files, verify, tries):
+def assert_bit_flips_are_reported(folder, files, verify, tries):
     rng = random.Random(0)
     assert files
     for path in files:
-        sound = path.read_bytes()
+        intact = path.read_bytes()
         for _ in range(tries):
-            flipped = bytearray(sound)
-            flipped[rng.randrange(len(sound))] ^= 1 << rng.randrange(8)
+            flipped = bytearray(intact)
+            flipped[rng.randrange(len(intact))] ^= 1 << rng.randrange(8)
             path.write_bytes(flipped)
             code, output = verify(folder)
             assert (code, str(path) in output) == (1, True), output
-        path.write_bytes(sound)
+        path.write_bytes(intact)
     assert verify(folder)[0] == 0
 
 
-def test_one_flipped_bit_anywhere_in_an_artifact_is_named(results, verify):
-    flips_are_named(results, [*sorted(results.rglob("*.h5")), results / "manifest.json"], verify, 6)
+def test_one_flipped_bit_anywhere_in_an_artifact_is_reported(results, verify):
+    assert_bit_flips_are_reported(
+        results, [*sorted(results.rglob("*.h5")), results / "manifest.json"], verify, 6
+    )
 
 
 @pytest.mark.slow
-def test_one_flipped_bit_in_a_run_is_named(demo, verify):
+def test_one_flipped_bit_in_a_run_is_reported(demo, verify):
     run = next(demo.glob("results/demo-posts/runs/*/*/*"))
     files = [run / name for name in ("model.pt", "metrics.jsonl", "run.json")]
-    flips_are_named(demo / "results", files, verify, 1)
+    assert_bit_flips_are_reported(demo / "results", files, verify, 1)
 
 
-def test_a_missing_file_is_named(results, verify):
+def test_a_missing_file_is_reported(results, verify):
     (split,) = results.glob("pairs/splits/*/*.h5")
     split.unlink()
     code, output = verify(results)
     assert (code, f"{split} is missing" in output) == (1, True)
 
 
-def test_a_split_beside_other_data_is_named(results, verify):
+def test_a_split_beside_other_data_is_reported(results, verify):
     (split,) = results.glob("pairs/splits/*/*.h5")
     shutil.copy(results / "fashion/data.h5", results / "pairs/data.h5")
     code, output = verify(split)
@@ -74,7 +78,7 @@ def test_a_split_beside_other_data_is_named(results, verify):
         (lambda rows: rows[2:], "does not account for 2 rows"),
     ],
 )
-def test_a_split_with_a_sound_digest_is_checked_against_its_data(results, verify, change, words):
+def test_a_split_with_a_valid_digest_is_checked_against_its_data(results, verify, change, words):
     (path,) = results.glob("fashion/splits/*/*.h5")
     old = SplitFile(path)
     clients = [change(old.train[0].tolist()), *(old.train[c] for c in (1, 2, 3))]
@@ -84,7 +88,7 @@ def test_a_split_with_a_sound_digest_is_checked_against_its_data(results, verify
     assert (code, words in output) == (1, True)
 
 
-def test_what_an_earlier_config_left_is_no_fault_unless_it_is_damaged(results, verify):
+def test_leftovers_of_an_earlier_config_are_no_error_unless_damaged(results, verify):
     (old,) = results.glob("pairs/splits/*/*.h5")
     build(config("pairs", pairs={"lowercase": False}, seed=1))
     code, output = verify(results)

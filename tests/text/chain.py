@@ -9,7 +9,7 @@ from fedpipe.store.split import SplitFile
 
 
 def split(results, source, format="table", experiment=(), **keys):
-    """The split of `source`, a path or paths by part, built in the folder `results`."""
+    """Build and return a split of `source`, a path or paths by part, in the folder `results`."""
     config = {
         "results": results,
         "downloads": results / "downloads",
@@ -22,7 +22,7 @@ def split(results, source, format="table", experiment=(), **keys):
 
 
 def build(folder, source, format="table", **keys):
-    """data.h5 for `source`, in a new folder under `folder`."""
+    """Build and return the data.h5 of `source`, in a new folder under `folder`."""
     results = Path(tempfile.mkdtemp(dir=folder))
     split(results, source, format, **keys)
     return DataFile(results / "mine/data.h5")
@@ -38,7 +38,7 @@ def class_names(data, part):
 
 
 def dialogues(data, part):
-    """Each row as a list of (speaker, text)."""
+    """Return each row as a list of (speaker, text)."""
     rows, words = data.parts[part], data.vocabulary().itos
     turns, tokens = rows.turns, rows.text[0].values.tolist()
     assert rows.text[0].offsets.tolist() == turns.offsets[turns.speakers.offsets].tolist()

@@ -1,3 +1,5 @@
+"""The four text stages together, from a source file to data.h5."""
+
 import zipfile
 from collections import Counter
 
@@ -54,7 +56,7 @@ def test_without_vectors_only_the_train_part_is_known(tmp_path, source):
     assert data.embeddings is None
 
 
-def test_the_size_of_pieces_changes_nothing(tmp_path, source, vectors, monkeypatch):
+def test_the_chunk_size_changes_nothing(tmp_path, source, vectors, monkeypatch):
     whole = [build(tmp_path, source, text="text", vectors=v).digest for v in (vectors, None)]
     monkeypatch.setattr(encode, "_CHUNK_TOKENS", 1)
     assert [
@@ -78,7 +80,7 @@ def test_characters_that_hdf5_cannot_store(tmp_path):
     ("text", "key", "value"),
     [("The Cat", "lowercase", True), ("the cat.", "tokenizer", "treebank")],
 )
-def test_low_coverage_names_the_key_that_mends_it(tmp_path, caplog, text, key, value):
+def test_low_coverage_names_the_key_that_fixes_it(tmp_path, caplog, text, key, value):
     table = save(tmp_path / "t.csv", "text,label\n" + f"{text},a\n" * 2)
     vectors = save(tmp_path / "v.txt", "the 1 2\ncat 3 4\n. 5 6\n")
     build(tmp_path, table, text="text", vectors=vectors)

@@ -53,7 +53,7 @@ def test_each_key(tmp_path, source, keys, words, rows):
     assert data.framing == Framing(keys.get("marks", "none"), keys.get("fixed_length"))
 
 
-def test_filters_count_rows_and_keep_the_columns_in_step(tmp_path, source):
+def test_filters_count_rows_and_keep_the_columns_aligned(tmp_path, source):
     keys = {"text": ["a", "b"], "user": "who", "min_length": 1, "max_length": 4, "max_unknown": 0}
     data = build(tmp_path, source, **keys)
     assert data.info["dropped"] == {
@@ -97,7 +97,7 @@ def test_without_marks_an_emptied_text_keeps_a_token(tmp_path, source, vectors):
 
 
 @pytest.mark.parametrize("frozen", [False, True])
-def test_unknown_words_can_be_spelled(tmp_path, source, vectors, frozen):
+def test_unknown_words_keep_their_spelling(tmp_path, source, vectors, frozen):
     keys = {"vectors": vectors} if frozen else {"marks": "both"}
     data = build(tmp_path, source, text=["a", "b"], characters=True, **keys)
     assert sentences(data, "test")[0] == "<s> c <unk> </s>"
@@ -142,7 +142,7 @@ def test_a_change_builds_only_the_stages_after_it(tmp_path, source, vectors):
 
 
 @pytest.fixture
-def own_module(tmp_path, monkeypatch):
+def user_module(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
@@ -154,9 +154,9 @@ def own_module(tmp_path, monkeypatch):
     sys.modules.pop("own_words", None)
 
 
-def test_own_tokenizer_and_an_edit_to_it(tmp_path, source, own_module):
+def test_a_user_tokenizer_is_used_and_an_edit_rebuilds_the_data(tmp_path, source, user_module):
     for body, first in ("reversed(text.split())", "b c c c"), ("[text.upper()]", "C C C B"):
-        own_module(body)
+        user_module(body)
         split(tmp_path, source, text="a", tokenizer="own_words:cut")
         assert sentences(DataFile(tmp_path / "mine/data.h5"), "train")[0] == first
 
@@ -172,8 +172,8 @@ def test_own_tokenizer_and_an_edit_to_it(tmp_path, source, own_module):
         ("spacy", "[]", "must be one of whitespace, treebank, characters; or package.module"),
     ],
 )
-def test_faults_of_an_own_tokenizer(tmp_path, source, own_module, name, body, message):
-    own_module(body)
+def test_errors_of_a_user_tokenizer(tmp_path, source, user_module, name, body, message):
+    user_module(body)
     with pytest.raises(FedpipeError, match=message):
         build(tmp_path, source, text="a", tokenizer=name)
 
@@ -189,6 +189,6 @@ def test_faults_of_an_own_tokenizer(tmp_path, source, own_module, name, body, me
         ({"vocab_file": "v.h5", "min_freq": 2}, "`min_freq` and `max_size` have nothing"),
     ],
 )
-def test_keys_that_cannot_be_met(tmp_path, source, keys, message):
+def test_keys_that_cannot_be_satisfied(tmp_path, source, keys, message):
     with pytest.raises(FedpipeError, match=message):
         build(tmp_path, source, text="a", **keys)

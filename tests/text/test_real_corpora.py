@@ -1,4 +1,4 @@
-"""Real corpora through the whole chain, against the ids that torchtext 0.6.0 gives."""
+"""Real corpora through all text stages, compared with the ids that torchtext 0.6.0 gives."""
 
 import ast
 import re
@@ -23,7 +23,7 @@ def torchtext():
 
 
 def assert_same_ids(data, theirs, train, test, k=0, **limits):
-    """`train` and `test` are token lists. Only our order of specials is imposed on torchtext."""
+    """Compare `data` with torchtext, given our order of specials, on lists of tokens."""
     from torchtext.vocab import Vocab as TheirVocab
 
     theirs.build_vocab(train)
@@ -112,7 +112,7 @@ def test_mr(tmp_path, torchtext):
 
 
 def nodes(line):
-    """Each node's label and leaves, parents first, by way of Python's own parser."""
+    """Return each tree node's label and leaves, parents first, using Python's own parser."""
     literal = re.sub(r"[^\s()]+", lambda word: f"{word[0]!r},", line).replace(")", "),")
 
     def walk(label, *children):

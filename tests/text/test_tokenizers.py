@@ -1,3 +1,5 @@
+"""The Treebank tokenizer."""
+
 import zipfile
 
 import pytest

@@ -1,3 +1,5 @@
+"""Reading files of word vectors."""
+
 import gzip
 import os
 import zipfile
@@ -96,7 +98,7 @@ def test_members_of_a_zip(tmp_path):
         (b"\xba\x16\x4f\x2f\x0c\x00\x00\x00", "binary"),
     ],
 )
-def test_faults_are_named(tmp_path, monkeypatch, content, message):
+def test_malformed_files_give_clear_errors(tmp_path, monkeypatch, content, message):
     monkeypatch.setattr("fedpipe.text.vectors._BLOCK_BYTES", 8)
     with pytest.raises(FedpipeError, match=f"v.txt.*{message}"):
         read(save(tmp_path / "v.txt", content), ["dog"])
@@ -104,14 +106,14 @@ def test_faults_are_named(tmp_path, monkeypatch, content, message):
 
 def test_a_line_past_the_limit_is_refused(tmp_path):
     path = save(tmp_path / "v.txt", CLEAN)
-    os.truncate(path, 1 << 30)  # a hole, which takes no room on disk
+    os.truncate(path, 1 << 30)  # a hole, which takes no disk space
     with pytest.raises(FedpipeError, match=r"v.txt, line 3: longer than the limit of 64 MiB"):
         read(path, ["dog"])
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.lists(st.sampled_from([b"a", b" ", b" 1", b" .5", b"\n", b"\r", b"\x0b", b"\xff", b"2"])))
-def test_only_our_errors_come_out(tmp_path_factory, pieces):
+def test_random_bytes_raise_only_fedpipe_errors(tmp_path_factory, pieces):
     path = save(tmp_path_factory.getbasetemp() / "fuzz.txt", b"".join(pieces))
     try:
         found = read(path, ["a", "2"])

@@ -1,3 +1,5 @@
+"""`Vocab`: building, extending, saving and loading."""
+
 import pickle
 
 import numpy as np
@@ -70,7 +72,7 @@ def test_extending_keeps_old_ids_and_vectors():
         (lambda vocab: Vocab(["a", "b", "a"]), "'a' is listed twice"),
     ],
 )
-def test_mistakes_are_named_and_change_nothing(call, message):
+def test_bad_arguments_give_clear_errors_and_change_nothing(call, message):
     vocab = Vocab(["a"], vectors=[[1, 2]])
     with pytest.raises(FedpipeError, match=message):
         call(vocab)
