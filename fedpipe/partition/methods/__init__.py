@@ -2,6 +2,7 @@
 
 Each name is a module of this folder that defines `METHOD`, a `fedpipe.partition.method.Method`.
 To add a partition, write such a module (shards.py is a short example) and add its name below.
+Its paper, if the report should cite one, goes in fedpipe/report/citations.py.
 """
 
 from importlib import import_module

@@ -25,7 +25,7 @@ OPTIONS: Options = {
         0.0,
     ),
     "drop_remainder": Option(
-        Flag(), "Drop the remainder, so that all clients have the same size.", False
+        Flag(), "Drop the remainder, so that all clients have equally many rows, or users.", False
     ),
 }
 
@@ -50,9 +50,7 @@ def heterogeneity(
     check_enough_rows(len(codes), clients, min_size)
     rng = seeded_rng(seed, "heterogeneity")
     if users is None:
-        assigned = _slice_pools(
-            *_row_pools(codes, heterogeneity, rng), clients, drop_remainder, rng
-        )
+        assigned = _slice_pools(_row_pools(codes, heterogeneity, rng), clients, drop_remainder, rng)
         return Clients(assigned.values, assigned.offsets)
 
     user_codes = to_codes(users, "users")
@@ -65,7 +63,7 @@ def heterogeneity(
             "Lower `clients`, or choose a partition that splits rows, such as `shards`."
         )
     pools = _user_pools(codes, user_codes, count, heterogeneity, rng)
-    assigned = _slice_pools(*pools, clients, drop_remainder, rng)
+    assigned = _slice_pools(pools, clients, drop_remainder, rng)
     return top_up_with_users(assigned, group_rows(user_codes, count), min_size)
 
 
@@ -74,9 +72,8 @@ def _row_pools(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the shuffled pool of rows, and the sorted pool, which has `share` of each label."""
     rows = group_rows(labels, 0, rng)
-    shuffled = positions_in_groups(rows.sizes) < np.repeat(
-        np.rint((1 - share) * rows.sizes), rows.sizes
-    )
+    shuffled_per_label = np.rint((1 - share) * rows.sizes)
+    shuffled = positions_in_groups(rows.sizes) < np.repeat(shuffled_per_label, rows.sizes)
     return rng.permutation(rows.values[shuffled]), rows.values[~shuffled]
 
 
@@ -98,16 +95,15 @@ def _user_pools(
 
 
 def _slice_pools(
-    shuffled: np.ndarray, ordered: np.ndarray, clients: int, equal: bool, rng: np.random.RandomState
+    pools: tuple[np.ndarray, np.ndarray], clients: int, equal: bool, rng: np.random.RandomState
 ) -> Ragged:
     """Return, for each client, an even slice of each pool. `equal` drops the remainder first."""
+    shuffled, ordered = pools
     if equal:
         extra = (len(shuffled) + len(ordered)) % clients
         of_shuffled = min(extra, len(shuffled) % clients)
-        shuffled, ordered = (
-            shuffled[: len(shuffled) - of_shuffled],
-            ordered[: len(ordered) - extra + of_shuffled],
-        )
+        shuffled = shuffled[: len(shuffled) - of_shuffled]
+        ordered = ordered[: len(ordered) - extra + of_shuffled]
     # The pools' remainders go to opposite ends, so that the sums still differ by at most one.
     sizes = even_sizes(len(shuffled), clients)[::-1], even_sizes(len(ordered), clients)
     owners = np.concatenate([np.repeat(np.arange(clients), of_pool) for of_pool in sizes])

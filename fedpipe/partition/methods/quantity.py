@@ -73,9 +73,8 @@ def quantity(
     if alpha is not None:
         sizes = round_shares(weights_from_logs(log_gamma(rng, alpha, (clients,))), rows, rng)
     elif client_sizes == "lognormal":
-        sizes = round_shares(
-            weights_from_logs(size_sigma * rng.standard_normal(clients)), rows, rng
-        )
+        logs = size_sigma * rng.standard_normal(clients)
+        sizes = round_shares(weights_from_logs(logs), rows, rng)
     elif isinstance(client_sizes, str):
         logs = _LOG_WEIGHTS[client_sizes](np.arange(1.0, clients + 1))
         sizes = np.sort(round_shares(weights_from_logs(logs), rows, rng))
