@@ -53,12 +53,11 @@ def top_up_rows(
     too_small = rng.permutation(too_small)
     shortfalls = min_size - sizes[too_small]
     receivers = np.repeat(too_small, shortfalls)
-    own_row = clients.offsets[receivers] + (
-        rng.random_sample(len(receivers)) * sizes[receivers]
-    ).astype(int)
-    any_row = np.repeat(
-        spare[rng.randint(len(spare), size=len(too_small), dtype=np.int64)], shortfalls
-    )
+    # A receiver requests the label of one of its own rows or, if it is empty, of one spare row.
+    own_position = (rng.random_sample(len(receivers)) * sizes[receivers]).astype(int)
+    own_row = clients.offsets[receivers] + own_position
+    spare_row = spare[rng.randint(len(spare), size=len(too_small), dtype=np.int64)]
+    any_row = np.repeat(spare_row, shortfalls)
     requests = row_labels[np.where(sizes[receivers] > 0, own_row, any_row)]
     owners[spare[match_requests(requests, row_labels[spare], rng)]] = receivers
 

@@ -46,15 +46,10 @@ def resolve_settings(raw: Mapping[str, Any]) -> dict[str, Any]:
     """Check one split's settings, and return every key that applies and has a value or default."""
     values = parse_options(OPTIONS, raw)
     method = _method(values)
-    skew_key = method.skew_parameter and method.skew_parameter.key
-    if (
-        skew_key
-        and values["target_hellinger"] is not None
-        and values[skew_key] != OPTIONS[skew_key].default
-    ):
-        raise FedpipeError(
-            f"`target_hellinger` takes the place of `{skew_key}`. Set only one of the two."
-        )
+    if method.skew_parameter and values["target_hellinger"] is not None:
+        key = method.skew_parameter.key
+        if values[key] != OPTIONS[key].default:
+            raise FedpipeError(f"`target_hellinger` takes the place of `{key}`. Set only one.")
     return method.resolve(
         {key: value for key, value in values.items() if value is not None and applies(key, values)}
     )
