@@ -83,7 +83,7 @@ def read_vectors(member: Member, words: Sequence[str]) -> Vectors:
                 continue
             if is_regular:
                 token = block[start : block.find(b" ", start)]
-            elif line := block[start:end].rstrip(b" \r"):
+            elif (line := block[start:end].rstrip(b" \r")).strip():
                 token = _irregular_token(line, dimensions, member, line_number)
             else:
                 continue

@@ -39,6 +39,7 @@ def test_odd_tokens(tmp_path):
         CLEAN.rstrip(),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\n\n"),
+        CLEAN.replace("\n", "\n\v\n \f\n"),
         CLEAN.replace(" ", "\t"),
         CLEAN.replace(" ", "  "),
         "\n \r\n" + CLEAN.replace("\n", "  \r\n"),
