@@ -1,5 +1,6 @@
 """One invocation of Snakemake: the config's plan, the lock on `results`, and what must be run."""
 
+import gc
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -36,6 +37,9 @@ class Build:
     """
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        # A large sweep's plan and DAG are many long-lived objects. At Python's default
+        # threshold, scanning them for garbage takes a seventh of a build that has nothing to do.
+        gc.set_threshold(100_000)
         self.snakemake = snakemake = Snakemake(workflow)
         with _without_traceback():
             for path in snakemake.config_files:
@@ -83,10 +87,8 @@ class Build:
             self._origins_before = {p: _origin(p) for p in stale if stale[p] != MISSING}
             # A file in a run's folder stands for the run.
             self.request(one for path in snakemake.targets for one in (path, path.parent / "done"))
-        snakemake.ignore_metadata(
-            incomplete=lambda path: path.is_relative_to(self.results),
-            changed=lambda path: path in self.jobs and self.jobs[path].stage in BATCHED,
-        )
+        batched = (output for output, job in self.jobs.items() if job.stage in BATCHED)
+        snakemake.ignore_metadata(self.results, batched)
         snakemake.allow_early_outputs("split_file", "run_done", "run_file")
 
     def _forced_outputs(self) -> set[Path]:

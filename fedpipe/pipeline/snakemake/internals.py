@@ -5,7 +5,7 @@ test in tests/pipeline/snakemake/test_internals.py: run that first after upgradi
 """
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -136,24 +136,24 @@ class Snakemake:
 
     # What Snakemake keeps in `.snakemake/`.
 
-    def ignore_metadata(
-        self, incomplete: Callable[[Path], bool], changed: Callable[[Path], bool]
-    ) -> None:
+    def ignore_metadata(self, folder: Path, outputs: Iterable[Path]) -> None:
         """Have Snakemake believe the artifacts' own records rather than its metadata.
 
-        An output for which `incomplete` is true is not held to be incomplete after a killed build.
-        One for which `changed` is true is not rebuilt because its job's list of inputs or code
-        differs from last time. A split's or a run's inputs do differ, once its batch has gone.
+        No file in `folder` counts as incomplete after a killed build. None of `outputs` is rebuilt
+        because its job's list of inputs or code differs from last time. A split's or a run's inputs
+        do differ, once its batch has gone.
         """
+        ignored = set(map(str, outputs))
         metadata = self._workflow.persistence
         find_incomplete = metadata.incomplete
 
         async def still_incomplete(job: Any) -> list[str]:
-            return [path for path in await find_incomplete(job) if not incomplete(Path(path))]
+            paths = await find_incomplete(job)
+            return [path for path in paths if not Path(path).is_relative_to(folder)]
 
         def unless_ignored(find_changed: Callable[..., Any]) -> Callable[..., Any]:
             def wrapper(job: Any, file: str | None = None) -> Any:
-                if any(changed(Path(path)) for path in job.output):
+                if not ignored.isdisjoint(map(str, job.output)):
                     return False if file else ()
                 return find_changed(job, file=file)
 

@@ -208,7 +208,7 @@ def test_the_dag_tells_what_will_run_and_what_the_targets_need():
 
 IGNORING = """
     if config:
-        view.before_dag(lambda: view.ignore_metadata(lambda _: {}, lambda _: {}))
+        view.before_dag(lambda: view.ignore_metadata(Path("results"), [Path("last.txt")]))
 """
 
 
@@ -219,7 +219,7 @@ def test_changed_inputs_and_code_can_be_ignored(edit):
     write("")
     snakemake()
     rules = RULES.replace(*edit).replace('"ran"', 'ancient("ran")')
-    write(IGNORING.format(False, True), rules)
+    write(IGNORING, rules)
     assert "Nothing to be done" not in snakemake("--dry-run")
     assert "Nothing to be done" in snakemake("--dry-run", "--config=ignore=1")
 
@@ -238,7 +238,7 @@ def kill_a_build():
 
 def test_an_output_of_a_killed_build_can_be_taken_as_complete():
     kill_a_build()
-    write(IGNORING.format(True, False), KILLED)
+    write(IGNORING, KILLED)
     assert "incomplete" in snakemake("--dry-run", fails=True)
     assert "Nothing to be done" in snakemake("--dry-run", "--config=ignore=1")
 
