@@ -14,7 +14,7 @@ from fedpipe.sources.archives.members import Member, members
 from fedpipe.sources.formats import leaf_json
 from fedpipe.sources.formats.blocks import text_blocks
 from fedpipe.sources.formats.dense.images import IMAGE_SUFFIXES, PHOTO_OPTIONS
-from fedpipe.sources.formats.dense.layout import SHAPE_OPTIONS, Layout, fits, layout_of
+from fedpipe.sources.formats.dense.row_layout import SHAPE_OPTIONS, Layout, fits, layout_of
 from fedpipe.sources.formats.leaf_json import User
 from fedpipe.sources.parts import by_part, find
 from fedpipe.sources.raw import Format, Paths, RawDataset, Rows
@@ -183,7 +183,7 @@ def _photos(
     parts: _Parts, paths: Paths, options: Mapping[str, Any], dropped: Counter[str]
 ) -> Iterator[Rows]:
     """Rows that name image files, as CelebA's do. The files lie anywhere in the source."""
-    from fedpipe.sources.formats.dense.photos import Decoder
+    from fedpipe.sources.formats.dense.image_decoder import Decoder
 
     everywhere = dict.fromkeys(chain.from_iterable(paths.values()))
     files: dict[str, list[Member]] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member
-from fedpipe.sources.formats.json_stream import pieces
+from fedpipe.sources.formats.incremental_json import pieces
 
 log = logging.getLogger(__name__)
 

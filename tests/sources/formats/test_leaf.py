@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedpipe import FedpipeError
-from fedpipe.sources.formats.json_stream import _Gauge
+from fedpipe.sources.formats.incremental_json import _Gauge
 from tests.samples import sample
 from tests.sources.files import leaf, picture, pixels, read, save_all, seeded
 from tests.text.chain import build

@@ -12,8 +12,8 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Option, Options, Text, normalize_name
 from fedpipe.sources.archives.members import Member
-from fedpipe.sources.formats.dense.layout import SHAPE_OPTIONS, fits, layout_of
 from fedpipe.sources.formats.dense.npy import StoredArray, npz_members
+from fedpipe.sources.formats.dense.row_layout import SHAPE_OPTIONS, fits, layout_of
 from fedpipe.sources.parts import by_part, find, part_of
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows
 from fedpipe.store.data import PARTS

@@ -11,7 +11,7 @@ from typing import Any
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Integer, ListOf, Option, Options
 from fedpipe.sources.archives.members import Member, is_archive
-from fedpipe.sources.formats.dense.layout import MAX_IMAGE_SIDE
+from fedpipe.sources.formats.dense.row_layout import MAX_IMAGE_SIDE
 from fedpipe.sources.parts import find, part_of, warn_of_pooling
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows
 from fedpipe.store.data import PARTS
@@ -83,7 +83,7 @@ def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     }
 
     def blocks() -> Iterator[Rows]:
-        from fedpipe.sources.formats.dense.photos import Decoder
+        from fedpipe.sources.formats.dense.image_decoder import Decoder
 
         decoder = Decoder.fitting((one[2] for some in photos.values() for one in some), options)
         for part, some in photos.items():

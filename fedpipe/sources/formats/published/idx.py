@@ -12,7 +12,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import ListOf, Number, Option, Options, Text
 from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import rows_per_block
-from fedpipe.sources.formats.dense.layout import MAX_IMAGE_SIDE
+from fedpipe.sources.formats.dense.row_layout import MAX_IMAGE_SIDE
 from fedpipe.sources.parts import by_part, find, only
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows
 from fedpipe.store.data import Pixels

@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.formats.table.file import HEAD_LINES, Record, TableFile, folded
+from fedpipe.sources.formats.table.columns import HEAD_LINES, Record, TableFile, folded
 from fedpipe.sources.formats.table.numbers import decimal_mark
 from fedpipe.sources.formats.text_file import EMPTY
 

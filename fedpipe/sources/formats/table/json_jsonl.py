@@ -10,8 +10,8 @@ from urllib.parse import unquote
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.formats.json_stream import pieces
-from fedpipe.sources.formats.table.file import HEAD_LINES, Record, TableFile, folded
+from fedpipe.sources.formats.incremental_json import pieces
+from fedpipe.sources.formats.table.columns import HEAD_LINES, Record, TableFile, folded
 from fedpipe.sources.formats.text_file import EMPTY, JsonError, json_value
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member, unpacked
 from fedpipe.sources.formats.blocks import bounded
+from fedpipe.sources.formats.table.columns import Columns, Record, TableFile
 from fedpipe.sources.formats.table.csv_tsv import read_delimited
-from fedpipe.sources.formats.table.file import Columns, Record, TableFile
-from fedpipe.sources.formats.table.json_parquet import (
+from fedpipe.sources.formats.table.json_jsonl import (
     JSON_HINT,
     read_json_array,
     read_json_lines,
