@@ -3,7 +3,7 @@
 import csv
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path
@@ -23,8 +23,17 @@ from fedpipe.partition.listing.fields import (
     new_rows,
     whole_number,
 )
+from fedpipe.sources.formats.header import (
+    Header,
+    HeaderMatch,
+    find_delimiters,
+    find_header,
+    split_csv_rows,
+)
 from fedpipe.sources.names import Numbering
 
+# The comma comes first, so that in a file of one column a line such as "ann,0" is refused.
+# numpy.savetxt separates cells with a space.
 _DELIMITERS = ",;\t| "
 _TITLE_LINES = 50
 _CELL_LIMIT = 2**31 - 1
@@ -52,46 +61,62 @@ def read_csv(path: Path, rows: int) -> Mapping[str, Rows]:
         head = list(islice(lines, _TITLE_LINES))
         if any("\0" in line for line in head):
             raise FedpipeError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
-        layout = _find_header(path, head) or _without_header(path, head)
+        layout = _layout_from_header(path, head) or _layout_without_header(path, head)
         records = chain(head[layout.skipped_lines :], lines)
         return _read_plain(path, layout) or _read_records(path, records, layout, rows)
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    parsed = next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True), [])
-    return [cell.strip() for cell in parsed]
+def _split_lines(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    """Yield each line's stripped cells, so that a quote in a title cannot swallow the header."""
+    for line in lines:
+        yield [cell.strip() for cell in next(split_csv_rows([line.strip(" ")], delimiter), [])]
 
 
-def _find_header(path: Path, head: list[str]) -> _Layout | None:
-    """The last likely header before any data: a title above it may well say "client" too."""
-    layout = None
-    for number, line in enumerate(head, 1):
-        for delimiter in _DELIMITERS:
-            header = _cells(line.removeprefix("# "), delimiter)  # as numpy.savetxt writes it
-            names = [cell.lstrip("#") for cell in header]
-            clients, rows = find(CLIENT, names), find(ROW, names)
-            if clients and (rows or sum(map(bool, names)) == 1):
-                if rows and max(len(clients), len(rows)) > 1:
-                    raise FedpipeError(
-                        f"{path}, line {number}: cannot tell which of {', '.join(clients + rows)} "
-                        "are the client and the row. Keep one column for each."
-                    )
-                client, parts = names.index(clients[0]), find(PART, names)
-                # pandas and R leave the column of row numbers unnamed.
-                row = names.index(rows[0]) if rows else 0 if client == 1 else None
-                part = names.index(parts[0]) if parts else None
-                layout = _Layout(delimiter, header, number, client, row, part)
-                if rows:
-                    return layout
-                break
-    return layout
+def _column_names(header: Header) -> list[str]:
+    return [cell.lstrip("#") for cell in header.cells]
 
 
-def _without_header(path: Path, head: list[str]) -> _Layout:
-    for delimiter in _DELIMITERS:
-        table = [cells for line in head if any(cells := _cells(line, delimiter))]
-        if table and all(len(cells) == 2 and whole_number(cells[1]) is not None for cells in table):
-            return _Layout(delimiter, ["client", "row"], 0, client=0, row=1)
+def _match_header(row: Header) -> HeaderMatch:
+    """Accept a client column beside a row column. A lone "client" may also be a title."""
+    names = _column_names(row)
+    if not find(CLIENT, names):
+        return HeaderMatch.NO
+    if find(ROW, names):
+        return HeaderMatch.YES
+    return HeaderMatch.MAYBE if sum(map(bool, names)) == 1 else HeaderMatch.NO
+
+
+def _layout_from_header(path: Path, head: list[str]) -> _Layout | None:
+    """Return the layout that the file's header gives, or None if there is no header."""
+    uncommented = [line.removeprefix("# ") for line in head]  # numpy.savetxt adds the "# "
+    header = find_header(uncommented, _match_header, _split_lines, _DELIMITERS)
+    if header is None:
+        return None
+    names, line_number = _column_names(header), header.lines_above + 1
+    clients, rows, parts = find(CLIENT, names), find(ROW, names), find(PART, names)
+    if rows and max(len(clients), len(rows)) > 1:
+        raise FedpipeError(
+            f"{path}, line {line_number}: cannot tell which of {', '.join(clients + rows)} "
+            "are the client and the row. Keep one column for each."
+        )
+    client = names.index(clients[0])
+    # pandas and R leave the column of row numbers unnamed.
+    row = names.index(rows[0]) if rows else 0 if client == 1 else None
+    part = names.index(parts[0]) if parts else None
+    return _Layout(header.delimiter, header.cells, line_number, client, row, part)
+
+
+def _layout_without_header(path: Path, head: list[str]) -> _Layout:
+    """Return the layout of a file whose every line is a client and then a row number."""
+
+    def all_are_pairs(rows: Iterator[list[str]]) -> bool:
+        filled = list(filter(any, rows))
+        return bool(filled) and all(
+            len(cells) == 2 and whole_number(cells[1]) is not None for cells in filled
+        )
+
+    if delimiters := find_delimiters(head, all_are_pairs, _split_lines, _DELIMITERS):
+        return _Layout(delimiters[0], ["client", "row"], 0, client=0, row=1)
     raise FedpipeError(f"{path}: found no columns of clients and row numbers. {_HEADER_HINT}")
 
 

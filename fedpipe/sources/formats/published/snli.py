@@ -9,7 +9,7 @@ from typing import Any
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import text_blocks
-from fedpipe.sources.formats.header import Lines, csv_cells, find_columns, is_blank
+from fedpipe.sources.formats.header import NumberedLines, find_columns, is_blank, strict_csv_cells
 from fedpipe.sources.formats.text_file import text_lines
 from fedpipe.sources.parts import by_part, find, only, part_of
 from fedpipe.sources.raw import Format, Paths, RawDataset
@@ -69,7 +69,7 @@ def _usable(pairs: Iterable[_Pair], dropped: Counter[str]) -> Iterator[tuple[str
             )
 
 
-def _numbered(member: Member) -> Lines:
+def _numbered(member: Member) -> NumberedLines:
     return enumerate(text_lines(member), 1)
 
 
@@ -113,12 +113,12 @@ def _from_table(member: Member) -> Iterator[_Pair]:
             f"{member.label} has no header with {', '.join(_KEYS[0])}. Check that it is an SNLI "
             "file. For other columns use `format: table`."
         )
-    label, first, second = columns.places
+    label, first, second = columns.indices
     for number, line in lines:
         if is_blank(line):
             continue
         cells = _cells(line.rstrip("\r\n"), columns.delimiter, (first, second))
-        if len(cells) <= max(columns.places) or any(cells[columns.width :]):
+        if len(cells) <= max(columns.indices) or any(cells[columns.width :]):
             raise FedpipeError(
                 f"{member.label}, line {number}: not a row of the header's {columns.width} "
                 "columns. Mend the line, or download the file again."
@@ -136,7 +136,7 @@ def _cells(line: str, delimiter: str, sentences: tuple[int, int]) -> list[str]:
         for place, cell in enumerate(cells)
     ):
         return cells
-    return csv_cells(line, delimiter) or []
+    return strict_csv_cells(line, delimiter) or []
 
 
 def _from_three_files(group: list[Member]) -> Iterator[_Pair]:

@@ -4,12 +4,22 @@ import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice, tee
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from fedpipe.errors import FedpipeError
+from fedpipe.sources.formats.header import (
+    DELIMITERS,
+    Header,
+    HeaderMatch,
+    RowSplitter,
+    closest_header,
+    find_delimiters,
+    find_header,
+    split_csv_rows,
+)
 from fedpipe.sources.formats.table.columns import HEAD_LINES, Record, TableFile, folded
 from fedpipe.sources.formats.table.numbers import decimal_mark
 from fedpipe.sources.formats.text_file import EMPTY
@@ -19,7 +29,6 @@ if TYPE_CHECKING:
 
 MAX_CELL_CHARACTERS = 16 << 20
 
-_DELIMITERS = "\t;,|"
 _folded_label = lru_cache(1024)(folded)
 
 
@@ -27,16 +36,16 @@ _folded_label = lru_cache(1024)(folded)
 class _Layout:
     delimiter: str
     header: list[str]
-    start: int = 0  # lines above the header
-    quotes: bool = True
+    start: int  # the number of lines above the header
+    quotes: bool
 
-    def rows(self, lines: Iterable[str], strict: bool = True) -> "Reader":
+    def rows(self, lines: Iterable[str]) -> "Reader":
         return csv.reader(
             islice(lines, self.start, None),
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
             skipinitialspace=True,
-            strict=strict,
+            strict=True,
         )
 
 
@@ -44,11 +53,15 @@ def read_delimited(file: TableFile) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     options = file.options
     head = list(islice(file.lines(), HEAD_LINES))
+    quotes = options["quotes"] is not False
+    split = partial(split_csv_rows, quotes=quotes)
     if options["columns"]:
-        layout = _given_header(file, head)
+        delimiter = options["delimiter"] or _delimiter_without_header(file, head, split)
+        layout = _Layout(delimiter, options["columns"], 0, quotes)
         places = file.columns.locate(layout.header, f"{file.member.label}, in `columns`")
     else:
-        layout = _found_header(file, head)
+        header = _find_header(file, head, split)
+        layout = _Layout(header.delimiter, header.cells, header.lines_above, quotes)
         hint = (
             " If the file has no header, name its `columns`; if it is cut wrongly, set `delimiter`"
             " or `encoding`."
@@ -65,47 +78,27 @@ def read_delimited(file: TableFile) -> Iterator[Record]:
     return _records(file, layout, places)
 
 
-def _candidates(file: TableFile, header: list[str]) -> list[_Layout]:
-    quotes = file.options["quotes"] is not False
-    return [_Layout(one, header, 0, quotes) for one in file.options["delimiter"] or _DELIMITERS]
+def _find_header(file: TableFile, head: list[str], split: RowSplitter) -> Header:
+    """Return the first row that has every wanted column, or else the row that comes closest."""
+    wanted, delimiters = file.columns, file.options["delimiter"] or DELIMITERS
+
+    def match(row: Header) -> HeaderMatch:
+        has_all = wanted.found_in(row.cells) == len(wanted.names)
+        return HeaderMatch.YES if has_all else HeaderMatch.NO
+
+    header = find_header(head, match, split, delimiters)
+    return header or closest_header(head, wanted.found_in, split, delimiters)
 
 
-def _lenient_rows(layout: _Layout, head: list[str]) -> Iterator[list[str]]:
-    try:
-        yield from layout.rows(head, strict=False)
-    except csv.Error:  # an overlong cell, which the real reading reports with its line
-        return
-
-
-def _found_header(file: TableFile, head: list[str]) -> _Layout:
-    """The first line and delimiter that give all wanted names; else those that come nearest."""
-    tried = []
-    for start in range(len(head)):
-        for candidate in _candidates(file, []):
-            header = next(_lenient_rows(candidate, head[start:]), [])
-            layout = replace(candidate, header=header, start=start)
-            found = file.columns.found_in(header)
-            if found == len(file.columns.names):
-                return layout
-            nearness = found, any(header), -start, len(header)
-            tried.append((nearness, layout))
-    return max(tried, key=itemgetter(0))[1]
-
-
-def _given_header(file: TableFile, head: list[str]) -> _Layout:
-    """With the delimiter that most often gives a row as many cells as there are `columns`."""
-    header = file.options["columns"]
-    fits = [
-        (sum(len(row) == len(header) for row in _lenient_rows(layout, head)), layout)
-        for layout in _candidates(file, header)
-    ]
-    most = max(rows for rows, _ in fits)
-    best = [layout for rows, layout in fits if rows == most]
-    # Texts seldom hold a tab, and often a comma or a semicolon.
-    if len(best) > 1 and not (most and best[0].delimiter == "\t"):
+def _delimiter_without_header(file: TableFile, head: list[str], split: RowSplitter) -> str:
+    """Return the delimiter that most often gives a row as many cells as there are `columns`."""
+    width = len(file.options["columns"])
+    best = find_delimiters(head, lambda rows: sum(len(row) == width for row in rows), split)
+    # Texts seldom contain a tab, and often a comma or a semicolon.
+    if len(best) != 1 and "\t" not in best:
         raise FedpipeError(
-            f"{file.at(1)}: {'several delimiters give' if most else 'no usual delimiter gives'} "
-            f"the {len(header)} cells of `columns`. Set `delimiter`, and name every column."
+            f"{file.at(1)}: {'several delimiters give' if best else 'no usual delimiter gives'} "
+            f"the {width} cells of `columns`. Set `delimiter`, and name every column."
         )
     return best[0]
 
