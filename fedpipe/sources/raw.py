@@ -61,3 +61,13 @@ class Format:
     is_text: Callable[[Mapping[str, Any]], bool]
     task: Task = "classification"
     marks: Marks | None = None  # the default; None: both with vectors, and else none
+
+
+def always_text(options: Mapping[str, Any]) -> bool:
+    """The `is_text` of a format whose rows are text under any config."""
+    return True
+
+
+def never_text(options: Mapping[str, Any]) -> bool:
+    """The `is_text` of a format whose rows are images or features under any config."""
+    return False

@@ -6,12 +6,15 @@ import tarfile
 import zipfile
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from PIL import Image
 
+from fedpipe import FedpipeError
 from fedpipe.options import parse_options
 from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.raw import WHOLE
+from tests.limits import capped
 
 seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 
@@ -29,6 +32,11 @@ def read(source, format, **keys):
             (block.part, *row) for row in zip(labels, users, *arrays, *block.texts, strict=True)
         ]
     return rows, dict(+raw.dropped)
+
+
+def refused(source, format, message, **keys):
+    with pytest.raises(FedpipeError, match=message):
+        capped(lambda: read(source, format, **keys))
 
 
 def save_all(folder, files):

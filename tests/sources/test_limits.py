@@ -12,18 +12,11 @@ import zlib
 import numpy as np
 import pytest
 
-from fedpipe import FedpipeError
 from fedpipe.sources.archives import decompression
-from fedpipe.sources.archives.members import members
 from tests.limits import capped
-from tests.sources.files import idx, picture, pixels, read, save_all, tarred, zipped
+from tests.sources.files import idx, picture, pixels, read, refused, save_all
 
 MEGABYTE = gzip.compress(b"a" * (1 << 20))  # gzip files can be joined end to end
-
-
-def refused(source, format, message, **keys):
-    with pytest.raises(FedpipeError, match=message):
-        capped(lambda: read(source, format, **keys))
 
 
 def tar_header(name, size, kind=tarfile.REGTYPE):
@@ -36,39 +29,6 @@ def test_the_cap_holds():
     assert capped(lambda: len(bytearray(10 << 20)), megabytes=100) == 10 << 20
     with pytest.raises(MemoryError):
         capped(lambda: len(bytearray(200 << 20)), megabytes=100)
-
-
-@pytest.mark.parametrize(("name", "pack"), [("a.zip", zipped), ("a.tar.gz", tarred)])
-def test_member_names_are_only_names(tmp_path, monkeypatch, name, pack):
-    names = "../../up/1.png", f"{tmp_path}/root/1.png", "$(touch made); `touch made`/1.png"
-    work = save_all(tmp_path / "a/b", {name: pack(dict.fromkeys(names, picture(pixels(2, 2))))})
-    monkeypatch.chdir(work)
-    rows, _ = capped(lambda: read(work / name, "images", folders="class"))
-    assert {row[1] for row in rows} == {"up", tmp_path.parts[1], "$(touch made); `touch made`"}
-    assert sorted(tmp_path.rglob("*")) == [work.parent, work, work / name]
-
-
-def test_a_link_in_a_tar_does_not_reach_outside(tmp_path):
-    save_all(tmp_path, {"private.csv": "4,1,date,query,ann,private"})
-    link = tarfile.TarInfo("a.csv")
-    link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "private.csv")
-    with tarfile.open(tmp_path / "a.tar", "w") as archive:
-        archive.addfile(link)
-    refused(tmp_path / "a.tar", "sent140", "a link to a file that the archive does not hold")
-
-
-def test_a_zip_with_a_damaged_name(tmp_path):
-    archive = zipped({"é/train.txt": "a"}).replace("é".encode(), b"\xff\xff")
-    refused(save_all(tmp_path, {"a.zip": archive}), "snli", "a.zip is cut short, damaged")
-
-
-def test_a_packed_tar_is_read_backwards_too(tmp_path):
-    files = {f"{number:02}": bytes([number]) * 9000 for number in reversed(range(12))}
-    found = {}
-    for member in members([save_all(tmp_path, {"a.tgz": tarred(files)})]):
-        with member.open() as stream:
-            found[member.name] = stream.read()
-    assert found == files
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 5])

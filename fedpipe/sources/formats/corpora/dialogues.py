@@ -9,13 +9,12 @@ from fedpipe.options import Option, Options, Text
 from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
     Example,
-    always_text,
     corpus_files,
     filled_lines,
     read_files,
 )
 from fedpipe.sources.formats.text_file import JsonError, TextFile, json_value
-from fedpipe.sources.raw import Format, Paths, RawDataset
+from fedpipe.sources.raw import Format, Paths, RawDataset, always_text
 
 _USUAL_KEYS = {
     "turns": ("turns", "messages", "dialogue", "dialog", "conversations", "utterances"),

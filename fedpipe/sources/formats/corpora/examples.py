@@ -115,7 +115,3 @@ def filled_lines(file: TextFile) -> Iterator[tuple[int, str]]:
             yield number, line
         else:
             file.dropped[EMPTY] += 1
-
-
-def always_text(options: Mapping[str, Any]) -> bool:
-    return True

@@ -12,14 +12,13 @@ from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member, unpacked
 from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
     Example,
-    always_text,
     corpus_files,
     filled_lines,
     read_files,
 )
 from fedpipe.sources.formats.text_file import TextFile
 from fedpipe.sources.parts import part_of
-from fedpipe.sources.raw import Format, Paths, RawDataset
+from fedpipe.sources.raw import Format, Paths, RawDataset, always_text
 
 FOLDER_OPTIONS: Options = {
     "remove_headers": Option(

@@ -11,13 +11,12 @@ from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
     Example,
     all_lines,
-    always_text,
     corpus_files,
     dataset,
     filled_lines,
     read_files,
 )
-from fedpipe.sources.raw import Format, Paths, RawDataset
+from fedpipe.sources.raw import Format, Paths, RawDataset, always_text
 
 
 def read_stream(paths: Paths, options: Mapping[str, Any]) -> RawDataset:

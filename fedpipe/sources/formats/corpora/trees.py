@@ -8,13 +8,12 @@ from fedpipe.options import Choice, Flag, Option, Options
 from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
     Example,
-    always_text,
     corpus_files,
     filled_lines,
     read_files,
 )
 from fedpipe.sources.formats.text_file import TextFile
-from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset
+from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, always_text
 
 # A word is repeated in every subtree above it, so this also bounds the growth of the data.
 MAX_DEPTH = 500

@@ -15,7 +15,7 @@ from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.dense.npy import StoredArray, npz_members
 from fedpipe.sources.formats.dense.row_layout import SHAPE_OPTIONS, fits, layout_of
 from fedpipe.sources.parts import by_part, find, part_of
-from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows
+from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import PARTS
 
 log = logging.getLogger(__name__)
@@ -182,4 +182,4 @@ def _name(value: Any, array: StoredArray) -> str:
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
 
 
-ARRAYS = Format(read, OPTIONS, is_text=lambda options: False)
+ARRAYS = Format(read, OPTIONS, never_text)

@@ -13,7 +13,7 @@ from fedpipe.options import Choice, Integer, ListOf, Option, Options
 from fedpipe.sources.archives.members import Member, is_archive
 from fedpipe.sources.formats.dense.row_layout import MAX_IMAGE_SIDE
 from fedpipe.sources.parts import find, part_of, warn_of_pooling
-from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows
+from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import PARTS
 
 log = logging.getLogger(__name__)
@@ -185,4 +185,4 @@ def _leave_out(tree: _Tree, reason: str, dropped: Counter[str]) -> None:
         log.warning("%d image(s) left out, %s, such as %s", len(tree), reason, tree[0][1].label)
 
 
-IMAGES = Format(read, OPTIONS, is_text=lambda options: False)
+IMAGES = Format(read, OPTIONS, never_text)

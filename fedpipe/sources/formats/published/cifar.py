@@ -12,7 +12,7 @@ from fedpipe.options import Choice, Option
 from fedpipe.sources.archives.members import Member, is_archive, unpacked
 from fedpipe.sources.formats.published.pickles import unpickle_arrays
 from fedpipe.sources.parts import by_part, find, only
-from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows
+from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import Pixels
 
 MAX_BATCH_BYTES = 256 << 20
@@ -139,5 +139,5 @@ def _batch(member: Member, dataset: _Dataset, key: str) -> tuple[np.ndarray, np.
 
 _LABELS = Option(Choice("fine", "coarse"), "The 100 classes, or their 20 groups.", "fine")
 
-CIFAR10 = Format(read_cifar10, {}, is_text=lambda options: False)
-CIFAR100 = Format(read_cifar100, {"labels": _LABELS}, is_text=lambda options: False)
+CIFAR10 = Format(read_cifar10, {}, never_text)
+CIFAR100 = Format(read_cifar100, {"labels": _LABELS}, never_text)

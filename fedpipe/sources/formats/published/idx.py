@@ -14,7 +14,7 @@ from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import rows_per_block
 from fedpipe.sources.formats.dense.row_layout import MAX_IMAGE_SIDE
 from fedpipe.sources.parts import by_part, find, only
-from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows
+from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import Pixels
 
 MAX_ROWS = 100_000_000
@@ -104,4 +104,4 @@ def _wrong_size(member: Member, shape: tuple[int, ...]) -> FedpipeError:
     )
 
 
-IDX = Format(read, OPTIONS, is_text=lambda options: False)
+IDX = Format(read, OPTIONS, never_text)

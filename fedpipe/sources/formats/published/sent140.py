@@ -18,7 +18,7 @@ from fedpipe.sources.formats.blocks import text_blocks
 from fedpipe.sources.formats.published.sent140_csv import csv_tweets
 from fedpipe.sources.formats.text_file import READING_OPTIONS
 from fedpipe.sources.parts import by_part, find, only, part_of
-from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset
+from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, always_text
 from fedpipe.store.data import PARTS
 
 CLASSES = "negative", "positive"
@@ -148,4 +148,4 @@ def _hold_out_by_user(
     return np.where(too_few, -1, places)
 
 
-SENT140 = Format(read, OPTIONS, is_text=lambda options: True)
+SENT140 = Format(read, OPTIONS, always_text)

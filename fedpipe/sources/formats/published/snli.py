@@ -12,7 +12,7 @@ from fedpipe.sources.formats.blocks import text_blocks
 from fedpipe.sources.formats.header import NumberedLines, find_columns, is_blank, strict_csv_cells
 from fedpipe.sources.formats.text_file import text_lines
 from fedpipe.sources.parts import by_part, find, only, part_of
-from fedpipe.sources.raw import Format, Paths, RawDataset
+from fedpipe.sources.raw import Format, Paths, RawDataset, always_text
 
 CLASSES = "entailment", "neutral", "contradiction"
 
@@ -161,4 +161,4 @@ def _from_three_files(group: list[Member]) -> Iterator[_Pair]:
             yield files[0], number, label, first, second
 
 
-SNLI = Format(read, {}, is_text=lambda options: True)
+SNLI = Format(read, {}, always_text)

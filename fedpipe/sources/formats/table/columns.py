@@ -2,19 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 from unicodedata import normalize
 
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.options import normalize_name
-from fedpipe.sources.formats.text_file import TextFile
-
-HEAD_LINES = 100  # the names of the columns are looked for in so many lines
-
-# A row's line, and its cells in the order of `Columns.names`.
-Record = tuple[int, Sequence[Any]]
 
 _INDEX_COLUMN = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")  # as pandas and R write it
 
@@ -96,13 +89,3 @@ class Columns:
 
 def _is_pattern(key: str, name: str, header: Sequence[str]) -> bool:
     return key == "features" and "*" in name and name not in header
-
-
-@dataclass
-class TableFile(TextFile):
-    columns: Columns  # they belong to the whole source
-    unit: str = "line"
-    decimal: str | None = None  # None: a point, and no comma is allowed in a number
-
-    def at(self, line: int) -> str:
-        return f"{self.member.label}, {self.unit} {line}"

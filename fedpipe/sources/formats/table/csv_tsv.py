@@ -20,7 +20,8 @@ from fedpipe.sources.formats.header import (
     find_header,
     split_csv_rows,
 )
-from fedpipe.sources.formats.table.columns import HEAD_LINES, Record, TableFile, folded
+from fedpipe.sources.formats.table.columns import folded
+from fedpipe.sources.formats.table.file import HEAD_LINES, Record, TableFile
 from fedpipe.sources.formats.table.numbers import decimal_mark
 from fedpipe.sources.formats.text_file import EMPTY
 
@@ -49,7 +50,7 @@ class _Layout:
         )
 
 
-def read_delimited(file: TableFile) -> Iterator[Record]:
+def read_csv(file: TableFile) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     options = file.options
     head = list(islice(file.lines(), HEAD_LINES))

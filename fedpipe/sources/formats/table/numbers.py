@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.formats.table.columns import Record, TableFile
+from fedpipe.sources.formats.table.file import Record, TableFile
 
 _LARGEST = float(np.finfo(np.float32).max)
 _GAPS = " '’\u00a0\u202f"

@@ -12,15 +12,16 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member, unpacked
 from fedpipe.sources.formats.blocks import bounded
-from fedpipe.sources.formats.table.columns import Columns, Record, TableFile
-from fedpipe.sources.formats.table.csv_tsv import read_delimited
+from fedpipe.sources.formats.table.columns import Columns
+from fedpipe.sources.formats.table.csv_tsv import read_csv
+from fedpipe.sources.formats.table.file import Record, TableFile
 from fedpipe.sources.formats.table.json_jsonl import (
     JSON_HINT,
     read_json_array,
     read_json_lines,
-    read_parquet,
 )
 from fedpipe.sources.formats.table.numbers import NotANumberError, numbers
+from fedpipe.sources.formats.table.parquet import read_parquet
 from fedpipe.sources.formats.text_file import warn_of_dropped
 from fedpipe.sources.parts import by_part, files_in
 from fedpipe.sources.raw import Paths, RawDataset, Rows
@@ -115,7 +116,7 @@ def _records(file: TableFile) -> Iterable[Record]:
     braced = first.lstrip().startswith("{") and not name.endswith(_DELIMITED)
     if braced or name.endswith((*_JSON_LINES, ".json")):
         return read_json_lines(file)
-    return read_delimited(file)
+    return read_csv(file)
 
 
 def _rows(file: TableFile) -> Iterator[_Row]:
