@@ -1,7 +1,7 @@
 """Feeds the parsers damaged files: `python -m tests.fuzz [seconds] [--seed N] [--only NAME ...]`.
 
-A parser may read a file or raise FedpipeError. Anything else is printed once for each place, with
-the files that caused it. To cover another parser, add a line to TARGETS.
+A parser may read a file or raise FedpipeError. Anything else is printed once for each line of code,
+with the files that caused it. To cover another parser, add a line to TARGETS.
 """
 
 import argparse
@@ -35,7 +35,7 @@ from fedpipe.text.vectors import choose_member, read_vectors
 from tests.limits import capped
 from tests.sources.files import idx, leaf, npz, picture, pixels, read, save_all, tarred, zipped
 
-SPLINTERS = (
+INSERTIONS = (
     *(bytes([byte]) for byte in b"\0\xff\x80\"'\\\n\r\t,;|[]{}:-. 019"),
     *b'null true [] {} "" NaN 1e999 -1 0.5 "\\ud800" \xef\xbb\xbf \xff\xff\xff\xff'.split(b" "),
     b"9" * 5000,
@@ -49,14 +49,14 @@ def rows(format, **keys):
 
 
 def corpus(format, **keys):
-    """For rows that need have no label."""
+    """Return a function that reads a folder in a format whose rows need no label."""
     reader = FORMATS[format]
     options = parse_options(reader.options, keys)
     return lambda folder: list(reader.read({WHOLE: [folder]}, options).blocks)
 
 
-def lone(parse):
-    """For a parser that is given the file, not its folder."""
+def single_file(parse):
+    """Wrap a parser that takes a file, so that it takes the folder with that file."""
     return lambda folder: parse(next(folder.iterdir()))
 
 
@@ -76,7 +76,7 @@ def batch(protocol):
     return pickle.dumps({"data": np.zeros((1, 3072), "u1"), "labels": [np.int64(1)]}, protocol)
 
 
-def photos(*formats):
+def image_files(*formats):
     return {f"{format}/a.{format}": picture(pixels(5, 4, 3), format) for format in formats}
 
 
@@ -97,17 +97,17 @@ TABLE_ARRAY = '[{"text": "x", "label": 1, "a": [0.5]},\n{"text": "y", "label": 2
 NAMED = json.dumps({"classes": ["no", "yes"]} | leaf({"a": (["x", "y"], [0, 1])}))
 TALK = '{"user": "u", "turns": [{"speaker": "a", "text": "b"}, {"speaker": 1, "text": "c"}]}\n'
 POSTS = {"a/1": "From: x\n\nb\n", "b/1": "é\n"}
-CLIENTS = lone(partial(read_listing, rows=9, test_rows=9))
+CLIENTS = single_file(partial(read_listing, rows=9, test_rows=9))
 
-# What reads a folder, and the sound files to put there.
+# For each target: a function that reads a folder, and the valid files to put in the folder.
 TARGETS = {
     "idx": (rows("idx"), IDX),
     "gzip": (rows("idx"), {f"{name}.gz": gzip.compress(IDX[name], mtime=0) for name in IDX}),
     "zip": (rows("snli"), {"a.zip": zipped({"é/train.txt": PAIRS, "test.txt": PAIRS})}),
     "tar": (rows("idx"), {"a.tar": tarred({"é/" + name: IDX[name] for name in IDX}, "")[:4608]}),
     "tar.xz": (rows("idx"), {"a.tar.xz": tarred(IDX, "xz")}),
-    "pickle-2": (lone(rows("cifar10")), {"test_batch": batch(2)}),
-    "pickle-5": (lone(rows("cifar10")), {"test_batch": batch(5)}),
+    "pickle-2": (single_file(rows("cifar10")), {"test_batch": batch(2)}),
+    "pickle-5": (single_file(rows("cifar10")), {"test_batch": batch(5)}),
     "snli-txt": (rows("snli"), {"train.txt": PAIRS}),
     "snli-jsonl": (rows("snli"), {"train.jsonl": PAIRS_JSON}),
     "snli-three": (rows("snli"), {"s1.dev": "a\n", "s2.dev": "b\n", "labels.dev": "neutral\n"}),
@@ -117,7 +117,10 @@ TARGETS = {
     "leaf-text": (rows("leaf", text=True), {"a.json": TEXTS}),
     "npz": (rows("arrays"), {"a.npz": npz(**ARRAYS)}),
     "npy": (rows("arrays"), {f"{key}.npy": npy(array) for key, array in ARRAYS.items()}),
-    "images": (rows("images", size=4), photos("png", "jpeg", "gif", "bmp", "tiff", "webp", "ppm")),
+    "images": (
+        rows("images", size=4),
+        image_files("png", "jpeg", "gif", "bmp", "tiff", "webp", "ppm"),
+    ),
     "table-text": (rows("table", text="text"), {"a.csv": TABLE}),
     "table-numbers": (rows("table", features="a"), {"a.csv": TABLE}),
     "table-jsonl": (rows("table", features="a", user="text"), {"a.jsonl": TABLE_JSON}),
@@ -144,35 +147,36 @@ TARGETS = {
 }
 
 
-def damaged(content, draw):
+def damaged(content, rng):
+    """Return `content` as bytes with one to four random edits."""
     data = bytearray(content.encode() if isinstance(content, str) else content)
-    for _ in range(draw.choice([1, 1, 1, 2, 4])):
-        at, splinter = draw.randrange(len(data) + 1), draw.choice(SPLINTERS)
+    for _ in range(rng.choice([1, 1, 1, 2, 4])):
+        at, insertion = rng.randrange(len(data) + 1), rng.choice(INSERTIONS)
         values = [match.span() for match in re.finditer(rb'"[^"]*"|[\w.]+', data)]
-        match draw.randrange(7):
+        match rng.randrange(7):
             case 0:
-                data[at : at + 1] = draw.randbytes(1)
+                data[at : at + 1] = rng.randbytes(1)
             case 1:
-                data[at : at + len(splinter)] = splinter
+                data[at : at + len(insertion)] = insertion
             case 2:
-                data[at:at] = splinter
+                data[at:at] = insertion
             case 3:
-                del data[at : at + draw.choice([1, 2, 8, len(data)])]
+                del data[at : at + rng.choice([1, 2, 8, len(data)])]
             case 4:
-                data[at:at] = data[draw.randrange(at + 1) :][: draw.randrange(40)]
+                data[at:at] = data[rng.randrange(at + 1) :][: rng.randrange(40)]
             case _ if values:
-                data[slice(*draw.choice(values))] = splinter
+                data[slice(*rng.choice(values))] = insertion
     return bytes(data)
 
 
 def fuzz(name, seconds, seed, scratch):
-    """The number of tries, and a report for each place that let a foreign error out."""
+    """Return the number of attempts, and a report for each line that raised an unexpected error."""
     parse, files = TARGETS[name]
-    draw, folder, tries, reports = Random(f"{seed} {name}"), scratch / name, 0, {}
+    rng, folder, tries, reports = Random(f"{seed} {name}"), scratch / name, 0, {}
     while time.process_time() < seconds:
         tries += 1
-        victim = draw.choice(list(files))
-        save_all(folder, files | {victim: damaged(files[victim], draw)})
+        damaged_name = rng.choice(list(files))
+        save_all(folder, files | {damaged_name: damaged(files[damaged_name], rng)})
         try:
             parse(folder)
         except FedpipeError:
@@ -204,9 +208,9 @@ def main():
         except AssertionError as error:
             print(f"{name}: crashed or hung on {scratch / name} ({error})")
         else:
-            print(f"{name}: {tries:,} files, {len(reports)} faults", *reports, sep="\n")
+            print(f"{name}: {tries:,} files, {len(reports)} unexpected errors", *reports, sep="\n")
     if any(scratch.iterdir()):
-        sys.exit(f"The files that caused faults are in {scratch}.")
+        sys.exit(f"The files that caused errors are in {scratch}.")
     scratch.rmdir()
 
 

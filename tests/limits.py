@@ -1,4 +1,4 @@
-"""Running a function where memory, processor time and disk are scarce."""
+"""Runs a function under limits on memory, processor time and file size."""
 
 import multiprocessing
 import resource
@@ -6,18 +6,18 @@ from pathlib import Path
 
 
 def capped(function, *, megabytes=400, cpu_seconds=20, file_bytes=None):
-    """What `function()` returns or raises, in a forked process.
+    """Call `function()` in a forked process, and return its result or raise its exception.
 
-    It may take `megabytes` of address space beyond what this process has, and gets a MemoryError
+    The function may use `megabytes` of address space beyond this process's, and gets a MemoryError
     past that. A write past `file_bytes` in any file fails, as on a full disk.
     """
     context = multiprocessing.get_context("fork")
     reader, writer = context.Pipe(duplex=False)
 
     def child():
-        held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         limits = {
-            resource.RLIMIT_AS: held + (megabytes << 20),
+            resource.RLIMIT_AS: in_use + (megabytes << 20),
             resource.RLIMIT_CPU: cpu_seconds,
             resource.RLIMIT_FSIZE: file_bytes,
         }

@@ -1,4 +1,7 @@
-"""Names of classes, users and words: numbered as they come, and put in a fixed order later."""
+"""Integer ids for the names of classes, users and words.
+
+Names are numbered in the order in which they are read, and renumbered in sorted order at the end.
+"""
 
 import re
 from collections import defaultdict
@@ -19,15 +22,19 @@ class Numbering:
         self._ids: defaultdict[str, int] = defaultdict(count().__next__)
 
     def ids(self, names: Iterable[str]) -> np.ndarray:
+        """Return an int32 array with the id of each name. New names get the next free ids."""
         return np.fromiter(map(self._ids.__getitem__, names), np.int32)
 
     def names(self) -> list[str]:
-        """The names by id. Half an emoji, which JSON can hold and UTF-8 cannot, is spelled out."""
+        """Return the names in the order of their ids.
+
+        A lone surrogate (half an emoji), which JSON can hold and UTF-8 cannot, is escaped.
+        """
         return [name.encode("utf-8", "backslashreplace").decode() for name in self._ids]
 
 
 def class_name(label: str) -> str:
-    """One spelling for `1`, `1.0` and `1e0`. A code such as `007` stays as it is."""
+    """Return the same name for `1`, `1.0` and `1e0`. A code such as `007` is unchanged."""
     if not _NUMBER.fullmatch(label) or _ZERO_PADDED.fullmatch(label):
         return label
     value = Decimal(label)
@@ -35,8 +42,8 @@ def class_name(label: str) -> str:
     return f"{whole}.{fraction}".rstrip("0").removesuffix(".") if value else "0"
 
 
-def in_order(names: Iterable[str]) -> list[str]:
-    """The distinct names: by value if all are numbers, else by code point."""
+def sorted_names(names: Iterable[str]) -> list[str]:
+    """Return the distinct names, sorted by value if all are numbers, and else by code point."""
     ordered = sorted(set(names))
     if all(map(_NUMBER.fullmatch, ordered)):
         ordered.sort(key=Decimal)
@@ -44,10 +51,13 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def renumber(ids: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
-    """Ids into the ordered names that occur. Equal names become one."""
+    """Return new ids of the same shape, and the sorted names that they index.
+
+    `ids` index `names`. Unused names are left out, and equal names share one id.
+    """
     used = np.flatnonzero(np.bincount(ids)).tolist()
-    ordered = in_order(names[index] for index in used)
-    places = {name: place for place, name in enumerate(ordered)}
+    ordered = sorted_names(names[index] for index in used)
+    index_of = {name: position for position, name in enumerate(ordered)}
     new_ids = np.zeros(len(names), np.int64)
-    new_ids[used] = [places[names[index]] for index in used]
+    new_ids[used] = [index_of[names[index]] for index in used]
     return new_ids[ids], ordered

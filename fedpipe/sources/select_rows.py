@@ -1,4 +1,4 @@
-"""Choosing rows of a part that need not fit in memory."""
+"""Takes a subset of the rows of a part that may not fit in memory."""
 
 from pathlib import Path
 
@@ -13,7 +13,10 @@ _TEXTS_AT_ONCE = 4096
 
 
 def take_rows(part: Part, rows: np.ndarray, scratch: Path) -> Part:
-    """`rows`, which rise and are not empty. Large arrays go to nameless files under `scratch`."""
+    """Return a part with only `rows`, a non-empty array of increasing row numbers.
+
+    Large arrays are written to unnamed temporary files under `scratch`.
+    """
 
     def dense(array: np.ndarray | None) -> np.ndarray | None:
         if array is None:

@@ -77,7 +77,7 @@ def test_a_lone_column_has_a_line_for_each_row(tmp_path):
         ("[[0], [1],]", "not valid JSON"),
     ],
 )
-def test_faults_name_the_file_and_the_cause(tmp_path, text, message):
+def test_errors_name_the_file_and_the_cause(tmp_path, text, message):
     with pytest.raises(FedpipeError, match=rf"clients\.(csv|json).*{message}"):
         read(tmp_path, text)
 
@@ -90,7 +90,7 @@ def test_a_missing_file_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("names", "warning"), [("Ann ann bob", "look alike"), ("1 2 NaN", "'NaN' is read as a client")]
 )
-def test_doubtful_names_are_kept_with_a_warning(tmp_path, caplog, names, warning):
+def test_suspicious_names_are_kept_with_a_warning(tmp_path, caplog, names, warning):
     lines = [f"{name},{row}\n" for row, name in enumerate(names.split())]
     assert read(tmp_path, "".join(["client,row\n", *lines])) == [[0], [1], [2]]
     assert warning in caplog.text

@@ -1,4 +1,4 @@
-"""Source files, written without any of our own code."""
+"""Helpers that write source files with other libraries than fedpipe, and read them with it."""
 
 import io
 import struct
@@ -20,7 +20,7 @@ seeded = settings(max_examples=40, derandomize=True, deadline=None, database=Non
 
 
 def read(source, format, **keys):
-    """Every row as (part, label, user, *contents), and the counts of those left out."""
+    """Return every row as (part, label, user, *inputs), and the counts of dropped rows."""
     reader = FORMATS[format]
     raw = reader.read({WHOLE: [source]}, parse_options(reader.options, keys))
     rows = []
@@ -35,6 +35,7 @@ def read(source, format, **keys):
 
 
 def refused(source, format, message, **keys):
+    """Assert that reading `source` under a memory limit raises a FedpipeError with `message`."""
     with pytest.raises(FedpipeError, match=message):
         capped(lambda: read(source, format, **keys))
 
@@ -86,7 +87,7 @@ def tarred(files, packing="gz"):
 
 
 def leaf(users):
-    """`users` maps a name to its rows and labels."""
+    """Return LEAF's JSON structure. `users` maps each name to its inputs and labels."""
     data = {name: {"x": x, "y": y} for name, (x, y) in users.items()}
     return {
         "users": list(users),

@@ -42,7 +42,7 @@ def test_class_order(run, labels, classes, ids):
     assert data.parts["train"].labels.tolist() == ids
 
 
-def test_given_classes_keep_their_order(run):
+def test_a_reader_s_classes_keep_their_order(run):
     data = run([rows("train", ["a", "z"]), rows("test", np.uint8([2]))], classes=["z", "a", "m"])
     assert [part.labels.tolist() for part in data.parts.values()] == [[1, 0], [2]]
 
@@ -111,6 +111,6 @@ def test_pixels_are_measured_on_the_train_part(run):
         ([rows("train", np.array([1]))], {"classes": ["a"]}, "label 1.*0 to 0"),
     ],
 )
-def test_faults_are_named(run, blocks, how, message):
+def test_errors_name_the_cause(run, blocks, how, message):
     with pytest.raises(FedpipeError, match=message):
         run(blocks, **how)

@@ -1,4 +1,4 @@
-"""Files that claim too much, or would do harm if believed. Each is read under a memory cap."""
+"""Files with false sizes or dangerous contents are refused. Each is read under a memory limit."""
 
 import gzip
 import io
@@ -119,7 +119,7 @@ def test_a_zip_that_inflates_past_the_limit_is_refused_unread(tmp_path, name, fo
 
 
 def test_a_gzip_file_is_stopped_at_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(decompression, "FREE_INFLATION", 1 << 20)
+    monkeypatch.setattr(decompression, "ALWAYS_ALLOWED_BYTES", 1 << 20)
     save_all(tmp_path, {"train.jsonl.gz": gzip.compress((b" " * 1023 + b"\n") * 8192)})
     refused(tmp_path, "snli", "inflates from")
 

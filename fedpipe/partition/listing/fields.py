@@ -1,4 +1,4 @@
-"""What JSON and CSV listings have in common: the names of their columns, and row numbers."""
+"""The column names, row numbers and client names that CSV and JSON listings both accept."""
 
 import re
 import unicodedata
@@ -21,25 +21,27 @@ _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([,.'\s][0-9]{3}){1,4}")
 _SCIENTIFIC = re.compile(r"[0-9](\.[0-9]+)?[eE]\+?0?[0-9]")
 
 
-# A fifth of the memory of a list, and numpy can read it as it is.
-Rows: TypeAlias = "array[int]"
-new_rows = partial(array, "q")
+# An array takes a fifth of the memory of a list, and numpy can read it without conversion.
+RowNumbers: TypeAlias = "array[int]"
+row_numbers = partial(array, "q")
 
 
 @dataclass(frozen=True)
-class Lists:
+class ListedRows:
     """A file's contents by client name, not yet checked against the data."""
 
-    train: Mapping[str, Rows]
-    test: Mapping[str, Rows] | None = None
-    val: Rows = field(default_factory=new_rows)
+    train: Mapping[str, RowNumbers]
+    test: Mapping[str, RowNumbers] | None = None
+    val: RowNumbers = field(default_factory=row_numbers)
 
 
-def find(kind: re.Pattern[str], names: Iterable[str]) -> list[str]:
+def matching_names(kind: re.Pattern[str], names: Iterable[str]) -> list[str]:
+    """Return the column names or keys that match `kind`, ignoring letter case and separators."""
     return [name for name in names if kind.fullmatch(normalize_name(name))]
 
 
 def whole_number(value: object) -> int | None:
+    """Return the integer in a value such as 7, 7.0, 1,500 or 7e+00, or None if it is not one."""
     text = str(value).strip()
     if match := _WHOLE.fullmatch(text):
         return int(match[1])
@@ -51,7 +53,7 @@ def whole_number(value: object) -> int | None:
 
 
 def client_name(value: object) -> str:
-    """One spelling for 7, 07, 7.0 and 7e+00. Without the sign, 7e00 is likelier a hex code."""
+    """Return the same name for 7, 07, 7.0 and 7e+00. 7e00 is likelier a hex code, and is kept."""
     text = unicodedata.normalize("NFC", str(value).strip())
     numeric = _WHOLE.fullmatch(text) or ("+" in text and _SCIENTIFIC.fullmatch(text))
     return str(number) if numeric and (number := whole_number(text)) is not None else text

@@ -1,4 +1,4 @@
-"""Listings in CSV: a line for each row, or for each client."""
+"""Reads a listing from a CSV file, which has a line for each row or for each client."""
 
 import csv
 import warnings
@@ -17,10 +17,10 @@ from fedpipe.partition.listing.fields import (
     CLIENT,
     PART,
     ROW,
-    Rows,
+    RowNumbers,
     client_name,
-    find,
-    new_rows,
+    matching_names,
+    row_numbers,
     whole_number,
 )
 from fedpipe.sources.formats.header import (
@@ -35,35 +35,37 @@ from fedpipe.sources.names import Numbering
 # The comma comes first, so that in a file of one column a line such as "ann,0" is refused.
 # numpy.savetxt separates cells with a space.
 _DELIMITERS = ",;\t| "
-_TITLE_LINES = 50
+_HEAD_LINES = 50
 _CELL_LIMIT = 2**31 - 1
-_OTHER_KINDS = ".xls", ".xlsx", ".npy", ".npz", ".pkl", ".pt", ".gz", ".zip", ".parquet"
+_UNSUPPORTED_SUFFIXES = ".xls", ".xlsx", ".npy", ".npz", ".pkl", ".pt", ".gz", ".zip", ".parquet"
 _HEADER_HINT = "Start the file with the header `client,row`, or end its name in .json."
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _ListingLayout:
+    """How one file is written. `client`, `row` and `part` are column indices."""
+
     delimiter: str
     header: list[str]
     skipped_lines: int
     client: int
-    row: int | None  # None: the lines stand for the rows, in order
+    row: int | None  # None: the n-th data line is row n
     part: int | None = None
 
 
-def read_csv(path: Path, rows: int) -> Mapping[str, Rows]:
-    """The rows of each client name, for a train part of `rows` rows."""
-    if path.suffix.lower() in _OTHER_KINDS:
+def read_csv_listing(path: Path, rows: int) -> Mapping[str, RowNumbers]:
+    """Return the row numbers of each client by name, for a train part of `rows` rows."""
+    if path.suffix.lower() in _UNSUPPORTED_SUFFIXES:
         raise FedpipeError(f"{path} must be a JSON or CSV file. Save the listing as either.")
     # One cell may hold all of a client's rows.
     csv.field_size_limit(_CELL_LIMIT)
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as lines:
-        head = list(islice(lines, _TITLE_LINES))
+        head = list(islice(lines, _HEAD_LINES))
         if any("\0" in line for line in head):
             raise FedpipeError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
         layout = _layout_from_header(path, head) or _layout_without_header(path, head)
-        records = chain(head[layout.skipped_lines :], lines)
-        return _read_plain(path, layout) or _read_records(path, records, layout, rows)
+        data_lines = chain(head[layout.skipped_lines :], lines)
+        return _read_with_numpy(path, layout) or _read_with_csv(path, data_lines, layout, rows)
 
 
 def _split_lines(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
@@ -79,21 +81,25 @@ def _column_names(header: Header) -> list[str]:
 def _match_header(row: Header) -> HeaderMatch:
     """Accept a client column beside a row column. A lone "client" may also be a title."""
     names = _column_names(row)
-    if not find(CLIENT, names):
+    if not matching_names(CLIENT, names):
         return HeaderMatch.NO
-    if find(ROW, names):
+    if matching_names(ROW, names):
         return HeaderMatch.YES
     return HeaderMatch.MAYBE if sum(map(bool, names)) == 1 else HeaderMatch.NO
 
 
-def _layout_from_header(path: Path, head: list[str]) -> _Layout | None:
+def _layout_from_header(path: Path, head: list[str]) -> _ListingLayout | None:
     """Return the layout that the file's header gives, or None if there is no header."""
     uncommented = [line.removeprefix("# ") for line in head]  # numpy.savetxt adds the "# "
     header = find_header(uncommented, _match_header, _split_lines, _DELIMITERS)
     if header is None:
         return None
     names, line_number = _column_names(header), header.lines_above + 1
-    clients, rows, parts = find(CLIENT, names), find(ROW, names), find(PART, names)
+    clients, rows, parts = (
+        matching_names(CLIENT, names),
+        matching_names(ROW, names),
+        matching_names(PART, names),
+    )
     if rows and max(len(clients), len(rows)) > 1:
         raise FedpipeError(
             f"{path}, line {line_number}: cannot tell which of {', '.join(clients + rows)} "
@@ -103,10 +109,10 @@ def _layout_from_header(path: Path, head: list[str]) -> _Layout | None:
     # pandas and R leave the column of row numbers unnamed.
     row = names.index(rows[0]) if rows else 0 if client == 1 else None
     part = names.index(parts[0]) if parts else None
-    return _Layout(header.delimiter, header.cells, line_number, client, row, part)
+    return _ListingLayout(header.delimiter, header.cells, line_number, client, row, part)
 
 
-def _layout_without_header(path: Path, head: list[str]) -> _Layout:
+def _layout_without_header(path: Path, head: list[str]) -> _ListingLayout:
     """Return the layout of a file whose every line is a client and then a row number."""
 
     def all_are_pairs(rows: Iterator[list[str]]) -> bool:
@@ -116,62 +122,64 @@ def _layout_without_header(path: Path, head: list[str]) -> _Layout:
         )
 
     if delimiters := find_delimiters(head, all_are_pairs, _split_lines, _DELIMITERS):
-        return _Layout(delimiters[0], ["client", "row"], 0, client=0, row=1)
+        return _ListingLayout(delimiters[0], ["client", "row"], 0, client=0, row=1)
     raise FedpipeError(f"{path}: found no columns of clients and row numbers. {_HEADER_HINT}")
 
 
-def _read_plain(path: Path, layout: _Layout) -> Mapping[str, Rows] | None:
-    """Unquoted clients beside whole numbers, which numpy reads faster. None for other files."""
+def _read_with_numpy(path: Path, layout: _ListingLayout) -> Mapping[str, RowNumbers] | None:
+    """Read a file of unquoted names and integers quickly. Return None for any other file."""
     if layout.row is None or layout.part is not None:
         return None
-    typed: dict[str, int] = defaultdict(count().__next__)
+    raw_names: dict[str, int] = defaultdict(count().__next__)
     try:
-        with warnings.catch_warnings(action="error"):  # an older numpy only warns of 1.5
+        with warnings.catch_warnings(action="error"):  # an older numpy only warns of a row 1.5
             table = np.loadtxt(
                 path,
                 np.int64,
                 comments=None,
                 delimiter=layout.delimiter,
-                converters={layout.client: typed.__getitem__},
+                converters={layout.client: raw_names.__getitem__},
                 skiprows=layout.skipped_lines,
                 ndmin=2,
                 encoding="utf-8-sig",
             )
     except (ValueError, Warning):
         return None
-    if table.shape[1] != len(layout.header) or any('"' in one or not one.strip() for one in typed):
+    if table.shape[1] != len(layout.header) or any(
+        '"' in name or not name.strip() for name in raw_names
+    ):
         return None
     names = Numbering()
-    owners = names.ids(map(client_name, typed))[table[:, layout.client]]
+    owners = names.ids(map(client_name, raw_names))[table[:, layout.client]]
     lines, rows = group_rows(owners, owners.max() + 1), table[:, layout.row]
-    held = (new_rows(rows[own].tobytes()) for own in lines)
-    return dict(zip(names.names(), held, strict=True))
+    client_rows = (row_numbers(rows[client_lines].tobytes()) for client_lines in lines)
+    return dict(zip(names.names(), client_rows, strict=True))
 
 
-def _read_records(
-    path: Path, lines: Iterable[str], layout: _Layout, rows: int
-) -> Mapping[str, Rows]:
+def _read_with_csv(
+    path: Path, lines: Iterable[str], layout: _ListingLayout, rows: int
+) -> Mapping[str, RowNumbers]:
     reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
-    clients: dict[str, Rows] = defaultdict(new_rows)
-    as_typed: dict[str, Rows] = {}
+    clients: dict[str, RowNumbers] = defaultdict(row_numbers)
+    by_raw_name: dict[str, RowNumbers] = {}
     client_at, row_at = layout.client, layout.row or 0
     plain_width = len(layout.header) if layout.part is None and layout.row is not None else -1
     position = 0
     try:
-        for record in reader:
+        for raw_cells in reader:
             # Nearly every line has plain digits and a client met before, and needs no other check.
-            if len(record) == plain_width:
+            if len(raw_cells) == plain_width:
                 try:
-                    as_typed[record[client_at]].append(int(record[row_at]))
+                    by_raw_name[raw_cells[client_at]].append(int(raw_cells[row_at]))
                     continue
                 except (KeyError, ValueError, OverflowError):
                     pass
-            cells = [cell.strip() for cell in record]
+            cells = [cell.strip() for cell in raw_cells]
             if any(cells) and cells != layout.header:
-                client, listed = _entry(cells, layout)
-                if (held := as_typed.get(client)) is None:
-                    held = as_typed[client] = clients[client_name(client)]
-                held.extend([position] if listed is None else listed)
+                client, listed = _parse_line(cells, layout)
+                if (client_rows := by_raw_name.get(client)) is None:
+                    client_rows = by_raw_name[client] = clients[client_name(client)]
+                client_rows.extend([position] if listed is None else listed)
                 position += 1
     except (csv.Error, FedpipeError) as error:
         hint = ". Check the quotes." if isinstance(error, csv.Error) else ""
@@ -185,7 +193,8 @@ def _read_records(
     return clients
 
 
-def _entry(cells: list[str], layout: _Layout) -> tuple[str, list[int] | None]:
+def _parse_line(cells: list[str], layout: _ListingLayout) -> tuple[str, list[int] | None]:
+    """Return a line's client and row numbers; None for the numbers if there is no row column."""
     if any(cells[len(layout.header) :]):
         raise FedpipeError("more cells than columns. Give each row a line of its own.")
     cells += [""] * (len(layout.header) - len(cells))

@@ -1,4 +1,4 @@
-"""Listings in JSON: lists of rows, by position, by client name, or as records."""
+"""Reads a listing from a JSON file: row numbers by client position, by name, or in records."""
 
 import json
 import logging
@@ -13,11 +13,11 @@ from fedpipe.options import normalize_name
 from fedpipe.partition.listing.fields import (
     CLIENT,
     ROW,
-    Lists,
-    Rows,
+    ListedRows,
+    RowNumbers,
     client_name,
-    find,
-    new_rows,
+    matching_names,
+    row_numbers,
     whole_number,
 )
 
@@ -26,7 +26,8 @@ _log = logging.getLogger(__name__)
 _EXPECTED = 'Expected [[0, 5], [1, 2]] or {"ann": [0, 5], "bob": [1, 2]}, alone or under "train".'
 
 
-def read_json(path: Path) -> Lists:
+def read_json_listing(path: Path) -> ListedRows:
+    """Return the file's row numbers by client name."""
     try:
         return _lists(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
     except FedpipeError as error:
@@ -36,23 +37,25 @@ def read_json(path: Path) -> Lists:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """`json` alone would keep the last of two equal keys, and lose the rows of the first."""
+    """Return a dict, but refuse a repeated key: `json` would silently lose the first's rows."""
     if len(mapping := dict(pairs)) < len(pairs):
         repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise FedpipeError(f"the key {repeated!r} occurs twice. Merge the two, or rename one.")
     return mapping
 
 
-def _lists(document: Any) -> Lists:
+def _lists(document: Any) -> ListedRows:
     fields = _fields(document)
-    wrappers = [key for key in ("train", *find(CLIENT, fields)) if _is_nested(fields.get(key))]
+    wrappers = [
+        key for key in ("train", *matching_names(CLIENT, fields)) if _is_nested(fields.get(key))
+    ]
     if not wrappers:
         if "train" in fields:
             raise FedpipeError(f'"train" is not divided into clients. {_EXPECTED}')
-        return Lists(_clients(document))
+        return ListedRows(_clients(document))
     test = _clients(fields["test"]) if _is_nested(fields.get("test")) else None
     val = fields.get("val") if fields.get("valpart", "train") == "train" else None
-    return Lists(_clients(fields[wrappers[0]]), test, _rows(val or [], '"val"'))
+    return ListedRows(_clients(fields[wrappers[0]]), test, _rows(val or [], '"val"'))
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -68,44 +71,44 @@ def _is_nested(value: Any) -> bool:
     return isinstance(next(iter(items), None), list | dict)
 
 
-def _clients(value: Any) -> Mapping[str, Rows]:
+def _clients(value: Any) -> Mapping[str, RowNumbers]:
     if not _is_nested(value):
         raise FedpipeError(f"found no lists of rows. {_EXPECTED}")
     entries: Iterable[tuple[Any, Any]]
     entries = value.items() if isinstance(value, dict) else enumerate(value)
-    clients: dict[str, Rows] = defaultdict(new_rows)
+    clients: dict[str, RowNumbers] = defaultdict(row_numbers)
     has_own_tests = False
     for name, rows in entries:
         if fields := _fields(rows):
             has_own_tests |= "test" in fields
-            name, rows = _record(name, fields)
+            name, rows = _name_and_rows(name, fields)
         clients[client_name(name)].extend(_rows(rows, f"client {name!r}"))
     if has_own_tests:
         # Tools disagree on whether these count rows of the test part or of both parts together.
-        _log.warning('A "test" list inside a client is not used: test rows are dealt by label.')
+        _log.warning('A "test" list inside a client is not used: test rows are split by label.')
     return clients
 
 
-def _record(name: Any, fields: dict[str, Any]) -> tuple[Any, list[Any]]:
-    keys = ["train"] if "train" in fields else find(ROW, fields)
+def _name_and_rows(name: Any, fields: dict[str, Any]) -> tuple[Any, list[Any]]:
+    keys = ["train"] if "train" in fields else matching_names(ROW, fields)
     if len(keys) != 1:
         raise FedpipeError(f'client {name!r} needs its rows under one key, "rows". {_EXPECTED}')
     rows = fields[keys[0]]
-    names = [fields[key] for key in find(CLIENT, fields)]
+    names = [fields[key] for key in matching_names(CLIENT, fields)]
     if not names and not isinstance(rows, list):
         raise FedpipeError(f'entry {name!r} has a row, but no key "client".')
     return names[0] if names else name, rows if isinstance(rows, list) else [rows]
 
 
-def _rows(value: Any, holder: str) -> Rows:
+def _rows(value: Any, owner: str) -> RowNumbers:
     if not isinstance(value, list):
-        raise FedpipeError(f"{holder} has {value!r:.40} for its list of rows. {_EXPECTED}")
-    rows = new_rows()
+        raise FedpipeError(f"{owner} has {value!r:.40} for its list of rows. {_EXPECTED}")
+    rows = row_numbers()
     if set(map(type, value)) == {int}:
         with suppress(OverflowError):
-            return new_rows(value)
+            return row_numbers(value)
     for item in value:
         if (row := whole_number(item)) is None:
-            raise FedpipeError(f"{holder} has {item!r:.40} where a whole row number belongs.")
+            raise FedpipeError(f"{owner} has {item!r:.40} where a whole row number belongs.")
         rows.append(row)
     return rows

@@ -1,1 +1,5 @@
-"""Reading inside zip, tar and compressed files, within limits."""
+"""Reads files inside folders, zips, tars and compressed files, without extracting them.
+
+- members.py: lists and opens the files.
+- decompression.py: turns damaged data into a clear error, and limits decompressed sizes.
+"""

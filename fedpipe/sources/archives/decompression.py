@@ -1,4 +1,4 @@
-"""Reading packed bytes: damage becomes a message, and inflation has a limit."""
+"""Turns damaged compressed data into a clear error, and limits its decompressed size."""
 
 import io
 import lzma
@@ -11,21 +11,21 @@ from typing import IO, Any
 
 from fedpipe.errors import FedpipeError
 
-# Packed data may grow to the larger of these. Real datasets stay under 30 times their size, and
-# files made to fill a disk reach 1,000.
-FREE_INFLATION = 1 << 30
+# Compressed data may grow to the larger of these two limits. Real datasets stay under 30 times
+# their compressed size, and decompression bombs reach 1,000 times.
+ALWAYS_ALLOWED_BYTES = 1 << 30
 MAX_INFLATION_RATIO = 300
 
 _STEP_BYTES = 1 << 20
-_DAMAGE = (
+_READ_ERRORS = (
     *(EOFError, OSError, OverflowError, ValueError),
     *(lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error),
 )
 
 
 @contextmanager
-def reading(label: str) -> Iterator[None]:
-    """Turns what the system and the unpacking libraries raise into a message about `label`."""
+def explain_read_errors(label: str) -> Iterator[None]:
+    """Turn errors of the system and of decompressors into a FedpipeError that names `label`."""
     try:
         yield
     except FedpipeError:
@@ -34,7 +34,7 @@ def reading(label: str) -> Iterator[None]:
         raise FedpipeError(
             f"cannot read {label}: {error}. Unpack it, and name the folder instead."
         ) from error
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         if isinstance(error, OSError) and error.errno:
             raise FedpipeError(f"cannot read {label}: {error.strerror}.") from error
         cause = str(error).partition(":\n")[0]
@@ -45,7 +45,8 @@ def reading(label: str) -> Iterator[None]:
 
 
 def check_inflation(label: str, packed: int, inflated: int) -> None:
-    limit = max(FREE_INFLATION, MAX_INFLATION_RATIO * packed)
+    """Raise if `packed` compressed bytes grow to `inflated` bytes and that is over the limit."""
+    limit = max(ALWAYS_ALLOWED_BYTES, MAX_INFLATION_RATIO * packed)
     if inflated > limit:
         raise FedpipeError(
             f"{label} inflates from {packed:,} bytes to more than the limit of {limit:,}. "
@@ -53,8 +54,11 @@ def check_inflation(label: str, packed: int, inflated: int) -> None:
         )
 
 
-class Guarded(io.RawIOBase):
-    """`stream` under `reading`, and under the inflation limit of `packed` bytes."""
+class GuardedStream(io.RawIOBase):
+    """Wraps a binary stream in `explain_read_errors` and `check_inflation`.
+
+    `packed` is the stream's compressed size in bytes.
+    """
 
     def __init__(self, stream: IO[bytes] | io.BufferedIOBase, label: str, packed: int) -> None:
         self._stream = stream
@@ -68,14 +72,14 @@ class Guarded(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with reading(self._label):
+        with explain_read_errors(self._label):
             data = self._stream.read(min(len(buffer), _STEP_BYTES))
         check_inflation(self._label, self._packed, self.tell())
         buffer[: len(data)] = data
         return len(data)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        with reading(self._label):
+        with explain_read_errors(self._label):
             return self._stream.seek(offset, whence)
 
     def tell(self) -> int:

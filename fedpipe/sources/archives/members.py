@@ -1,4 +1,4 @@
-"""Files, folders, zips and tars, all seen as one list of members."""
+"""Lists and opens the files in a folder, a zip or a tar through one interface, `Member`."""
 
 import bz2
 import gzip
@@ -18,53 +18,60 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from fedpipe.sources.archives.decompression import Guarded, check_inflation, reading
+from fedpipe.sources.archives.decompression import (
+    GuardedStream,
+    check_inflation,
+    explain_read_errors,
+)
 
 MAX_LINE_BYTES = 64 << 20
 
-_UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
+_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
 _TARS = ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"
 # What operating systems and editors leave behind: hidden files, thumbnails, backups, locks.
-_LITTER = re.compile(r"\..*|__macosx|thumbs\.db|desktop\.ini|icon\r|.*~|~\$.*", re.I | re.S)
+_IGNORED_NAMES = re.compile(r"\..*|__macosx|thumbs\.db|desktop\.ini|icon\r|.*~|~\$.*", re.I | re.S)
 
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """One file. Those of a tar share a stream: finish with one before opening the next."""
+    """One file, on disk or inside an archive.
+
+    The members of a tar share one file object, so finish reading one before opening the next.
+    """
 
     name: str  # the posix path inside the archive or folder; a lone file's own name
-    label: str  # for messages
-    size: int  # before any unpacking
+    label: str  # the file's full location, for messages
+    size: int  # in bytes, before a .gz, .bz2 or .xz is decompressed
     _open: Callable[[], IO[bytes]]
-    position: int = 0  # in its archive; a packed tar is cheapest to read in this order
+    position: int = 0  # in its archive; a compressed tar is cheapest to read in this order
 
     @property
     def basename(self) -> str:
-        """The last piece of the name, in lower case and without `.gz` or the like."""
+        """The file's name without folders, in lower case and without `.gz`, `.bz2` or `.xz`."""
         return unpacked(self.name.rpartition("/")[2].lower())
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
-        """A seekable binary stream. A `*.gz`, `*.bz2` or `*.xz` is unpacked."""
+        """Open the file as a seekable binary stream, decompressing `.gz`, `.bz2` and `.xz`."""
         with ExitStack() as stack:
-            with reading(self.label):
+            with explain_read_errors(self.label):
                 stored = stack.enter_context(self._open())
-            unpack = _UNPACKERS.get(_suffix(self.name))
+            unpack = _DECOMPRESSORS.get(_suffix(self.name))
             stream = stack.enter_context(unpack(stored)) if unpack else stored
-            yield io.BufferedReader(Guarded(stream, self.label, self.size), 1 << 18)
+            yield io.BufferedReader(GuardedStream(stream, self.label, self.size), 1 << 18)
 
 
 def members(
     paths: Iterable[Path], wanted: Callable[[Member], object] = lambda member: True
 ) -> list[Member]:
-    """The wanted files under each path in turn, sorted by name and without litter.
+    """Return the files under each path that pass `wanted`, sorted by name within each path.
 
-    Archives that lie in a folder are searched only if nothing beside them is wanted, since
-    people keep an archive next to what they unpacked from it.
+    Hidden and system files are skipped. Archives inside a folder are searched only if no other file
+    there is wanted, since people keep an archive next to the files that they extracted from it.
     """
     found: list[Member] = []
     for path in paths:
@@ -79,16 +86,16 @@ def members(
 
 
 def walk(folder: Path) -> Iterator[tuple[str, str]]:
-    """The posix name and the path of every file under `folder` that is not litter."""
+    """Yield the relative posix name and the path of each file under `folder`, unless ignored."""
 
     def visit(path: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         real = os.path.realpath(path)
-        if real in above:  # a link that leads back up
+        if real in above:  # a symbolic link to a parent folder
             return
-        with reading(path), os.scandir(path) as listing:
+        with explain_read_errors(path), os.scandir(path) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
         for entry in entries:
-            if _LITTER.fullmatch(entry.name):
+            if _IGNORED_NAMES.fullmatch(entry.name):
                 continue
             if entry.is_dir():
                 yield from visit(entry.path, f"{prefix}{entry.name}/", (*above, real))
@@ -103,8 +110,8 @@ def is_archive(name: str) -> bool:
 
 
 def unpacked(name: str) -> str:
-    """The name that a packed file has once it is unpacked."""
-    return name.rpartition(".")[0] if _suffix(name) in _UNPACKERS else name
+    """Return a file's name without its `.gz`, `.bz2` or `.xz`."""
+    return name.rpartition(".")[0] if _suffix(name) in _DECOMPRESSORS else name
 
 
 def _suffix(name: str) -> str:
@@ -112,7 +119,7 @@ def _suffix(name: str) -> str:
 
 
 def _file(name: str, path: str) -> Member:
-    with reading(path):
+    with explain_read_errors(path):
         size = os.stat(path).st_size  # noqa: PTH116 (a Path for each of a million files is slow)
     return Member(name, path, size, partial(io.FileIO, path))
 
@@ -120,14 +127,14 @@ def _file(name: str, path: str) -> Member:
 def _archive(path: Path) -> Iterator[Member]:
     archive = _zip(path) if path.name.lower().endswith(".zip") else _Tar(path).entries()
     inflated = 0
-    with reading(str(path)):
+    with explain_read_errors(str(path)):
         packed = path.stat().st_size
         for position, (stored_name, size, opener) in enumerate(archive):
             inflated += size
             check_inflation(str(path), packed, inflated)
-            # Names are only ever compared, so one that climbs out with ".." is merely tidied.
+            # Nothing is extracted under these names, so ".." is harmless and is just removed.
             pieces = [piece for piece in re.split(r"[/\\]", stored_name) if piece.strip(".")]
-            if pieces and not any(map(_LITTER.fullmatch, pieces)):
+            if pieces and not any(map(_IGNORED_NAMES.fullmatch, pieces)):
                 name = "/".join(pieces)
                 yield Member(name, f"{name} in {path}", size, opener, position)
 
@@ -144,17 +151,17 @@ def _zip(path: Path) -> Iterator[_Entry]:
 
 class _TarEntry(tarfile.TarInfo):
     def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
-        """tarfile's hook for subclasses. It would hold a long name in memory, however long."""
+        """Refuse an oversized name header, which tarfile would load. This is tarfile's hook."""
         if self.type in b"KLXgx" and self.size > MAX_LINE_BYTES:
             raise tarfile.ReadError(f"a member's header claims {self.size:,} bytes")
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
 class _Tar:
-    """A tar that can be read in any order in linear time.
+    """A tar whose members can be read in any order in linear time.
 
-    A packed tar goes back only by inflating from its start. A reader that keeps doing so gets
-    the inflated stream in a nameless temporary file instead.
+    Seeking backwards in a compressed tar decompresses it again from the start. After `_REWINDS`
+    such seeks, the tar is decompressed once into an unnamed temporary file.
     """
 
     _REWINDS = 4
@@ -170,7 +177,7 @@ class _Tar:
         for entry in self._tar:
             if entry.isfile() or entry.islnk() or entry.issym():
                 yield entry.name, entry.size, partial(self._open, entry)
-        # Only gzip's last bytes show a flipped bit, and tarfile stops at its own end mark.
+        # Read on to gzip's checksum, which comes after the end mark where tarfile stops.
         self._stream.read(1 << 20)
 
     @property
@@ -182,7 +189,7 @@ class _Tar:
         if packed and entry.offset_data < self._stream.tell():
             self._rewinds += 1
             if self._rewinds > self._REWINDS:
-                self._spill()
+                self._decompress_to_disk()
         try:
             stream = self._tar.extractfile(entry)
         except KeyError:
@@ -191,9 +198,11 @@ class _Tar:
             raise tarfile.ReadError("a link to a file that the archive does not hold")
         return stream
 
-    def _spill(self) -> None:
+    def _decompress_to_disk(self) -> None:
         copy = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._stream.seek(0)
-        shutil.copyfileobj(Guarded(self._stream, str(self._path), self._path.stat().st_size), copy)
+        shutil.copyfileobj(
+            GuardedStream(self._stream, str(self._path), self._path.stat().st_size), copy
+        )
         copy.seek(0)
         self._tar = tarfile.TarFile(fileobj=copy, tarinfo=_TarEntry)

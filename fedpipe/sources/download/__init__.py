@@ -1,1 +1,7 @@
-"""Downloading or finding a source's files, and recording their checksums."""
+"""Downloads or finds a source's files, and records their checksums.
+
+- fetch.py: the entry point. Looks for each file locally, then in mirrors, then at its URLs.
+- cache.py: a dataset's folder under `downloads`, with locking and checksum tests.
+- http.py: downloads one URL, with retries and resuming.
+- receipt.py: the JSON file that lists the fetched files and their checksums.
+"""

@@ -1,4 +1,4 @@
-"""A dataset's folder under `downloads`, which several builds and several people may share."""
+"""Manages a dataset's folder under `downloads`, which several builds and users may share."""
 
 import gzip
 import hashlib
@@ -15,9 +15,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.archives.decompression import Guarded
-from fedpipe.sources.download.http import Partial, Unavailable, Unreachable, transfer
-from fedpipe.sources.download.receipt import Item
+from fedpipe.sources.archives.decompression import GuardedStream
+from fedpipe.sources.download.http import PartialFile, Unavailable, Unreachable, download
+from fedpipe.sources.download.receipt import ReceiptEntry
 from fedpipe.store.atomic import write_text
 from fedpipe.store.digest import file_sha256
 from fedpipe.store.locks import folder_lock
@@ -26,28 +26,29 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Offer:
-    """A place that may have a file, and what the file must be."""
+class FileLocation:
+    """A path or URL that may have a file, with the file's name and accepted checksums."""
 
-    place: Path | str  # a URL, if it is text
+    path_or_url: Path | str  # a string is a URL
     name: str
-    pins: Sequence[str]
+    checksums: Sequence[str]
 
 
 @dataclass
-class Shelf:
-    """A folder that only ever gains files: whole ones, which have passed their checks."""
+class DownloadFolder:
+    """A folder to which files are only added, and only once they are complete and verified."""
 
     folder: Path
-    _private: str = ""  # part of the temporary names, where no lock keeps other builds away
-    _unreachable: dict[str, str] = field(default_factory=dict)  # causes, by host
+    _unique_suffix: str = ""  # of temporary files' names, where the file system has no locks
+    _unreachable: dict[str, str] = field(default_factory=dict)  # error messages, by host
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Lock the folder. Where the file system has no locks, use unique temporary names."""
         try:
-            with folder_lock(self.folder) as alone:
-                if not alone:
-                    self._private = f".{secrets.token_hex(4)}"
+            with folder_lock(self.folder) as has_lock:
+                if not has_lock:
+                    self._unique_suffix = f".{secrets.token_hex(4)}"
                 yield
         except OSError as error:
             raise FedpipeError(
@@ -56,95 +57,106 @@ class Shelf:
             ) from error
 
     def origin(self, name: str) -> str | None:
-        """The `url_key` of the download that a file stands for. None for a user's own file."""
-        note = self._origin_note(name)
-        return note.read_text("utf-8") if note.exists() and (self.folder / name).exists() else None
+        """Return the `url_key` of the URL that a file was fetched for; None for a user's own."""
+        file = self._origin_file(name)
+        return file.read_text("utf-8") if file.exists() and (self.folder / name).exists() else None
 
-    def obtain(self, offers: Sequence[Offer], origin: str, remedy: str) -> Item:
-        """The first offer that yields a sound file. Call it while `locked`."""
+    def obtain(self, locations: Sequence[FileLocation], origin: str, advice: str) -> ReceiptEntry:
+        """Add the file from the first location that has a valid copy. Call this while `locked`.
+
+        `origin` is recorded beside the file. `advice` starts the error if every location fails.
+        """
         failures = []
-        for offer in offers:
+        for location in locations:
             try:
-                self._bring(offer, origin)
+                self._copy_or_download(location, origin)
             except Unavailable as error:
-                failures.append(f"\n  {shown(offer.place)}: {error}")
+                failures.append(f"\n  {without_password(location.path_or_url)}: {error}")
             else:
-                log.info("%s: from %s", offer.name, shown(offer.place))
-                return Item.measure(self.folder / offer.name, offer.pins)
-        raise FedpipeError(f"{remedy}{' Tried:' if failures else ''}{''.join(failures)}")
+                log.info("%s: from %s", location.name, without_password(location.path_or_url))
+                return ReceiptEntry.measure(self.folder / location.name, location.checksums)
+        raise FedpipeError(f"{advice}{' Tried:' if failures else ''}{''.join(failures)}")
 
-    def _bring(self, offer: Offer, origin: str) -> None:
-        # One for each place, because mirrors do not always hold the same bytes.
-        partial = Partial(self.folder / f".{url_key(str(offer.place))}{self._private}.part")
-        if not os.access(partial.path, os.W_OK):  # a colleague's
+    def _copy_or_download(self, location: FileLocation, origin: str) -> None:
+        # One partial file for each location, because mirrors do not always hold the same bytes.
+        partial = PartialFile(
+            self.folder / f".{url_key(str(location.path_or_url))}{self._unique_suffix}.part"
+        )
+        if not os.access(partial.path, os.W_OK):  # left by another user
             partial.discard()
         try:
-            if isinstance(offer.place, Path):
-                _copy(offer.place, partial, offer.pins)
+            if isinstance(location.path_or_url, Path):
+                _copy(location.path_or_url, partial, location.checksums)
             else:
-                self._download(offer.place, partial, offer)
+                self._download(location.path_or_url, partial, location)
             with partial.path.open("rb") as file:
                 os.fsync(file.fileno())
-            write_text(self._origin_note(offer.name), origin)
-            partial.path.replace(self.folder / offer.name)
+            write_text(self._origin_file(location.name), origin)
+            partial.path.replace(self.folder / location.name)
         finally:
-            # What came of a download is kept to resume from, unless no later build can find it.
-            if self._private or isinstance(offer.place, Path) or not partial.size:
+            # An interrupted download is kept for resuming, unless no later build could find it.
+            if self._unique_suffix or isinstance(location.path_or_url, Path) or not partial.size:
                 partial.discard()
 
-    def _download(self, url: str, partial: Partial, offer: Offer) -> None:
+    def _download(self, url: str, partial: PartialFile, location: FileLocation) -> None:
         host = urlsplit(url).netloc
         if host in self._unreachable:
             raise Unavailable(self._unreachable[host])
         resumed = partial.size > 0
         try:
-            transfer(url, partial, offer.name)
+            download(url, partial, location.name)
         except Unreachable as error:
             self._unreachable[host] = str(error)
             raise
         try:
-            _check_pins(partial.path, offer.pins)
-            if not offer.pins:
-                _check_packing(partial.path, offer.name)
+            _check_checksum(partial.path, location.checksums)
+            if not location.checksums:
+                _check_archive_is_complete(partial.path, location.name)
         except Unavailable:
             partial.discard()
             if not resumed:
                 raise
-            self._download(url, partial, offer)  # the fault may lie in the earlier run's bytes
+            self._download(url, partial, location)  # the earlier run's bytes may be wrong
 
-    def _origin_note(self, name: str) -> Path:
+    def _origin_file(self, name: str) -> Path:
         return self.folder / f".{name}.origin"
 
 
 def url_key(url: str) -> str:
-    """Stands for a URL in a shared folder, where its password or token must not show."""
+    """Return a short hash of a URL, so that its password or token is not in a shared folder."""
     return hashlib.sha256(os.fsencode(url)).hexdigest()[:16]
 
 
-def shown(place: Path | str) -> str:
-    """For messages and logs: without a password."""
-    return re.sub(r"(?<=://)[^/]*@", "", str(place))
+def without_password(path_or_url: Path | str) -> str:
+    """Return a path or URL as text for messages and logs, without user name and password."""
+    return re.sub(r"(?<=://)[^/]*@", "", str(path_or_url))
 
 
-def _copy(source: Path, partial: Partial, pins: Sequence[str]) -> None:
+def _copy(source: Path, partial: PartialFile, checksums: Sequence[str]) -> None:
     if not (os.access(source, os.R_OK) and source.is_file()):
         raise Unavailable("no such readable file")
-    _check_pins(source, pins)
+    _check_checksum(source, checksums)
     shutil.copyfile(source, partial.path)
 
 
-def _check_pins(path: Path, pins: Sequence[str]) -> None:
-    if pins and (sha256 := file_sha256(path)) not in pins:
-        raise Unavailable(f"its sha256 checksum is {sha256}, not {' or '.join(pins)}")
+def _check_checksum(path: Path, checksums: Sequence[str]) -> None:
+    if checksums and (sha256 := file_sha256(path)) not in checksums:
+        raise Unavailable(f"its sha256 checksum is {sha256}, not {' or '.join(checksums)}")
 
 
-def _check_packing(path: Path, name: str) -> None:
-    """Without a pin, only packed data can show a cut that the server did not own up to."""
+def _check_archive_is_complete(path: Path, name: str) -> None:
+    """Raise if a zip or gzip file is truncated.
+
+    Without a checksum, this is the only way to detect a truncation that the server did not report.
+    """
     if name.lower().endswith((".zip", ".npz")) and not zipfile.is_zipfile(path):
         raise Unavailable("what arrived is not a whole zip file")
     if name.lower().endswith((".gz", ".tgz")):
         try:
-            with gzip.open(path) as packed, Guarded(packed, name, path.stat().st_size) as stream:
+            with (
+                gzip.open(path) as packed,
+                GuardedStream(packed, name, path.stat().st_size) as stream,
+            ):
                 while stream.read(1 << 20):
                     pass
         except FedpipeError as error:

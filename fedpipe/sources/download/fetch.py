@@ -1,4 +1,4 @@
-"""From a catalog name or a config's `source` to checked files on this machine."""
+"""Turns a catalog name or a config's `source` into verified files on this machine."""
 
 import logging
 import re
@@ -10,9 +10,9 @@ from urllib.request import url2pathname
 
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.sources import catalog
-from fedpipe.sources.catalog import CatalogFile, Edition
-from fedpipe.sources.download.cache import Offer, Shelf, shown, url_key
-from fedpipe.sources.download.receipt import Item, Receipt
+from fedpipe.sources.catalog import CatalogFile, FileVariant
+from fedpipe.sources.download.cache import DownloadFolder, FileLocation, url_key, without_password
+from fedpipe.sources.download.receipt import Receipt, ReceiptEntry
 from fedpipe.sources.raw import WHOLE
 
 log = logging.getLogger(__name__)
@@ -29,18 +29,23 @@ def fetch(
     mirrors: Sequence[str],
     offline: bool,
 ) -> Receipt:
-    """The catalog's files for `name`, or else those that `source` lists by part.
+    """Get the files that `source` lists by part, or else the catalog's files for `name`.
 
-    Each file must match one of `sha256`, if any is given; it then replaces the catalog's pins.
+    Return a receipt with their paths and checksums. If `sha256` is not empty, it replaces the
+    catalog's checksums, and each file must match one of its entries.
     """
     if not re.fullmatch(r"[^./\\\0][^/\\\0]*", name):
         raise FedpipeError(f"{name!r} cannot name a folder of downloads. Choose a plain name.")
-    pins = tuple(pin.strip().lower().removeprefix("sha256:") for pin in sha256)
-    search = _Search(name, Shelf(downloads / name), [_place(one) for one in mirrors], offline)
+    checksums = tuple(checksum.strip().lower().removeprefix("sha256:") for checksum in sha256)
+    fetcher = _Fetcher(
+        name, DownloadFolder(downloads / name), [_path_or_url(entry) for entry in mirrors], offline
+    )
     if source is not None:
-        items = {part: [search.own(one, pins) for one in source[part]] for part in source}
+        items = {
+            part: [fetcher.user_file(entry, checksums) for entry in source[part]] for part in source
+        }
     elif name in catalog.FILES:
-        items = {WHOLE: [search.listed(file, pins) for file in catalog.FILES[name]]}
+        items = {WHOLE: [fetcher.catalog_file(file, checksums) for file in catalog.FILES[name]]}
     else:
         raise unknown_name("catalog entry", name, catalog.FILES)
     receipt = Receipt(items)
@@ -53,75 +58,83 @@ def fetch(
 
 
 @dataclass(frozen=True)
-class _Search:
+class _Fetcher:
+    """Gets one dataset's files: from disk if they are there, else from mirrors, else from URLs."""
+
     name: str
-    shelf: Shelf
+    cache: DownloadFolder
     mirrors: Sequence[Path | str]
     offline: bool
 
-    def listed(self, file: CatalogFile, pins: tuple[str, ...]) -> Item:
-        editions = [replace(edition, sha256=pins or edition.sha256) for edition in file]
-        folder = self.shelf.folder
+    def catalog_file(self, file: CatalogFile, checksums: tuple[str, ...]) -> ReceiptEntry:
+        variants = [replace(variant, sha256=checksums or variant.sha256) for variant in file]
+        folder = self.cache.folder
         # The last two are where torchvision keeps MNIST and CIFAR under its root.
         folders = folder, folder / "raw", folder.parent
         mirrors = [*self.mirrors, *catalog.SYSTEM_FOLDERS.get(self.name, ())]
-        return self._get(editions, self.shelf, folders, mirrors)
+        return self._get(variants, self.cache, folders, mirrors)
 
-    def own(self, location: str, pins: tuple[str, ...]) -> Item:
-        place = _place(location)
-        if isinstance(place, Path):
-            return _local(place, pins)
-        edition = Edition(_file_name(place), pins, (place,))
-        if item := self._present([edition] if pins else [], [self.shelf.folder]):
+    def user_file(self, location: str, checksums: tuple[str, ...]) -> ReceiptEntry:
+        target = _path_or_url(location)
+        if isinstance(target, Path):
+            return _local(target, checksums)
+        variant = FileVariant(_file_name(target), checksums, (target,))
+        if item := self._find_on_disk([variant] if checksums else [], [self.cache.folder]):
             return item
-        if self.shelf.origin(edition.name) in (None, url_key(place)):
-            return self._get([edition], self.shelf, [self.shelf.folder], self.mirrors)
-        # Another URL with the same last piece came first. Only a pin tells them apart in a mirror.
-        aside = Shelf(self.shelf.folder / url_key(place))
-        return self._get([edition], aside, [aside.folder], self.mirrors if pins else [])
+        if self.cache.origin(variant.name) in (None, url_key(target)):
+            return self._get([variant], self.cache, [self.cache.folder], self.mirrors)
+        # Another URL with the same file name was fetched first. In a mirror, only a checksum
+        # can distinguish the two files.
+        subfolder = DownloadFolder(self.cache.folder / url_key(target))
+        return self._get(
+            [variant], subfolder, [subfolder.folder], self.mirrors if checksums else []
+        )
 
     def _get(
         self,
-        editions: Sequence[Edition],
-        shelf: Shelf,
+        variants: Sequence[FileVariant],
+        cache: DownloadFolder,
         folders: Sequence[Path],
         mirrors: Sequence[Path | str],
-    ) -> Item:
-        # Before the lock, so that a complete folder may be read-only.
-        if item := self._present(editions, folders):
+    ) -> ReceiptEntry:
+        # Checked before locking, so that a complete folder may be read-only.
+        if item := self._find_on_disk(variants, folders):
             return item
-        with shelf.locked():
-            if item := self._present(editions, folders):  # another build may have been quicker
+        with cache.locked():
+            if item := self._find_on_disk(variants, folders):  # another build may have been quicker
                 return item
-            for edition in editions:
-                if (path := shelf.folder / edition.name).exists():
+            for variant in variants:
+                if (path := cache.folder / variant.name).exists():
                     raise FedpipeError(
-                        f"{_mismatch(Item.measure(path, ()), edition.sha256)} It was left as it "
-                        "is. Move it away to download afresh; or, to use it, name it as `source`."
+                        f"{_mismatch(ReceiptEntry.measure(path, ()), variant.sha256)} It was "
+                        "left as it is. Move it away to download it again; or, to use it, name it "
+                        "as `source`."
                     )
-            offers = list(self._offers(editions, mirrors))
-            return shelf.obtain(offers, url_key(editions[0].urls[0]), self._remedy(editions[0]))
+            locations = list(self._locations(variants, mirrors))
+            return cache.obtain(locations, url_key(variants[0].urls[0]), self._advice(variants[0]))
 
     @staticmethod
-    def _present(editions: Sequence[Edition], folders: Sequence[Path]) -> Item | None:
-        for edition in editions:
-            for path in (folder / edition.name for folder in folders):
+    def _find_on_disk(
+        variants: Sequence[FileVariant], folders: Sequence[Path]
+    ) -> ReceiptEntry | None:
+        for variant in variants:
+            for path in (folder / variant.name for folder in folders):
                 if path.is_file():
-                    item = Item.measure(path, edition.sha256)
-                    if item.pinned or not edition.sha256:
+                    item = ReceiptEntry.measure(path, variant.sha256)
+                    if item.pinned or not variant.sha256:
                         return item
         return None
 
-    def _offers(
-        self, editions: Sequence[Edition], mirrors: Iterable[Path | str]
-    ) -> Iterator[Offer]:
+    def _locations(
+        self, variants: Sequence[FileVariant], mirrors: Iterable[Path | str]
+    ) -> Iterator[FileLocation]:
         for mirror in mirrors:
-            for edition in editions:
-                for place in self._in_mirror(mirror, edition.name):
-                    yield Offer(place, edition.name, edition.sha256)
+            for variant in variants:
+                for target in self._in_mirror(mirror, variant.name):
+                    yield FileLocation(target, variant.name, variant.sha256)
         if not self.offline:
-            for edition in editions:
-                yield from (Offer(url, edition.name, edition.sha256) for url in edition.urls)
+            for variant in variants:
+                yield from (FileLocation(url, variant.name, variant.sha256) for url in variant.urls)
 
     def _in_mirror(self, mirror: Path | str, file: str) -> Sequence[Path | str]:
         if isinstance(mirror, Path):
@@ -129,17 +142,17 @@ class _Search:
         base = mirror.rstrip("/")
         return f"{base}/{quote(self.name)}/{quote(file)}", f"{base}/{quote(file)}"
 
-    def _remedy(self, edition: Edition) -> str:
+    def _advice(self, variant: FileVariant) -> str:
         cause = ", and `offline` is set" if self.offline else ""
         return (
-            f"{self.name}: cannot get {edition.name}{cause}. Put it in {self.shelf.folder} (it "
-            f"comes from {shown(edition.urls[0])}), add a place that has it to `mirrors`, or "
-            "name a copy as `source`."
+            f"{self.name}: cannot get {variant.name}{cause}. Put it in {self.cache.folder} (it "
+            f"comes from {without_password(variant.urls[0])}), add a folder or URL that has it "
+            "to `mirrors`, or name a copy as `source`."
         )
 
 
-def _place(location: str) -> Path | str:
-    """A path, or a URL as text."""
+def _path_or_url(location: str) -> Path | str:
+    """Return a Path for a local location, and a string for an http or https URL."""
     if location.startswith("demo:"):
         return _DEMO / location.removeprefix("demo:")
     scheme, is_url, _ = location.strip().partition("://")
@@ -148,32 +161,32 @@ def _place(location: str) -> Path | str:
     try:
         url = urlsplit(location.strip())
     except ValueError as error:
-        raise FedpipeError(f"{shown(location)} is not a valid URL: {error}.") from error
+        raise FedpipeError(f"{without_password(location)} is not a valid URL: {error}.") from error
     if url.scheme == "file":
         return Path(url2pathname(url.path))
     if url.scheme not in ("http", "https"):
         raise FedpipeError(
-            f"cannot download {shown(location)}: only http and https are supported, not {scheme}. "
-            "Copy the file here and give its path."
+            f"cannot download {without_password(location)}: only http and https are supported, "
+            f"not {scheme}. Copy the file here and give its path."
         )
     return location.strip()
 
 
 def _file_name(url: str) -> str:
-    """The URL's last piece, made safe: it can neither leave the folder nor hide in it."""
+    """Return a safe name from a URL's last segment: never a hidden file or another folder."""
     last = unquote(urlsplit(url).path.rstrip("/").rpartition("/")[2])
     return re.sub(r"[^\w.+ -]", "_", last)[-60:].lstrip(". ") or "download"
 
 
-def _local(path: Path, pins: Sequence[str]) -> Item:
+def _local(path: Path, checksums: Sequence[str]) -> ReceiptEntry:
     if not (path.is_file() or path.is_dir()):
         start = "" if path.is_absolute() else f" Relative paths start at {Path.cwd()}."
-        raise FedpipeError(f"`source` {path} does not exist, or is no file or folder.{start}")
-    item = Item.measure(path, pins)
-    if pins and not item.pinned:
-        raise FedpipeError(f"{_mismatch(item, pins)} Restore it, or correct `sha256`.")
+        raise FedpipeError(f"`source` {path} does not exist, or is not a file or folder.{start}")
+    item = ReceiptEntry.measure(path, checksums)
+    if checksums and not item.pinned:
+        raise FedpipeError(f"{_mismatch(item, checksums)} Restore it, or correct `sha256`.")
     return item
 
 
-def _mismatch(item: Item, pins: Sequence[str]) -> str:
-    return f"{item.path} has the sha256 checksum {item.sha256}, not {' or '.join(pins)}."
+def _mismatch(item: ReceiptEntry, checksums: Sequence[str]) -> str:
+    return f"{item.path} has the sha256 checksum {item.sha256}, not {' or '.join(checksums)}."

@@ -1,4 +1,4 @@
-"""One file from one URL, in spite of stalls, cuts and busy servers."""
+"""Downloads one file from one URL, and retries or resumes after timeouts and interruptions."""
 
 import logging
 import re
@@ -18,24 +18,24 @@ log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 10.0
 STALL_SECONDS = 30.0
-# The pauses between tries that bring no new byte. Any progress starts them afresh.
+# The pauses between attempts that receive no new byte. Any progress restarts the sequence.
 BACK_OFF_SECONDS = (1.0, 2.0, 4.0, 8.0)
 MAX_RETRY_AFTER_SECONDS = 120.0
 
-_BUSY = 408, 425, 429, 500, 502, 503, 504
+_RETRY_STATUSES = 408, 425, 429, 500, 502, 503, 504
 _WEB_PAGE = re.compile(rb"<(!doctype\s+html|html|head|body|title|script|meta)\b", re.I)
 
 
 class Unavailable(Exception):
-    """This place does not yield the file. Another may."""
+    """This location cannot supply the file. Another location may."""
 
 
 class Unreachable(Unavailable):
-    """No server answers here, for this file or any other."""
+    """The host does not answer, so it need not be asked for any other file."""
 
 
-class _Setback(Exception):
-    """Worth another try, but no sooner than in `seconds`."""
+class _RetryableError(Exception):
+    """A failure after which the request may be repeated, no sooner than in `seconds`."""
 
     def __init__(self, cause: str, seconds: float = 0.0) -> None:
         super().__init__(cause)
@@ -43,52 +43,52 @@ class _Setback(Exception):
 
 
 @dataclass(frozen=True)
-class Partial:
-    """The bytes so far. A note beside them says which version of the remote file they are of."""
+class PartialFile:
+    """An unfinished download. `version_file` records the remote file's size, ETag and date."""
 
     path: Path
 
     @property
-    def note(self) -> Path:
+    def version_file(self) -> Path:
         return self.path.with_suffix(".version")
 
     @property
     def size(self) -> int:
         return self.path.stat().st_size if self.path.exists() else 0
 
-    def is_of(self, version: str) -> bool:
-        return self.note.exists() and self.note.read_text("utf-8") == version
+    def has_version(self, version: str) -> bool:
+        return self.version_file.exists() and self.version_file.read_text("utf-8") == version
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)
-        self.note.unlink(missing_ok=True)
+        self.version_file.unlink(missing_ok=True)
 
 
-def transfer(url: str, partial: Partial, name: str) -> None:
-    """Complete `partial` from `url`, or raise Unavailable and leave it for a later resume."""
+def download(url: str, partial: PartialFile, name: str) -> None:
+    """Download the rest of `url` into `partial`, or raise Unavailable and keep it for resuming."""
     furthest, failures, answered = partial.size, 0, False
     while True:
         try:
             with _request(url, partial.size) as response:
                 answered = True
                 return _receive(response, partial, name)
-        except _Setback as error:
-            setback = error
+        except _RetryableError as error:
+            failure = error
         except urllib3.exceptions.HTTPError as error:
             stalled = isinstance(error, urllib3.exceptions.ReadTimeoutError)
-            setback = _Setback("the transfer stalled" if stalled else "the transfer was cut")
+            failure = _RetryableError("the transfer stalled" if stalled else "the transfer was cut")
         except (requests.ConnectionError, requests.Timeout) as error:
-            setback = _Setback(f"no answer ({_root_cause(error)})")
+            failure = _RetryableError(f"no answer ({_root_cause(error)})")
             if failures and not answered:
-                raise Unreachable(str(setback)) from error
+                raise Unreachable(str(failure)) from error
         except (requests.RequestException, ValueError) as error:  # a bad URL, a loop of redirects
             raise Unavailable(str(error)) from error
         if partial.size > furthest:
             furthest, failures = partial.size, 0
-        if failures == len(BACK_OFF_SECONDS) or setback.seconds > MAX_RETRY_AFTER_SECONDS:
-            raise Unavailable(str(setback))
-        pause = max(BACK_OFF_SECONDS[failures], setback.seconds)
-        log.warning("%s: %s; trying again in %g s", name, setback, pause)
+        if failures == len(BACK_OFF_SECONDS) or failure.seconds > MAX_RETRY_AFTER_SECONDS:
+            raise Unavailable(str(failure))
+        pause = max(BACK_OFF_SECONDS[failures], failure.seconds)
+        log.warning("%s: %s; trying again in %g s", name, failure, pause)
         time.sleep(pause)
         failures += 1
 
@@ -100,32 +100,32 @@ def _request(url: str, start: int) -> requests.Response:
     return requests.get(url, headers=headers, stream=True, timeout=(CONNECT_SECONDS, STALL_SECONDS))
 
 
-def _receive(response: requests.Response, partial: Partial, name: str) -> None:
+def _receive(response: requests.Response, partial: PartialFile, name: str) -> None:
     headers = response.headers
-    start, total = _extent(response, partial)
+    start, total = _byte_range(response, partial)
     version = f"{total} {headers.get('ETag')} {headers.get('Last-Modified')}"
-    # Some servers call a stored .gz an encoding, and some compress although asked not to.
+    # Some servers declare a stored .gz as gzip-encoded, and some compress unasked.
     decode = "gzip" in headers.get("Content-Encoding", "") and not name.endswith((".gz", ".tgz"))
-    if start and (decode or start != partial.size or not partial.is_of(version)):
+    if start and (decode or start != partial.size or not partial.has_version(version)):
         partial.discard()
-        raise _Setback("the server cannot continue the earlier transfer")
+        raise _RetryableError("the server cannot continue the earlier transfer")
     chunks: Iterator[bytes] = response.raw.stream(1 << 16, decode_content=decode)
     if not start:  # also where Range was ignored
         head = next(chunks, b"")
-        _refuse_page(head, headers.get("Content-Type", ""))
+        _refuse_web_page(head, headers.get("Content-Type", ""))
         chunks = chain([head], chunks)
         partial.discard()
-        partial.note.write_text(version, "utf-8")
+        partial.version_file.write_text(version, "utf-8")
     progress = tqdm(desc=name, initial=start, total=total, unit="B", unit_scale=True, disable=None)
     with progress, partial.path.open("ab") as file:
         for chunk in chunks:
             progress.update(file.write(chunk))
     if total is not None and not decode and partial.size != total:
-        raise _Setback("the transfer was cut")
+        raise _RetryableError("the transfer was cut")
 
 
-def _extent(response: requests.Response, partial: Partial) -> tuple[int, int | None]:
-    """Where in the file the response starts, and the file's size if the server tells it."""
+def _byte_range(response: requests.Response, partial: PartialFile) -> tuple[int, int | None]:
+    """Return the response's offset in the file, and the file's size if the server reports it."""
     status = f"HTTP {response.status_code} {response.reason}"
     if response.status_code == 200:
         length = response.headers.get("Content-Length", "")
@@ -135,20 +135,22 @@ def _extent(response: requests.Response, partial: Partial) -> tuple[int, int | N
         return int(span[1]), int(span[2])
     if response.status_code in (206, 416) and partial.size:
         partial.discard()
-        raise _Setback("the server cannot continue the earlier transfer")
-    if response.status_code in _BUSY:
+        raise _RetryableError("the server cannot continue the earlier transfer")
+    if response.status_code in _RETRY_STATUSES:
         try:
             seconds = urllib3.Retry().get_retry_after(response.raw) or 0.0
         except urllib3.exceptions.InvalidHeader:
             seconds = 0.0
-        raise _Setback(f"{status}, come back in {seconds:.0f} s" if seconds else status, seconds)
+        raise _RetryableError(
+            f"{status}, come back in {seconds:.0f} s" if seconds else status, seconds
+        )
     raise Unavailable(status)
 
 
-def _refuse_page(head: bytes, content_type: str) -> None:
+def _refuse_web_page(head: bytes, content_type: str) -> None:
     if not head:
         raise Unavailable("the server sent an empty file")
-    # The type alone proves nothing: servers that know no better call every file text/html.
+    # The content type alone proves nothing: some servers label every file text/html.
     markup = head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<")
     if markup and ("html" in content_type.lower() or _WEB_PAGE.search(head[:2048])):
         raise Unavailable("the server sent a web page, not the file (a login or share link?)")

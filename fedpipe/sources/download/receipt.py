@@ -1,4 +1,4 @@
-"""The record of a fetch: which files a dataset is read from, and what they held."""
+"""The receipt: a JSON file that lists a dataset's source files with their checksums."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.archives.decompression import reading
+from fedpipe.sources.archives.decompression import explain_read_errors
 from fedpipe.sources.archives.members import walk
 from fedpipe.sources.raw import Paths
 from fedpipe.store.atomic import read_json, write_json
@@ -18,36 +18,39 @@ _FORMAT = "fedpipe-receipt-1"
 
 
 @dataclass(frozen=True)
-class Item:
-    """A file, or a whole folder."""
+class ReceiptEntry:
+    """The path, size and checksum of one source file or folder."""
 
-    path: str  # a relative one starts at the working directory, and so moves with the project
+    path: str  # a relative path starts at the working directory, so the project can be moved
     bytes: int
     sha256: str
     pinned: bool
-    stamp: str  # of names, sizes and times, which are cheap to look at again
+    stamp: str  # a hash of file names, sizes and modification times, which is cheap to recompute
 
     @classmethod
-    def measure(cls, path: Path, pins: Collection[str]) -> Self:
-        """A folder's checksum is that of a `sha256sum` listing of its files, sorted by name.
+    def measure(cls, path: Path, checksums: Collection[str]) -> Self:
+        """Hash the file or folder at `path`. `pinned` says whether it matches `checksums`.
 
-        It is pinned by that checksum, or by one for each of its files.
+        A folder's checksum is that of a `sha256sum` listing of its files, sorted by name. A folder
+        also matches if each of its files does.
         """
         stamp = _stamp(path)  # first, so that a change made while hashing is seen later
         files = _files(path)
         digests = []
         for _, file in files:
-            with reading(file):
+            with explain_read_errors(file):
                 digests.append(file_sha256(Path(file)))
         listing = (f"{digest}  {name}" for (name, _), digest in zip(files, digests, strict=True))
         sha256 = _lines_sha256(listing) if path.is_dir() else digests[0]
-        pinned = sha256 in pins or (bool(digests) and set(digests) <= set(pins))
+        pinned = sha256 in checksums or (bool(digests) and set(digests) <= set(checksums))
         return cls(str(path), sum(_stat(file).st_size for _, file in files), sha256, pinned, stamp)
 
 
 @dataclass(frozen=True)
 class Receipt:
-    items: Mapping[str, list[Item]]  # by part, or under WHOLE
+    """The output of the download stage: the source files of each part."""
+
+    items: Mapping[str, list[ReceiptEntry]]  # by part, or under WHOLE
     params: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -55,7 +58,7 @@ class Receipt:
         return {part: [Path(item.path) for item in items] for part, items in self.items.items()}
 
     def summary(self) -> list[dict[str, Any]]:
-        """What an artifact keeps of its source. It does not depend on where the files lie."""
+        """Return what an artifact records of its source files, which leaves out their folders."""
         return [
             {"name": Path(item.path).name}
             | {"bytes": item.bytes, "sha256": item.sha256, "pinned": item.pinned}
@@ -63,16 +66,18 @@ class Receipt:
         ]
 
     def missing(self) -> bool:
+        """Return whether any listed file or folder no longer exists."""
         return not all(Path(item.path).exists() for item in self._all())
 
     def changed(self) -> bool:
-        """Whether anything that is still there has other contents.
+        """Return whether the contents of any listed path that still exists have changed.
 
-        Only what has another size, time or list of files, as after a copy, is read to find out.
+        A path is hashed again only if its sizes, modification times or file names differ, as they
+        do after a copy.
         """
         present = ((Path(item.path), item) for item in self._all() if Path(item.path).exists())
         return any(
-            _stamp(path) != item.stamp and Item.measure(path, ()).sha256 != item.sha256
+            _stamp(path) != item.stamp and ReceiptEntry.measure(path, ()).sha256 != item.sha256
             for path, item in present
         )
 
@@ -85,13 +90,13 @@ class Receipt:
         match read_json(path):
             case {"format": form, "params": dict(params), "items": dict(parts)} if form == _FORMAT:
                 try:
-                    items = {part: [Item(**item) for item in parts[part]] for part in parts}
+                    items = {part: [ReceiptEntry(**item) for item in parts[part]] for part in parts}
                     return cls(items, params)
                 except TypeError:
                     pass
         raise FedpipeError(f"{path} is not a download receipt. Delete it and build again.")
 
-    def _all(self) -> list[Item]:
+    def _all(self) -> list[ReceiptEntry]:
         return [item for part in sorted(self.items) for item in self.items[part]]
 
 
@@ -100,7 +105,7 @@ def _files(path: Path) -> list[tuple[str, str]]:
 
 
 def _stat(file: str) -> os.stat_result:
-    with reading(file):
+    with explain_read_errors(file):
         return os.stat(file)  # noqa: PTH116
 
 

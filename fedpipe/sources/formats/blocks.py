@@ -1,4 +1,4 @@
-"""Rows, gathered into blocks of a size that is quick to handle and small to hold."""
+"""Groups rows into blocks that are large enough to be fast and small enough for memory."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -13,11 +13,12 @@ Row = TypeVar("Row")
 
 
 def rows_per_block(row_bytes: int) -> int:
+    """Return how many rows of `row_bytes` bytes each make one block."""
     return max(1, _BLOCK_BYTES // max(1, row_bytes))
 
 
-def bounded(rows: Iterable[Row], size: Callable[[Row], int]) -> Iterator[list[Row]]:
-    """`rows` of uneven `size`, in lists."""
+def in_blocks(rows: Iterable[Row], size: Callable[[Row], int]) -> Iterator[list[Row]]:
+    """Yield `rows` in lists, each limited in its number of rows and in their total `size`."""
     block, filled = [], 0
     for row in rows:
         block.append(row)
@@ -30,7 +31,7 @@ def bounded(rows: Iterable[Row], size: Callable[[Row], int]) -> Iterator[list[Ro
 
 
 def text_blocks(part: str, rows: Iterable[tuple[Any, ...]]) -> Iterator[Rows]:
-    """Each row is a label, a user or None, and then its texts."""
-    for block in bounded(rows, lambda row: len(row[2]) + len(row[-1])):
+    """Yield blocks of `part` from rows of the form (label, user or None, text[, second text])."""
+    for block in in_blocks(rows, lambda row: len(row[2]) + len(row[-1])):
         labels, users, *texts = zip(*block, strict=True)
         yield Rows(part, labels, None if users[0] is None else users, texts=tuple(texts))

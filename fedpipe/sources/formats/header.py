@@ -20,7 +20,7 @@ from fedpipe.options import normalize_name
 
 # In the order in which they are tried. Texts seldom contain a tab, and often a comma.
 DELIMITERS = "\t,;|"
-_NAMED_HEAD_LINES = 30
+_HEAD_LINES = 30  # how many lines `find_columns` searches
 
 NumberedLines = Iterator[tuple[int, str]]
 # Takes lines and a delimiter, and yields the cells of each row.
@@ -169,7 +169,7 @@ def find_columns(
     def match(row: Header) -> HeaderMatch:
         return HeaderMatch.YES if from_header(row) or from_data_row(row) else HeaderMatch.NO
 
-    head = list(islice(lines, _NAMED_HEAD_LINES))
+    head = list(islice(lines, _HEAD_LINES))
     first = find_header([line for _, line in head], match, split_each_line)
     if first is None:
         return None, chain(head, lines)

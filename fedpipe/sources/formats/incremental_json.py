@@ -1,4 +1,4 @@
-"""One large JSON text, parsed piece by piece and within limits."""
+"""Parses a large JSON file incrementally, with limits on nesting and on the size of a value."""
 
 import codecs
 from collections.abc import Iterator
@@ -9,37 +9,37 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member
 
-MAX_PIECE_BYTES = 512 << 20
+MAX_VALUE_BYTES = 512 << 20
 MAX_DEPTH = 100
 
 
-def pieces(
+def parse_incrementally(
     member: Member, kind: Literal["items", "kvitems", "parse"], *prefix: str
 ) -> Iterator[Any]:
-    """What ijson's function `kind` gives for the file."""
+    """Yield what `ijson.items`, `ijson.kvitems` or `ijson.parse` would yield for the file."""
     import ijson
 
     parsed = ijson.sendable_list()
     # Without use_float, a number of thousands of digits crashes the interpreter.
     parser = getattr(ijson, f"{kind}_coro")(parsed, *prefix, use_float=True)
-    unfinished, gauge = 0, _Gauge()
+    unfinished, tracker = 0, _LimitTracker()
     with member.open() as stream:
         stream.seek(3 if stream.read(3) == codecs.BOM_UTF8 else 0)
         try:
             # The parser starts a long string afresh with each chunk, so chunks must grow with it.
             while chunk := stream.read(min(max(1 << 16, unfinished // 4), 1 << 23)):
-                gauge.add(chunk)
-                if gauge.deepest > MAX_DEPTH or gauge.string_bytes > MAX_LINE_BYTES:
+                tracker.add(chunk)
+                if tracker.deepest > MAX_DEPTH or tracker.string_bytes > MAX_LINE_BYTES:
                     raise FedpipeError(
                         f"{member.label} is over the limit of {MAX_DEPTH} nested levels, or of "
                         f"{MAX_LINE_BYTES >> 20} MiB for one text. Check `source` and `format`."
                     )
                 parser.send(chunk)
                 unfinished = 0 if parsed else unfinished + len(chunk)
-                if unfinished > MAX_PIECE_BYTES:
+                if unfinished > MAX_VALUE_BYTES:
                     raise FedpipeError(
                         f"{member.label}: one user or row is over the limit of "
-                        f"{MAX_PIECE_BYTES >> 20} MiB. Spread a user's rows over several files."
+                        f"{MAX_VALUE_BYTES >> 20} MiB. Spread a user's rows over several files."
                     )
                 yield from parsed
                 parsed.clear()
@@ -49,15 +49,15 @@ def pieces(
             text = cause.decode(errors="replace") if isinstance(cause, bytes) else cause
             raise FedpipeError(
                 f"{member.label} is not one whole JSON value in UTF-8 ({text.splitlines()[0]}). "
-                "Mend it, or make it again. JSON has no NaN or Infinity: write null for those."
+                "Correct it, or make it again. JSON has no NaN or Infinity: write null for those."
             ) from error
     yield from parsed
 
 
-class _Gauge:
-    """How deep a JSON text has gone, and for how many whole chunks a string has been open.
+class _LimitTracker:
+    """Tracks the deepest nesting so far, and the bytes of the chunks that one open string spans.
 
-    The parser limits neither, and its memory grows with the square of the depth.
+    ijson limits neither, and its memory grows with the square of the depth.
     """
 
     _PLAIN = bytes(set(range(256)) - set(b'"[]{}'))

@@ -1,4 +1,4 @@
-"""The `leaf` format: any classification data in LEAF's JSON, be it numbers, images or text."""
+"""The `leaf` format: classification data in LEAF's JSON, as features, images or text."""
 
 import math
 from collections import Counter
@@ -13,10 +13,15 @@ from fedpipe.options import Choice, Either, Flag, Integer, ListOf, Option, Optio
 from fedpipe.sources.archives.members import Member, members
 from fedpipe.sources.formats import leaf_json
 from fedpipe.sources.formats.blocks import text_blocks
-from fedpipe.sources.formats.dense.images import IMAGE_SUFFIXES, PHOTO_OPTIONS
-from fedpipe.sources.formats.dense.row_layout import SHAPE_OPTIONS, Layout, fits, layout_of
-from fedpipe.sources.formats.leaf_json import User
-from fedpipe.sources.parts import by_part, find
+from fedpipe.sources.formats.dense.images import DECODING_OPTIONS, IMAGE_SUFFIXES
+from fedpipe.sources.formats.dense.row_layout import (
+    SHAPE_OPTIONS,
+    RowLayout,
+    are_pixels,
+    infer_layout,
+)
+from fedpipe.sources.formats.leaf_json import LeafUser
+from fedpipe.sources.parts import find_files, group_by_part
 from fedpipe.sources.raw import Format, Paths, RawDataset, Rows
 
 OPTIONS: Options = {
@@ -27,27 +32,27 @@ OPTIONS: Options = {
     ),
     "text_fields": Option(
         ListOf(Integer(at_least=0)),
-        "Where a row that is a list has its text, counting from 0; two places for sentence pairs. "
-        "Default: the fifth of five or six, as in Sent140.",
+        "The index of the text in a row that is a list, counting from 0; two indices for sentence "
+        "pairs. Default: the fifth of five or six fields, as in Sent140.",
     ),
     **SHAPE_OPTIONS,
-    **PHOTO_OPTIONS,
+    **DECODING_OPTIONS,
 }
 
 _FEMNIST = 28, 28
-_SPACE = "▁"  # as a token among characters
+_SPACE = "▁"  # the token for a space, with `text: characters`
 
-_Parts = Mapping[str, Iterable[User]]
+_Parts = Mapping[str, Iterable[LeafUser]]
 
 
-def is_text(options: Mapping[str, Any]) -> bool:
+def _is_text(options: Mapping[str, Any]) -> bool:
     if len(options["text_fields"] or ()) > 2:
-        raise FedpipeError("`text_fields` names one place, or two for sentence pairs, and no more.")
+        raise FedpipeError("`text_fields` must be one index, or two for sentence pairs.")
     return bool(options["text"] or options["text_fields"])
 
 
-def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
-    files = by_part(find(paths, leaf_json.is_json, "LEAF files (*.json)"))
+def read_leaf(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
+    files = group_by_part(find_files(paths, leaf_json.is_json, "LEAF files (*.json)"))
     dropped: Counter[str] = Counter()
     classes = leaf_json.class_names(chain.from_iterable(files.values()))
     parts = {
@@ -58,11 +63,11 @@ def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
 
 def _blocks(
     paths: Paths,
-    parts: dict[str, Iterator[User]],
+    parts: dict[str, Iterator[LeafUser]],
     options: Mapping[str, Any],
     dropped: Counter[str],
 ) -> Iterator[Rows]:
-    if is_text(options):
+    if _is_text(options):
         for part, users in parts.items():
             yield from text_blocks(part, _texts(users, options))
         return
@@ -71,21 +76,21 @@ def _blocks(
         return
     parts[part] = chain([first], users)
     if isinstance(first.x[0], str) and first.x[0].lower().endswith(IMAGE_SUFFIXES):
-        yield from _photos(parts, paths, options, dropped)
+        yield from _image_blocks(parts, paths, options, dropped)
     else:
-        yield from _numbers(parts, first, options, dropped)
+        yield from _numeric_blocks(parts, first, options, dropped)
 
 
 def _labelled(
-    users: Iterable[User], classes: list[str] | None, dropped: Counter[str]
-) -> Iterator[User]:
-    """The users, with a name for each label and without the rows that have none."""
+    users: Iterable[LeafUser], classes: list[str] | None, dropped: Counter[str]
+) -> Iterator[LeafUser]:
+    """Yield the users with class names as labels, and without their unlabelled rows."""
     for user in users:
         labels = [y[0] if isinstance(y, list) and len(y) == 1 else y for y in user.y]
         for label in labels:
             if isinstance(label, list | dict) or (isinstance(label, float) and label % 1):
-                raise user.fault(
-                    f"the label {str(label)[:40]} is no class. Only classification data, with a "
+                raise user.make_error(
+                    f"the label {str(label)[:40]} is not a class. Only classification data, with a "
                     'name or a whole number for each "y", can be read.'
                 )
         kept = [row for row, label in enumerate(labels) if label not in (None, "")]
@@ -93,31 +98,31 @@ def _labelled(
         if kept:
             x, y = (
                 [user.x[row] for row in kept],
-                [_name(labels[row], classes, user) for row in kept],
+                [_class_name(labels[row], classes, user) for row in kept],
             )
-            yield User(user.name, x, y, user.member)
+            yield LeafUser(user.name, x, y, user.member)
 
 
-def _name(label: Any, classes: list[str] | None, user: User) -> str:
+def _class_name(label: Any, classes: list[str] | None, user: LeafUser) -> str:
     if classes is None or isinstance(label, str):
         return str(label)
     if not 0 <= label < len(classes):
-        raise user.fault(
-            f'the label {label} is no place in "classes", which counts from 0 to '
-            f"{len(classes) - 1}. Mend that list, or remove it."
+        raise user.make_error(
+            f'the label {label} is not an index of "classes", which counts from 0 to '
+            f"{len(classes) - 1}. Correct that list, or remove it."
         )
     return classes[int(label)]
 
 
-def _texts(users: Iterable[User], options: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
+def _texts(users: Iterable[LeafUser], options: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
     for user in users:
         for row, label in zip(user.x, user.y, strict=True):
             fields = row if isinstance(row, list) else [row]
-            places = options["text_fields"] or {1: [0], 5: [4], 6: [4]}.get(len(fields), [])
-            texts = [fields[place] for place in places if place < len(fields)]
-            if not places or sum(isinstance(text, str) for text in texts) < len(places):
-                raise user.fault(
-                    f"found no text in the row {str(row)[:80]}. Set `text_fields` to its place, "
+            indices = options["text_fields"] or {1: [0], 5: [4], 6: [4]}.get(len(fields), [])
+            texts = [fields[index] for index in indices if index < len(fields)]
+            if not indices or sum(isinstance(text, str) for text in texts) < len(indices):
+                raise user.make_error(
+                    f"found no text in the row {str(row)[:80]}. Set `text_fields` to its index, "
                     "counting from 0; or, if the rows are numbers, remove `text`."
                 )
             if options["text"] == "characters":
@@ -125,37 +130,45 @@ def _texts(users: Iterable[User], options: Mapping[str, Any]) -> Iterator[tuple[
             yield label, user.name, *texts
 
 
-def _numbers(
-    parts: _Parts, first: User, options: Mapping[str, Any], dropped: Counter[str]
+def _numeric_blocks(
+    parts: _Parts, first: LeafUser, options: Mapping[str, Any], dropped: Counter[str]
 ) -> Iterator[Rows]:
-    """The first user's rows settle shape and scale, so that the files are read only once."""
+    """Yield a block of images or features for each user.
+
+    The first user's rows determine shape and pixel scale, so that the files are read only once.
+    """
     sample = _array(first)
-    white = 1 if fits(sample, 1) else 255
-    is_femnist = sample.shape[1:] == (math.prod(_FEMNIST),) and white == 1
+    max_value = 1 if are_pixels(sample, 1) else 255
+    is_femnist = sample.shape[1:] == (math.prod(_FEMNIST),) and max_value == 1
     shape = options["shape"] or (_FEMNIST if is_femnist else None)
     try:
-        layout = layout_of(sample.shape[1:], shape, options["channel_axis"])
+        layout = infer_layout(sample.shape[1:], shape, options["channel_axis"])
     except FedpipeError as error:
-        raise first.fault(str(error)) from error
+        raise first.make_error(str(error)) from error
     for part, users in parts.items():
         for user in users:
             values = _array(user)
             if values.shape[1:] != sample.shape[1:]:
-                raise user.fault(
+                raise user.make_error(
                     f"rows have the shape {list(values.shape[1:])}, but the first user's have "
                     f"{list(sample.shape[1:])}. All rows need the same."
                 )
-            yield _numeric_rows(part, user, values, layout, white, dropped)
+            yield _numeric_rows(part, user, values, layout, max_value, dropped)
 
 
 def _numeric_rows(
-    part: str, user: User, values: np.ndarray, layout: Layout, white: int, dropped: Counter[str]
+    part: str,
+    user: LeafUser,
+    values: np.ndarray,
+    layout: RowLayout,
+    max_value: int,
+    dropped: Counter[str],
 ) -> Rows:
     if layout.is_image:
         try:
-            return Rows(part, user.y, [user.name] * len(values), layout.images(values, white))
+            return Rows(part, user.y, [user.name] * len(values), layout.images(values, max_value))
         except FedpipeError as error:
-            raise user.fault(str(error)) from error
+            raise user.make_error(str(error)) from error
     features = layout.features(values)
     kept = np.flatnonzero(np.isfinite(features).all(axis=1))
     dropped["a feature is not a finite number"] += len(features) - len(kept)
@@ -163,55 +176,58 @@ def _numeric_rows(
     return Rows(part, labels, [user.name] * len(kept), features=features[kept])
 
 
-def _array(user: User) -> np.ndarray:
+def _array(user: LeafUser) -> np.ndarray:
+    """Return a user's inputs as a float64 array of shape (rows, *row_shape)."""
     row = user.x[0]
     if any(isinstance(field, str) for field in (row if isinstance(row, list) else [row])):
-        raise user.fault(
+        raise user.make_error(
             "the rows are text. Add `text: true`, or `text: characters` for next-character data "
             "such as Shakespeare."
         )
     try:
         values = np.array(user.x, np.float64)
     except (ValueError, TypeError) as error:
-        raise user.fault('the rows of "x" are not lists of numbers of one length.') from error
+        raise user.make_error('the rows of "x" are not lists of numbers of one length.') from error
     if not values.size:
-        raise user.fault('the rows of "x" are empty.')
+        raise user.make_error('the rows of "x" are empty.')
     return values
 
 
-def _photos(
+def _image_blocks(
     parts: _Parts, paths: Paths, options: Mapping[str, Any], dropped: Counter[str]
 ) -> Iterator[Rows]:
-    """Rows that name image files, as CelebA's do. The files lie anywhere in the source."""
-    from fedpipe.sources.formats.dense.image_decoder import Decoder
+    """Yield blocks for rows that name image files anywhere in the source, as CelebA's do."""
+    from fedpipe.sources.formats.dense.image_decoder import ImageDecoder
 
-    everywhere = dict.fromkeys(chain.from_iterable(paths.values()))
+    all_paths = dict.fromkeys(chain.from_iterable(paths.values()))
     files: dict[str, list[Member]] = {}
-    for member in members(everywhere, lambda member: member.basename.endswith(IMAGE_SUFFIXES)):
+    for member in members(all_paths, lambda member: member.basename.endswith(IMAGE_SUFFIXES)):
         files.setdefault(member.basename, []).append(member)
 
-    def named(user: User, name: object) -> Member:
+    def find_image(user: LeafUser, name: object) -> Member:
         same = files.get(str(name).rpartition("/")[2].lower(), [])
         if len(same) > 1:
             same = [member for member in same if f"/{member.name}".endswith(f"/{name}")]
         if len(same) != 1:
-            raise user.fault(
+            raise user.make_error(
                 f"`source` must hold exactly one image {name!r}. Let it name the folder above "
                 "both the JSON files and the images."
             )
         return same[0]
 
-    photos = {
+    images = {
         part: [
-            (y, user.name, named(user, x))
+            (y, user.name, find_image(user, x))
             for user in users
             for x, y in zip(user.x, user.y, strict=True)
         ]
         for part, users in parts.items()
     }
-    decoder = Decoder.fitting((one[2] for some in photos.values() for one in some), options)
-    for part, some in photos.items():
-        yield from decoder.blocks(part, some, dropped)
+    decoder = ImageDecoder.for_files(
+        (image[2] for part_images in images.values() for image in part_images), options
+    )
+    for part, part_images in images.items():
+        yield from decoder.blocks(part, part_images, dropped)
 
 
-LEAF = Format(read, OPTIONS, is_text)
+LEAF = Format(read_leaf, OPTIONS, _is_text)

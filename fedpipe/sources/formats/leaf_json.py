@@ -1,4 +1,4 @@
-"""LEAF's JSON files, read one user at a time."""
+"""Reads LEAF's JSON files one user at a time, for the `leaf`, `sent140` and `stream` formats."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,22 +8,26 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member
-from fedpipe.sources.formats.incremental_json import pieces
+from fedpipe.sources.formats.incremental_json import parse_incrementally
 
 log = logging.getLogger(__name__)
 
-# LEAF's scripts leave the same rows in each of these folders, the last step's first.
-_STEPS = "rem_user_data", "sampled_data", "all_data"
+# Each step of LEAF's preprocessing leaves a copy of the rows in a folder. Only the latest step's
+# folder is read, and it is listed first.
+_PREPROCESSING_FOLDERS = "rem_user_data", "sampled_data", "all_data"
 
 
 @dataclass(frozen=True)
-class User:
+class LeafUser:
+    """One user's inputs `x` and labels `y`, and the file that they are from."""
+
     name: str
     x: list[Any]
     y: list[Any]
     member: Member
 
-    def fault(self, message: str) -> FedpipeError:
+    def make_error(self, message: str) -> FedpipeError:
+        """Return an error whose message names the file and the user."""
         return FedpipeError(f"{self.member.label}, user {self.name[:80]!r}: {message}")
 
 
@@ -31,20 +35,23 @@ def is_json(member: Member) -> bool:
     return member.basename.endswith(".json")
 
 
-def users(group: Sequence[Member]) -> Iterator[User]:
-    """The users that have rows, in the order of the files and of their `user_data`."""
-    in_steps = ([one for one in group if step in one.name.split("/")] for step in _STEPS)
+def users(group: Sequence[Member]) -> Iterator[LeafUser]:
+    """Yield the users that have rows, in the order of the files and of their `user_data`."""
+    in_steps = (
+        [member for member in group if step in member.name.split("/")]
+        for step in _PREPROCESSING_FOLDERS
+    )
     empty = []
     for member in (files := next(filter(None, in_steps), group)):
         name = None
-        for name, data in pieces(member, "kvitems", "user_data"):
+        for name, data in parse_incrementally(member, "kvitems", "user_data"):
             match data:
                 case {"x": list(x), "y": list(y)} if len(x) == len(y):
                     if x:
-                        yield User(name, x, y, member)
+                        yield LeafUser(name, x, y, member)
                 case _:
-                    raise User(name, [], [], member).fault(
-                        'needs the lists "x" and "y", of one length. Mend the file.'
+                    raise LeafUser(name, [], [], member).make_error(
+                        'needs the lists "x" and "y", of one length. Correct the file.'
                     )
         if name is None:
             empty.append(member)
@@ -58,10 +65,13 @@ def users(group: Sequence[Member]) -> Iterator[User]:
 
 
 def class_names(files: Iterable[Member]) -> list[str] | None:
-    """The list "classes", if it stands before "user_data", as in our own export."""
+    """Return the files' "classes" list, or None.
+
+    The list is read only if it comes before "user_data", as it does in fedpipe's own export.
+    """
     found: list[str] = []
     for member in files:
-        top = takewhile(lambda event: event[0] != "user_data", pieces(member, "parse"))
+        top = takewhile(lambda event: event[0] != "user_data", parse_incrementally(member, "parse"))
         names = [name for at, kind, name in top if (at, kind) == ("classes.item", "string")]
         if len(set(names)) < len(names) or (names and found and names != found):
             raise FedpipeError(

@@ -1,4 +1,4 @@
-"""A user's text file being read: its encoding, its lines, and faults that name them."""
+"""Reads the lines of a user's text file, and reports bad rows with their file and line."""
 
 import codecs
 import io
@@ -36,12 +36,12 @@ class _Encoding(Text):
 READING_OPTIONS: Options = {
     "encoding": Option(
         _Encoding("the name of an encoding, such as utf-8, cp1252 or utf-16"),
-        "How the file's bytes stand for characters.",
+        "The file's text encoding.",
         "utf-8",
     ),
     "encoding_errors": Option(
         Choice("strict", "replace", "ignore", "backslashreplace"),
-        "What becomes of bytes that are not in `encoding`, as in Python's open().",
+        "How to handle bytes that are not valid in `encoding`, as in Python's open().",
         "strict",
     ),
     "bad_rows": Option(
@@ -54,17 +54,18 @@ READING_OPTIONS: Options = {
 
 @dataclass
 class TextFile:
-    """`dropped` belongs to the whole source."""
+    """A text file being read. `dropped` counts rows by reason, for all files of the source."""
 
     member: Member
     options: Mapping[str, Any]
     dropped: Counter[str]
 
     def at(self, line: int) -> str:
+        """Return the file's location and a line number, to start a message with."""
         return f"{self.member.label}, line {line}"
 
     def reject(self, line: int, reason: str, message: str) -> None:
-        """Stop at a row that cannot be read, or count it if `bad_rows` says so."""
+        """Raise for an unreadable row; with `bad_rows: drop`, count it under `reason` instead."""
         if self.options["bad_rows"] != "drop":
             raise FedpipeError(
                 f"{self.at(line)}: {message} To leave such rows out, set `bad_rows: drop`."
@@ -72,13 +73,13 @@ class TextFile:
         self.dropped[reason] += 1
 
     def lines(self, newline: str = "") -> Iterator[str]:
-        """The lines with their ends: LF, CRLF or CR, unless `newline` names the only one."""
-        remedy = (
+        """Yield the lines with their endings: LF, CRLF or CR, or only `newline` if it is set."""
+        advice = (
             "Set `encoding` (older corpora and Excel's CSV are often cp1252, and its Unicode Text "
             "is utf-16), or `encoding_errors: replace`."
         )
         encoding, errors = self.options["encoding"], self.options["encoding_errors"]
-        return text_lines(self.member, encoding, errors, newline, remedy)
+        return text_lines(self.member, encoding, errors, newline, advice)
 
 
 def text_lines(
@@ -86,9 +87,13 @@ def text_lines(
     encoding: str = "utf-8",
     errors: str = "strict",
     newline: str = "",
-    remedy: str = "Save it again in that encoding.",
+    advice: str = "Save it again in that encoding.",
 ) -> Iterator[str]:
-    """The lines with their ends. The middle three arguments are as in `open`."""
+    """Yield a file's lines with their endings, and without byte order marks.
+
+    `encoding`, `errors` and `newline` are as in `open`. `advice` ends the message for bytes that
+    cannot be decoded.
+    """
     number = 1
     with member.open() as stream:
         text = io.TextIOWrapper(stream, encoding, errors, newline=newline)
@@ -105,21 +110,25 @@ def text_lines(
             if isinstance(error, UnicodeDecodeError):  # in a chunk that starts in this line
                 number += len(error.object[: error.start + 1].splitlines()[1:])
             raise FedpipeError(
-                f"{member.label}, line {number}: not {encoding} text. {remedy}"
+                f"{member.label}, line {number}: not {encoding} text. {advice}"
             ) from error
 
 
 def warn_of_dropped(dropped: Counter[str], harmless: Container[str] = ()) -> None:
+    """Log how many rows were dropped for each reason, except for empty and `harmless` rows."""
     for reason, count in (+dropped).items():
         if reason != EMPTY and reason not in harmless:
             log.warning(f"{count:,} row(s) left out: {reason}.")
 
 
 class JsonError(Exception):
+    """A line is not valid JSON."""
+
     pass
 
 
 def json_value(line: str) -> Any:
+    """Parse one line of JSON. Numbers are returned as strings, and NaN and Infinity as None."""
     try:
         return _JSON.decode(line)
     except (json.JSONDecodeError, RecursionError) as error:

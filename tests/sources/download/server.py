@@ -1,4 +1,4 @@
-"""A web server on the loopback interface that misbehaves to order."""
+"""A web server on the loopback interface whose failures a test can script."""
 
 import re
 import threading
@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Server(ThreadingHTTPServer):
-    """Serves `files`. Each request first takes the next of `script`, while there is one."""
+    """Serves `files`. While `script` has entries, each request is answered by the next entry."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -31,7 +31,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def answer(status, body=b"", headers=(), upto=None):
-    def act(handler):
+    def respond(handler):
         handler.send_response(status)
         for name, value in {"Content-Length": len(body), **dict(headers)}.items():
             if value is not None:
@@ -39,13 +39,13 @@ def answer(status, body=b"", headers=(), upto=None):
         handler.end_headers()
         handler.wfile.write(body[:upto])
 
-    return act
+    return respond
 
 
 def serve(upto=None, ranges=True):
-    """The file asked for, cut after `upto` bytes."""
+    """Return a responder that sends the requested file, truncated after `upto` bytes."""
 
-    def act(handler):
+    def respond(handler):
         body, start = handler.server.files.get(handler.path), handler.start if ranges else 0
         if body is None or start >= len(body) > 0:
             return answer(404 if body is None else 416)(handler)
@@ -54,14 +54,14 @@ def serve(upto=None, ranges=True):
             headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
         return answer(206 if start else 200, body[start:], headers, upto)(handler)
 
-    return act
+    return respond
 
 
-def stall(act=lambda handler: None):
-    """`act`, and then silence on an open connection."""
+def stall(respond=lambda handler: None):
+    """Return a responder that calls `respond` and then leaves the connection open and silent."""
 
     def stalled(handler):
-        act(handler)
+        respond(handler)
         handler.server.release.wait()
 
     return stalled

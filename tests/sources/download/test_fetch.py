@@ -9,7 +9,7 @@ import pytest
 from fedpipe import FedpipeError
 from fedpipe.pipeline.local import build_splits
 from fedpipe.sources import catalog
-from fedpipe.sources.catalog import Edition
+from fedpipe.sources.catalog import FileVariant
 from fedpipe.sources.download.fetch import fetch
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.store.data import DataFile
@@ -23,30 +23,30 @@ def sha256(content):
 
 @pytest.fixture
 def get(tmp_path):
-    def get(name, source=None, pins=(), mirrors=(), offline=True):
-        places = {"downloads": tmp_path / "downloads", "mirrors": list(map(str, mirrors))}
-        return fetch(name, source and {"all": [str(source)]}, pins, offline=offline, **places)
+    def get(name, source=None, checksums=(), mirrors=(), offline=True):
+        folders = {"downloads": tmp_path / "downloads", "mirrors": list(map(str, mirrors))}
+        return fetch(name, source and {"all": [str(source)]}, checksums, offline=offline, **folders)
 
     return get
 
 
 @pytest.fixture
 def toy(server, monkeypatch):
-    """A catalog whose one entry has two homes and two checksums."""
+    """A catalog whose one entry has two URLs and two checksums."""
     urls = f"{server.url}/home/toy.bin", f"{server.url}/copy/toy.bin"
-    edition = Edition("toy.bin", (sha256(b"first"), sha256(b"second")), urls)
-    monkeypatch.setattr(catalog, "FILES", {"Toy": ((edition,),)})
+    variant = FileVariant("toy.bin", (sha256(b"first"), sha256(b"second")), urls)
+    monkeypatch.setattr(catalog, "FILES", {"Toy": ((variant,),)})
 
 
-def test_every_catalog_file_has_a_pin_and_a_url():
+def test_every_catalog_file_has_a_checksum_and_a_url():
     for name, files in catalog.FILES.items():
         assert all(best.sha256 and best.urls for best, *_ in files), name
-        pins = [pin for file in files for edition in file for pin in edition.sha256]
-        assert all(re.fullmatch("[0-9a-f]{64}", pin) for pin in pins), name
+        checksums = [checksum for file in files for variant in file for checksum in variant.sha256]
+        assert all(re.fullmatch("[0-9a-f]{64}", checksum) for checksum in checksums), name
     assert {vectors.archive for vectors in catalog.VECTORS.values()} < set(catalog.FILES)
 
 
-def test_places_are_tried_in_order_until_one_matches_a_pin(get, toy, server, tmp_path):
+def test_locations_are_tried_in_order_until_a_checksum_matches(get, toy, server, tmp_path):
     server.files = {"/mirror/toy.bin": b"wrong", "/copy/toy.bin": b"second"}
     receipt = get("Toy", mirrors=[tmp_path / "absent", f"{server.url}/mirror/"], offline=False)
     asked = ["/mirror/Toy/toy.bin", "/mirror/toy.bin", "/home/toy.bin", "/copy/toy.bin"]
@@ -72,8 +72,8 @@ def test_a_download_that_was_changed_is_reported_and_left(get, toy, tmp_path):
     assert path.read_bytes() == b"fixed"
 
 
-def test_a_file_without_a_pin_is_announced_and_recorded(get, monkeypatch, tmp_path, caplog):
-    monkeypatch.setattr(catalog, "FILES", {"Toy": ((Edition("toy.bin", ()),),)})
+def test_a_file_without_a_checksum_is_logged_and_recorded(get, monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(catalog, "FILES", {"Toy": ((FileVariant("toy.bin", ()),),)})
     save_all(tmp_path, {"downloads/Toy/toy.bin": b"any"})
     assert get("Toy").summary()[0]["sha256"] == sha256(b"any")
     assert (
@@ -82,7 +82,7 @@ def test_a_file_without_a_pin_is_announced_and_recorded(get, monkeypatch, tmp_pa
 
 
 @pytest.mark.parametrize("name", ["MNIST", "FashionMNIST"])
-def test_real_files_match_their_pins_packed_and_unpacked(get, tmp_path, name):
+def test_real_files_match_their_checksums_packed_and_unpacked(get, tmp_path, name):
     folder = sample("mnist") if name == "MNIST" else fashion_mnist()
     packed = get(name, mirrors=[folder] if name == "MNIST" else [])  # Debian's needs no mirror
     for path in packed.paths["all"]:

@@ -20,7 +20,7 @@ from tests.sources.download.server import answer, serve, stall
 from tests.sources.files import zipped
 
 BODY = Random(0).randbytes(400_000)
-PIN = hashlib.sha256(BODY).hexdigest()
+CHECKSUM = hashlib.sha256(BODY).hexdigest()
 PAGE = b"\n<!DOCTYPE html><html><body>Please sign in</body></html>"
 CUT = 1 << 17
 
@@ -29,16 +29,18 @@ CUT = 1 << 17
 def get(server, tmp_path):
     server.files["/rows.bin"] = BODY
 
-    def get(name="rows.bin", pins=(), mirrors=()):
+    def get(name="rows.bin", checksums=(), mirrors=()):
         source = {"all": [f"{server.url}/{name}"]}
-        receipt = fetch("mine", source, pins, downloads=tmp_path, mirrors=mirrors, offline=False)
+        receipt = fetch(
+            "mine", source, checksums, downloads=tmp_path, mirrors=mirrors, offline=False
+        )
         return receipt.paths["all"][0].read_bytes()
 
     return get
 
 
 def kept(tmp_path):
-    """The files that hold downloaded bytes."""
+    """Return the names of the files that contain downloaded bytes."""
     names = (path.name for path in (tmp_path / "mine").iterdir())
     return [name for name in names if not name.endswith((".lock", ".origin"))]
 
@@ -56,22 +58,22 @@ def test_redirects_are_followed_also_on_a_resume(get, server):
     assert server.requests[-1] == ("/rows.bin", CUT)
 
 
-def test_a_circle_of_redirects_ends(get, server):
+def test_a_loop_of_redirects_ends(get, server):
     server.script = [answer(302, headers={"Location": "/rows.bin"})] * 40
     with pytest.raises(FedpipeError, match="redirects"):
         get()
 
 
-def test_a_cut_transfer_resumes_for_as_long_as_it_gains(get, server):
+def test_an_interrupted_download_resumes_while_it_makes_progress(get, server):
     server.script = [serve(upto=50_000)] * 7
     assert get() == BODY
     assert server.ranges == list(range(0, len(BODY), 50_000))
 
 
 @pytest.mark.parametrize(("act", "resumed"), [(stall(), 0), (stall(serve(upto=CUT)), CUT)])
-def test_a_stall_times_out(get, server, monkeypatch, act, resumed):
+def test_a_stall_times_out(get, server, monkeypatch, respond, resumed):
     monkeypatch.setattr(http, "STALL_SECONDS", 1)
-    server.script = [act]
+    server.script = [respond]
     assert get() == BODY
     assert server.ranges[:2] == [0, resumed]
 
@@ -124,13 +126,13 @@ def test_a_file_that_the_server_calls_html_is_kept(get, server):
 
 def test_a_wrong_checksum_is_not_kept(get, server, tmp_path):
     server.script = [answer(200, BODY[:-1])]
-    with pytest.raises(FedpipeError, match=f"checksum is .*, not {PIN}"):
-        get(pins=[PIN])
+    with pytest.raises(FedpipeError, match=f"checksum is .*, not {CHECKSUM}"):
+        get(checksums=[CHECKSUM])
     assert kept(tmp_path) == []
 
 
 @pytest.mark.parametrize("name", ["rows.zip", "rows.gz"])
-def test_a_cut_without_a_length_shows_in_packed_data(get, server, tmp_path, name):
+def test_a_truncated_archive_is_detected_without_a_content_length(get, server, tmp_path, name):
     packed = zipped({"rows": BODY}) if name == "rows.zip" else gzip.compress(BODY)
     server.script = [answer(200, packed, {"Content-Length": None}, upto=CUT)]
     with pytest.raises(FedpipeError, match=r"not a whole zip|cut short"):
@@ -149,16 +151,16 @@ def test_a_gzip_encoding_is_undone_unless_it_is_the_file(get, server, name, unpa
 def test_the_next_build_resumes(get, server, tmp_path, damaged):
     server.script = [serve(upto=CUT), *[answer(503)] * 4]
     with pytest.raises(FedpipeError):
-        get(pins=[PIN])
+        get(checksums=[CHECKSUM])
     assert "rows.bin" not in kept(tmp_path)
     if damaged:
         next((tmp_path / "mine").glob(".*.part")).write_bytes(bytes(CUT))
-    assert get(pins=[PIN]) == BODY
+    assert get(checksums=[CHECKSUM]) == BODY
     assert server.ranges[5:] == ([CUT, 0] if damaged else [CUT])
     assert kept(tmp_path) == ["rows.bin"]
 
 
-def test_a_mirror_that_is_down_is_passed_over(get, pauses):
+def test_a_mirror_that_is_down_is_skipped(get, pauses):
     with socket.socket() as closed:  # holds a port on which nothing listens
         closed.bind(("127.0.0.1", 0))
         assert get(mirrors=[f"http://127.0.0.1:{closed.getsockname()[1]}"]) == BODY

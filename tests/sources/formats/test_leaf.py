@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedpipe import FedpipeError
-from fedpipe.sources.formats.incremental_json import _Gauge
+from fedpipe.sources.formats.incremental_json import _LimitTracker
 from tests.samples import sample
 from tests.sources.files import leaf, picture, pixels, read, save_all, seeded
 from tests.text.chain import build
@@ -46,7 +46,7 @@ def test_of_leaf_s_whole_folder_only_the_last_step_is_read(tmp_path):
     assert read(save_all(tmp_path, parts), "leaf")[0] == expected
 
 
-def test_gaps_are_counted(tmp_path):
+def test_rows_with_missing_values_are_counted(tmp_path):
     users = {"none": ([], []), "a": ([[1, 2], [3, None], [5, 6]], [[1], 1, None])}
     dropped = {"no label": 1, "a feature is not a finite number": 1}
     assert rows(tmp_path, users) == ([("all", "1", "a", [1, 2])], dropped)
@@ -90,12 +90,12 @@ def test_rows_that_name_image_files(tmp_path):
         ({"a": ([[1], [2]], [1])}, "user 'a'.*of one length"),
         ({"a": ([[1], [2, 3]], [1, 1])}, "user 'a'.*numbers of one length"),
         ({"a": ([[1]], [1]), "b": ([[1, 2]], [1])}, "user 'b'.*All rows need the same"),
-        ({"a": ([[1]], [0.5])}, "0.5 is no class"),
+        ({"a": ([[1]], [0.5])}, "0.5 is not a class"),
         ({"a": ([[float("nan")]], [1])}, "no NaN"),
         ({}, "no users"),
     ],
 )
-def test_faults_are_named(tmp_path, users, message):
+def test_errors_name_the_cause(tmp_path, users, message):
     with pytest.raises(FedpipeError, match=message):
         rows(tmp_path, users)
 
@@ -105,7 +105,7 @@ TEXT = st.text('a.é"\\[]{}\n', min_size=1, max_size=6)
 
 @seeded
 @given(st.dictionaries(TEXT, st.lists(TEXT, min_size=1, max_size=3), min_size=1, max_size=3))
-def test_any_users_and_texts_come_back(tmp_path_factory, users):
+def test_any_users_and_texts_round_trip(tmp_path_factory, users):
     found, _ = rows(
         tmp_path_factory.mktemp("leaf"), {u: (x, x) for u, x in users.items()}, text=True
     )
@@ -118,10 +118,10 @@ def test_depth_is_counted_outside_strings_wherever_chunks_end(text, depth, step)
     value = text
     for level in range(depth):
         value = {text: value} if level % 2 else [text, value]
-    document, gauge = json.dumps(value).encode(), _Gauge()
+    document, tracker = json.dumps(value).encode(), _LimitTracker()
     for start in range(0, len(document), step):
-        gauge.add(document[start : start + step])
-    assert gauge.deepest == depth
+        tracker.add(document[start : start + step])
+    assert tracker.deepest == depth
 
 
 def test_classes_name_the_labels_and_keep_their_order(tmp_path):
@@ -134,7 +134,7 @@ def test_classes_name_the_labels_and_keep_their_order(tmp_path):
     assert [data.parts[name].labels.tolist() for name in ("train", "test")] == [[2, 0], [1, 1]]
     for test, message in [
         (document(["a", "0", "z"], [0, 1]), "differs from that of another file"),
-        (document([], [0, 3]), "user 'ann': the label 3 is no place"),
+        (document([], [0, 3]), "user 'ann': the label 3 is not an index"),
     ]:
         with pytest.raises(FedpipeError, match=f"test.json.*{message}"):
             read(save_all(folder, {"test.json": test}), "leaf")

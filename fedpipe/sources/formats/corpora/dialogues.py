@@ -10,7 +10,7 @@ from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
     Example,
     corpus_files,
-    filled_lines,
+    nonblank_lines,
     read_files,
 )
 from fedpipe.sources.formats.text_file import JsonError, TextFile, json_value
@@ -30,26 +30,26 @@ OPTIONS: Options = {
             ("text", "a turn's text"),
         )
     },
-    "user": Option(Text(), "In JSON, the key that says whose dialogue it is."),
+    "user": Option(Text(), "In JSON, the key of the user that a dialogue belongs to."),
     **CORPUS_OPTIONS,
 }
 
 _END_OF_TURN = "__eou__"
 _ANNOTATIONS = re.compile(r"dialogues_(act|emotion|topic)")  # DailyDialog's files of numbers
-_IN_TURN = "AB"
+_DEFAULT_SPEAKERS = "AB"
 
 
-class _MalformedError(Exception):
+class _MalformedDialogueError(Exception):
     pass
 
 
-def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
+def read_dialogues(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     files = corpus_files(paths, options, lambda member: not _ANNOTATIONS.match(member.basename))
     return read_files(files, options, _examples)
 
 
 def _examples(file: TextFile, part: str) -> Iterator[Example]:
-    lines = filled_lines(file)
+    lines = nonblank_lines(file)
     first = next(lines)
     is_json = first[1].lstrip().startswith(("{", "[")) and _END_OF_TURN not in first[1]
     for number, line in chain([first], lines):
@@ -57,58 +57,61 @@ def _examples(file: TextFile, part: str) -> Iterator[Example]:
             if is_json or file.options["user"]:
                 yield _from_json(json_value(line), file.options)
             else:
-                yield _from_marked(line)
+                yield _from_daily_dialog(line)
         except JsonError as error:
             message = f"not JSON ({error}). JSON Lines has one whole dialogue on each line."
             file.reject(number, "malformed dialogue", message)
-        except _MalformedError as error:
+        except _MalformedDialogueError as error:
             file.reject(number, "malformed dialogue", str(error))
 
 
-def _from_marked(line: str) -> Example:
+def _from_daily_dialog(line: str) -> Example:
     if _END_OF_TURN not in line:
-        raise _MalformedError(f"it is not JSON, and no turn ends in {_END_OF_TURN}.")
+        raise _MalformedDialogueError(f"it is not JSON, and no turn ends in {_END_OF_TURN}.")
     turns = [turn.strip() for turn in line.strip().removesuffix(_END_OF_TURN).split(_END_OF_TURN)]
-    return Example(turns, speakers=_alternating(turns))
+    return Example(turns, speakers=_alternating_speakers(turns))
 
 
-def _alternating(turns: Sequence[str]) -> list[str]:
-    return [_IN_TURN[place % 2] for place in range(len(turns))]
+def _alternating_speakers(turns: Sequence[str]) -> list[str]:
+    return [_DEFAULT_SPEAKERS[index % 2] for index in range(len(turns))]
 
 
-def _from_json(record: Any, options: Mapping[str, Any]) -> Example:
-    turns = record if isinstance(record, list) else _value(record, "turns", options)
+def _from_json(parsed: Any, options: Mapping[str, Any]) -> Example:
+    turns = parsed if isinstance(parsed, list) else _value(parsed, "turns", options)
     if not isinstance(turns, list) or not turns:
-        raise _MalformedError("the dialogue is not a list of one or more turns. Check `turns`.")
-    user = _strings([record], "user", options)[0] if options["user"] else None
+        raise _MalformedDialogueError(
+            "the dialogue is not a list of one or more turns. Check `turns`."
+        )
+    user = _strings([parsed], "user", options)[0] if options["user"] else None
     if all(isinstance(turn, str) for turn in turns):
-        return Example(turns, user=user, speakers=_alternating(turns))
+        return Example(turns, user=user, speakers=_alternating_speakers(turns))
     speakers = [speaker.strip() for speaker in _strings(turns, "speaker", options)]
     return Example(_strings(turns, "text", options), user=user, speakers=speakers)
 
 
-def _strings(records: Iterable[Any], key: str, options: Mapping[str, Any]) -> list[str]:
-    values = [_value(record, key, options) for record in records]
+def _strings(objects: Iterable[Any], key: str, options: Mapping[str, Any]) -> list[str]:
+    values = [_value(parsed, key, options) for parsed in objects]
     for value in values:
         if not isinstance(value, str):
-            raise _MalformedError(f"`{key}` must lead to a text, not to {str(value)[:40]}.")
+            raise _MalformedDialogueError(f"`{key}` must lead to a text, not to {str(value)[:40]}.")
     return values
 
 
-def _value(record: Any, key: str, options: Mapping[str, Any]) -> Any:
-    if not isinstance(record, dict):
-        raise _MalformedError(f"`{key}` needs a JSON object, and found {str(record)[:40]}.")
+def _value(parsed: Any, key: str, options: Mapping[str, Any]) -> Any:
+    """Return the value under the JSON key that the option `key` names, or under a usual key."""
+    if not isinstance(parsed, dict):
+        raise _MalformedDialogueError(f"`{key}` needs a JSON object, and found {str(parsed)[:40]}.")
     names = [options[key]] if options[key] else _USUAL_KEYS[key]
     for name in names:
-        if name in record:
-            return record[name]
-    for name, value in record.items():
+        if name in parsed:
+            return parsed[name]
+    for name, value in parsed.items():
         if name.strip().casefold() in map(str.casefold, names):
             return value
-    raise _MalformedError(
+    raise _MalformedDialogueError(
         f"there is no key {' or '.join(map(repr, names))}. Set `{key}` to one of the keys that "
-        f"are there: {', '.join(name[:40] for name in list(record)[:20])}."
+        f"are there: {', '.join(name[:40] for name in list(parsed)[:20])}."
     )
 
 
-DIALOGUES = Format(read, OPTIONS, always_text, "dialogue", marks="both")
+DIALOGUES = Format(read_dialogues, OPTIONS, always_text, "dialogue", marks="both")

@@ -1,4 +1,4 @@
-"""What the corpus formats share: finding their files, and turning examples into blocks of rows."""
+"""Finds a corpus's files and turns its examples into blocks of rows, for all corpus formats."""
 
 import re
 from collections import Counter
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from fedpipe.errors import FedpipeError
 from fedpipe.options import ListOf, Option, Options, Text
 from fedpipe.sources.archives.members import Member, unpacked
-from fedpipe.sources.formats.blocks import bounded
+from fedpipe.sources.formats.blocks import in_blocks
 from fedpipe.sources.formats.text_file import EMPTY, READING_OPTIONS, TextFile, warn_of_dropped
-from fedpipe.sources.parts import by_part, find, part_of
+from fedpipe.sources.parts import find_files, group_by_part, part_in_name
 from fedpipe.sources.raw import Paths, RawDataset, Rows
 
 CORPUS_OPTIONS: Options = {
@@ -25,10 +25,12 @@ CORPUS_OPTIONS: Options = {
 
 _NO_DATA = re.compile(r"(.*\.)?(readme|licen[sc]e)(\..*)?")
 
-Files = Mapping[str, Sequence[Member]]
+FilesByPart = Mapping[str, Sequence[Member]]
 
 
 class Example(NamedTuple):
+    """One row of a corpus. The fields are those of `Rows`, for a single row."""
+
     texts: Sequence[str]  # one for each field; in a dialogue, one for each turn
     label: str | None = None
     user: str | None = None
@@ -40,42 +42,46 @@ def corpus_files(
     paths: Paths,
     options: Mapping[str, Any],
     is_data: Callable[[Member], object] = lambda member: True,
-    part: Callable[[str], str | None] = part_of,
-) -> Files:
-    """The files of each part: those that `files` names, or else those that pass `is_data`."""
-    patterns = [f"*/{one.lower()}".replace("\\", "/") for one in options["files"] or ()]
+    part: Callable[[str], str | None] = part_in_name,
+) -> FilesByPart:
+    """Return each part's files: those that the key `files` matches, or else that pass `is_data`."""
+    patterns = [f"*/{glob.lower()}".replace("\\", "/") for glob in options["files"] or ()]
 
     def wanted(member: Member) -> bool:
         if not patterns:
             return not _NO_DATA.fullmatch(member.basename) and bool(is_data(member))
         name = f"/{member.name.lower()}"
-        spellings = name, unpacked(name)
-        return any(fnmatchcase(one, pattern) for one in spellings for pattern in patterns)
+        forms = name, unpacked(name)
+        return any(fnmatchcase(form, pattern) for form in forms for pattern in patterns)
 
     what = "file that `files` names" if patterns else "file of this format"
-    return by_part(find(paths, wanted, what), part)
+    return group_by_part(find_files(paths, wanted, what), part)
 
 
 def read_files(
-    files: Files,
+    files: FilesByPart,
     options: Mapping[str, Any],
     examples: Callable[[TextFile, str], Iterable[Example]],
     dropped: Counter[str] | None = None,
 ) -> RawDataset:
-    """`examples` is called with each file and its part."""
+    """Return the dataset of the examples that `examples(file, part)` yields for each file."""
     counts = Counter[str]() if dropped is None else dropped
 
     def of_part(part: str) -> Iterator[Example]:
         for member in files[part]:
             yield from examples(TextFile(member, options, counts), part)
 
-    return dataset({part: of_part(part) for part in files}, counts)
+    return dataset_from_examples({part: of_part(part) for part in files}, counts)
 
 
-def dataset(parts: Mapping[str, Iterable[Example]], dropped: Counter[str]) -> RawDataset:
+def dataset_from_examples(
+    parts: Mapping[str, Iterable[Example]], dropped: Counter[str]
+) -> RawDataset:
+    """Return a dataset that yields each part's examples in blocks."""
+
     def blocks() -> Iterator[Rows]:
         for part, examples in parts.items():
-            for block in bounded(examples, lambda example: sum(map(len, example.texts))):
+            for block in in_blocks(examples, lambda example: sum(map(len, example.texts))):
                 yield _rows(part, block)
         warn_of_dropped(dropped)
 
@@ -97,19 +103,19 @@ def _rows(part: str, block: list[Example]) -> Rows:
 
 
 def all_lines(file: TextFile, newline: str = "") -> Iterator[str]:
-    """The lines without their ends. A file that has no text is an error."""
+    """Yield the lines without their endings. Raise at the end if the file has no text."""
     has_text = False
     for line in file.lines(newline):
         has_text = has_text or bool(line.strip())
         yield line.rstrip("\r\n")
     if not has_text:
         raise FedpipeError(
-            f"{file.at(1)}: the file is empty. Mend it, or leave it out of `source` or `files`."
+            f"{file.at(1)}: the file is empty. Correct it, or leave it out of `source` or `files`."
         )
 
 
-def filled_lines(file: TextFile) -> Iterator[tuple[int, str]]:
-    """The lines that have text, with their numbers. The others are counted."""
+def nonblank_lines(file: TextFile) -> Iterator[tuple[int, str]]:
+    """Yield the number and text of each line that is not blank, and count the blank lines."""
     for number, line in enumerate(all_lines(file), 1):
         if line.strip():
             yield number, line

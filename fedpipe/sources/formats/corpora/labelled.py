@@ -1,4 +1,4 @@
-"""Texts whose class is a file's name, a folder's name, or the first word of their line."""
+"""Classification formats whose label is a file's name, a folder's name or a line's first word."""
 
 import re
 from collections import Counter
@@ -13,22 +13,26 @@ from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
     Example,
     corpus_files,
-    filled_lines,
+    nonblank_lines,
     read_files,
 )
 from fedpipe.sources.formats.text_file import TextFile
-from fedpipe.sources.parts import part_of
+from fedpipe.sources.parts import part_in_name
 from fedpipe.sources.raw import Format, Paths, RawDataset, always_text
 
 FOLDER_OPTIONS: Options = {
     "remove_headers": Option(
-        Flag(), "Leave out the mail headers that open a file, which can give the class away.", False
+        Flag(),
+        "Leave out the mail headers at the start of a file, which can reveal the class.",
+        False,
     ),
     **CORPUS_OPTIONS,
 }
 LINE_OPTIONS: Options = {
     "granularity": Option(
-        Choice("coarse", "fine"), "Of a label such as NUM:date, keep NUM or all.", "coarse"
+        Choice("coarse", "fine"),
+        "Whether a label such as NUM:date becomes NUM (coarse) or stays whole (fine).",
+        "coarse",
     ),
     **CORPUS_OPTIONS,
 }
@@ -43,33 +47,39 @@ _LABEL_HEADINGS = "label", "labels", "class", "category"
 def read_class_files(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     files = corpus_files(paths, options)
     found = [member for group in files.values() for member in group]
-    has_parts = len(files) > 1 or all(part_of(member.name) for member in found)
-    names = _differences([member.name.rpartition("/")[2] for member in found], has_parts)
+    has_parts = len(files) > 1 or all(part_in_name(member.name) for member in found)
+    names = _distinguishing_words([member.name.rpartition("/")[2] for member in found], has_parts)
     if len(set(names)) == 1:  # as in pos/train.txt and neg/train.txt
-        names = _differences([member.name for member in found], has_parts)
+        names = _distinguishing_words([member.name for member in found], has_parts)
     names = [name or Path(member.basename).stem for name, member in zip(names, found, strict=True)]
-    _need_classes(names, found[0], "a file for each class, such as pos.txt and neg.txt")
+    _require_two_classes(names, found[0], "a file for each class, such as pos.txt and neg.txt")
     labels = dict(zip(found, names, strict=True))
 
     def examples(file: TextFile, part: str) -> Iterator[Example]:
-        return (Example([line], labels[file.member]) for _, line in filled_lines(file))
+        return (Example([line], labels[file.member]) for _, line in nonblank_lines(file))
 
     return read_files(files, options, examples)
 
 
-def _differences(names: Sequence[str], has_parts: bool) -> list[str]:
-    """What is left of file names: rt-polarity.neg and rt-polarity.pos give neg and pos."""
-    cut = [_WORD.findall(re.sub(r"(?i)\.txt$", "", unpacked(name))) for name in names]
+def _distinguishing_words(names: Sequence[str], has_parts: bool) -> list[str]:
+    """Return the file names without the words that all share at their start and end.
+
+    For example, rt-polarity.neg and rt-polarity.pos give neg and pos.
+    """
+    word_lists = [_WORD.findall(re.sub(r"(?i)\.txt$", "", unpacked(name))) for name in names]
     if has_parts:
-        cut = [[word for word in words if not part_of(word)] for words in cut]
+        word_lists = [[word for word in words if not part_in_name(word)] for words in word_lists]
     for end in 0, -1:
-        while min(map(len, cut)) > 1 and len({one[end].rstrip(_SEPARATORS) for one in cut}) == 1:
-            for words in cut:
+        while (
+            min(map(len, word_lists)) > 1
+            and len({words[end].rstrip(_SEPARATORS) for words in word_lists}) == 1
+        ):
+            for words in word_lists:
                 del words[end]
-    return ["".join(words).rstrip(_SEPARATORS) for words in cut]
+    return ["".join(words).rstrip(_SEPARATORS) for words in word_lists]
 
 
-def _need_classes(labels: Sequence[str], first: Member, layout: str) -> None:
+def _require_two_classes(labels: Sequence[str], first: Member, layout: str) -> None:
     if len(set(labels)) < 2:
         raise FedpipeError(
             f"`source` gives only the class {labels[0]!r}, from {first.label}. It needs {layout}."
@@ -78,13 +88,19 @@ def _need_classes(labels: Sequence[str], first: Member, layout: str) -> None:
 
 def read_class_folders(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     # The last two pieces of a name are a class and a text, even if they are called "test".
-    found = corpus_files(paths, options, part=lambda name: part_of("/".join(name.split("/")[:-2])))
+    found = corpus_files(
+        paths, options, part=lambda name: part_in_name("/".join(name.split("/")[:-2]))
+    )
     labels: dict[Member, str] = {}
     for group in found.values():
         labels |= _class_folders(group)
-    files = {part: [one for one in group if one in labels] for part, group in found.items()}
-    strays = sum(map(len, found.values())) - sum(map(len, files.values()))
-    _need_classes(list(labels.values()), next(iter(labels)), "a folder of texts for each class")
+    files = {
+        part: [member for member in group if member in labels] for part, group in found.items()
+    }
+    unlabelled = sum(map(len, found.values())) - sum(map(len, files.values()))
+    _require_two_classes(
+        list(labels.values()), next(iter(labels)), "a folder of texts for each class"
+    )
 
     def examples(file: TextFile, part: str) -> Iterator[Example]:
         if not (text := "".join(lines := _document(file))).strip():
@@ -93,16 +109,20 @@ def read_class_folders(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
             body = _body(lines) if options["remove_headers"] else text
             yield Example([body], labels[file.member])
 
-    return read_files(files, options, examples, Counter({"a file in no class folder": strays}))
+    return read_files(files, options, examples, Counter({"a file in no class folder": unlabelled}))
 
 
 def _class_folders(files: Sequence[Member]) -> dict[Member, str]:
-    """The class is the folder at the depth where most files lie. Files above it have none."""
+    """Return each file's class: its folder at the depth of most files. Higher files get none."""
     depth = Counter(member.name.count("/") for member in files).most_common(1)[0][0]
     if depth == 0:  # `source` lists the class folders themselves
-        tops = (Path(one.label).absolute().parents[one.name.count("/")] for one in files)
+        tops = (Path(member.label).absolute().parents[member.name.count("/")] for member in files)
         return {member: top.name for member, top in zip(files, tops, strict=True)}
-    return {one: one.name.split("/")[depth - 1] for one in files if one.name.count("/") >= depth}
+    return {
+        member: member.name.split("/")[depth - 1]
+        for member in files
+        if member.name.count("/") >= depth
+    }
 
 
 def _document(file: TextFile) -> list[str]:
@@ -118,27 +138,27 @@ def _document(file: TextFile) -> list[str]:
 
 
 def _body(lines: list[str]) -> str:
-    """What follows the first empty line. A text that opens without a header stays whole."""
+    """Return a message without its mail headers, which end at the first empty line."""
     if not _HEADER_LINE.match(lines[0]):
         return "".join(lines)
-    gap = next((place for place, line in enumerate(lines) if not line.strip()), len(lines))
+    gap = next((index for index, line in enumerate(lines) if not line.strip()), len(lines))
     return "".join(lines[gap + 1 :])
 
 
 def read_label_lines(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     def part(name: str) -> str | None:
-        return "test" if "trec_10." in name.lower() else part_of(name)  # TREC's own test file
+        return "test" if "trec_10." in name.lower() else part_in_name(name)  # TREC's own test file
 
     return read_files(corpus_files(paths, options, part=part), options, _label_lines)
 
 
 def _label_lines(file: TextFile, part: str) -> Iterator[Example]:
     separator = None
-    for place, (number, line) in enumerate(filled_lines(file)):
-        if place == 0 and "\t" in line.strip():  # then a label may hold spaces
+    for index, (number, line) in enumerate(nonblank_lines(file)):
+        if index == 0 and "\t" in line.strip():  # then a label may hold spaces
             separator = "\t"
         label, *text = (piece.strip() for piece in line.split(separator, 1))
-        if place == 0 and label.lower() in _LABEL_HEADINGS:
+        if index == 0 and label.lower() in _LABEL_HEADINGS:
             file.dropped["a header"] += 1
         elif not label or not any(text):
             gap = "tab" if separator else "space"

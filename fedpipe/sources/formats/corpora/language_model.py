@@ -1,4 +1,4 @@
-"""Text for language models: `stream`, which runs on from line to line, and separate `lines`."""
+"""Language-model formats: `stream` is one continuous text, and `lines` has a text on each line."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,25 +12,29 @@ from fedpipe.sources.formats.corpora.examples import (
     Example,
     all_lines,
     corpus_files,
-    dataset,
-    filled_lines,
+    dataset_from_examples,
+    nonblank_lines,
     read_files,
 )
 from fedpipe.sources.raw import Format, Paths, RawDataset, always_text
 
 
 def read_stream(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
-    """An empty line is a row too: its end token tells the model of a new paragraph."""
+    """Read every line as a row, even an empty line: its end token marks a new paragraph."""
     files = corpus_files(paths, options)
     leaf = {part: list(filter(leaf_json.is_json, group)) for part, group in files.items()}
     if not any(leaf.values()):
         return read_files(files, options, lambda file, _: (Example([x]) for x in all_lines(file)))
-    if plain := [one for group in files.values() for one in group if not leaf_json.is_json(one)]:
+    if plain := [
+        member for group in files.values() for member in group if not leaf_json.is_json(member)
+    ]:
         raise FedpipeError(
             f"{plain[0].label} is plain text, and other files of `source` are JSON. Choose one "
             'kind, as with `files: "*.json"` or `files: "*.txt"`.'
         )
-    raw = dataset({part: _leaf_samples(group) for part, group in leaf.items()}, Counter())
+    raw = dataset_from_examples(
+        {part: _leaf_samples(group) for part, group in leaf.items()}, Counter()
+    )
     raw.tokenizer = "characters"
     return raw
 
@@ -39,7 +43,7 @@ def _leaf_samples(files: Sequence[Member]) -> Iterator[Example]:
     for user in leaf_json.users(files):
         for row, (x, y) in enumerate(zip(user.x, user.y, strict=True), 1):
             if not isinstance(x, str) or not isinstance(y, str):
-                raise user.fault(
+                raise user.make_error(
                     f'in sample {row}, "x" must be a text and "y" what follows it, as in LEAF\'s '
                     "Shakespeare. For data with classes, use `format: leaf`."
                 )
@@ -48,7 +52,9 @@ def _leaf_samples(files: Sequence[Member]) -> Iterator[Example]:
 
 def read_lines(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     files = corpus_files(paths, options)
-    return read_files(files, options, lambda file, _: (Example([x]) for _, x in filled_lines(file)))
+    return read_files(
+        files, options, lambda file, _: (Example([x]) for _, x in nonblank_lines(file))
+    )
 
 
 STREAM = Format(read_stream, CORPUS_OPTIONS, always_text, "language_model", marks="end")

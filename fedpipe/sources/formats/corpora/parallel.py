@@ -1,4 +1,4 @@
-"""The `parallel` format: two files whose lines translate each other."""
+"""The `parallel` format for translation: a source and a target file, aligned line by line."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ from fedpipe.sources.formats.corpora.examples import (
     Example,
     all_lines,
     corpus_files,
-    dataset,
+    dataset_from_examples,
 )
 from fedpipe.sources.formats.text_file import EMPTY, TextFile
 from fedpipe.sources.raw import Format, Paths, RawDataset
@@ -29,7 +29,7 @@ OPTIONS: Options = {
 }
 
 
-def is_text(options: Mapping[str, Any]) -> bool:
+def _is_text(options: Mapping[str, Any]) -> bool:
     codes = _codes(options)
     if options["languages"] is not None and (len(codes) != 2 or codes[0] == codes[1]):
         raise FedpipeError("`languages` must be two different codes, such as [de, en].")
@@ -40,9 +40,9 @@ def _codes(options: Mapping[str, Any]) -> list[str]:
     return [code.lower().strip(". ") for code in options["languages"] or ()]
 
 
-def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
+def read_parallel(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     codes, dropped = _codes(options), Counter[str]()
-    files = corpus_files(paths, options, lambda one: not codes or _language(one, codes))
+    files = corpus_files(paths, options, lambda file: not codes or _language(file, codes))
     if codes:
         pairs = {part: _pairs(group, codes) for part, group in files.items()}
     elif all(len(paths.get(part, ())) == len(group) == 2 for part, group in files.items()):
@@ -58,11 +58,14 @@ def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
         for pair in pairs[part]:
             yield from _side_by_side(*(TextFile(member, options, dropped) for member in pair))
 
-    return dataset({part: examples(part) for part in pairs}, dropped)
+    return dataset_from_examples({part: examples(part) for part in pairs}, dropped)
 
 
 def _language(member: Member, codes: Sequence[str]) -> tuple[str, str] | None:
-    """The last of `codes` in the name, as in train.de-en.en or en/train.txt, and what is left."""
+    """Return a file's language code, and its name with `*` in place of the code; or None.
+
+    The code is the last of `codes` in the name, as in train.de-en.en or en/train.txt.
+    """
     name = unpacked(member.name.lower())
     either = "|".join(map(re.escape, sorted(codes, key=len, reverse=True)))
     # In train.de-en.fr, and in the folder de-en, the codes name a pair and not this file.
@@ -75,6 +78,7 @@ def _language(member: Member, codes: Sequence[str]) -> tuple[str, str] | None:
 
 
 def _pairs(files: Sequence[Member], codes: Sequence[str]) -> list[Sequence[Member]]:
+    """Return the (source file, target file) pairs, whose names differ only in the language."""
     sides: dict[str, dict[str, list[Member]]] = {}
     for member in files:
         if (found := _language(member, codes)) is None:
@@ -83,7 +87,7 @@ def _pairs(files: Sequence[Member], codes: Sequence[str]) -> list[Sequence[Membe
                 "`languages`, and list the source file and then the target file."
             )
         code, rest = found
-        sides.setdefault(rest, {one: [] for one in codes})[code].append(member)
+        sides.setdefault(rest, {language: [] for language in codes})[code].append(member)
     pairs: list[Sequence[Member]] = []
     for rest, by_code in sides.items():
         fewer, more = sorted(codes, key=lambda code: len(by_code[code]))
@@ -102,7 +106,7 @@ def _side_by_side(source: TextFile, target: TextFile) -> Iterator[Example]:
     for number, (left, right) in enumerate(sides, 1):
         if left is None or right is None:
             short, long = (source, target) if left is None else (target, source)
-            beyond = [left or right or "", *(one or other or "" for one, other in sides)]
+            beyond = [left or right or "", *(pair[0] or pair[1] or "" for pair in sides)]
             if any(map(str.strip, beyond)):
                 raise FedpipeError(
                     f"{long.at(number)}: it has no partner. The file has "
@@ -116,4 +120,4 @@ def _side_by_side(source: TextFile, target: TextFile) -> Iterator[Example]:
             source.dropped["one side is empty" if (left + right).strip() else EMPTY] += 1
 
 
-PARALLEL = Format(read, OPTIONS, is_text, "translation", marks="both")
+PARALLEL = Format(read_parallel, OPTIONS, _is_text, "translation", marks="both")

@@ -13,8 +13,8 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Option, Options, Text, normalize_name
 from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.dense.npy import StoredArray, npz_members
-from fedpipe.sources.formats.dense.row_layout import SHAPE_OPTIONS, fits, layout_of
-from fedpipe.sources.parts import by_part, find, part_of
+from fedpipe.sources.formats.dense.row_layout import SHAPE_OPTIONS, are_pixels, infer_layout
+from fedpipe.sources.parts import find_files, group_by_part, part_in_name
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import PARTS
 
@@ -34,23 +34,25 @@ OPTIONS: Options = {
 _PART_WORD = "(training|train|validation|valid|val|dev|testing|test)"
 
 
-def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
-    found = find(paths, lambda member: member.basename.endswith((".npz", ".npy")), ".npz files")
+def read_arrays(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
+    found = find_files(
+        paths, lambda member: member.basename.endswith((".npz", ".npy")), ".npz files"
+    )
     dropped: Counter[str] = Counter()
-    return RawDataset(_blocks(by_part(found), options, dropped), dropped=dropped)
+    return RawDataset(_blocks(group_by_part(found), options, dropped), dropped=dropped)
 
 
 def _blocks(
     parts: Mapping[str, list[Member]], options: Mapping[str, Any], dropped: Counter[str]
 ) -> Iterator[Rows]:
-    for given, group in parts.items():
-        for where, arrays in _bundles(group):
-            for part, roles in _roles(where, arrays, given, options).items():
+    for configured_part, group in parts.items():
+        for where, arrays in _array_groups(group):
+            for part, roles in _arrays_by_part(where, arrays, configured_part, options).items():
                 yield from _rows(part, roles, options, dropped)
 
 
-def _bundles(group: list[Member]) -> Iterator[tuple[str, dict[str, Member]]]:
-    """Arrays by key: those of each .npz, and the .npy files of each folder."""
+def _array_groups(group: list[Member]) -> Iterator[tuple[str, dict[str, Member]]]:
+    """Yield a location and its arrays by key, for each .npz and each folder of .npy files."""
     folders: defaultdict[str, dict[str, Member]] = defaultdict(dict)
     for member in group:
         folder, _, name = member.name.rpartition("/")
@@ -63,17 +65,20 @@ def _bundles(group: list[Member]) -> Iterator[tuple[str, dict[str, Member]]]:
         yield f"the folder of {next(iter(arrays.values())).label}", arrays
 
 
-def _roles(
-    where: str, arrays: Mapping[str, Member], given: str, options: Mapping[str, Any]
+def _arrays_by_part(
+    where: str, arrays: Mapping[str, Member], configured_part: str, options: Mapping[str, Any]
 ) -> dict[str, dict[str, StoredArray]]:
-    """Arrays by part and role. A key may carry its part before or after: x_train, train_x."""
+    """Return the arrays by part and by role (inputs, label or user).
+
+    A key may name its part before or after the role: x_train or train_x.
+    """
     found: defaultdict[str, dict[str, Member]] = defaultdict(dict)
     for role, names in _KEYS.items():
         for name in [options[role]] if options[role] else names:
             pattern = f"{_PART_WORD}?{re.escape(normalize_name(name))}{_PART_WORD}?"
             for key, member in arrays.items():
                 if match := re.fullmatch(pattern, normalize_name(key)):
-                    part = part_of(match[1] or match[2] or "") or WHOLE
+                    part = part_in_name(match[1] or match[2] or "") or WHOLE
                     found[part].setdefault(role, member)
     if any("inputs" in found[part] for part in PARTS) and "inputs" not in found[WHOLE]:
         found.pop(WHOLE)  # such as a list of label names beside train_labels
@@ -93,10 +98,12 @@ def _roles(
     taken = {member for roles in parts.values() for member in roles.values()}
     if unread := [key for key, member in arrays.items() if member not in taken]:
         log.warning("%s: these arrays were not read: %s", where, ", ".join(unread))
-    if given != WHOLE:
-        if len(parts) > 1 and given not in parts:
-            raise FedpipeError(f"{where} holds {' and '.join(parts)}, but no {given} part.")
-        parts = {given: parts.get(given) or next(iter(parts.values()))}
+    if configured_part != WHOLE:
+        if len(parts) > 1 and configured_part not in parts:
+            raise FedpipeError(
+                f"{where} holds {' and '.join(parts)}, but no {configured_part} part."
+            )
+        parts = {configured_part: parts.get(configured_part) or next(iter(parts.values()))}
     return {
         part: {role: StoredArray.open(member) for role, member in roles.items()}
         for part, roles in parts.items()
@@ -117,23 +124,24 @@ def _rows(
         raise FedpipeError(f"{inputs.member.label} holds text. For that use `format: table`.")
     labels = _names(roles["label"], one_hot=True)
     users = _names(roles["user"]) if "user" in roles else None
-    # The scale is the whole array's, since one block may be dark. Integers are always 0..255.
-    white, start = 0, 0
+    # The pixel scale is found from the whole array, since one block may be dark. Integer pixels
+    # are always on 0..255.
+    max_value, start = 0, 0
     for block in inputs.blocks():
         span = slice(start, start := start + len(block))
         try:
-            layout = layout_of(inputs.shape[1:], options["shape"], options["channel_axis"])
-            white = white or (_white(inputs) if layout.is_image else 1)
-            values = layout.images(block, white) if layout.is_image else layout.features(block)
+            layout = infer_layout(inputs.shape[1:], options["shape"], options["channel_axis"])
+            max_value = max_value or (_max_pixel_value(inputs) if layout.is_image else 1)
+            values = layout.images(block, max_value) if layout.is_image else layout.features(block)
         except FedpipeError as error:
             raise FedpipeError(f"{inputs.member.label}: {error}") from error
-        faults = {"no label": labels[span] == ""}
+        rows_to_drop = {"no label": labels[span] == ""}
         if users is not None:
-            faults["no user"] = users[span] == ""
+            rows_to_drop["no user"] = users[span] == ""
         if not layout.is_image:
-            faults["a feature is not a finite number"] = ~np.isfinite(values).all(axis=1)
+            rows_to_drop["a feature is not a finite number"] = ~np.isfinite(values).all(axis=1)
         kept = np.ones(len(block), bool)
-        for reason, rows in faults.items():
+        for reason, rows in rows_to_drop.items():
             dropped[reason] += int((rows & kept).sum())
             kept &= ~rows
         yield Rows(
@@ -144,13 +152,13 @@ def _rows(
         )
 
 
-def _white(inputs: StoredArray) -> int:
-    unit = inputs.dtype.kind in "bf" and all(fits(block, 1) for block in inputs.blocks())
+def _max_pixel_value(inputs: StoredArray) -> int:
+    unit = inputs.dtype.kind in "bf" and all(are_pixels(block, 1) for block in inputs.blocks())
     return 1 if unit else 255
 
 
 def _names(array: StoredArray, one_hot: bool = False) -> np.ndarray:
-    """A name for each row, and "" where there is none."""
+    """Return a (rows,) array with each row's label or user as a string, or "" if it is missing."""
     values = array.whole()
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
@@ -161,8 +169,8 @@ def _names(array: StoredArray, one_hot: bool = False) -> np.ndarray:
             f"{array.member.label} has the shape {array.shape}, but a row needs exactly one "
             f"{'class, as a name, a number or one-hot' if one_hot else 'user'}."
         )
-    distinct, places = np.unique(values, return_inverse=True)
-    return np.array([_name(value, array) for value in distinct.tolist()], object)[places]
+    distinct, inverse = np.unique(values, return_inverse=True)
+    return np.array([_name(value, array) for value in distinct.tolist()], object)[inverse]
 
 
 def _is_one_hot(values: np.ndarray) -> bool:
@@ -175,11 +183,11 @@ def _name(value: Any, array: StoredArray) -> str:
     if isinstance(value, float):
         if not value.is_integer() and value == value:
             raise FedpipeError(
-                f"{array.member.label} holds {value:g}, which is a measurement and no name. "
+                f"{array.member.label} holds {value:g}, which is a measurement and not a name. "
                 "Save whole numbers or text."
             )
         return str(int(value)) if value == value else ""
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
 
 
-ARRAYS = Format(read, OPTIONS, never_text)
+ARRAYS = Format(read_arrays, OPTIONS, never_text)

@@ -1,4 +1,4 @@
-"""Image files of any size and mode, decoded to uint8 arrays of one shape."""
+"""Decodes image files of any size and colour mode to uint8 arrays of one shape."""
 
 import struct
 import warnings
@@ -24,50 +24,60 @@ _MIXED_SIDE = 64
 _MAX_KEPT_SIDE = 256
 _GREY = "1", "L", "LA", "La", "I", "F"
 _ORIENTATION = 0x0112
-_WARNINGS = 10
+_MAX_WARNINGS = 10
 
 # A label, a user or None, and the file.
-Photo = tuple[str, str | None, Member]
+LabelledImage = tuple[str, str | None, Member]
 
 
-class _Broken(Exception):
+class _UnreadableImageError(Exception):
     pass
 
 
 @dataclass(frozen=True)
-class Decoder:
+class ImageDecoder:
+    """Decodes images to (channels, height, width), by cropping if `crop`, else by stretching."""
+
     channels: int
     height: int
     width: int
     crop: bool
 
     @classmethod
-    def fitting(cls, files: Iterable[Member], options: Mapping[str, Any]) -> Self:
-        """What `options` leave open follows from the files' headers."""
+    def for_files(cls, files: Iterable[Member], options: Mapping[str, Any]) -> Self:
+        """Return a decoder for `options`. An unset size or channel count comes from the files."""
         size, channels = options["size"], options["channels"] and int(options["channels"])
         sizes: set[tuple[int, int]] = set()
         for member in files:
             if (size or len(sizes) > 1) and channels:
                 break
-            with suppress(_Broken), _opened(member) as image:
+            with suppress(_UnreadableImageError), _opened(member) as image:
                 # Pillow would decode a whole PNG in search of an orientation that comes last.
-                turned = "exif" in image.info and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
-                sizes.add(image.size if turned else image.size[::-1])
+                is_rotated = "exif" in image.info and image.getexif().get(_ORIENTATION) in (
+                    5,
+                    6,
+                    7,
+                    8,
+                )
+                sizes.add(image.size if is_rotated else image.size[::-1])
                 if not _is_grey(image):
                     channels = channels or 3
         shared = len(sizes) == 1 and max(map(max, sizes)) <= _MAX_KEPT_SIDE
         size = size or (sizes.pop() if shared else [_MIXED_SIDE])
         return cls(channels or 1, size[0], size[-1], options["resize"] == "crop")
 
-    def blocks(self, part: str, photos: Iterable[Photo], dropped: Counter[str]) -> Iterator[Rows]:
+    def blocks(
+        self, part: str, images: Iterable[LabelledImage], dropped: Counter[str]
+    ) -> Iterator[Rows]:
+        """Yield the decoded images in blocks, and count unreadable files in `dropped`."""
         step = rows_per_block(self.channels * self.height * self.width)
         block: list[tuple[str, str | None, np.ndarray]] = []
-        for label, user, member in photos:
+        for label, user, member in images:
             try:
                 block.append((label, user, self._decode(member)))
-            except _Broken as error:
+            except _UnreadableImageError as error:
                 dropped["unreadable image"] += 1
-                if dropped["unreadable image"] <= _WARNINGS:
+                if dropped["unreadable image"] <= _MAX_WARNINGS:
                     log.warning("%s was left out: %s", member.label, error)
             if len(block) == step:
                 yield _stacked(part, block)
@@ -95,7 +105,7 @@ def _stacked(part: str, block: list[tuple[str, str | None, np.ndarray]]) -> Rows
 
 @cache
 def _formats() -> list[str]:
-    """Not all of Pillow's: for EPS, for one, it starts another program."""
+    """Return the allowed Pillow formats. Some others, such as EPS, start another program."""
     Image.init()
     plain = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF"
     return [name for name in plain if name in Image.OPEN]
@@ -110,12 +120,14 @@ def _opened(member: Member) -> Iterator[Image.Image]:
         except FedpipeError:  # the archive is at fault, not the image
             raise
         except Image.UnidentifiedImageError as error:
-            raise _Broken(f"it is not a whole {', '.join(_formats())} file") from error
+            raise _UnreadableImageError(
+                f"it is not a whole {', '.join(_formats())} file"
+            ) from error
         except (
             *(Image.DecompressionBombError, struct.error, ArithmeticError, EOFError, LookupError),
             *(OSError, RuntimeError, SyntaxError, TypeError, ValueError),
         ) as error:
-            raise _Broken(str(error)) from error
+            raise _UnreadableImageError(str(error)) from error
 
 
 def _is_grey(image: Image.Image) -> bool:
@@ -123,17 +135,17 @@ def _is_grey(image: Image.Image) -> bool:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would cut 16-bit values off at 255."""
+    """Scale 16-bit and float images to 8 bits. Pillow's own conversion would clip at 255."""
     if image.mode[0] not in "IF":
         return image
-    values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= white:
-        raise _Broken(f"its values lie outside 0 to {white}")
-    return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+    values, max_value = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
+    if not 0 <= values.min() <= values.max() <= max_value:
+        raise _UnreadableImageError(f"its values lie outside 0 to {max_value}")
+    return Image.fromarray(np.rint(values * (255 / max_value)).astype(np.uint8))
 
 
 def _opaque(image: Image.Image) -> Image.Image:
-    """On white, as a viewer shows it. The colours under transparent pixels are arbitrary."""
+    """Put an image on a white background, as the colours of transparent pixels are arbitrary."""
     if not image.has_transparency_data:
         return image
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -12,14 +12,14 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Integer, ListOf, Option, Options
 from fedpipe.sources.archives.members import Member, is_archive
 from fedpipe.sources.formats.dense.row_layout import MAX_IMAGE_SIDE
-from fedpipe.sources.parts import find, part_of, warn_of_pooling
+from fedpipe.sources.parts import find_files, part_in_name, warn_of_pooling
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import PARTS
 
 log = logging.getLogger(__name__)
 
 
-class _Size(ListOf):
+class _ImageSize(ListOf):
     def parse(self, value: Any) -> list[Any]:
         sides = super().parse(value.lower().replace("x", ",") if isinstance(value, str) else value)
         if len(sides) not in (1, 2):
@@ -30,15 +30,15 @@ class _Size(ListOf):
         return f"a side or [height, width], each {self.item.describe()}"
 
 
-PHOTO_OPTIONS: Options = {
+DECODING_OPTIONS: Options = {
     "size": Option(
-        _Size(Integer(at_least=1, at_most=MAX_IMAGE_SIDE)),
-        "The size of the stored images. Default: the one they all have, up to 256; else 64.",
+        _ImageSize(Integer(at_least=1, at_most=MAX_IMAGE_SIDE)),
+        "The size of the stored images. Default: their common size, if at most 256; else 64.",
     ),
     "channels": Option(Choice("1", "3"), "Grey or colour. Default: grey if all images are."),
     "resize": Option(
         Choice("crop", "stretch"),
-        "Whether an image of another shape loses its edges or its proportions.",
+        "Whether an image of another aspect ratio is cropped at its centre or stretched.",
         "crop",
     ),
 }
@@ -48,18 +48,18 @@ OPTIONS: Options = {
         "What the folders above an image stand for. Default: class if there is one level, and "
         "user/class if there are two.",
     ),
-    **PHOTO_OPTIONS,
+    **DECODING_OPTIONS,
 }
 
 # The last two cannot be decoded, but are images all the same, and are counted as such.
 _SUFFIXES = "jpg jpeg jpe jfif png bmp gif tif tiff webp pbm pgm ppm pnm jp2 avif heic heif"
 IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
 
-# Images, each with the folders above it that are still to be explained.
+# Image files, each with those of its folders that have not yet been interpreted.
 _Tree = list[tuple[tuple[str, ...], Member]]
 
 
-def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
+def read_images(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     dropped: Counter[str] = Counter()
 
     def is_image(member: Member) -> bool:
@@ -69,61 +69,64 @@ def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
         return known
 
     trees: defaultdict[str, list[_Tree]] = defaultdict(list)
-    for given, locations in paths.items():
+    for configured_part, locations in paths.items():
         for path in locations:
-            files = find({given: [path]}, is_image, "images")[given]
+            files = find_files({configured_part: [path]}, is_image, "images")[configured_part]
             tree = [(tuple(member.name.split("/")[:-1]), member) for member in files]
-            for part, branch in _parts(tree, given, dropped).items():
+            for part, branch in _parts(tree, configured_part, dropped).items():
                 trees[part].append(branch)
     first = trees.get("train") or next(iter(trees.values()))
-    levels = (options["folders"] or _likely_folders(first)).split("/")
-    photos = {
-        part: [photo for tree in trees[part] for photo in _photos(tree, levels, dropped)]
+    levels = (options["folders"] or _infer_folders(first)).split("/")
+    images = {
+        part: [image for tree in trees[part] for image in _labelled_images(tree, levels, dropped)]
         for part in (*PARTS, WHOLE)
     }
 
     def blocks() -> Iterator[Rows]:
-        from fedpipe.sources.formats.dense.image_decoder import Decoder
+        from fedpipe.sources.formats.dense.image_decoder import ImageDecoder
 
-        decoder = Decoder.fitting((one[2] for some in photos.values() for one in some), options)
-        for part, some in photos.items():
-            yield from decoder.blocks(part, some, dropped)
+        decoder = ImageDecoder.for_files(
+            (image[2] for part_images in images.values() for image in part_images), options
+        )
+        for part, part_images in images.items():
+            yield from decoder.blocks(part, part_images, dropped)
 
     return RawDataset(blocks(), dropped=dropped)
 
 
 def _depth(tree: _Tree) -> int:
-    """The number of folders above most images."""
+    """Return the most common number of folders above an image."""
     return Counter(len(folders) for folders, _ in tree).most_common(1)[0][0]
 
 
-def _unwrapped(tree: _Tree, levels: int) -> _Tree:
-    """Without the outer folders that hold everything, as an archive's top folder does."""
+def _without_common_folders(tree: _Tree, levels: int) -> _Tree:
+    """Remove outer folders that all images share, such as an archive's top, down to `levels`."""
     while _depth(tree) > levels and len({folders[0] for folders, _ in tree if folders}) == 1:
         tree = [(folders[1:], member) for folders, member in tree]
     return tree
 
 
 def _parts_first(tree: _Tree) -> _Tree:
-    """With the level that names only parts moved to the top: ann/train/cat as train/ann/cat."""
+    """Move the folder level that names parts to the top: ann/train/cat becomes train/ann/cat."""
     for at in range(1, _depth(tree)):
         names = {folders[at] for folders, _ in tree if len(folders) > at}
-        if len(parts := set(map(part_of, names))) > 1 and None not in parts:
+        if len(parts := set(map(part_in_name, names))) > 1 and None not in parts:
             return [((*f[at : at + 1], *f[:at], *f[at + 1 :]), member) for f, member in tree]
     return tree
 
 
-def _parts(tree: _Tree, given: str, dropped: Counter[str]) -> dict[str, _Tree]:
+def _parts(tree: _Tree, configured_part: str, dropped: Counter[str]) -> dict[str, _Tree]:
+    """Return the images by part, without the folders that name the parts."""
     branches: defaultdict[str | None, _Tree] = defaultdict(list)
-    part = cache(part_of)
-    for folders, member in _parts_first(_unwrapped(tree, 1)):
+    part = cache(part_in_name)
+    for folders, member in _parts_first(_without_common_folders(tree, 1)):
         branches[part(folders[0]) if folders else None].append((folders[1:], member))
     named = {name: branches[name] for name in PARTS if name in branches}
     # A class may be called train, but then its images lie right inside it.
     if len(named) < 2 or not _depth(next(iter(named.values()))):
-        return {given: tree}
-    if given in named:
-        return {given: named[given]}
+        return {configured_part: tree}
+    if configured_part in named:
+        return {configured_part: named[configured_part]}
     _leave_out(branches[None], "outside the train, val and test folders", dropped)
     for name in [name for name in named if not _depth(named[name])]:  # as in a competition
         _leave_out(named.pop(name), "not in a class folder", dropped)
@@ -132,11 +135,12 @@ def _parts(tree: _Tree, given: str, dropped: Counter[str]) -> dict[str, _Tree]:
     pooled = [image for branch in named.values() for image in branch]
     if len(named) > 1:
         warn_of_pooling(pooled[0][1], [member for _, member in pooled])
-    return {given: pooled}
+    return {configured_part: pooled}
 
 
-def _likely_folders(trees: list[_Tree]) -> str:
-    tree = max((_unwrapped(tree, 1) for tree in trees), key=_depth)
+def _infer_folders(trees: list[_Tree]) -> str:
+    """Return the value of the key `folders` that the tree suggests, or raise if it is ambiguous."""
+    tree = max((_without_common_folders(tree, 1) for tree in trees), key=_depth)
     depth = _depth(tree)
     example = next(member.label for folders, member in tree if len(folders) == depth)
     if depth == 0:
@@ -147,13 +151,13 @@ def _likely_folders(trees: list[_Tree]) -> str:
     if depth == 1:
         return "class"
     pairs = {folders for folders, _ in tree if len(folders) == 2}
-    if part := next((outer for outer, _ in sorted(pairs) if part_of(outer)), None):
+    if part := next((outer for outer, _ in sorted(pairs) if part_in_name(outer)), None):
         raise FedpipeError(
             f"{example}: the folder {part!r} names a part, and those beside it do not. Write "
             "`source: {train: ..., test: ...}`; or, if they are users, set `folders`."
         )
     if depth == 2 and 1 < len({inner for _, inner in pairs}) < len(pairs):
-        log.warning("%s: folders are read as user/class. Set `folders` to say so, or not.", example)
+        log.warning("%s: folders are read as user/class. Set `folders` to choose.", example)
         return "user/class"
     raise FedpipeError(
         f"{example} lies {depth} folders deep, and their names do not show which is the class. "
@@ -161,21 +165,21 @@ def _likely_folders(trees: list[_Tree]) -> str:
     )
 
 
-def _photos(
+def _labelled_images(
     tree: _Tree, levels: list[str], dropped: Counter[str]
 ) -> Iterator[tuple[str, str | None, Member]]:
-    tree = _unwrapped(tree, len(levels))
-    strays = [(folders, member) for folders, member in tree if len(folders) < len(levels)]
-    _leave_out(strays, "not in a class folder", dropped)
-    tidy = cache(_tidy)
+    tree = _without_common_folders(tree, len(levels))
+    unlabelled = [(folders, member) for folders, member in tree if len(folders) < len(levels)]
+    _leave_out(unlabelled, "not in a class folder", dropped)
+    normalize = cache(_normalize_folder)
     for folders, member in tree:
         if len(folders) >= len(levels):
-            names = dict(zip(levels, map(tidy, folders), strict=False))
+            names = dict(zip(levels, map(normalize, folders), strict=False))
             yield names["class"], names.get("user"), member
 
 
-def _tidy(folder: str) -> str:
-    """One name for a folder, however the file system spells its accents."""
+def _normalize_folder(folder: str) -> str:
+    """Return a folder's name in Unicode NFC, since file systems encode accents differently."""
     return unicodedata.normalize("NFC", os.fsencode(folder).decode(errors="backslashreplace"))
 
 
@@ -185,4 +189,4 @@ def _leave_out(tree: _Tree, reason: str, dropped: Counter[str]) -> None:
         log.warning("%d image(s) left out, %s, such as %s", len(tree), reason, tree[0][1].label)
 
 
-IMAGES = Format(read, OPTIONS, never_text)
+IMAGES = Format(read_images, OPTIONS, never_text)

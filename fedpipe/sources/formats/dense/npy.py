@@ -1,4 +1,4 @@
-"""numpy's .npy and .npz files, read block by block and never unpickled."""
+"""Reads numpy's .npy and .npz files in blocks of rows, and never unpickles."""
 
 import io
 import math
@@ -15,19 +15,21 @@ from typing import BinaryIO, Self
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.archives.decompression import check_inflation, reading
+from fedpipe.sources.archives.decompression import check_inflation, explain_read_errors
 from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import rows_per_block
 
 MAX_ROW_BYTES = 256 << 20
 
-# numpy reads as much as a header claims to be long before it looks at it.
+# numpy would read a header of any claimed length, so it is passed only this many bytes.
 _HEAD_BYTES = 1 << 14
 _HEADERS = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read_array_header_2_0}
 
 
 @dataclass(frozen=True)
 class StoredArray:
+    """An array in an .npy file, whose data starts at byte `start`. Axis 0 counts the rows."""
+
     member: Member
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -36,6 +38,7 @@ class StoredArray:
 
     @classmethod
     def open(cls, member: Member) -> Self:
+        """Read and check the file's header, without reading its data."""
         with member.open() as stream:
             head = io.BytesIO(stream.read(_HEAD_BYTES))
         shape, fortran, dtype = _header(head, member)
@@ -68,6 +71,7 @@ class StoredArray:
             return self._read(stream, self.shape[0])
 
     def blocks(self) -> Iterator[np.ndarray]:
+        """Yield the array in consecutive blocks of shape (block_rows, *shape[1:])."""
         step = rows_per_block(self.row_bytes)
         starts = range(0, self.shape[0], step)
         if self.fortran:  # a row's numbers are spread over the whole file
@@ -91,8 +95,8 @@ class StoredArray:
 
 
 def npz_members(member: Member, stack: ExitStack) -> dict[str, Member]:
-    """The arrays in an .npz by key. They can be read until `stack` closes."""
-    with reading(member.label):
+    """Return the .npy files inside an .npz by key. They can be read until `stack` closes."""
+    with explain_read_errors(member.label):
         archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(member.open())))
     entries = archive.infolist()
     check_inflation(member.label, member.size, sum(entry.file_size for entry in entries))

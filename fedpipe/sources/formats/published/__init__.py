@@ -1,1 +1,7 @@
-"""The layouts in which the catalog's datasets circulate."""
+"""Formats in which the catalog's datasets are published.
+
+- idx.py: MNIST and Fashion-MNIST.
+- cifar.py: CIFAR-10 and CIFAR-100. pickles.py reads their Python batches safely.
+- snli.py: SNLI.
+- sent140.py: Sentiment140. sent140_csv.py reads its CSV file.
+"""

@@ -11,7 +11,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Option
 from fedpipe.sources.archives.members import Member, is_archive, unpacked
 from fedpipe.sources.formats.published.pickles import unpickle_arrays
-from fedpipe.sources.parts import by_part, find, only
+from fedpipe.sources.parts import find_files, group_by_part, unique_file
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import Pixels
 
@@ -20,8 +20,8 @@ MAX_BATCH_BYTES = 256 << 20
 _SHAPE = 3, 32, 32  # planar: all red, then all green, then all blue
 _IMAGE_BYTES = 3072
 
-_TEN = "airplane automobile bird cat deer dog frog horse ship truck"
-_FINE = """
+_CIFAR10_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
+_FINE_CLASSES = """
     apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly
     camel can castle caterpillar cattle chair chimpanzee clock cloud cockroach couch crab crocodile
     cup dinosaur dolphin elephant flatfish forest fox girl hamster house kangaroo keyboard lamp
@@ -31,7 +31,7 @@ _FINE = """
     spider squirrel streetcar sunflower sweet_pepper table tank telephone television tiger tractor
     train trout tulip turtle wardrobe whale willow_tree wolf woman worm
 """
-_COARSE = """
+_COARSE_CLASSES = """
     aquatic_mammals fish flowers food_containers fruit_and_vegetables household_electrical_devices
     household_furniture insects large_carnivores large_man-made_outdoor_things
     large_natural_outdoor_scenes large_omnivores_and_herbivores medium_mammals
@@ -40,20 +40,20 @@ _COARSE = """
 
 
 @dataclass(frozen=True)
-class _Dataset:
+class _CifarSpec:
     title: str
-    files: Mapping[str, str]  # the part of each, by its name without .bin
+    files: Mapping[str, str]  # each batch's part, by its file name without .bin
     label_keys: tuple[str, ...]  # of a pickle, and in the order of a binary row's first bytes
     pixels: Pixels
 
 
-_CIFAR10 = _Dataset(
+_CIFAR10 = _CifarSpec(
     "CIFAR-10",
     {f"data_batch_{number}": "train" for number in range(1, 6)} | {"test_batch": "test"},
     ("labels",),
     Pixels((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616), flip=True, crop_padding=4),
 )
-_CIFAR100 = _Dataset(
+_CIFAR100 = _CifarSpec(
     "CIFAR-100",
     {"train": "train", "test": "test"},
     ("coarse_labels", "fine_labels"),
@@ -62,27 +62,27 @@ _CIFAR100 = _Dataset(
 
 
 def read_cifar10(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
-    return RawDataset(_blocks(paths, _CIFAR10, "labels"), _TEN.split(), _CIFAR10.pixels)
+    return RawDataset(_blocks(paths, _CIFAR10, "labels"), _CIFAR10_CLASSES.split(), _CIFAR10.pixels)
 
 
 def read_cifar100(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
-    names = _FINE if options["labels"] == "fine" else _COARSE
+    names = _FINE_CLASSES if options["labels"] == "fine" else _COARSE_CLASSES
     blocks = _blocks(paths, _CIFAR100, f"{options['labels']}_labels")
     return RawDataset(blocks, names.split(), _CIFAR100.pixels)
 
 
-def _blocks(paths: Paths, dataset: _Dataset, key: str) -> Iterator[Rows]:
-    what = f"{dataset.title} batches ({', '.join(dataset.files)})"
-    found = find(paths, lambda member: _stem(member.name) in dataset.files, what)
+def _blocks(paths: Paths, spec: _CifarSpec, key: str) -> Iterator[Rows]:
+    what = f"{spec.title} batches ({', '.join(spec.files)})"
+    found = find_files(paths, lambda member: _stem(member.name) in spec.files, what)
     found = {part: _one_layout(group) for part, group in found.items()}
-    missing = set(dataset.files) - {_stem(member.name) for member in found.get(WHOLE, ())}
+    missing = set(spec.files) - {_stem(member.name) for member in found.get(WHOLE, ())}
     for path in paths.get(WHOLE, ()):
         if missing and (path.is_dir() or is_archive(path.name)):
             raise FedpipeError(f"{path} lacks {min(missing)}. Unpack or download it again.")
-    parts = by_part(found, lambda name: dataset.files.get(_stem(name)))
+    parts = group_by_part(found, lambda name: spec.files.get(_stem(name)))
     # The official archives are not in order, and the whole dataset is small enough to hold.
-    stored = sorted((one for group in parts.values() for one in group), key=lambda m: m.position)
-    batches = {member: _batch(member, dataset, key) for member in stored}
+    stored = sorted((file for group in parts.values() for file in group), key=lambda m: m.position)
+    batches = {member: _batch(member, spec, key) for member in stored}
     for part, group in parts.items():
         for member in group:
             labels, images = batches[member]
@@ -103,30 +103,33 @@ def _is_binary(member: Member) -> bool:
 
 
 def _one_layout(group: Sequence[Member]) -> list[Member]:
-    """One member for each batch: the binary one, where both layouts lie side by side."""
+    """Return one file for each batch, and prefer the binary file to the pickle."""
     by_stem = defaultdict(list)
     for member in group:
         by_stem[_stem(member.name)].append(member)
-    return [only(list(filter(_is_binary, same)) or same, stem) for stem, same in by_stem.items()]
+    return [
+        unique_file(list(filter(_is_binary, same)) or same, stem) for stem, same in by_stem.items()
+    ]
 
 
-def _batch(member: Member, dataset: _Dataset, key: str) -> tuple[np.ndarray, np.ndarray]:
+def _batch(member: Member, spec: _CifarSpec, key: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a batch's labels, (rows,), and its uint8 images, (rows, 3, 32, 32)."""
     with member.open() as stream:
         data = stream.read(MAX_BATCH_BYTES + 1)
     if len(data) > MAX_BATCH_BYTES:
         raise FedpipeError(
             f"{member.label} is over the limit of {MAX_BATCH_BYTES >> 20} MiB for a "
-            f"{dataset.title} batch. Check `source` and `format`."
+            f"{spec.title} batch. Check `source` and `format`."
         )
     if _is_binary(member):
-        width = len(dataset.label_keys) + _IMAGE_BYTES
+        width = len(spec.label_keys) + _IMAGE_BYTES
         if not data or len(data) % width:
             raise FedpipeError(
                 f"{member.label} has {len(data):,} bytes, which is no whole number of "
-                f"{dataset.title} rows of {width:,}. Check the dataset, or download it again."
+                f"{spec.title} rows of {width:,}. Check the dataset, or download it again."
             )
         rows = np.frombuffer(data, np.uint8).reshape(-1, width)
-        labels, pixels = rows[:, dataset.label_keys.index(key)], rows[:, -_IMAGE_BYTES:]
+        labels, pixels = rows[:, spec.label_keys.index(key)], rows[:, -_IMAGE_BYTES:]
     else:
         labels, pixels = unpickle_arrays(data, (key, "data"), member.label)
         if pixels.dtype != np.uint8 or pixels.shape != (labels.size, _IMAGE_BYTES):

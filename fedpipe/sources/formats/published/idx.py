@@ -1,4 +1,4 @@
-"""The `idx` format of MNIST and its kin: a file of images and a file of labels for each part."""
+"""The `idx` format of MNIST: a file of images and a file of labels for each part."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from fedpipe.options import ListOf, Number, Option, Options, Text
 from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import rows_per_block
 from fedpipe.sources.formats.dense.row_layout import MAX_IMAGE_SIDE
-from fedpipe.sources.parts import by_part, find, only
+from fedpipe.sources.parts import find_files, group_by_part, unique_file
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import Pixels
 
@@ -22,32 +22,36 @@ MAX_ROWS = 100_000_000
 OPTIONS: Options = {
     "classes": Option(ListOf(Text()), "The names of labels 0, 1 and so on. Default: the numbers."),
     "mean": Option(Number(), "The pixels' mean on 0..1. Default: measured on the train part."),
-    "std": Option(Number(above=0), "The pixels' deviation on 0..1. It goes with `mean`."),
+    "std": Option(Number(above=0), "The pixels' standard deviation on 0..1. It goes with `mean`."),
 }
 
 _NAME = re.compile(r"idx\d?-ubyte$|\.idx\d?$")
 _LABELS = re.compile(r"label|idx1")
 
 
-def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
+def read_idx(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     mean, std = options["mean"], options["std"]
     if (mean is None) != (std is None):
         raise FedpipeError("`mean` and `std` go together. Give both or neither.")
-    found = find(paths, lambda member: _NAME.search(member.basename), "IDX files (*-idx3-ubyte)")
-    pairs = {part: _pair(part, group) for part, group in by_part(found).items()}
+    found = find_files(
+        paths, lambda member: _NAME.search(member.basename), "IDX files (*-idx3-ubyte)"
+    )
+    pairs = {part: _images_and_labels(part, group) for part, group in group_by_part(found).items()}
     blocks = (rows for part, pair in pairs.items() for rows in _blocks(part, *pair))
     return RawDataset(blocks, options["classes"], None if mean is None else Pixels([mean], [std]))
 
 
-def _pair(part: str, group: list[Member]) -> tuple[Member, Member]:
-    def the(role: str, candidates: list[Member]) -> Member:
+def _images_and_labels(part: str, group: list[Member]) -> tuple[Member, Member]:
+    def require(role: str, candidates: list[Member]) -> Member:
         what = f"the {role}" if part == WHOLE else f"the {part} {role}"
         if not candidates:
             raise FedpipeError(f"{group[0].label} comes without {what}. Add that file to `source`.")
-        return only(candidates, what)
+        return unique_file(candidates, what)
 
     labels = [member for member in group if _LABELS.search(member.basename)]
-    return the("images", [one for one in group if one not in labels]), the("labels", labels)
+    return require("images", [member for member in group if member not in labels]), require(
+        "labels", labels
+    )
 
 
 def _blocks(part: str, images: Member, label_file: Member) -> Iterator[Rows]:
@@ -86,6 +90,7 @@ def _blocks(part: str, images: Member, label_file: Member) -> Iterator[Rows]:
 
 
 def _header(stream: BinaryIO, member: Member, dimensions: int) -> tuple[int, ...]:
+    """Read an IDX header, and return the shape of the array that follows it."""
     header = stream.read(4 + 4 * dimensions)
     if header.startswith(b"\x1f\x8b"):
         raise FedpipeError(f"{member.label} is gzipped. Add .gz to its name.")
@@ -104,4 +109,4 @@ def _wrong_size(member: Member, shape: tuple[int, ...]) -> FedpipeError:
     )
 
 
-IDX = Format(read, OPTIONS, never_text)
+IDX = Format(read_idx, OPTIONS, never_text)

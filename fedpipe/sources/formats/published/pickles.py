@@ -1,4 +1,4 @@
-"""Pickled arrays, read without running anything that the pickle names.
+"""Reads pickled arrays without running any function that the pickle names.
 
 Not even numpy's own functions are called: `ndarray` can be made to read any memory. Each allowed
 name only records its arguments, and arrays are then built from the recorded bytes.
@@ -20,8 +20,8 @@ _MALFORMED = (
 )
 
 
-class _Call:
-    """A call to numpy that was not made."""
+class _RecordedCall:
+    """The arguments of a numpy call in the pickle, recorded instead of executed."""
 
     state: Any = None
 
@@ -35,7 +35,7 @@ class _Call:
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "numpy" and name in _NUMPY_NAMES:
-            return _Call
+            return _RecordedCall
         # The next two are how Python 3 writes bytes in protocol 2.
         if (module, name) == ("_codecs", "encode"):
             return lambda text, encoding: str.encode(text, "latin-1")
@@ -45,9 +45,9 @@ class _Unpickler(pickle.Unpickler):
 
 
 def unpickle_arrays(data: bytes, keys: tuple[str, ...], label: str) -> list[np.ndarray]:
-    """The arrays, or lists of integers, that a pickled dict holds under `keys`."""
+    """Return the integer arrays or lists that a pickled dict has under `keys`, as arrays."""
     try:
-        _check_claims(data)
+        _check_sizes(data)
         loaded = _Unpickler(io.BytesIO(data), encoding="bytes").load()
         named = {_text(key): value for key, value in loaded.items()}
         if missing := [key for key in keys if key not in named]:
@@ -60,8 +60,8 @@ def unpickle_arrays(data: bytes, keys: tuple[str, ...], label: str) -> list[np.n
         ) from error
 
 
-def _check_claims(data: bytes) -> None:
-    """The unpickler allocates whatever a length or a memo index claims. This scan does not."""
+def _check_sizes(data: bytes) -> None:
+    """Refuse lengths and memo indices beyond the data, which the unpickler would allocate."""
     for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
         limit = len(data) if opcode.name == "FRAME" else count + 1
         if opcode.name.endswith(("PUT", "FRAME")) and int(argument or 0) > limit:
@@ -86,7 +86,7 @@ def _scalar(item: Any) -> int:
     return np.frombuffer(buffer, _dtype(dtype)).item()
 
 
-def _dtype(call: _Call) -> np.dtype:
+def _dtype(call: _RecordedCall) -> np.dtype:
     code = _text(call.arguments[0])
     if code not in ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8"):
         raise ValueError(f"it holds an array of {code!r}, not of integers")

@@ -15,9 +15,9 @@ from fedpipe.sources.archives.members import Member
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
 from fedpipe.sources.formats import leaf_json
 from fedpipe.sources.formats.blocks import text_blocks
-from fedpipe.sources.formats.published.sent140_csv import csv_tweets
+from fedpipe.sources.formats.published.sent140_csv import read_csv_tweets
 from fedpipe.sources.formats.text_file import READING_OPTIONS
-from fedpipe.sources.parts import by_part, find, only, part_of
+from fedpipe.sources.parts import find_files, group_by_part, part_in_name, unique_file
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, always_text
 from fedpipe.store.data import PARTS
 
@@ -36,21 +36,24 @@ _LABELS |= {f"{key}.0": name for key, name in _LABELS.items()} | {n: n for n in 
 _MANUAL_TEST = "testdata.manual"
 _C1_CONTROL = re.compile("[\x80-\x9f]")
 
-# Where a tweet is, for messages; then its label, user and text.
+# A tweet's file and its line number or user, for messages; then its label, user and text.
 _Tweet = tuple[Member, int | str, str, str, str]
 
 
-def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
+def read_sent140(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     what = "Sentiment140 files (the official CSV, or LEAF's JSON)"
-    found = find(paths, lambda member: member.basename.endswith((".csv", ".tsv", ".json")), what)
+    found = find_files(
+        paths, lambda member: member.basename.endswith((".csv", ".tsv", ".json")), what
+    )
     found = {part: _one_layout(group) for part, group in found.items()}
-    # Its users have a tweet or two, and none in the training file: it tests no client.
-    manual = [one for one in found.get(WHOLE, ()) if one.basename.startswith(_MANUAL_TEST)]
+    # The official test file is not used. Its users have a tweet or two, and none in the training
+    # file, so it cannot evaluate any client.
+    manual = [file for file in found.get(WHOLE, ()) if file.basename.startswith(_MANUAL_TEST)]
     if manual and manual != found[WHOLE]:
         found[WHOLE] = [member for member in found[WHOLE] if member not in manual]
     else:
         manual = []
-    parts = by_part(found)
+    parts = group_by_part(found)
     if list(parts) == ["train"]:
         parts = {WHOLE: parts["train"]}
     dropped: Counter[str] = Counter()
@@ -66,13 +69,18 @@ def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
 
 
 def _one_layout(group: list[Member]) -> list[Member]:
-    """LEAF's output lies beside the CSV it was made from, and a CSV beside a note in JSON."""
+    """Return either the JSON files or the CSV files, where a source has both.
+
+    LEAF's output may lie beside the CSV that it was made from, and a CSV beside metadata in JSON.
+    """
     jsons = list(filter(leaf_json.is_json, group))
     tables = [member for member in group if not leaf_json.is_json(member)]
-    if not tables or any(part_of(member.name) for member in jsons):
+    if not tables or any(part_in_name(member.name) for member in jsons):
         return jsons
     names = dict.fromkeys(member.basename for member in tables if "noemoticon" in member.basename)
-    copies = [only([one for one in tables if one.basename == name], name) for name in names]
+    copies = [
+        unique_file([file for file in tables if file.basename == name], name) for name in names
+    ]
     return copies + [member for member in tables if member.basename not in names]
 
 
@@ -81,7 +89,7 @@ def _tweets(group: list[Member], encoding: str) -> Iterator[_Tweet]:
         yield from _leaf_tweets(group)
     else:
         for member in group:
-            yield from csv_tweets(member, encoding)
+            yield from read_csv_tweets(member, encoding)
 
 
 def _leaf_tweets(group: list[Member]) -> Iterator[_Tweet]:
@@ -89,16 +97,16 @@ def _leaf_tweets(group: list[Member]) -> Iterator[_Tweet]:
         for row, label in zip(user.x, user.y, strict=True):
             match row:
                 case [_, _, _, _, str(text), *_] | str(text):
-                    yield user.member, user.name, str(label), user.name, _ungarbled(text)
+                    yield user.member, user.name, str(label), user.name, _undo_mojibake(text)
                 case _:
-                    raise user.fault(
+                    raise user.make_error(
                         'a row of "x" must be id, date, query, user and text. For other LEAF '
                         "data use `format: leaf`."
                     )
 
 
-def _ungarbled(text: str) -> str:
-    """The text as the CSV has it. LEAF's scripts take UTF-8 for Latin-1, once or twice over."""
+def _undo_mojibake(text: str) -> str:
+    """Return a tweet as the CSV has it. LEAF's scripts decode UTF-8 as Latin-1, once or twice."""
     if text.isascii():
         return text
     for _ in range(2):
@@ -114,12 +122,13 @@ def _ungarbled(text: str) -> str:
 
 
 def _usable(tweets: Iterable[_Tweet], dropped: Counter[str]) -> Iterator[tuple[str, str, str]]:
-    for member, place, typed, user, text in tweets:
-        label = _LABELS.get(typed) or _LABELS.get(typed.strip().lower())
-        if label is None and typed.strip():
-            where = f"line {place}" if isinstance(place, int) else f"user {place!r}"
+    """Yield (label, user, text) of positive and negative tweets, and count the other rows."""
+    for member, position, raw_label, user, text in tweets:
+        label = _LABELS.get(raw_label) or _LABELS.get(raw_label.strip().lower())
+        if label is None and raw_label.strip():
+            where = f"line {position}" if isinstance(position, int) else f"user {position!r}"
             raise FedpipeError(
-                f"{member.label}, {where}: the label {typed[:40]!r} is none of 0 (negative), 2 "
+                f"{member.label}, {where}: the label {raw_label[:40]!r} is none of 0 (negative), 2 "
                 "(neutral), and 1 or 4 (positive). For other labels use `format: table` or `leaf`."
             )
         if label in (None, "neutral"):
@@ -135,17 +144,23 @@ def _usable(tweets: Iterable[_Tweet], dropped: Counter[str]) -> Iterator[tuple[s
 def _hold_out_by_user(
     users: np.ndarray, options: Mapping[str, Any], dropped: Counter[str]
 ) -> np.ndarray:
-    """Of each user's tweets, `test_ratio` rounded down go to test: at least one, never all."""
+    """Return each row's index into PARTS, or -1 if its user has too few tweets.
+
+    `users` has the shape (rows,). Of each user's tweets, `test_ratio` (rounded down) go to the test
+    part: at least one, and never all.
+    """
     counts = np.bincount(users)
-    held = np.minimum(np.maximum((counts * options["test_ratio"] + 1e-9) // 1, 1), counts - 1)
+    test_counts = np.minimum(
+        np.maximum((counts * options["test_ratio"] + 1e-9) // 1, 1), counts - 1
+    )
     draws = keyed_bits(derive_seed(options["holdout_seed"], "holdout"), np.arange(len(users)))
     order = np.lexsort((draws, users))
     rank = np.empty(len(users), np.int64)
     rank[order] = np.arange(len(users)) - (np.cumsum(counts) - counts)[users[order]]
-    places = np.where(rank < held[users], PARTS.index("test"), PARTS.index("train"))
+    part_ids = np.where(rank < test_counts[users], PARTS.index("test"), PARTS.index("train"))
     too_few = counts[users] < options["min_user_samples"]
     dropped[f"user has fewer than {options['min_user_samples']} tweets"] += int(too_few.sum())
-    return np.where(too_few, -1, places)
+    return np.where(too_few, -1, part_ids)
 
 
-SENT140 = Format(read, OPTIONS, always_text)
+SENT140 = Format(read_sent140, OPTIONS, always_text)

@@ -1,7 +1,7 @@
-"""Sentiment140's CSV, as published and as it comes back from editors and spreadsheets.
+"""Reads Sentiment140's CSV file, as published and as editors and spreadsheets save it.
 
-Many copies have lost their quotes, so that a tweet may hold the delimiter or start with a quote.
-A CSV reader would run such a tweet into the next rows. Here each record is parsed on its own.
+Many copies have lost their quotes, so that a tweet may contain the delimiter or start with a quote.
+A CSV reader would merge such a tweet with the next rows, so each row is parsed on its own.
 """
 
 import re
@@ -29,8 +29,8 @@ _MAX_TWEET_LINES = 200
 _NUMBER = re.compile(r'"?\s*[0-9]+(\.0)?\s*"?')
 
 
-def csv_tweets(member: Member, encoding: str) -> Iterator[tuple[Member, int, str, str, str]]:
-    """The member, and each row's line number, label, user and text."""
+def read_csv_tweets(member: Member, encoding: str) -> Iterator[tuple[Member, int, str, str, str]]:
+    """Yield (member, line number, label, user, text) for each row of the file."""
     numbered = enumerate(text_lines(member, encoding, "replace"), 1)
     columns, lines = find_columns(numbered, _NAMES, _from_data_row)
     if columns is None:
@@ -39,44 +39,54 @@ def csv_tweets(member: Member, encoding: str) -> Iterator[tuple[Member, int, str
             "If it is not UTF-8, set `encoding`. For other columns use `format: table`."
         )
     label, user, text = columns.indices
-    for number, record in _records(lines, columns):
-        cells = strict_csv_cells("".join(record), columns.delimiter)
+    for number, row_lines in _group_lines(lines, columns):
+        cells = strict_csv_cells("".join(row_lines), columns.delimiter)
         if cells is None or len(cells) != columns.width:
-            cells = record[0].rstrip("\r\n").split(columns.delimiter, text)
-            sound = len(cells) == columns.width and not any(c.startswith('"') for c in cells[:text])
-            strays = [n for n, line in enumerate(record[1:], number + 1) if not is_blank(line)]
-            if strays or not sound:
+            cells = row_lines[0].rstrip("\r\n").split(columns.delimiter, text)
+            is_valid = len(cells) == columns.width and not any(
+                c.startswith('"') for c in cells[:text]
+            )
+            extra_lines = [
+                n for n, line in enumerate(row_lines[1:], number + 1) if not is_blank(line)
+            ]
+            if extra_lines or not is_valid:
                 raise FedpipeError(
-                    f"{member.label}, line {strays[0] if sound else number}: not a row of "
-                    f"{columns.width} columns. Mend the line, or download the file again."
+                    f"{member.label}, line {extra_lines[0] if is_valid else number}: not a row of "
+                    f"{columns.width} columns. Correct the line, or download the file again."
                 )
         yield member, number, cells[label], cells[user].strip(), cells[text]
 
 
 def _from_data_row(row: Header) -> ColumnPositions | None:
-    """Known by its label or its id, so that a row with a faulty label is not taken for a title."""
+    """Return the official columns' positions if `row` is a tweet, and else None.
+
+    A numeric label or a numeric id is enough, so a row with a wrong label is not taken for a title.
+    """
     cells = row.cells
-    is_header = cells[:6] == list("012345")  # pandas's
+    is_header = cells[:6] == list("012345")  # as pandas writes for unnamed columns
     if len(cells) < 6 or is_header or not any(map(_NUMBER.fullmatch, cells[:2])):
         return None
     has_empty_columns = not any(cells[6:]) and not cells[5].startswith('"')
     return ColumnPositions(row.delimiter, _OFFICIAL_INDICES, len(cells) if has_empty_columns else 6)
 
 
-def _records(lines: NumberedLines, columns: ColumnPositions) -> Iterator[tuple[int, list[str]]]:
-    """A line continues those before only if they left a quote open and it is no row itself."""
+def _group_lines(lines: NumberedLines, columns: ColumnPositions) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's first line number and its lines.
+
+    A line continues the row before it only if a quote is open and the line is not a row itself.
+    """
     start, quotes = 0, 0
-    record: list[str] = []
+    row_lines: list[str] = []
     for number, line in lines:
-        if quotes % 2 and len(record) < _MAX_TWEET_LINES and not _is_row(line, columns):
-            record.append(line)
+        if quotes % 2 and len(row_lines) < _MAX_TWEET_LINES and not _is_row(line, columns):
+            row_lines.append(line)
             quotes += line.count('"')
         elif not is_blank(line):
-            if record:
-                yield start, record
-            start, record, quotes = number, [line], line.count('"')
-    if record:
-        yield start, record
+            if row_lines:
+                yield start, row_lines
+            start, row_lines, quotes = number, [line], line.count('"')
+    if row_lines:
+        yield start, row_lines
 
 
 def _is_row(line: str, columns: ColumnPositions) -> bool:

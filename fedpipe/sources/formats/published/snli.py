@@ -11,7 +11,7 @@ from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import text_blocks
 from fedpipe.sources.formats.header import NumberedLines, find_columns, is_blank, strict_csv_cells
 from fedpipe.sources.formats.text_file import text_lines
-from fedpipe.sources.parts import by_part, find, only, part_of
+from fedpipe.sources.parts import find_files, group_by_part, part_in_name, unique_file
 from fedpipe.sources.raw import Format, Paths, RawDataset, always_text
 
 CLASSES = "entailment", "neutral", "contradiction"
@@ -24,14 +24,14 @@ _COLUMNS = ("goldlabel", "label"), ("sentence1", "premise"), ("sentence2", "hypo
 _TOKENIZED = re.compile(r"(labels|s1|s2)\.(train|dev|val|valid|test)(\.txt)?")
 _SPREADSHEET_CELL = re.compile(r'"(?:[^"]|"")*+"')
 
-# Where a row's label is, for messages; then the label and the two sentences.
+# A row's file and line number, for messages; then the label and the two sentences.
 _Pair = tuple[Member, int, str, str, str]
 
 
-def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
+def read_snli(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     what = "SNLI files (snli_1.0_train.jsonl or .txt, or s1.train, s2.train and labels.train)"
-    parts = by_part(find(paths, _wanted, what))
-    raw = {part: [one for one in group if not _role(one)] for part, group in parts.items()}
+    parts = group_by_part(find_files(paths, _wanted, what))
+    raw = {part: [file for file in group if not _role(file)] for part, group in parts.items()}
     tokenized = not all(raw.values())
     if tokenized:
         pairs = {part: _from_three_files(group) for part, group in parts.items()}
@@ -45,17 +45,18 @@ def read(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
 
 def _wanted(member: Member) -> object:
     known = member.basename.endswith((".jsonl", ".txt", ".tsv", ".csv"))
-    return _role(member) or (known and part_of(member.basename))
+    return _role(member) or (known and part_in_name(member.basename))
 
 
 def _role(member: Member) -> str | None:
+    """Return s1, s2 or labels for one of InferSent's files, and None for any other file."""
     match = _TOKENIZED.fullmatch(member.basename)
     return match[1] if match else None
 
 
 def _usable(pairs: Iterable[_Pair], dropped: Counter[str]) -> Iterator[tuple[str, None, str, str]]:
-    for member, number, typed, first, second in pairs:
-        label = typed.strip().lower()
+    for member, number, raw_label, first, second in pairs:
+        label = raw_label.strip().lower()
         if label in _LABELS:
             yield _LABELS[label], None, first, second
         elif label in _NO_MAJORITY:
@@ -64,7 +65,7 @@ def _usable(pairs: Iterable[_Pair], dropped: Counter[str]) -> Iterator[tuple[str
             dropped["no label"] += 1
         else:
             raise FedpipeError(
-                f"{member.label}, line {number}: the label {typed[:40]!r} is none of "
+                f"{member.label}, line {number}: the label {raw_label[:40]!r} is none of "
                 f"{', '.join(CLASSES)} and -. For other labels use `format: table`."
             )
 
@@ -74,13 +75,15 @@ def _numbered(member: Member) -> NumberedLines:
 
 
 def _from_raw(group: list[Member]) -> Iterator[_Pair]:
-    """Files that differ only in their ending are the same rows, so one of them is read."""
+    """Yield the pairs of JSONL or text files. Of files that differ only in suffix, one is read."""
     for stem in dict.fromkeys(member.basename.rpartition(".")[0] for member in group):
         same = [member for member in group if member.basename.rpartition(".")[0] == stem]
         if jsonl := [member for member in same if member.basename.endswith((".jsonl", ".json"))]:
-            yield from _from_jsonl(only(jsonl, stem))
+            yield from _from_jsonl(unique_file(jsonl, stem))
         else:
-            yield from _from_table(only([m for m in same if m.basename == same[0].basename], stem))
+            yield from _from_table(
+                unique_file([m for m in same if m.basename == same[0].basename], stem)
+            )
 
 
 def _from_jsonl(member: Member) -> Iterator[_Pair]:
@@ -91,7 +94,7 @@ def _from_jsonl(member: Member) -> Iterator[_Pair]:
             row = json.loads(line)
         except (ValueError, RecursionError) as error:
             raise FedpipeError(
-                f"{member.label}, line {number}: not a whole JSON object ({error}). Mend the "
+                f"{member.label}, line {number}: not a whole JSON object ({error}). Correct the "
                 "line, or download the file again."
             ) from error
         match [[row.get(key) for key in keys] for keys in _KEYS if isinstance(row, dict)]:
@@ -121,19 +124,19 @@ def _from_table(member: Member) -> Iterator[_Pair]:
         if len(cells) <= max(columns.indices) or any(cells[columns.width :]):
             raise FedpipeError(
                 f"{member.label}, line {number}: not a row of the header's {columns.width} "
-                "columns. Mend the line, or download the file again."
+                "columns. Correct the line, or download the file again."
             )
         yield member, number, cells[label], cells[first], cells[second]
 
 
 def _cells(line: str, delimiter: str, sentences: tuple[int, int]) -> list[str]:
-    """In the official file a quote is part of the sentence. A spreadsheet adds its own."""
+    """Split a line. Quotes are text in the official file, and CSV quoting in a spreadsheet's."""
     cells = line.split(delimiter)
     if '"' not in line:
         return cells
     if delimiter == "\t" and not any(
-        _SPREADSHEET_CELL.fullmatch(cell) and (place not in sentences or '""' in cell)
-        for place, cell in enumerate(cells)
+        _SPREADSHEET_CELL.fullmatch(cell) and (index not in sentences or '""' in cell)
+        for index, cell in enumerate(cells)
     ):
         return cells
     return strict_csv_cells(line, delimiter) or []
@@ -147,7 +150,7 @@ def _from_three_files(group: list[Member]) -> Iterator[_Pair]:
                 f"{group[0].label} comes without a file {role}.*. Give every part as s1, s2 and "
                 "labels files, or every part as JSONL or TXT."
             )
-        files.append(only(candidates, role))
+        files.append(unique_file(candidates, role))
     columns = [[line.rstrip("\r\n") for _, line in _numbered(member)] for member in files]
     rows = max((n for column in columns for n, line in enumerate(column, 1) if line), default=0)
     for member, column in zip(files, columns, strict=True):
@@ -161,4 +164,4 @@ def _from_three_files(group: list[Member]) -> Iterator[_Pair]:
             yield files[0], number, label, first, second
 
 
-SNLI = Format(read, {}, always_text)
+SNLI = Format(read_snli, {}, always_text)

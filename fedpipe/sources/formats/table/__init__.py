@@ -1,4 +1,11 @@
-"""The `table` format: CSV, TSV, JSON and Parquet, with named columns."""
+"""The `table` format, for files with named columns, and its config keys.
+
+- csv_tsv.py, json_jsonl.py, parquet.py: read the cells of each file type.
+- rows.py: finds the files, picks the reader for each, and turns cells into labelled rows.
+- columns.py: matches the config's column names to a header.
+- numbers.py: parses numbers with decimal commas and thousands separators.
+- file.py: the state of the file that is being read.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,8 +21,8 @@ _CHARACTERS = {"tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "space"
 
 class _Delimiter(Text):
     def parse(self, value: Any) -> str:
-        typed = super().parse(value)
-        character = _CHARACTERS.get(typed.lower(), typed)
+        text = super().parse(value)
+        character = _CHARACTERS.get(text.lower(), text)
         if len(character) != 1 or character in '"\r\n':
             raise ValueError(value)
         return character
@@ -24,10 +31,10 @@ class _Delimiter(Text):
 OPTIONS: Options = {
     "text": Option(ListOf(Text()), "The column of texts, or a list of two for sentence pairs."),
     "features": Option(
-        ListOf(Text()), "Numeric columns, stored as given. In a name, * stands for any characters."
+        ListOf(Text()), "Numeric columns, stored unscaled. In a name, * stands for any characters."
     ),
     "label": Option(Text(), "The column of classes.", "label"),
-    "user": Option(Text(), "The column that says whose row it is."),
+    "user": Option(Text(), "The column of the user that a row belongs to."),
     "columns": Option(ListOf(Text()), "The names of all columns, for a file without a header."),
     "delimiter": Option(
         _Delimiter("one character, or the word tab"),
@@ -35,16 +42,16 @@ OPTIONS: Options = {
     ),
     "quotes": Option(
         Flag(),
-        'Whether " encloses cells, or is part of the text. Default: true; between tabs, as the '
-        "file shows.",
+        'Whether " encloses cells, or is part of the text. Default: true; in a tab-separated '
+        "file, detected.",
     ),
-    "decimal": Option(Choice(".", ","), "The decimal mark. Default: the one that the file shows."),
+    "decimal": Option(Choice(".", ","), "The decimal mark. Default: detected from the file."),
     **READING_OPTIONS,
 }
 
 
-def is_text(options: Mapping[str, Any]) -> bool:
-    """Raises unless the keys name one kind of input, so that planning finds the fault."""
+def _is_text(options: Mapping[str, Any]) -> bool:
+    """Return whether the inputs are text. Raise unless exactly one kind of input is configured."""
     if bool(options["text"]) == bool(options["features"]):
         raise FedpipeError(
             "a table needs either `text` (a column, or two for sentence pairs) or `features` "
@@ -55,4 +62,4 @@ def is_text(options: Mapping[str, Any]) -> bool:
     return bool(options["text"])
 
 
-TABLE = Format(read_tables, OPTIONS, is_text)
+TABLE = Format(read_tables, OPTIONS, _is_text)

@@ -1,4 +1,4 @@
-"""What the readers of CSV, JSON Lines and Parquet share: the file, its columns, its faults."""
+"""Matches the column names in a config to the header of a table."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,13 +12,13 @@ from fedpipe.options import normalize_name
 _INDEX_COLUMN = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")  # as pandas and R write it
 
 
-def folded(name: str) -> str:
-    """A column's name without letter case, spaces, `_` and `-`, or numpy.savetxt's `# `."""
+def normalize_column(name: str) -> str:
+    """Return a column's name without letter case, spaces, `_`, `-` or numpy.savetxt's `# `."""
     return normalize_name(normalize("NFKC", " ".join(name.removeprefix("# ").split())))
 
 
-class Columns:
-    """The wanted columns: the label, the user if there is one, then the texts or features."""
+class WantedColumns:
+    """The columns to read: the label, the user if there is one, then the texts or features."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         keys = ("label", "user") if options["user"] else ("label",)
@@ -26,64 +26,68 @@ class Columns:
         self._wanted = [(key, options[key]) for key in keys]
         self._wanted += [(inputs, name) for name in options[inputs]]
         self.first_input = len(keys)
-        self._is_settled = False
+        self._located_before = False
 
     @property
     def names(self) -> list[str]:
         return [name for _, name in self._wanted]
 
     def found_in(self, header: Sequence[str]) -> int:
-        """How many of the wanted names `header` has."""
+        """Return how many of the wanted names are in `header`."""
         return sum(map(bool, self._matches(header)))
 
     def locate(self, header: Sequence[str], where: str, hint: str = "") -> list[int]:
-        """The places of the wanted columns. The first file settles what a `*` stands for."""
-        if self._is_settled:
+        """Return the indices of the wanted columns in `header`, or raise.
+
+        The first file determines which columns a `*` matches. `where` starts an error's message,
+        and `hint` ends the message for a missing column.
+        """
+        if self._located_before:
             hint = (
                 " An earlier file has that column. Let `source` list only the files that do: "
                 "without a test file, `test_ratio` of the rows is held out."
             )
         chosen: dict[int, tuple[str, str]] = {}
-        for (key, name), places in zip(self._wanted, self._matches(header), strict=True):
-            if not places:
+        for (key, name), indices in zip(self._wanted, self._matches(header), strict=True):
+            if not indices:
                 shown = [cell.strip()[:40] for cell in header[:30]]
                 raise FedpipeError(
                     f"{where}: `{key}` names an {unknown_name('column', name, shown)}{hint}"
                 )
-            if len(places) > 1 and not _is_pattern(key, name, header):
+            if len(indices) > 1 and not _is_pattern(key, name, header):
                 raise FedpipeError(
-                    f"{where}: {len(places)} columns are called {name!r}, so `{key}` is "
+                    f"{where}: {len(indices)} columns are called {name!r}, so `{key}` is "
                     "ambiguous. Rename one."
                 )
-            if places[0] in chosen:
+            if indices[0] in chosen:
                 raise FedpipeError(
-                    f"{where}: the column {name!r} is named twice, by `{chosen[places[0]][0]}` "
+                    f"{where}: the column {name!r} is named twice, by `{chosen[indices[0]][0]}` "
                     f"and by `{key}`. Keep one."
                 )
-            chosen |= {place: (key, header[place]) for place in places}
-        self._wanted, self._is_settled = list(chosen.values()), True
+            chosen |= {index: (key, header[index]) for index in indices}
+        self._wanted, self._located_before = list(chosen.values()), True
         return list(chosen)
 
     def _matches(self, header: Sequence[str]) -> list[list[int]]:
-        alike: dict[str, list[int]] = {}
-        for place, cell in enumerate(header):
-            alike.setdefault(folded(cell), []).append(place)
+        by_name: dict[str, list[int]] = {}
+        for index, cell in enumerate(header):
+            by_name.setdefault(normalize_column(cell), []).append(index)
         matches = []
         for _, name in self._wanted:
-            places = alike.get(folded(name), [])
-            matches.append([place for place in places if header[place] == name] or places)
-        taken = {place for places in matches for place in places}
-        for (key, name), places in zip(self._wanted, matches, strict=True):
+            indices = by_name.get(normalize_column(name), [])
+            matches.append([index for index in indices if header[index] == name] or indices)
+        taken = {index for indices in matches for index in indices}
+        for (key, name), indices in zip(self._wanted, matches, strict=True):
             if _is_pattern(key, name, header):
-                pattern = folded(name).replace("[", "[[]").replace("?", "[?]")
-                places[:] = (
-                    place
-                    for place, cell in enumerate(header)
-                    if place not in taken
+                pattern = normalize_column(name).replace("[", "[[]").replace("?", "[?]")
+                indices[:] = (
+                    index
+                    for index, cell in enumerate(header)
+                    if index not in taken
                     and not _INDEX_COLUMN.fullmatch(cell)
-                    and fnmatchcase(folded(cell), pattern)
+                    and fnmatchcase(normalize_column(cell), pattern)
                 )
-                taken.update(places)
+                taken.update(indices)
         return matches
 
 

@@ -1,4 +1,4 @@
-"""CSV and TSV, through the standard library's reader."""
+"""Reads a table from a CSV or TSV file, through the standard library's `csv` module."""
 
 import csv
 from collections import Counter
@@ -20,9 +20,9 @@ from fedpipe.sources.formats.header import (
     find_header,
     split_csv_rows,
 )
-from fedpipe.sources.formats.table.columns import folded
-from fedpipe.sources.formats.table.file import HEAD_LINES, Record, TableFile
-from fedpipe.sources.formats.table.numbers import decimal_mark
+from fedpipe.sources.formats.table.columns import normalize_column
+from fedpipe.sources.formats.table.file import HEAD_LINES, NumberedRow, TableFile
+from fedpipe.sources.formats.table.numbers import detect_decimal_mark
 from fedpipe.sources.formats.text_file import EMPTY
 
 if TYPE_CHECKING:
@@ -30,11 +30,13 @@ if TYPE_CHECKING:
 
 MAX_CELL_CHARACTERS = 16 << 20
 
-_folded_label = lru_cache(1024)(folded)
+_normalize_cached = lru_cache(1024)(normalize_column)
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _CsvLayout:
+    """How one file is written: its delimiter, header and quoting."""
+
     delimiter: str
     header: list[str]
     start: int  # the number of lines above the header
@@ -50,7 +52,11 @@ class _Layout:
         )
 
 
-def read_csv(file: TableFile) -> Iterator[Record]:
+def read_csv(file: TableFile) -> Iterator[NumberedRow]:
+    """Return each data row's line number and wanted cells.
+
+    The header, delimiter, quoting and decimal mark are detected, unless the config sets them.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     options = file.options
     head = list(islice(file.lines(), HEAD_LINES))
@@ -58,25 +64,27 @@ def read_csv(file: TableFile) -> Iterator[Record]:
     split = partial(split_csv_rows, quotes=quotes)
     if options["columns"]:
         delimiter = options["delimiter"] or _delimiter_without_header(file, head, split)
-        layout = _Layout(delimiter, options["columns"], 0, quotes)
-        places = file.columns.locate(layout.header, f"{file.member.label}, in `columns`")
+        layout = _CsvLayout(delimiter, options["columns"], 0, quotes)
+        indices = file.columns.locate(layout.header, f"{file.member.label}, in `columns`")
     else:
         header = _find_header(file, head, split)
-        layout = _Layout(header.delimiter, header.cells, header.lines_above, quotes)
+        layout = _CsvLayout(header.delimiter, header.cells, header.lines_above, quotes)
         hint = (
-            " If the file has no header, name its `columns`; if it is cut wrongly, set `delimiter`"
-            " or `encoding`."
+            " If the file has no header, name its `columns`; if it is split wrongly, set "
+            "`delimiter` or `encoding`."
         )
-        places = file.columns.locate(layout.header, file.at(layout.start + 1), hint)
+        indices = file.columns.locate(layout.header, file.at(layout.start + 1), hint)
         file.dropped["above the header"] += layout.start
     if options["quotes"] is None and layout.delimiter == "\t":
         layout = replace(layout, quotes=_tabs_are_quoted(file, layout))
     if options["features"] and not file.decimal:
         preview = replace(file, dropped=Counter())
-        file.decimal = decimal_mark(_records(preview, layout, places), file, layout.delimiter)
+        file.decimal = detect_decimal_mark(
+            _data_rows(preview, layout, indices), file, layout.delimiter
+        )
     elif layout.delimiter == ";":
         file.decimal = file.decimal or ","  # for labels such as 1,0
-    return _records(file, layout, places)
+    return _data_rows(file, layout, indices)
 
 
 def _find_header(file: TableFile, head: list[str], split: RowSplitter) -> Header:
@@ -104,18 +112,18 @@ def _delimiter_without_header(file: TableFile, head: list[str], split: RowSplitt
     return best[0]
 
 
-def _tabs_are_quoted(file: TableFile, layout: _Layout) -> bool:
-    """Whether quote marks enclose cells, as Excel and pandas write, or are part of the texts.
+def _tabs_are_quoted(file: TableFile, layout: _CsvLayout) -> bool:
+    """Return whether a TSV file's quote marks enclose cells (Excel, pandas) or are plain text.
 
-    Taking the second kind for the first would merge the rows between two quote marks. The first
-    row that only one kind of writer could have made decides.
+    Taking plain text for quoting would merge the rows between two quote marks. The first row that
+    only one of the two conventions could have produced decides.
     """
-    parsed, stored = tee(file.lines())
-    rows, stored = layout.rows(parsed), islice(stored, layout.start, None)
-    done, doubt = 0, None
+    parsed, raw_lines = tee(file.lines())
+    rows, raw_lines = layout.rows(parsed), islice(raw_lines, layout.start, None)
+    done, ambiguous_line = 0, None
     try:
         for row in rows:
-            lines = list(islice(stored, rows.line_num - done))
+            lines = list(islice(raw_lines, rows.line_num - done))
             start, done = done, rows.line_num
             if '"' not in lines[0]:
                 continue
@@ -128,20 +136,22 @@ def _tabs_are_quoted(file: TableFile, layout: _Layout) -> bool:
                 return False
             if any('"' in cell for cell in row) or row == layout.header:
                 return True
-            doubt = doubt or layout.start + start + 1
+            ambiguous_line = ambiguous_line or layout.start + start + 1
     except csv.Error:
         return False
-    if doubt:
+    if ambiguous_line:
         raise FedpipeError(
-            f"{file.at(doubt)}: a cell stands between quote marks, and no other row tells whether "
-            "they are part of it. Set `quotes: false` to keep them, or `quotes: true`."
+            f"{file.at(ambiguous_line)}: a cell stands between quote marks, and no other row "
+            "shows whether they are part of it. Set `quotes: false` to keep them, or "
+            "`quotes: true`."
         )
     return False
 
 
-def _records(file: TableFile, layout: _Layout, places: list[int]) -> Iterator[Record]:
-    pick, width, needed = itemgetter(*places), len(layout.header), max(places) + 1
-    names = [folded(name) for name in pick(layout.header)]
+def _data_rows(file: TableFile, layout: _CsvLayout, indices: list[int]) -> Iterator[NumberedRow]:
+    """Yield the cells at `indices` of each row, and count empty rows and repeated headers."""
+    pick, width, needed = itemgetter(*indices), len(layout.header), max(indices) + 1
+    names = [normalize_column(name) for name in pick(layout.header)]
     first_width = 0
     for line, row in _numbered_rows(file, layout):
         if line == layout.start + 1 and not file.options["columns"]:
@@ -170,18 +180,18 @@ def _records(file: TableFile, layout: _Layout, places: list[int]) -> Iterator[Re
 
 
 def _is_header(cells: tuple[str, ...], names: list[str]) -> bool:
-    return _folded_label(cells[0]) == names[0] and list(map(folded, cells)) == names
+    return _normalize_cached(cells[0]) == names[0] and list(map(normalize_column, cells)) == names
 
 
-def _numbered_rows(file: TableFile, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
-    """Each row with the line that it starts on."""
+def _numbered_rows(file: TableFile, layout: _CsvLayout) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row with the number of the line that it starts on."""
     rows, line = layout.rows(file.lines()), layout.start + 1
     try:
         for row in rows:
             yield line, row
             line = layout.start + rows.line_num + 1
     except csv.Error as error:
-        # Not a matter for `bad_rows`: nobody knows how many rows an open quote has swallowed.
+        # `bad_rows: drop` does not apply: an unclosed quote may have swallowed any number of rows.
         raise FedpipeError(
             f"{file.at(line)}: a cell opens with a quote mark that does not close at its end, or "
             f"is too long ({error}). If quote marks are part of the texts, set `quotes: false`."

@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fedpipe.sources.formats.table.columns import Columns
+from fedpipe.sources.formats.table.columns import WantedColumns
 from fedpipe.sources.formats.text_file import TextFile
 
-HEAD_LINES = 100  # the names of the columns are looked for in so many lines
+HEAD_LINES = 100  # how many lines are searched for the columns' names
 
-# A row's line, and its cells in the order of `Columns.names`.
-Record = tuple[int, Sequence[Any]]
+# A row's line number, and its cells in the order of `WantedColumns.names`.
+NumberedRow = tuple[int, Sequence[Any]]
 
 
 @dataclass
 class TableFile(TextFile):
-    columns: Columns  # they belong to the whole source
+    """A file of a table. `unit` is what messages call a position in it: line or row."""
+
+    columns: WantedColumns  # shared by all files of the source
     unit: str = "line"
     decimal: str | None = None  # None: a point, and no comma is allowed in a number
 

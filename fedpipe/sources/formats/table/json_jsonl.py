@@ -1,4 +1,4 @@
-"""JSON and Parquet, whose cells come with types."""
+"""Reads a table from JSON Lines, or from one JSON array of objects."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from fedpipe.sources.formats.incremental_json import pieces
-from fedpipe.sources.formats.table.columns import folded
-from fedpipe.sources.formats.table.file import HEAD_LINES, Record, TableFile
+from fedpipe.sources.formats.incremental_json import parse_incrementally
+from fedpipe.sources.formats.table.columns import normalize_column
+from fedpipe.sources.formats.table.file import HEAD_LINES, NumberedRow, TableFile
 from fedpipe.sources.formats.text_file import EMPTY, JsonError, json_value
 
 JSON_HINT = (
@@ -19,37 +19,44 @@ JSON_HINT = (
 _Objects = Iterator[tuple[int, dict[str, Any]]]
 
 
-def read_json_lines(file: TableFile) -> Iterator[Record]:
-    return _json_records(file, _line_objects)
+def read_json_lines(file: TableFile) -> Iterator[NumberedRow]:
+    """Return the line number and wanted cells of each line's object."""
+    return _json_rows(file, _line_objects)
 
 
-def read_json_array(file: TableFile) -> Iterator[Record]:
+def read_json_array(file: TableFile) -> Iterator[NumberedRow]:
+    """Return the row number and wanted cells of each object in the array."""
     file.unit = "row"
-    return _json_records(file, _array_objects)
+    return _json_rows(file, _array_objects)
 
 
-def _json_records(file: TableFile, objects: Callable[[TableFile], _Objects]) -> Iterator[Record]:
+def _json_rows(file: TableFile, objects: Callable[[TableFile], _Objects]) -> Iterator[NumberedRow]:
     # Writers may leave out a key whose value is null, so one line does not show every column.
     head = list(islice(objects(replace(file, dropped=Counter())), HEAD_LINES))
-    keys = {key: None for _, record in head for key in record}
+    keys = {key: None for _, parsed in head for key in parsed}
     header = list(keys)
     file.columns.locate(header, file.at(head[0][0] if head else 1))
     names, first_input = file.columns.names, file.columns.first_input
-    for line, record in objects(file):
+    for line, parsed in objects(file):
         try:
-            yield line, [record[name] for name in names]
+            yield line, [parsed[name] for name in names]
         except KeyError:
-            alike = {folded(key): value for key, value in record.items()}
-            if absent := [name for name in names[first_input:] if folded(name) not in alike]:
+            by_name = {normalize_column(key): value for key, value in parsed.items()}
+            if absent := [
+                name for name in names[first_input:] if normalize_column(name) not in by_name
+            ]:
                 file.reject(line, "missing key", f"there is no key {absent[0]!r}.")
             else:
-                yield line, [record.get(name, alike.get(folded(name))) for name in names]
+                yield (
+                    line,
+                    [parsed.get(name, by_name.get(normalize_column(name))) for name in names],
+                )
 
 
 def _array_objects(file: TableFile) -> _Objects:
-    for row, record in enumerate(pieces(file.member, "items", "item"), 1):
-        if isinstance(record, dict):
-            yield row, record
+    for row, parsed in enumerate(parse_incrementally(file.member, "items", "item"), 1):
+        if isinstance(parsed, dict):
+            yield row, parsed
         else:
             file.reject(row, "not a JSON object", f"not a JSON object. {JSON_HINT}")
 
@@ -60,10 +67,10 @@ def _line_objects(file: TableFile) -> _Objects:
             file.dropped[EMPTY] += 1
             continue
         try:
-            record, cause = json_value(text), "it is another kind of value"
+            parsed, cause = json_value(text), "it is another kind of value"
         except JsonError as error:
-            record, cause = None, str(error)
-        if isinstance(record, dict):
-            yield line, record
+            parsed, cause = None, str(error)
+        if isinstance(parsed, dict):
+            yield line, parsed
         else:
             file.reject(line, "not a JSON object", f"not a JSON object ({cause}). {JSON_HINT}")

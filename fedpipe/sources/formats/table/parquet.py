@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.formats.table.file import Record, TableFile
+from fedpipe.sources.formats.table.file import NumberedRow, TableFile
 
 if TYPE_CHECKING:
     import pyarrow
@@ -16,7 +16,8 @@ _CELLS_AT_ONCE = 1 << 20
 _ROWS_AT_ONCE = 1024
 
 
-def read_parquet(file: TableFile) -> Iterator[Record]:
+def read_parquet(file: TableFile) -> Iterator[NumberedRow]:
+    """Yield each row's number and wanted cells."""
     import pyarrow
     import pyarrow.parquet
 
@@ -25,16 +26,16 @@ def read_parquet(file: TableFile) -> Iterator[Record]:
         try:
             parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
             stored = parquet.schema_arrow.names
-            shared = _partition_values(file.member.name, stored)
-            file.columns.locate([*stored, *shared], file.member.label)
+            from_folders = _partition_values(file.member.name, stored)
+            file.columns.locate([*stored, *from_folders], file.member.label)
             names = file.columns.names
-            worded = len(names) if file.options["text"] else file.columns.first_input
+            string_columns = len(names) if file.options["text"] else file.columns.first_input
             size, done = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(names))), 0
             for batch in parquet.iter_batches(size, columns=names, use_threads=False):
-                for name, value in shared.items():
+                for name, value in from_folders.items():
                     batch = batch.append_column(name, pyarrow.repeat(value, len(batch)))
-                columns = [_strings(batch[name], name, file) for name in names[:worded]]
-                columns += [_numbers(batch[name]) for name in names[worded:]]
+                columns = [_strings(batch[name], name, file) for name in names[:string_columns]]
+                columns += [_numbers(batch[name]) for name in names[string_columns:]]
                 yield from enumerate(zip(*columns, strict=True), done + 1)
                 done += len(batch)
         except FedpipeError:
@@ -46,7 +47,7 @@ def read_parquet(file: TableFile) -> Iterator[Record]:
 
 
 def _partition_values(name: str, stored: list[str]) -> dict[str, str]:
-    """The columns that pandas's `partition_cols` and Spark keep as folders, such as user=ann/."""
+    """Return the columns that pandas and Spark store as folder names, such as user=ann/."""
     folders = (unquote(folder).partition("=") for folder in name.split("/")[:-1])
     return {
         column: "" if value == "__HIVE_DEFAULT_PARTITION__" else value
@@ -71,7 +72,7 @@ def _strings(column: "pyarrow.Array", name: str, file: TableFile) -> list[str | 
 
 
 def _numbers(column: "pyarrow.Array") -> list[Any]:
-    """Through numpy, which makes Python's numbers many times faster than `to_pylist`."""
+    """Return a column as Python values, through numpy, which is much faster than `to_pylist`."""
     import pyarrow
 
     if pyarrow.types.is_temporal(column.type):  # numpy would pass nanoseconds off as numbers

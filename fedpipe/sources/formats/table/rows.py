@@ -1,4 +1,4 @@
-"""From the files of a table to blocks of rows."""
+"""Finds a table's files, picks the reader for each, and turns their cells into blocks of rows."""
 
 import logging
 import re
@@ -11,19 +11,19 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member, unpacked
-from fedpipe.sources.formats.blocks import bounded
-from fedpipe.sources.formats.table.columns import Columns
+from fedpipe.sources.formats.blocks import in_blocks
+from fedpipe.sources.formats.table.columns import WantedColumns
 from fedpipe.sources.formats.table.csv_tsv import read_csv
-from fedpipe.sources.formats.table.file import Record, TableFile
+from fedpipe.sources.formats.table.file import NumberedRow, TableFile
 from fedpipe.sources.formats.table.json_jsonl import (
     JSON_HINT,
     read_json_array,
     read_json_lines,
 )
-from fedpipe.sources.formats.table.numbers import NotANumberError, numbers
+from fedpipe.sources.formats.table.numbers import NotANumberError, parse_numbers
 from fedpipe.sources.formats.table.parquet import read_parquet
 from fedpipe.sources.formats.text_file import warn_of_dropped
-from fedpipe.sources.parts import by_part, files_in
+from fedpipe.sources.parts import files_in, group_by_part
 from fedpipe.sources.raw import Paths, RawDataset, Rows
 
 log = logging.getLogger(__name__)
@@ -48,37 +48,37 @@ def read_tables(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
 
 
 def _blocks(paths: Paths, options: Mapping[str, Any], dropped: Counter[str]) -> Iterator[Rows]:
-    columns = Columns(options)
+    columns = WantedColumns(options)
     labels: set[str] = set()
     for part, member in _files(paths):
         file = TableFile(member, options, dropped, columns, decimal=options["decimal"])
-        for rows in bounded(_rows(file), _size):
+        for rows in in_blocks(_rows(file), _size):
             names, users, inputs = zip(*rows, strict=True)
             labels.update(names)
-            owners = users if options["user"] else None
+            user_names = users if options["user"] else None
             if options["text"]:
-                yield Rows(part, names, owners, texts=tuple(zip(*inputs, strict=True)))
+                yield Rows(part, names, user_names, texts=tuple(zip(*inputs, strict=True)))
             else:
-                yield Rows(part, names, owners, features=np.array(inputs, np.float32))
+                yield Rows(part, names, user_names, features=np.array(inputs, np.float32))
     warn_of_dropped(dropped, harmless=("above the header", "repeated header"))
     _warn_of_odd_labels(labels)
 
 
 def _files(paths: Paths) -> Iterator[tuple[str, Member]]:
-    """Each table with its part. Beside files with a table's suffix, others do not count."""
+    """Return (part, file) pairs. Other suffixes are tried only if no file has a table's suffix."""
     found: dict[str, list[Member]] = {part: [] for part in paths}
     for part, locations in paths.items():
         for path in locations:
             tables = files_in(path, _has_table_suffix) or files_in(path, _may_be_data)
             if not tables:
                 raise FedpipeError(f"{path} holds no table. Check `source`.")
-            _refuse_editions(tables)
+            _refuse_duplicates(tables)
             found[part] += tables
-    return ((part, member) for part, group in by_part(found).items() for member in group)
+    return ((part, member) for part, group in group_by_part(found).items() for member in group)
 
 
-def _refuse_editions(tables: list[Member]) -> None:
-    """train.csv beside train.parquet would bring each row twice, and into both parts."""
+def _refuse_duplicates(tables: list[Member]) -> None:
+    """Refuse train.csv beside train.parquet: each row would be read twice, and leak into test."""
     seen: dict[str, Member] = {}
     for table in filter(_has_table_suffix, tables):
         other = seen.setdefault(unpacked(table.name).rpartition(".")[0], table)
@@ -97,7 +97,8 @@ def _may_be_data(member: Member) -> bool:
     return not _NO_DATA.fullmatch(member.basename)
 
 
-def _records(file: TableFile) -> Iterable[Record]:
+def _read_cells(file: TableFile) -> Iterable[NumberedRow]:
+    """Read a file as Parquet, JSON or CSV, whichever its first bytes and its name indicate."""
     name = file.member.basename
     with file.member.open() as stream:
         head = stream.read(1024)
@@ -122,9 +123,9 @@ def _records(file: TableFile) -> Iterable[Record]:
 def _rows(file: TableFile) -> Iterator[_Row]:
     first_input, is_text = file.columns.first_input, bool(file.options["text"])
     width = None
-    for line, cells in _records(file):
-        worded = cells if is_text else cells[:first_input]
-        strings = [cell if type(cell) is str else _string(cell) for cell in worded]
+    for line, cells in _read_cells(file):
+        string_cells = cells if is_text else cells[:first_input]
+        strings = [cell if type(cell) is str else _string(cell) for cell in string_cells]
         if None in strings:
             name = file.columns.names[strings.index(None)]
             message = f"{name!r} holds a list or an object, not a text. {JSON_HINT}"
@@ -141,17 +142,17 @@ def _rows(file: TableFile) -> Iterator[_Row]:
 
 
 def _string(cell: Any) -> Any:
-    """What CSV would hold in place of a JSON value. None for a list or an object."""
+    """Return a JSON value as the text that a CSV cell would have; None for a list or an object."""
     return "" if cell is None else None if isinstance(cell, list | dict) else str(cell).lower()
 
 
 def _name(cell: str) -> str:
-    """Without the spaces, or the NULs of a fixed-width export, around it."""
+    """Return a cell without surrounding spaces, or the NULs of a fixed-width export."""
     return cell.strip("\0").strip()
 
 
 def _user(cell: str) -> str:
-    """pandas writes 7 as 7.0 in any file where the column has an empty cell."""
+    """Return a user's name, with 7.0 as 7: pandas writes floats if the column has an empty cell."""
     user = _name(cell)
     return user.removesuffix(".0") if _FLOAT_ID.fullmatch(user) else user
 
@@ -169,14 +170,14 @@ def _features(
     cells: Sequence[Any], width: int | None, file: TableFile, line: int
 ) -> list[float] | None:
     try:
-        features = numbers(cells, file.decimal)
+        features = parse_numbers(cells, file.decimal)
     except NotANumberError as error:
-        name = file.columns.names[file.columns.first_input + error.place]
-        held = "nothing" if error.cell in (None, "") else repr(error.cell)[:40]
+        name = file.columns.names[file.columns.first_input + error.index]
+        content = "nothing" if error.cell in (None, "") else repr(error.cell)[:40]
         file.reject(
             line,
             "not a number",
-            f"{name!r} holds {held}, which is not a finite number (with the decimal mark "
+            f"{name!r} holds {content}, which is not a finite number (with the decimal mark "
             f"{file.decimal or '.'!r}). Check `features` and `decimal`.",
         )
         return None
@@ -193,16 +194,19 @@ def _size(row: _Row) -> int:
 
 
 def _warn_of_odd_labels(labels: set[str]) -> None:
-    """They are not mended, since NA can be North America, and `a` and `A` two classes."""
+    """Warn of labels that look like missing values or differ only in letter case.
+
+    The labels are not changed, since NA can be North America, and `a` and `A` can be two classes.
+    """
     if missing := [label for label in labels if label.lower() in _MISSING]:
         log.warning(
             f"The label {min(missing)!r} is read as a class. If it means no label, empty its cells."
         )
     seen: dict[str, str] = {}
     for label in sorted(labels):
-        if (twin := seen.setdefault(label.casefold(), label)) != label:
+        if (other := seen.setdefault(label.casefold(), label)) != label:
             log.warning(
-                f"The labels {twin!r} and {label!r} differ only in letter case, and are two "
+                f"The labels {other!r} and {label!r} differ only in letter case, and are two "
                 "classes. If they are one, spell them alike in the table."
             )
             return

@@ -40,7 +40,7 @@ CORPORA = {
 }
 
 
-def lay_out(folder, files, change=str.encode, suffix=""):
+def write_corpus(folder, files, change=str.encode, suffix=""):
     for part in "train", "valid", "test":
         for name, content in files.items():
             save(folder / (name.format(part) + suffix), change(content))
@@ -56,7 +56,7 @@ def write_files(folder, files):
 @pytest.mark.parametrize("format", CORPORA)
 def test_however_it_is_saved_or_packed(tmp_path, format):
     files, keys, texts, labels = CORPORA[format]
-    plain = lay_out(tmp_path / "plain/corpus", files)
+    plain = write_corpus(tmp_path / "plain/corpus", files)
     data = build(tmp_path, plain, format, **keys)
     assert list(data.parts) == ["train", "val", "test"]
     assert sentences(data, "val") == texts
@@ -68,8 +68,8 @@ def test_however_it_is_saved_or_packed(tmp_path, format):
 
     archive = shutil.make_archive(tmp_path / "a", "zip", plain.parent)
     sources = [
-        lay_out(tmp_path / "windows", files, windows),
-        lay_out(tmp_path / "gz", files, lambda text: gzip.compress(text.encode()), ".gz"),
+        write_corpus(tmp_path / "windows", files, windows),
+        write_corpus(tmp_path / "gz", files, lambda text: gzip.compress(text.encode()), ".gz"),
         shutil.make_archive(tmp_path / "a", "gztar", plain.parent),
         archive,
         dict.fromkeys(["train", "val", "test"], archive),
@@ -78,11 +78,13 @@ def test_however_it_is_saved_or_packed(tmp_path, format):
 
 
 @pytest.mark.parametrize("format", CORPORA)
-def test_empty_files_bad_bytes_and_long_lines_are_placed(tmp_path, monkeypatch, format):
+def test_empty_files_bad_bytes_and_long_lines_are_reported_with_their_line(
+    tmp_path, monkeypatch, format
+):
     files, keys, *_ = CORPORA[format]
     name, content = next(iter(files.items()))
     name, first = name.format("valid"), content.partition("\n")[0] + "\n"
-    folder = lay_out(tmp_path / "corpus", files)
+    folder = write_corpus(tmp_path / "corpus", files)
     monkeypatch.setattr(text_file, "MAX_LINE_BYTES", 200)
     for damaged, message in [
         (b"", "line 1: the file is empty"),
@@ -223,7 +225,7 @@ DE_EN = {"languages": ["de", "en"]}
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "",
 )
-def test_faults_are_named(tmp_path, format, files, keys, message):
+def test_errors_name_the_cause(tmp_path, format, files, keys, message):
     write_files(tmp_path / "in", files)
     with pytest.raises(FedpipeError, match=message):
         build(tmp_path, tmp_path / "in", format, **keys)

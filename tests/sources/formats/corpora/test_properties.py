@@ -1,4 +1,4 @@
-"""What a writer wrote comes back, and no line goes missing without a count."""
+"""Generated corpora are read back exactly, and every line is a row or is counted as dropped."""
 
 import json
 import tempfile
@@ -40,7 +40,7 @@ def joined(lines, end="\n"):
 
 @seeded
 @given(st.lists(st.text("a \t\x85\u2028\x0c", max_size=3)), ends)
-def test_only_line_ends_cut_a_stream(lines, end):
+def test_only_line_endings_split_a_stream(lines, end):
     lines = ["a", *lines]
     assert list(read("stream", {"t": joined(lines, end)})[0].texts[0]) == lines
     block, dropped = read("lines", {"t": joined(lines, end)})
@@ -80,7 +80,7 @@ def test_a_file_or_a_folder_for_each_class(classes):
 
 
 def _node(label, children):
-    """Its written form, and the (label, text) of it and of every node below."""
+    """Return a node's bracketed text, and the (label, text) of the node and its descendants."""
     text = " ".join(nodes[0][1] for _, nodes in children)
     below = [node for _, nodes in children for node in nodes]
     return f"({label} {' '.join(written for written, _ in children)})", [(label, text), *below]
@@ -92,7 +92,7 @@ trees = st.recursive(leaves, lambda inner: st.builds(_node, words, some(inner)),
 
 @seeded
 @given(some(trees), st.data())
-def test_trees_come_back_and_a_lost_bracket_is_found(forest, data):
+def test_trees_round_trip_and_a_lost_bracket_is_found(forest, data):
     lines = [written for written, _ in forest]
     block, _ = read("trees", {"t": joined(lines)}, subtrees=True)
     expected = [node for _, nodes in forest for node in nodes]

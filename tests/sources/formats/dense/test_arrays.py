@@ -57,7 +57,7 @@ def test_parts_come_from_keys_or_from_file_names(tmp_path):
         assert read(source, "arrays") == (expected, {}), source
 
 
-def test_features_and_users_reach_the_artifact_and_gaps_are_counted(tmp_path):
+def test_features_and_users_reach_the_artifact_and_missing_values_are_counted(tmp_path):
     x, y = np.arange(28.0).reshape(14, 2), np.tile([10.0, 9.0], 7)
     x[0, 1], x[1, 0], y[2] = np.nan, 1e300, np.nan
     save_all(tmp_path, {"a.npz": npz(x=x, y=y, client_id=["ann", "bob", "ann", ""] + ["7"] * 10)})
@@ -94,7 +94,7 @@ def test_arrays_that_were_not_read_are_named(tmp_path, caplog):
         ({"x": X, "y": Y, "x_train": X, "y_train": Y}, "may repeat its rows"),
     ],
 )
-def test_faults_are_named(tmp_path, stored, message):
+def test_errors_name_the_cause(tmp_path, stored, message):
     with pytest.raises(FedpipeError, match=message):
         rows(tmp_path, **stored)
 
@@ -105,7 +105,7 @@ def test_faults_are_named(tmp_path, stored, message):
     order=st.sampled_from("CF"),
     block_bytes=st.integers(1, 200),
 )
-def test_any_array_comes_back_at_any_block_size(tmp_path_factory, x, order, block_bytes):
+def test_any_array_round_trips_at_any_block_size(tmp_path_factory, x, order, block_bytes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fedpipe.sources.formats.blocks._BLOCK_BYTES", block_bytes)
         stored = {"x": np.asarray(x, order=order), "y": np.arange(len(x))}

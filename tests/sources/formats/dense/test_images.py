@@ -10,14 +10,19 @@ from tests.text.chain import build
 
 NAMES = "cat/1.png", "cat/2.PNG", "dog/1.png", "dog/2.png"
 FILES = {name: picture(pixels(6, 4, 3, seed=seed)) for seed, name in enumerate(NAMES)}
-LITTER = {".DS_Store": b"x", "cat/Thumbs.db": b"x", "cat/._1.png": b"x", "__MACOSX/cat/1.png": b"x"}
+SYSTEM_FILES = {
+    ".DS_Store": b"x",
+    "cat/Thumbs.db": b"x",
+    "cat/._1.png": b"x",
+    "__MACOSX/cat/1.png": b"x",
+}
 
 
 def under(*folders):
     return {f"{folder}/{name}": content for folder in folders for name, content in FILES.items()}
 
 
-def one(tmp_path, content, name="1.png", **keys):
+def stored_image(tmp_path, content, name="1.png", **keys):
     """The image as stored, H×W×C."""
     rows, _ = read(save_all(tmp_path, {f"cat/{name}": content}), "images", **keys)
     return np.array(rows[0][3]).transpose(1, 2, 0)
@@ -42,13 +47,13 @@ def test_a_folder_for_each_class_equals_torchvision(tmp_path):
 @pytest.mark.parametrize(
     "files",
     [
-        FILES | LITTER | {"README.md": b"hello", "old.zip": zipped(FILES)},
-        {"pets.zip": zipped(under("pets/images") | LITTER)},
+        FILES | SYSTEM_FILES | {"README.md": b"hello", "old.zip": zipped(FILES)},
+        {"pets.zip": zipped(under("pets/images") | SYSTEM_FILES)},
         {"pets.zip": zipped({name.replace("/", "\\"): image for name, image in FILES.items()})},
         {"pets.tar.gz": tarred(dict(reversed(under(".").items())))},
     ],
 )
-def test_archives_and_litter_change_nothing(tmp_path, files):
+def test_archives_and_system_files_change_nothing(tmp_path, files):
     clean = read(save_all(tmp_path / "clean", FILES), "images")
     assert [row[:3] for row in clean[0]] == [("all", name[:3], None) for name in NAMES]
     assert read(save_all(tmp_path / "other", files), "images") == clean
@@ -96,14 +101,14 @@ def test_what_folders_stand_for(tmp_path, files, keys, expected):
 
 
 def test_what_is_left_out_is_counted_and_named(tmp_path, caplog):
-    strays = {
+    unusable = {
         "train/cat/cut.png": FILES[NAMES[0]][:60],
         "train/cat/empty.jpg": b"",
         "train/cat/notes.txt": b"hello",
         "train/loose.png": FILES[NAMES[0]],
         "test/unlabelled.png": FILES[NAMES[0]],
     }
-    rows, dropped = read(save_all(tmp_path, under("train") | strays), "images")
+    rows, dropped = read(save_all(tmp_path, under("train") | unusable), "images")
     assert len(rows) == 4
     assert dropped == {"unreadable image": 2, "not an image file": 1, "not in a class folder": 2}
     assert "cat/cut.png was left out" in caplog.text
@@ -137,21 +142,25 @@ def test_mixed_sizes_and_modes_get_one_shape(tmp_path, keys, shape):
 
 def test_crop_loses_the_edges_and_stretch_keeps_them(tmp_path):
     wide = picture(np.tile(np.repeat(np.uint8([0, 200, 0]), [8, 16, 8]), (8, 1)))
-    assert (one(tmp_path, wide, size=8) == 200).all()
-    assert one(tmp_path, wide, size=8, resize="stretch")[0, [0, 4, 7], 0].tolist() == [0, 200, 0]
+    assert (stored_image(tmp_path, wide, size=8) == 200).all()
+    assert stored_image(tmp_path, wide, size=8, resize="stretch")[0, [0, 4, 7], 0].tolist() == [
+        0,
+        200,
+        0,
+    ]
 
 
-def test_a_turned_photo_is_set_upright(tmp_path):
+def test_a_rotated_photo_is_set_upright(tmp_path):
     exif, image = Image.Exif(), pixels(6, 4, 3)
     exif[0x0112] = 6  # to be turned clockwise
-    assert np.array_equal(one(tmp_path, picture(image, exif=exif)), np.rot90(image, -1))
+    assert np.array_equal(stored_image(tmp_path, picture(image, exif=exif)), np.rot90(image, -1))
 
 
 def test_sixteen_bits_are_scaled_and_transparency_is_white(tmp_path):
     deep = picture(np.uint16([[0, 257 * 100, 65535]]))
-    assert one(tmp_path, deep).tolist() == [[[0], [100], [255]]]
+    assert stored_image(tmp_path, deep).tolist() == [[[0], [100], [255]]]
     clear = picture(np.uint8([[[9, 9, 9, 0], [1, 2, 3, 255]]]))
-    assert one(tmp_path, clear).tolist() == [[[255, 255, 255], [1, 2, 3]]]
+    assert stored_image(tmp_path, clear).tolist() == [[[255, 255, 255], [1, 2, 3]]]
 
 
 def test_train_beside_a_folder_of_another_name_is_not_taken_for_a_user(tmp_path):

@@ -77,7 +77,7 @@ def test_both_of_leaf_s_label_conventions_against_the_json_module(name):
 
 
 @pytest.mark.parametrize("times", [0, 1, 2])
-def test_leaf_s_garbling_is_undone(tmp_path, times):
+def test_leaf_s_mojibake_is_undone(tmp_path, times):
     text = "£5 café ♥"
     for _ in range(times):
         text = text.encode().decode("latin-1")
@@ -112,7 +112,7 @@ def test_files_as_people_save_them(tmp_path, content, keys):
         ("a.json", json.dumps(leaf({"ann": ([[0.5]], [1])})), "user 'ann'.*`format: leaf`"),
     ],
 )
-def test_faults_are_named(tmp_path, name, content, message):
+def test_errors_name_the_cause(tmp_path, name, content, message):
     with pytest.raises(FedpipeError, match=message):
         read(save_all(tmp_path, {name: content}), "sent140")
 
@@ -128,7 +128,7 @@ TWEET = st.tuples(
     delimiter=st.sampled_from(",;\t"),
     quoting=st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]),
 )
-def test_any_tweets_come_back(tmp_path_factory, tweets, delimiter, quoting):
+def test_any_tweets_round_trip(tmp_path_factory, tweets, delimiter, quoting):
     files = {"a.csv": written(tweets, delimiter=delimiter, quoting=quoting)}
     rows = read(save_all(tmp_path_factory.mktemp("tweets"), files), "sent140")
     assert rows == ([("all", NAMES[y], user, text) for y, user, text in tweets], {})

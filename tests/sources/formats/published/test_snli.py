@@ -104,7 +104,7 @@ def test_files_as_people_save_them(tmp_path, name, content):
         ({"README.txt": "hello"}, "holds no SNLI files"),
     ],
 )
-def test_faults_are_named(tmp_path, files, message):
+def test_errors_name_the_cause(tmp_path, files, message):
     with pytest.raises(FedpipeError, match=message):
         read(save_all(tmp_path, files), "snli")
 
@@ -114,7 +114,7 @@ SENTENCE = st.text('ab é",;\\\x85\u2028', max_size=8).map(lambda text: f"{text}
 
 @seeded
 @given(st.lists(st.tuples(st.just("neutral"), SENTENCE, SENTENCE), min_size=1, max_size=4))
-def test_any_sentences_come_back_from_any_layout(tmp_path_factory, rows):
+def test_any_sentences_round_trip_from_any_layout(tmp_path_factory, rows):
     files = {
         "txt/train.txt": official(rows),
         "csv/train.csv": spreadsheet(rows),

@@ -38,7 +38,7 @@ def written(rows=(HEADER, *ROWS), **dialect):
 
 
 def read(path, **keys):
-    """The rows as (label, user, words or features), and the counts of those left out."""
+    """The rows as (label, user, words or features), and the counts of dropped rows."""
     raw = TABLE.read({WHOLE: [path]}, parse_options(TABLE.options, keys))
     rows = []
     for block in raw.blocks:
@@ -101,7 +101,7 @@ def test_quote_marks_between_tabs_are_text(tmp_path, texts, line):
     assert [words for _, _, words in rows] == [text.split() for text in texts]
 
 
-def test_quotes_settles_a_doubt(tmp_path):
+def test_quotes_resolves_an_ambiguous_file(tmp_path):
     path = save(tmp_path / "t.tsv", 'text\tlabel\nplain\ta\n"Whole"\tb\n')
     with pytest.raises(FedpipeError, match=r"t.tsv, line 3.*`quotes: false`"):
         read(path, text="text")
@@ -158,7 +158,7 @@ def test_files_named_for_parts_stay_apart(tmp_path):
         ("2023", "2024", {"train": 27, "test": 3}, False),
     ],
 )
-def test_parts_are_kept_or_their_loss_is_told(tmp_path, caplog, first, second, parts, is_pooled):
+def test_parts_are_kept_or_pooled_with_a_warning(tmp_path, caplog, first, second, parts, is_pooled):
     for name, rows in (first, 10), (second, 20):
         save(tmp_path / f"in/{name}.csv", "text,label\n" + "x,1\n" * rows)
     built = build(tmp_path, tmp_path / "in", text="text").parts
@@ -174,7 +174,7 @@ def test_parts_are_kept_or_their_loss_is_told(tmp_path, caplog, first, second, p
         ("test.csv", "id,text\n1,x\n", "test.csv, line 1.*An earlier file has that column"),
     ],
 )
-def test_a_doubtful_second_file_is_named(tmp_path, name, content, message):
+def test_a_conflicting_second_file_is_named(tmp_path, name, content, message):
     save(tmp_path / "train.csv", "text,label\nx,1\n")
     save(tmp_path / name, content)
     with pytest.raises(FedpipeError, match=message):
@@ -217,7 +217,7 @@ def test_numbers(tmp_path, content, keys):
     assert read(path, **{"features": ["x1", "x2"], **keys}) == (FEATURES, {})
 
 
-def test_decimal_settles_a_doubt(tmp_path):
+def test_decimal_resolves_an_ambiguous_number(tmp_path):
     path = save(tmp_path / "t.csv", "x;label\n2;a\n1,125;b\n")
     with pytest.raises(FedpipeError, match=r"t.csv, line 3.*`decimal"):
         read(path, features="x")
@@ -262,7 +262,7 @@ def test_parquet_features(tmp_path):
     ],
     ids=lambda value: str(value)[:24],
 )
-def test_faults_name_file_line_and_key(tmp_path, name, content, message):
+def test_errors_name_file_line_and_key(tmp_path, name, content, message):
     with pytest.raises(FedpipeError, match=f"{name}.*{message}"):
         read(save(tmp_path / name, content), text="text")
 
@@ -287,7 +287,7 @@ def test_bad_keys_fail_before_any_file_is_read(keys):
 @pytest.mark.parametrize(("name", "first"), [("t.csv", "text,label"), ("t.jsonl", "")])
 def test_a_line_past_the_limit_is_refused(tmp_path, name, first):
     path = save(tmp_path / name, f"{first}\n")
-    os.truncate(path, 1 << 30)  # a hole, which takes no room on disk
+    os.truncate(path, 1 << 30)  # a hole, which takes no disk space
     with pytest.raises(FedpipeError, match=f"{name}, line 2: longer than the limit of 67,108,864"):
         read(path, text="text")
 
@@ -299,7 +299,7 @@ def test_labels_in_two_cases_are_pointed_out(tmp_path, caplog):
 
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.text('ab ",;\n', max_size=6), min_size=1), st.sampled_from(",;\t"))
-def test_what_a_csv_writer_wrote_comes_back(tmp_path_factory, texts, delimiter):
+def test_what_a_csv_writer_wrote_round_trips(tmp_path_factory, texts, delimiter):
     content = written([["text", "label"], *([text, "1"] for text in texts)], delimiter=delimiter)
     rows, dropped = read(save(tmp_path_factory.getbasetemp() / "own.csv", content), text="text")
     assert ([words for _, _, words in rows], dropped) == ([text.split() for text in texts], {})
