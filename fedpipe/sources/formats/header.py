@@ -48,9 +48,13 @@ def split_csv_rows(
     lines: Iterable[str], delimiter: str, quotes: bool = True
 ) -> Iterator[list[str]]:
     """Yield each row's cells. A quoted cell may span lines, and stray quotes are tolerated."""
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     try:
-        yield from csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+        yield from csv.reader(
+            lines,
+            delimiter=delimiter,
+            quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+            skipinitialspace=True,
+        )
     except csv.Error:  # an overlong cell, which the reader reports later with its line number
         return
 

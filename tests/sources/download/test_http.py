@@ -70,7 +70,7 @@ def test_an_interrupted_download_resumes_while_it_makes_progress(get, server):
     assert server.ranges == list(range(0, len(BODY), 50_000))
 
 
-@pytest.mark.parametrize(("act", "resumed"), [(stall(), 0), (stall(serve(upto=CUT)), CUT)])
+@pytest.mark.parametrize(("respond", "resumed"), [(stall(), 0), (stall(serve(upto=CUT)), CUT)])
 def test_a_stall_times_out(get, server, monkeypatch, respond, resumed):
     monkeypatch.setattr(http, "STALL_SECONDS", 1)
     server.script = [respond]
