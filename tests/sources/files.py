@@ -1,4 +1,4 @@
-"""Source files, written without any of our own code."""
+"""Helpers that write source files with other libraries than fedpipe, and read them with it."""
 
 import io
 import struct
@@ -6,18 +6,21 @@ import tarfile
 import zipfile
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from PIL import Image
 
+from fedpipe import FedpipeError
 from fedpipe.options import parse_options
 from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.raw import WHOLE
+from tests.limits import capped
 
 seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 
 
 def read(source, format, **keys):
-    """Every row as (part, label, user, *contents), and the counts of those left out."""
+    """Return every row as (part, label, user, *inputs), and the counts of dropped rows."""
     reader = FORMATS[format]
     raw = reader.read({WHOLE: [source]}, parse_options(reader.options, keys))
     rows = []
@@ -29,6 +32,12 @@ def read(source, format, **keys):
             (block.part, *row) for row in zip(labels, users, *arrays, *block.texts, strict=True)
         ]
     return rows, dict(+raw.dropped)
+
+
+def refused(source, format, message, **keys):
+    """Assert that reading `source` under a memory limit raises a FedpipeError with `message`."""
+    with pytest.raises(FedpipeError, match=message):
+        capped(lambda: read(source, format, **keys))
 
 
 def save_all(folder, files):
@@ -78,7 +87,7 @@ def tarred(files, packing="gz"):
 
 
 def leaf(users):
-    """`users` maps a name to its rows and labels."""
+    """Return LEAF's JSON structure. `users` maps each name to its inputs and labels."""
     data = {name: {"x": x, "y": y} for name, (x, y) in users.items()}
     return {
         "users": list(users),
