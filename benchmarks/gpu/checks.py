@@ -7,7 +7,7 @@ from benchmarks.gpu.outcomes import Check, Group, Status
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.models import MODELS
 
-_OWN = "benchmarks.gpu.subjects"
+_OWN = "benchmarks.gpu.user_code"
 _DATA = {"linear": "features", "bow": "pairs", "birnn": "pairs", "bilstm": "ids"}
 _DATA |= {"lstm-lm": "stream"}
 # The flags that make each algorithm take its own branches.

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from tempfile import mkdtemp
 
-from benchmarks.gpu import inputs, rank, subjects
+from benchmarks.gpu import inputs, rank, user_code
 from benchmarks.gpu.outcomes import Failed, NotExercised, Setting, require
 from benchmarks.gpu.runs import watched
 from fedpipe.store.run import RunFolder
@@ -22,7 +22,7 @@ def kill_and_resume(setting: Setting) -> str:
     fed, folder = inputs.federation(setting.folder, "images"), Path(mkdtemp(dir=setting.folder))
     flags = {
         "model": "lenet",
-        "algorithm": f"{subjects.__name__}:Mortal",
+        "algorithm": f"{user_code.__name__}:Mortal",
         "rounds": 6,
         "batch_size": 8,
         "checkpoint_every": 2,
@@ -31,7 +31,7 @@ def kill_and_resume(setting: Setting) -> str:
     }
     whole, broken = folder / "whole", folder / "broken"
     words = [f"--split={fed.split.path}", f"--out={broken}", *command_line(flags)]
-    killed = _python("-m", "fedpipe.train", *words, **{subjects.KILL_IN_ROUND: "4"})
+    killed = _python("-m", "fedpipe.train", *words, **{user_code.KILL_IN_ROUND: "4"})
     _require_ending(killed, killed.returncode == -signal.SIGKILL, "it ended before it was killed")
     before = RunFolder(broken).metrics()
     resumed = run(fed, broken, progress=False, **flags)

@@ -27,7 +27,7 @@ _DEEP_LR = 1e-5
 def recorder_kind(setting: Setting) -> type:
     if setting.gpus:
         return CudaRecorder
-    from tests.training.engines.tape import TapeRecorder
+    from tests.training.engines.cuda_graphs.tape import TapeRecorder
 
     return TapeRecorder
 

@@ -53,7 +53,7 @@ def never_captures(setting):
 def replays_go_wrong(setting):
     """Each graph passes its first launch, which is the one that training checks."""
     from benchmarks.gpu.agreement import three_ways
-    from tests.training.engines.tape import TapeRecorder
+    from tests.training.engines.cuda_graphs.tape import TapeRecorder
 
     def record(self, work, tape=TapeRecorder.record):
         launches = [tape(self, work)]

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
-from fedpipe.training.clipping import clip_factor
+from fedpipe.training.algorithms.clipping import clip_factor
 
 
 class Minibatch(Algorithm):

@@ -14,7 +14,7 @@ from fedpipe.data.device import to_device
 from fedpipe.data.sampling.round_plan import RoundPlan
 from fedpipe.randomness import derive_seed
 from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
-from fedpipe.training.client.batches import Batches
+from fedpipe.training.batches import Batches
 from fedpipe.training.client.local_steps import Mode, Stack
 from fedpipe.training.client.threads import Workers
 from fedpipe.training.distributed.balance import deal

@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from fedpipe.data.device import to_device
 from fedpipe.data.sampling.round_plan import RoundPlan
 from fedpipe.training.algorithms.base import Algorithm, Tensors
-from fedpipe.training.client.batches import Batches, Shape
-from fedpipe.training.clipping import clip_factor
+from fedpipe.training.algorithms.clipping import clip_factor
+from fedpipe.training.batches import Batches, Shape
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.engines.cuda_graphs.compare import StepState
 from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedpipe.data.device import to_device
-from fedpipe.training.client.batches import Batches
+from fedpipe.training.batches import Batches
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture
 from fedpipe.training.engines.sequential import Sequential

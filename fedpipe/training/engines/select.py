@@ -13,7 +13,7 @@ from torch import nn
 
 from fedpipe.data.device import memory_budget
 from fedpipe.data.federation import Federation
-from fedpipe.training.client.batches import Batches, padded_for_graphs
+from fedpipe.training.batches import Batches, padded_for_graphs
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.engines.probe import Trial
 from fedpipe.training.engines.sequential import Sequential

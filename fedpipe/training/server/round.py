@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fedpipe.data.federation import Federation
 from fedpipe.errors import FedpipeError
 from fedpipe.training.algorithms.base import Algorithm, Round
-from fedpipe.training.client.batches import Batches
+from fedpipe.training.batches import Batches
 from fedpipe.training.client.cohort import (
     BUFFERS,
     LOSS,
@@ -32,10 +32,10 @@ from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
 from fedpipe.training.engines.cuda_graphs.replay import Graphs
 from fedpipe.training.engines.select import choose
-from fedpipe.training.evaluation import Evaluator, scored_parts
 from fedpipe.training.objective import Objective
 from fedpipe.training.parameters import load_model, read_buffers, read_parameters
 from fedpipe.training.runtime.signals import Stopped, Watchdog
+from fedpipe.training.server.evaluation import Evaluator, scored_parts
 from fedpipe.training.server.optimizers import server_step
 from fedpipe.training.server.sampling import draw_cohort
 from fedpipe.training.settings import Settings

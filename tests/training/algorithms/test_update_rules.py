@@ -8,10 +8,8 @@ from torch.nn.utils import parameters_to_vector
 
 import fedpipe
 from fedpipe.training import Algorithm, Direction
-from fedpipe.training.client.state import ClientMemory
-from fedpipe.training.distributed.group import Ranks
-from fedpipe.training.losses import hinge
 from tests.samples import expected
+from tests.training.algorithms.textbook import federate
 from tests.training.support import (
     assert_same_model,
     feature_split,
@@ -19,7 +17,6 @@ from tests.training.support import (
     quadratic_split,
     train,
 )
-from tests.training.textbook import federate
 
 ENGINES = pytest.mark.parametrize("engine", ["sequential", "stacked"])
 COHORTS = [[0, 1, 2], [1, 3], [0, 1, 2, 3], [2]]
@@ -81,11 +78,6 @@ def test_a_users_algorithm_and_mean_loss(tiny, engine):
     assert own.metrics[-1]["test_loss"] == pytest.approx(plain.metrics[-1]["test_loss"], rel=1e-5)
 
 
-def test_hinge_is_crammer_and_singers():
-    scores = torch.tensor([[3.0, 1.0, 2.5], [5.0, 1.0, 2.0], [0.0, 2.0, 1.0]])
-    assert hinge(scores, torch.tensor([0, 0, 0])).tolist() == [0.5, 0, 3]
-
-
 @ENGINES
 def test_clients_without_rows_count_for_nothing(tmp_path, engine):
     rng = np.random.RandomState(0)
@@ -99,15 +91,3 @@ def test_clients_without_rows_count_for_nothing(tmp_path, engine):
     some = train(split, cohorts=[[0, 1, 2], [1]], **flags)
     assert_same_model(some.model, train(split, cohorts=[[0, 2]], rounds=1, **flags).model, 0)
     assert some.metrics[1]["train_loss"] is None
-
-
-def test_memory_holds_only_clients_that_took_part():
-    memory = ClientMemory(torch.zeros(1000), 10**9, Ranks(torch.device("cpu")))
-    for client in (7, 10**8, 7, 3):
-        memory.bring([[client]])
-        memory.write(np.array([client]), memory.read(np.array([client])) + 1)
-        memory.commit()
-    held = memory.collect()
-    assert held["clients"].tolist() == [7, 10**8, 3]
-    assert held["values"][:, 0].tolist() == [2, 1, 1]
-    assert held["values"].untyped_storage().nbytes() <= 2 * held["values"].nbytes

@@ -1,4 +1,4 @@
-"""Run on each rank: `losing_graphs.py SPLIT OUT`. Rank 1's graphs do nothing."""
+"""Run on each rank: `faulty_graphs.py SPLIT OUT`. Rank 1's graphs do nothing."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from fedpipe.training.engines.select import choose
 from fedpipe.training.server import round
-from tests.training.engines.tape import TapeRecorder
+from tests.training.engines.cuda_graphs.tape import TapeRecorder
 from tests.training.support import train
 
 RANK = int(os.environ.get("RANK", 0))

@@ -12,8 +12,7 @@ import torch
 
 from fedpipe.train import main
 from tests.samples import expected
-from tests.training.distributed import many_runs
-from tests.training.engines import losing_graphs
+from tests.training.distributed import faulty_graphs, many_runs
 from tests.training.support import (
     HERE,
     assert_same_run,
@@ -66,8 +65,8 @@ def test_every_rank_reaches_the_references_iterates(launches):
 
 def test_rank_0_learns_that_another_gave_up_its_graphs_and_no_bit_changes(tiny, tmp_path):
     alone, shared = tmp_path / "alone", tmp_path / "shared"
-    losing_graphs.main(tiny("ids"), alone)
-    status, output = torchrun(2, "-m", losing_graphs.__name__, tiny("ids"), shared)
+    faulty_graphs.main(tiny("ids"), alone)
+    status, output = torchrun(2, "-m", faulty_graphs.__name__, tiny("ids"), shared)
     assert status == 0 and output.count("Going on without CUDA graphs") == 1, output
     assert_same_run(shared, alone)
     kept, lost = (record(out)["engine"] for out in (alone, shared))

@@ -1,16 +1,13 @@
 import copy
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
 import fedpipe
-from fedpipe.training import build_model
 from fedpipe.training.engines.select import preference
-from fedpipe.training.models import MODELS
-from tests.training.support import assert_same_model, feature_split, record, train
+from tests.training.support import assert_same_model, record, train
 
 SMALL = {"hidden": 6}
 
@@ -36,48 +33,6 @@ def test_engines_agree(tiny, tmp_path, kind, model, arguments):
     assert record(tmp_path)["engine"]["name"] == "stacked"
     assert_same_model(one.model, other.model, 1e-4)
     assert one.metrics[0]["train_loss"] == pytest.approx(other.metrics[0]["train_loss"], rel=1e-4)
-
-
-@pytest.mark.parametrize("kind", ["images", "color", "features", "sentence", "pairs", "ids"])
-def test_defaults_learn_every_kind_of_data(tiny, kind):
-    result = train(tiny(kind), rounds=12, batch_size=4, eval_every=12)
-    assert result.metrics[-1]["test_accuracy"] > 0.6  # chance is a third
-
-
-def test_defaults_learn_features_in_any_unit(tmp_path):
-    rng, labels = np.random.RandomState(0), np.arange(400) % 2
-    columns = [rng.normal(5e4, 1e4, 400), rng.normal(4 * labels) * 1e-3, np.full(400, 0.1)]
-    split = feature_split(tmp_path, np.stack(columns, 1), labels, [200, 200])
-    assert train(split, rounds=5).metrics[-1]["test_accuracy"] > 0.9
-
-
-@pytest.mark.parametrize(
-    "name, shape, count",
-    [
-        ("lenet", (1, 28, 28), 44_426),
-        ("mlp", (1, 28, 28), 199_210),
-        ("resnet20", (3, 32, 32), 269_722),
-        ("resnet32", (3, 32, 32), 464_154),
-        ("resnet56", (3, 32, 32), 853_018),
-        ("resnet18", (3, 32, 32), 11_181_642),
-        ("resnet18", (1, 28, 28), 11_175_370),
-    ],
-)
-def test_models_have_their_published_sizes(name, shape, count):
-    model = build_model(fedpipe.DataSpec("images", shape, 10), name)
-    assert sum(one.numel() for one in model.parameters()) == count
-    assert model(torch.zeros(2, *shape)).shape == (2, 10)
-
-
-@pytest.mark.parametrize("name", [name for name in MODELS if name.startswith("bi")])
-@pytest.mark.parametrize("unrolled", [False, True])
-def test_a_sentence_is_pooled_over_its_own_length(name, unrolled):
-    encoder = build_model(fedpipe.DataSpec("text", (), 2, 1, 9, 4), name, hidden=5).encoder
-    encoder.unrolled = unrolled
-    lengths = torch.tensor([2, 7, 1])
-    vectors = torch.randn(9, 3, 4) * (torch.arange(9)[:, None] < lengths)[..., None]
-    alone = [encoder.rnn(vectors[:n, i])[0].amax(0) for i, n in enumerate(lengths)]
-    torch.testing.assert_close(encoder(vectors, lengths), torch.stack(alone))
 
 
 class Branching(nn.Linear):
@@ -160,16 +115,6 @@ def test_models_that_do_not_stack_train_as_in_a_plain_loop(tiny, tmp_path, kind,
 def test_batch_norm_takes_a_pass_that_ends_in_one_row(tiny):
     result = train(tiny("features"), model=with_batch_norm(), batch_size=3, rounds=4)
     assert result.metrics[-1]["test_accuracy"] > 0.6
-
-
-def test_threads_side_by_side_give_the_same_bits(tiny):
-    before, results = torch.get_num_threads(), []
-    for threads in (1, 3):
-        torch.set_num_threads(threads)
-        results.append(train(tiny("color"), algorithm="scaffold", deterministic=True))
-        assert torch.get_num_threads() == threads
-    torch.set_num_threads(before)
-    assert_same_model(results[0].model, results[1].model, 0)
 
 
 def test_dropout_follows_the_seed_and_leaves_the_global_generator(tiny):

@@ -10,15 +10,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import fedpipe
 from fedpipe.data import device as placement
 from fedpipe.training import factories
+from fedpipe.training.batches import Batches
 from fedpipe.training.client import state
-from fedpipe.training.client.batches import Batches
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.engines.select import Choice, choose
 from fedpipe.training.parameters import read_parameters
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server import round
 from fedpipe.training.settings import Settings, resolve_settings
-from tests.training.engines.tape import tensors
+from tests.training.engines.cuda_graphs.tape import tensors
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 

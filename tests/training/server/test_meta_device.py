@@ -14,7 +14,7 @@ from fedpipe.training.engines.select import Choice
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server import round
 from fedpipe.training.settings import Settings, resolve_settings
-from tests.training.engines.tape import tensors
+from tests.training.engines.cuda_graphs.tape import tensors
 
 META = torch.device("meta")
 COPIES = torch.ops.aten._to_copy, torch.ops.aten.copy_
@@ -60,7 +60,7 @@ def test_a_round_keeps_to_its_device_and_reads_back_only_at_its_end(
     choice = Choice(stacked, "", stack_size=2 if stacked else 1)
     monkeypatch.setattr(round, "choose", lambda *_: choice)
     monkeypatch.setattr(DeviceCache, "fit", lambda *_: resident)
-    monkeypatch.setattr(state, "spare_bytes", lambda _: resident << 30)
+    monkeypatch.setattr(state, "memory_budget", lambda _: resident << 30)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
     model = factories.build_model(fed.spec, settings.model, **settings.model_args or {}).to(META)
     parts = (

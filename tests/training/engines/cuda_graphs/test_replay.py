@@ -8,18 +8,13 @@ import torch
 from torch import nn
 
 from benchmarks.gpu import inputs
-from fedpipe import FedpipeError
 from fedpipe.data.device import DeviceCache
 from fedpipe.training import Algorithm, Direction
 from fedpipe.training.engines import select
-from fedpipe.training.engines.cuda_graphs.compare import StepState, record_and_compare
-from fedpipe.training.engines.cuda_graphs.obstacles import _needs_host, obstacle_to_capture
-from fedpipe.training.runtime.device import pick_device
 from fedpipe.training.server import round
-from tests.training.engines.tape import TapeRecorder
+from tests.training.engines.cuda_graphs.tape import TapeRecorder
 from tests.training.support import Scaled, assert_same_model, normed, record, train
 
-CPU = torch.device("cpu")
 TINY = {"model_args": {"hidden": 5}}
 SCHEDULE = {"rounds": 4, "batch_size": 8, "milestones": [2], "decay": 0.5, "clients_per_round": 3}
 CASES = [
@@ -162,25 +157,6 @@ def test_a_model_with_state_in_python_trains_as_if_never_recorded(tiny, tmp_path
     assert "gave another result" in record(tmp_path)["engine"]["why"]
 
 
-@pytest.mark.parametrize(
-    "tolerance, error, accepted",
-    [(1e-3, 1e-4, True), (1e-3, 1e-2, False), (0, 0, True), (0, 1e-4, False)],
-)
-def test_a_replay_is_judged_by_what_the_step_changed(tolerance, error, accepted):
-    y = torch.tensor([1e3, -torch.inf, torch.nan], dtype=torch.float64)
-    state = StepState([y], nn.Identity(), tolerance)
-    outcome = record_and_compare(lambda: y.add_(1), lambda: lambda: y.add_(1 + error), state)
-    assert callable(outcome) == accepted and y[0] == 1001
-
-
-def test_a_replay_that_gives_nan_is_refused():
-    y = torch.ones(3)
-    state = StepState([y], nn.Identity(), 1e-3)
-    assert "another result" in record_and_compare(
-        y.zero_, lambda: lambda: y.fill_(torch.nan), state
-    )
-
-
 def test_a_language_model_is_captured(tmp_path, as_on_a_gpu):
     fed = inputs.federation(tmp_path, "stream")
     flags = {"model_args": {"hidden": 5, "embed_dim": 4}, "bptt": 7, "batch_size": 4, "lr": 0.5}
@@ -192,49 +168,10 @@ def test_a_language_model_is_captured(tmp_path, as_on_a_gpu):
     assert engine["why"].startswith("vmap cannot run the model")
 
 
-@pytest.mark.parametrize("dropout, training", [(0, True), (0.5, False), (0.5, True)])
-def test_only_its_dropout_keeps_cudnns_rnn_from_a_graph(dropout, training):
-    x, op = torch.zeros(1), torch.ops.aten._cudnn_rnn.default
-    args = x, [x], 4, x, x, x, 2, 5, 0, 2, False, dropout, training, False, [], None
-    assert _needs_host(op, args, [x], CPU) == (dropout > 0 and training)
-
-
 def test_a_model_that_draws_on_the_host_is_not_recorded(tiny, tmp_path, as_on_a_gpu):
     as_on_a_gpu(resident=True)
     train(tiny("features"), tmp_path, model=Scaled(np.random.rand))
     assert TapeRecorder.replays == 0 and "on the host" in record(tmp_path)["engine"]["why"]
-
-
-def test_auto_takes_the_cpu_where_some_rank_would_have_no_gpu(monkeypatch, caplog):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    monkeypatch.setenv("LOCAL_RANK", "1")
-    assert pick_device("auto") == torch.device("cuda:1")
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
-    monkeypatch.setenv("LOCAL_RANK", "0")
-    assert pick_device("auto") == CPU and "start fewer ranks" in caplog.text
-    with pytest.raises(FedpipeError, match="this host has 2"):
-        pick_device("cuda")
-
-
-@pytest.mark.parametrize(
-    "work, obstacle",
-    [
-        (lambda x: x[torch.arange(2)].relu().sum(), None),
-        (lambda x: x.sum().item(), "_local_scalar_dense"),
-        (lambda x: x[x > 0], "index"),
-        (lambda x: x.unique(), "unique"),
-        (lambda x: x + torch.tensor([1.0]), "lift_fresh"),
-        (lambda x: x.to("meta"), "_to_copy"),
-        (lambda x: nn.utils.rnn.pack_padded_sequence(x[:, None], torch.ones(1).long()), "pack"),
-    ],
-)
-def test_what_needs_the_host_is_named(work, obstacle):
-    x = torch.arange(4.0)
-    found = obstacle_to_capture(lambda: work(x), CPU)
-    assert found is None if obstacle is None else obstacle in found
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
