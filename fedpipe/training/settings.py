@@ -1,9 +1,10 @@
 """The flags of train.py, which are also the keys of an experiment's `train`. Imports no torch."""
 
 import json
+import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, TypeVar
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import (
@@ -24,12 +25,20 @@ from fedpipe.training.models import MODELS
 
 LOSSES = {name: f"fedpipe.training.losses:{name}" for name in ("cross_entropy", "hinge")}
 
+T = TypeVar("T")
+
+_ALGORITHM_CLASSES = {name: pkgutil.resolve_name(path) for name, path in ALGORITHMS.items()}
+# The hyperparameters that the built-in algorithms declare in their own files.
+ALGORITHM_OPTIONS: Options = {
+    key: option for cls in _ALGORITHM_CLASSES.values() for key, option in cls.options.items()
+}
+
 _COUNT = Integer(at_least=1)
 _POSITIVE = Number(above=0)
 _MOMENTUM = Number(at_least=0, below=1)
 
 
-def _named(table: Mapping[str, str]) -> Kind:
+def _name_or_import_path(table: Mapping[str, str]) -> Kind:
     return Either(Choice(*table), ImportPath())
 
 
@@ -37,15 +46,33 @@ def _flag(kind: Kind, help: str, default: Any = None) -> Any:
     return field(default=default, metadata={"option": Option(kind, help, default)})
 
 
+def _with_algorithm_options(cls: type[T]) -> type[T]:
+    """Add a dataclass field to `cls` for each of ALGORITHM_OPTIONS, right after `algorithm`."""
+    for name, algorithm in _ALGORITHM_CLASSES.items():
+        for key, option in algorithm.options.items():
+            if key in cls.__annotations__ or option is not ALGORITHM_OPTIONS[key]:
+                raise TypeError(f"the option `{key}` of {name} is also declared elsewhere.")
+    for key, option in ALGORITHM_OPTIONS.items():
+        setattr(cls, key, field(default=option.default, metadata={"option": option}))
+    annotations = list(cls.__annotations__.items())
+    position = list(cls.__annotations__).index("algorithm") + 1
+    annotations[position:position] = [(key, Any) for key in ALGORITHM_OPTIONS]
+    cls.__annotations__ = dict(annotations)
+    return cls
+
+
 @dataclass(frozen=True, kw_only=True)
+@_with_algorithm_options
 class Settings:
-    """Everything that a run was told, as `resolve_settings` returns it, and its seed."""
+    """A run's seed and settings. Each key of ALGORITHM_OPTIONS is a field too, as `prox_mu` is."""
 
     seed: int = 0
 
-    model: str | None = _flag(_named(MODELS), "The model. By default, one that suits the data.")
+    model: str | None = _flag(
+        _name_or_import_path(MODELS), "The model. By default, one that suits the data."
+    )
     model_args: Mapping[str, Any] | None = _flag(Arguments(), "Arguments of the model's function.")
-    loss: str = _flag(_named(LOSSES), "The loss.", "cross_entropy")
+    loss: str = _flag(_name_or_import_path(LOSSES), "The loss.", "cross_entropy")
     no_normalize: bool = _flag(Flag(), "Leave pixels on 0..1, and other inputs unscaled.", False)
     no_augment: bool = _flag(Flag(), "Do not crop or flip training images.", False)
 
@@ -67,9 +94,7 @@ class Settings:
     milestones: Sequence[int] | None = _flag(ListOf(_COUNT), "Rounds after which η and γ decay.")
     decay: float = _flag(_POSITIVE, "What η and γ are multiplied by at a milestone.", 0.1)
 
-    algorithm: str = _flag(_named(ALGORITHMS), "The federated algorithm.", "fedavg")
-    prox_mu: float = _flag(Number(at_least=0), "FedProx's μ.", 0.01)
-    init_corrections: bool = _flag(Flag(), "Start corrections from gradients, not at 0.", False)
+    algorithm: str = _flag(_name_or_import_path(ALGORITHMS), "The federated algorithm.", "fedavg")
     weighting: str = _flag(Choice("samples", "uniform"), "Clients' weights in a mean.", "samples")
     server_opt: str = _flag(Choice("sgd", "adam", "yogi"), "The server's optimizer.", "sgd")
     server_lr: float = _flag(_POSITIVE, "Its rate. By default 1 for sgd, and else 0.01.")
@@ -117,15 +142,13 @@ def identity(settled: Mapping[str, Any]) -> dict[str, Any]:
 def _need(key: str, given: Mapping[str, Any]) -> str | None:
     """What `key` needs and does not have in this combination."""
     chosen = {name: given.get(name) or option.default for name, option in OPTIONS.items()}
-    algorithm = chosen["algorithm"]
-    own = algorithm not in ALGORITHMS
+    # A user's algorithm is not imported here, so every algorithm's options are taken to apply.
+    built_in = _ALGORITHM_CLASSES.get(chosen["algorithm"])
+    if built_in and key in ALGORITHM_OPTIONS and key not in built_in.options:
+        owners = [name for name, cls in _ALGORITHM_CLASSES.items() if key in cls.options]
+        return f"the algorithm {' or '.join(owners)}"
     met, need = {
-        "prox_mu": (own or algorithm == "fedprox", "the algorithm fedprox"),
-        "init_corrections": (
-            own or algorithm in ("scaffold", "episodepp"),
-            "the algorithm scaffold or episodepp",
-        ),
-        "momentum": (algorithm != "minibatch", "an algorithm with local steps"),
+        "momentum": (not built_in or built_in.moves, "an algorithm with local steps"),
         "sampling_param": (chosen["sampling"] == "periodic", "periodic sampling"),
         "decay": (chosen["milestones"], "`milestones`"),
         "server_momentum": (chosen["server_opt"] == "sgd", "the server optimizer sgd"),

@@ -1,4 +1,11 @@
-"""The algorithms, by import path, so that reading their names does not import torch."""
+"""The federated algorithms, one in each file. `base.py` has FedAvg and the hooks to override.
+
+To add an algorithm, write a file like `fedprox.py` and add a line to ALGORITHMS. The flags and
+config keys of its hyperparameters follow from the class's `options`.
+
+Planning a build imports these files to read their options, and importing torch takes seconds. So an
+algorithm's file imports torch only under TYPE_CHECKING, or inside the function that needs it.
+"""
 
 ALGORITHMS = {
     "fedavg": f"{__name__}.base:Algorithm",

@@ -1,26 +1,33 @@
-"""What an algorithm is given and must answer. The answers here are FedAvg's.
+"""The hooks that define a federated algorithm. Their default implementations are FedAvg.
 
-A model is one vector of P numbers. A stack of C clients is C×P, so an algorithm is written once
-for both engines.
+A model is one flat vector, shaped `(parameters,)`. A stack is a group of clients that are trained
+together, and its models are shaped `(clients, parameters)`. The sequential engine uses stacks of
+one client, so an algorithm is written once for both engines.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
-from fedpipe.training.client.state import ClientMemory
-from fedpipe.training.settings import Settings
+from fedpipe.options import Options
 
-Tensors = Mapping[str, Tensor]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedpipe.training.client.state import ClientMemory
+
+Tensors = Mapping[str, "Tensor"]
 
 
 class Direction(NamedTuple):
-    """A step goes along `d + correction`. Only `d` enters the momentum buffer.
+    """The direction of a local step, `d + correction`. Only `d` enters the momentum buffer.
 
-    The step is clipped if `z` is longer than γ/η. By default `z` is `d + correction`.
+    The step is clipped if the norm of `z` exceeds γ/η. By default `z` is `d + correction`. Each
+    tensor is shaped `(clients, parameters)`, or `(parameters,)` if all clients share it.
     """
 
     d: Tensor
@@ -30,61 +37,81 @@ class Direction(NamedTuple):
 
 @dataclass(frozen=True)
 class Round:
-    number: int  # from 1
-    x: Tensor  # the server's model
-    lr: float  # η, after any milestones
-    cohort: np.ndarray
-    num_clients: int
-    # measure(clients, pooled) puts each client's gradient at x into the algorithm's memory, and
-    # returns their sum. It is the mean of I batch gradients, or if pooled, of I × B distinct rows.
+    """What the hooks know of the current round. It is the same on every rank."""
+
+    number: int  # counted from 1
+    x: Tensor  # (parameters,): the server's model
+    lr: float  # the clients' learning rate η, after any milestones
+    cohort: np.ndarray  # (cohort,): the ids of the sampled clients that have training data
+    num_clients: int  # in the whole split
+    # measure(clients, pooled) writes each client's gradient at x to the algorithm's `memory`, and
+    # returns the sum of the gradients, shaped (parameters,). With I local steps and batch size B, a
+    # gradient is the mean over I batches or, if `pooled`, over up to I × B distinct rows.
     measure: Callable[[np.ndarray, bool], Tensor]
 
 
 @dataclass(frozen=True)
 class Local:
-    """A stack of clients after their local steps. It may hold none."""
+    """A stack of clients after their local steps. On an idle rank the stack has no clients."""
 
-    clients: np.ndarray
-    y: Tensor  # their models
-    p: Tensor  # their weights, which sum to 1 over the cohort
-    steps: Tensor
-    gradient: Tensor  # the mean of each one's raw gradients, if the algorithm `needs_gradient`
+    clients: np.ndarray  # (clients,): their ids
+    y: Tensor  # (clients, parameters): their local models
+    p: Tensor  # (clients,): their averaging weights, which sum to 1 over the whole cohort
+    steps: Tensor  # (clients,): how many local steps each client took
+    gradient: Tensor  # (clients, parameters): mean raw gradients, if the algorithm `needs_gradient`
 
 
 class Algorithm:
-    """FedAvg. Subclass it, and override what differs.
+    """FedAvg. Subclass it, and override the hooks that differ. A round calls them in this order.
 
-    Whatever must outlast a round goes into `state` (the server's tensors) or `memory` (a vector
-    for each client), which checkpoints hold. Change `state` only in `prepare` and `aggregate`:
-    they run alike on every rank, while the other methods run where the clients are.
+    Keep whatever must outlast a round in `state` (the server's tensors) or in `memory` (a vector
+    for each client), because checkpoints hold both. Change `state` only in `prepare` and
+    `aggregate`. These two run identically on every rank, while the other hooks run only on the rank
+    that trains the stack.
     """
 
-    moves = True
-    needs_gradient = False
-    needs_memory = False
+    moves = True  # if False, clients compute gradients at x and never update their models
+    needs_gradient = False  # whether `Local.gradient` is filled
+    needs_memory = False  # whether `memory` is used
 
-    settings: Settings
+    # A built-in algorithm's own hyperparameters. Each key becomes a flag of train.py, a key of a
+    # config's `train`, a keyword of `run` and an attribute of `settings`.
+    options: ClassVar[Options] = {}
+
+    settings: Any  # the run's `Settings`. A type checker cannot see the fields that `options` adds
     state: dict[str, Tensor]
     memory: ClientMemory
 
     def prepare(self, round: Round) -> None:
-        """Runs before any client does."""
+        """Run at the start of a round, before any client trains."""
 
     def inputs(self, round: Round, clients: np.ndarray) -> Tensors:
-        """What `direction` is given. A tensor with two axes has a row for each of `clients`."""
+        """Return the tensors that `direction` receives as `given` for this stack of clients.
+
+        A tensor with two axes has a row for each client: `(clients, parameters)`. All clients share
+        a tensor with fewer axes.
+        """
         return {}
 
     def direction(self, d: Tensor, y: Tensor, given: Tensors) -> Direction:
-        """Where clients at `y` step, from d = g + λy.
+        """Return the direction of one local step from the local models `y`, where d = g + λy.
 
-        A GPU records this once and replays it, so all that changes must come through `given`.
+        `d` and `y` are shaped `(clients, parameters)`. On a GPU this call is captured once in a
+        CUDA graph and then replayed, so every value that changes must come through `given`.
         """
         return Direction(d)
 
     def report(self, round: Round, local: Local) -> Tensors:
-        """This stack's share of the sums that `aggregate` gets."""
+        """Return this stack's terms of the sums that `aggregate` receives.
+
+        FedAvg's term is Σpᵢ(x − yᵢ), shaped `(parameters,)`. Summed over all stacks, it is the
+        weighted mean of the cohort's updates.
+        """
         return {"move": local.p @ (round.x - local.y)}
 
     def aggregate(self, round: Round, sums: Tensors) -> Tensor:
-        """x minus the next x, which the server's optimizer takes as its gradient."""
+        """Return the server optimizer's pseudo-gradient, x minus the next x: `(parameters,)`.
+
+        `sums` holds the terms of `report`, summed over all stacks and ranks.
+        """
         return sums["move"]

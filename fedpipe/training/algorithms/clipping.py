@@ -1,13 +1,22 @@
-"""The clipped step that all algorithms share."""
+"""Gradient clipping, which every algorithm applies in the same way."""
 
-import torch
-from torch import Tensor
+from __future__ import annotations
 
-from fedpipe.training.settings import Settings
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedpipe.training.settings import Settings
 
 
 def clip_factor(settings: Settings, d: Tensor, z: Tensor | None = None) -> Tensor:
-    """For each row: 1 if ‖z‖ ≤ γ/η, and else what gives the step η·d the length γ."""
+    """Return 1 where ‖z‖ ≤ γ/η, and elsewhere the factor that gives the step η·d the length γ.
+
+    `d` is shaped `(..., parameters)` and the result `(..., 1)`. By default `z` is `d`.
+    """
+    import torch
+
     assert settings.clip is not None
     # A milestone scales γ and η alike, so their ratio is a constant.
     limit = settings.clip / settings.lr

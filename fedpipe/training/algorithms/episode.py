@@ -1,12 +1,19 @@
-"""EPISODE (Crawshaw, Bao and Liu, 2023): d = g + λy − Gᵢ + G, clipped if G is long.
+"""EPISODE (Crawshaw, Bao and Liu, 2023): d = g + λy − Gᵢ + G, clipped if ‖G‖ > γ/η.
 
-Gᵢ is drawn at x in each round, and G is the cohort's mean.
+Gᵢ is client i's gradient at x, computed afresh in each round, and G is the cohort's mean of Gᵢ.
+`memory` holds each Gᵢ and `state` holds G, shaped `(parameters,)`.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
-from torch import Tensor
 
 from fedpipe.training.algorithms.base import Algorithm, Direction, Round, Tensors
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Episode(Algorithm):

@@ -1,9 +1,14 @@
-"""EPISODE++ (Crawshaw, Bao and Liu, 2023): SCAFFOLD, but c decides whether a round is clipped."""
+"""EPISODE++ (Crawshaw, Bao and Liu, 2023): SCAFFOLD, with steps clipped if ‖c‖ > γ/η."""
 
-from torch import Tensor
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from fedpipe.training.algorithms.base import Direction, Tensors
 from fedpipe.training.algorithms.scaffold import Scaffold
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class EpisodePlusPlus(Scaffold):

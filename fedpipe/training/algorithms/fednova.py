@@ -1,11 +1,17 @@
 """FedNova (Wang et al., arXiv:2007.07481): x ← x − (Σpᵢaᵢ)·Σpᵢ(x − yᵢ)/aᵢ.
 
-aᵢ is how far client i's τᵢ steps with momentum ρ carry a constant gradient.
+aᵢ is the effective number of client i's local steps: the distance that τᵢ steps with momentum ρ
+cover, in units of one plain step, if the gradient is constant. `a` is shaped `(clients,)`.
 """
 
-from torch import Tensor
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class FedNova(Algorithm):

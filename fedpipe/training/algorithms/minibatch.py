@@ -1,9 +1,14 @@
-"""Minibatch SGD: clients only take gradients at x, and the server takes one step along them."""
+"""Minibatch SGD: clients only compute gradients at x, and the server steps along their mean."""
 
-from torch import Tensor
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
 from fedpipe.training.algorithms.clipping import clip_factor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Minibatch(Algorithm):
