@@ -19,7 +19,7 @@ from torchvision import transforms
 import fedpipe
 from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
 from fedpipe.training.engines.cuda_graphs.compare import StepState
-from fedpipe.training.engines.cuda_graphs.replay import Graphs
+from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
 
 LR = 0.01
 
@@ -95,14 +95,14 @@ def loop(model: nn.Module, clients: Sequence[Iterable[Any]], rounds: int) -> lis
 
 
 def one_model(
-    model: nn.Module, clients: Sequence[Batches], rounds: int, graphs: Graphs | None = None
+    model: nn.Module, clients: Sequence[Batches], rounds: int, graphs: StepGraphs | None = None
 ) -> list[float]:
     """The floor on a GPU: one model's gradients on the same samples, in a graph, with no update.
 
     If the graph fails its check, the times are of uncaptured rounds, and `graphs` says so.
     """
     steps = [[*map(torch.cat, zip(*step, strict=True))] for step in zip(*clients, strict=True)]
-    parameters, graphs = list(model.parameters()), graphs or Graphs(CudaRecorder())
+    parameters, graphs = list(model.parameters()), graphs or StepGraphs(CudaRecorder())
     # The first layer's gradient depends on all the work, so it shows whether a replay does it.
     total = torch.zeros_like(parameters[0])
 

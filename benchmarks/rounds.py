@@ -26,8 +26,8 @@ from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import write_split
 from fedpipe.training import build_model, run
 from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
-from fedpipe.training.engines.cuda_graphs.replay import Graphs
-from fedpipe.training.runtime.device import gpu_switches
+from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
+from fedpipe.training.runtime.device import gpu_backend_flags
 
 # The first rounds warm up caches, and on a GPU record graphs.
 WARM_UP, ROUNDS, TURNS = 3, 8, 9
@@ -138,7 +138,7 @@ def scale_rows(folder: Path) -> None:
 
 
 def gpu_contenders(
-    folder: Path, case: GpuCase, device: str, floor: Graphs
+    folder: Path, case: GpuCase, device: str, floor: StepGraphs
 ) -> dict[str, Callable[[int], list[float]]]:
     """`ours`, the plain `loop`, and the `floor` if the case has one. All see the same samples."""
     steps, batch = case.steps, case.batch
@@ -162,15 +162,15 @@ def gpu_rows(folder: Path) -> None:
             row(work, "plain loop", "", "skipped: no GPU", case.target)
             continue
         place = folder / f"{case.model}-{case.clients}"
-        graphs = Graphs(CudaRecorder())
+        graphs = StepGraphs(CudaRecorder())
         contenders = gpu_contenders(place, case, "cuda", graphs)
         if (case.model, case.clients) == ("lenet", 100):
             contenders["sequential"] = partial(contenders["ours"], engine="sequential")
-        with gpu_switches("fp32", deterministic=False):  # the same arithmetic for all
+        with gpu_backend_flags("fp32", deterministic=False):  # the same arithmetic for all
             seconds = compare(contenders)
         speedup(work, "plain loop", seconds["loop"], seconds["ours"], case.target)
         if "floor" in seconds:
-            floor = "one model, same samples" + (", uncaptured" if graphs.given_up else "")
+            floor = "one model, same samples" + (", uncaptured" if graphs.why_disabled else "")
             cost(work, floor, seconds["floor"], seconds["ours"], case.floor_target)
         if "sequential" in seconds:
             speedup(work, "`--engine sequential`", seconds["sequential"], seconds["ours"], "15×")

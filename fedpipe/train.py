@@ -1,4 +1,4 @@
-"""The command line of training: `torchrun -m fedpipe.train --split PATH`."""
+"""The command line for training: `torchrun -m fedpipe.train --split PATH`."""
 
 import argparse
 import logging
@@ -24,8 +24,10 @@ class _Parser(argparse.ArgumentParser):
 
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(description="Federated training on a split.", allow_abbrev=False)
-    parser.add_argument("--split", required=True, type=Path, help="A seed-N.h5.")
-    parser.add_argument("--out", type=Path, help="The run's folder. By default, one under runs/.")
+    parser.add_argument(
+        "--split", required=True, type=Path, help="The split to train on: a seed-N.h5."
+    )
+    parser.add_argument("--out", type=Path, help="The run's folder. By default, under runs/.")
     for key, option in _FLAGS.items():
         if isinstance(option.kind, Flag):
             parser.add_argument(flag_name(key), action="store_true", help=option.help)
@@ -43,10 +45,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:  # before the first round, with nothing to save
         sys.exit(128 + signal.SIGINT)
     except FedpipeError as error:
-        from fedpipe.training.distributed.rendezvous import report
+        from fedpipe.training.distributed.rendezvous import print_error_once
         from fedpipe.training.runtime.signals import Stopped
 
-        report(str(error))
+        print_error_once(str(error))
         sys.exit(128 + error.signal if isinstance(error, Stopped) else 1)
 
 

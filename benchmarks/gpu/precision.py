@@ -7,7 +7,7 @@ from torch import nn
 
 from benchmarks.gpu.outcomes import NotExercised, Setting, require
 from benchmarks.gpu.runs import Subject
-from fedpipe.training.runtime.device import gpu_switches
+from fedpipe.training.runtime.device import gpu_backend_flags
 
 # float32 keeps 24 bits and TF32 keeps 11, so their errors are about 1e-7 and 3e-4.
 _BETWEEN_FP32_AND_TF32 = 6e-5
@@ -24,11 +24,14 @@ def fp32_is_exact(setting: Setting) -> str:
         "convolution": (nn.Conv2d(64, 64, 3), torch.randn(32, 64, 16, 16)),
         "LSTM": (nn.LSTM(256, 256), torch.randn(8, 64, 256)),
     }
-    with torch.backends.flags(fp32_precision="tf32"), gpu_switches("fp32", deterministic=False):
+    with (
+        torch.backends.flags(fp32_precision="tf32"),
+        gpu_backend_flags("fp32", deterministic=False),
+    ):
         errors = {name: _error(*layer) for name, layer in layers.items()}
     found = ", ".join(f"{name} {error:.0e}" for name, error in errors.items())
     require(max(errors.values()) < _BETWEEN_FP32_AND_TF32, f"too rough for fp32: {found}")
-    with gpu_switches("tf32", deterministic=False):
+    with gpu_backend_flags("tf32", deterministic=False):
         error = _error(*layers["matmul"])
     require(error > _BETWEEN_FP32_AND_TF32, f"tf32 had no effect on a matmul ({error:.0e})")
     return f"errors against float64: {found}; matmul under tf32 {error:.0e}"

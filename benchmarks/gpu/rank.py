@@ -14,7 +14,7 @@ from fedpipe.training import run
 from fedpipe.training.algorithms.base import Round
 from fedpipe.training.algorithms.scaffold import Scaffold
 from fedpipe.training.distributed.group import start_group
-from fedpipe.training.runtime.device import pick_device
+from fedpipe.training.runtime.device import choose_device
 
 # Stacks of one and changing cohorts, so that clients' vectors move between ranks.
 FLAGS: dict[str, Any] = {
@@ -61,7 +61,7 @@ class Failing(Scaffold):
 
 def main(gpus: str, folder: str, out: str, fail: str = "") -> None:
     setting = Setting(int(gpus), Path(folder))
-    start_group(pick_device(setting.device))
+    start_group(choose_device(setting.device))
     fed, algorithm = inputs.federation(setting.folder, "images"), Failing if fail else Talking
     with watched(setting) as watch:
         run(fed, out, algorithm=algorithm, device=setting.device, **FLAGS)

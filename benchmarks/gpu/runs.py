@@ -15,7 +15,7 @@ from benchmarks.gpu import inputs
 from benchmarks.gpu.outcomes import Setting, require
 from fedpipe.training import build_model, run
 from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
-from fedpipe.training.engines.select import Choice, choose
+from fedpipe.training.engines.select import EngineChoice, choose_engine
 from fedpipe.training.server import round
 
 # Few steps at a low rate, since training magnifies rounding. Each shape of step still comes often
@@ -36,7 +36,7 @@ def recorder_kind(setting: Setting) -> type:
 class Watch:
     """What became of a run's graphs."""
 
-    choice: Choice | None = None
+    choice: EngineChoice | None = None
     graphs: int = 0
     launches: int = 0
     warnings: list[str] = field(default_factory=list)
@@ -58,12 +58,12 @@ def watched(setting: Setting, capture: bool = True) -> Iterator[Watch]:
     """Runs meanwhile take a GPU's engine. Without a GPU, a tape stands in for its graphs."""
     watch = Watch()
 
-    def choosing(*arguments: Any) -> Choice:
+    def choosing(*arguments: Any) -> EngineChoice:
         *parts, settings = arguments
         if not setting.gpus and not settings.stack_size:  # a CPU's cache may allow only one client
             settings = replace(settings, stack_size=len(inputs.SIZES))
-        watch.choice = choice = choose(*parts, settings, as_on_gpu=True)
-        return choice if capture else choice.uncaptured("that is being compared")
+        watch.choice = choice = choose_engine(*parts, settings, as_on_gpu=True)
+        return choice if capture else choice.without_graphs("that is being compared")
 
     class Counting(recorder_kind(setting)):
         def record(self, work: Callable[[], None]) -> Callable[[], None]:
@@ -80,7 +80,7 @@ def watched(setting: Setting, capture: bool = True) -> Iterator[Watch]:
     heard.setLevel(logging.WARNING)
     logger.addHandler(heard)
     try:
-        with patch.multiple(round, choose=choosing, CudaRecorder=Counting):
+        with patch.multiple(round, choose_engine=choosing, CudaRecorder=Counting):
             yield watch
     finally:
         logger.removeHandler(heard)

@@ -12,8 +12,8 @@ from benchmarks.gpu.outcomes import Setting, require
 from benchmarks.gpu.runs import recorder_kind, watched
 from benchmarks.measure import duration
 from benchmarks.rounds import gpu_contenders
-from fedpipe.training.engines.cuda_graphs.replay import Graphs
-from fedpipe.training.runtime.device import gpu_switches
+from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
+from fedpipe.training.runtime.device import gpu_backend_flags
 
 # Rounds to warm up, and rounds to time. Ours meets new shapes of text for some rounds, and a round
 # of the plain loop takes seconds.
@@ -27,10 +27,10 @@ def round_times(setting: Setting, case: GpuCase) -> str:
     seconds = {}
     with (
         TemporaryDirectory(dir=setting.folder) as folder,
-        gpu_switches("fp32", deterministic=False),  # the same arithmetic for all
+        gpu_backend_flags("fp32", deterministic=False),  # the same arithmetic for all
         watched(setting) as watch,
     ):
-        floor = Graphs(recorder_kind(setting)())
+        floor = StepGraphs(recorder_kind(setting)())
         for name, train in gpu_contenders(Path(folder), case, setting.device, floor).items():
             warm_up, timed = (_ROUNDS if setting.gpus else _REHEARSED_ROUNDS)[name]
             seconds[name] = statistics.median(train(warm_up + timed)[warm_up:])

@@ -1,4 +1,4 @@
-"""Which rows clients see at each step, and the shapes that those steps take."""
+"""Which rows each client trains on at each local step, and the shape of each step's batch."""
 
 import math
 from collections.abc import Iterator
@@ -12,11 +12,11 @@ from fedpipe.data.federation import Federation
 from fedpipe.data.sampling.round_plan import RoundPlan, plan_round
 from fedpipe.training.settings import Settings
 
-# How many numbers of a lone client's next batches are gathered at once. They stay in the cache.
-_NUMBERS_AHEAD = 1 << 18
+# A single client's next batches are gathered together, up to this many elements: they fit a cache.
+_PREFETCH_ELEMENTS = 1 << 18
 
 
-class Shape(NamedTuple):
+class StepShape(NamedTuple):
     """A step trains the first `clients` of its stack on the first `rows` of their batches."""
 
     clients: int
@@ -24,26 +24,33 @@ class Shape(NamedTuple):
     lengths: tuple[int, ...]  # the padded length of each text field
 
 
-class Batches:
+class ClientBatches:
+    """Plans the clients' training batches. `gather` turns a plan's row indices into tensors."""
+
     def __init__(self, fed: Federation, settings: Settings, device: Device) -> None:
         self.clients, self._settings = fed.split.train, settings
         self.fixed_length = fed.data.framing.fixed_length
-        self._row_numbers = math.prod(fed.spec.shape)
+        self._elements_per_row = math.prod(fed.spec.shape)
         self.gather: Gatherer = fed.gatherer(
             "train", device, normalize=not settings.no_normalize, augment=not settings.no_augment
         )
 
     def sizes(self, clients: np.ndarray) -> np.ndarray:
+        """Return each client's number of training rows, shaped `(clients,)`."""
         return self.clients.offsets[clients + 1] - self.clients.offsets[clients]
 
     def steps(self, clients: np.ndarray, pooled: bool = False) -> np.ndarray:
-        """How many batches each takes. If `pooled`, it stops before any row would come twice."""
+        """Return each client's number of local steps, shaped `(clients,)`.
+
+        If `pooled`, a client stops after at most one epoch, so that no row comes twice.
+        """
         settings = self._settings
-        per_pass = -(-self.sizes(clients) // settings.batch_size)
-        steps = per_pass * (settings.local_epochs or 0) + (settings.local_steps or 0)
-        return np.minimum(steps, per_pass) if pooled else steps
+        per_epoch = -(-self.sizes(clients) // settings.batch_size)
+        steps = per_epoch * (settings.local_epochs or 0) + (settings.local_steps or 0)
+        return np.minimum(steps, per_epoch) if pooled else steps
 
     def plan(self, clients: np.ndarray, round: int, purpose: str, pooled: bool) -> RoundPlan:
+        """Return the clients' row indices in a round: `(steps, clients, batch)`, padded with -1."""
         settings, steps = self._settings, self.steps(clients, pooled)
         plan = plan_round(
             self.clients,
@@ -59,47 +66,54 @@ class Batches:
         rows[np.arange(len(rows))[:, None] >= steps] = -1
         return RoundPlan(rows, draws, steps)
 
-    def lengths(self, rows: np.ndarray, axes: int | tuple[int, ...]) -> list[np.ndarray]:
-        """For each text field, what the batches along `axes` of `rows` are padded to."""
-        least = self.fixed_length or 1
-        return [n.max(axes, initial=least) for n in self.gather.text_lengths(rows)]
+    def padded_lengths(self, rows: np.ndarray, axes: int | tuple[int, ...]) -> list[np.ndarray]:
+        """Return each text field's padded length, where `axes` of `rows` make up one batch."""
+        minimum = self.fixed_length or 1
+        return [n.max(axes, initial=minimum) for n in self.gather.text_lengths(rows)]
 
-    def shapes(self, plan: RoundPlan, few: bool) -> Iterator[Shape]:
-        """The least shape of each step. Or one of a `few` larger ones, for graphs to reuse."""
+    def step_shapes(self, plan: RoundPlan, bucketed: bool) -> Iterator[StepShape]:
+        """Yield the smallest shape that holds each step of `plan`.
+
+        If `bucketed`, shapes are rounded up to a few sizes, so that many steps share a CUDA graph.
+        """
         real = plan.rows >= 0
         clients = real.shape[1] - real[:, ::-1, 0].argmax(1)
         rows = real.sum(2).max(1)
-        lengths = self.lengths(plan.rows, axes=(1, 2))
-        if few:
-            clients = np.minimum(round_up(clients), real.shape[1])
+        lengths = self.padded_lengths(plan.rows, axes=(1, 2))
+        if bucketed:
+            clients = np.minimum(_round_up_to_bucket(clients), real.shape[1])
             rows = np.minimum(2 ** np.ceil(np.log2(rows)).astype(int), real.shape[2])
-        if few and not self.fixed_length:
-            lengths = [padded_for_graphs(n) for n in lengths]
-        for width, height, *padded in np.stack([clients, rows, *lengths], 1).tolist():
-            yield Shape(width, height, tuple(padded))
+        if bucketed and not self.fixed_length:
+            lengths = [bucketed_text_lengths(n) for n in lengths]
+        for num_clients, num_rows, *padded in np.stack([clients, rows, *lengths], 1).tolist():
+            yield StepShape(num_clients, num_rows, tuple(padded))
 
-    def of_one(self, plan: RoundPlan) -> Iterator[tuple[int, Any, Any]]:
-        """The number of rows and the batch, for each step of a plan for one client."""
-        shapes, rows, draws = list(self.shapes(plan, few=False)), plan.rows[:, 0], plan.draws[:, 0]
+    def single_client_batches(self, plan: RoundPlan) -> Iterator[tuple[int, Any, Any]]:
+        """Yield `(number of rows, x, target)` for each step of a plan that has one client.
+
+        The batches have no client axis and no padding rows: `x` is `(rows, *features)`, or text.
+        """
+        shapes = list(self.step_shapes(plan, bucketed=False))
+        rows, draws = plan.rows[:, 0], plan.draws[:, 0]
         if shapes[0].lengths:  # each batch of text has its own length
-            for time, (_, count, lengths) in enumerate(shapes):
-                yield count, *self.gather(rows[time, :count], draws[time, :count], lengths)
+            for step, (_, count, lengths) in enumerate(shapes):
+                yield count, *self.gather(rows[step, :count], draws[step, :count], lengths)
             return
-        widest = shapes[0].rows
-        ahead = max(1, _NUMBERS_AHEAD // (widest * self._row_numbers))
-        for start in range(0, len(shapes), ahead):
-            steps = slice(start, start + ahead)
-            xs, ys = self.gather(rows[steps, :widest], draws[steps, :widest])
+        max_rows = shapes[0].rows
+        prefetch = max(1, _PREFETCH_ELEMENTS // (max_rows * self._elements_per_row))
+        for start in range(0, len(shapes), prefetch):
+            steps = slice(start, start + prefetch)
+            xs, ys = self.gather(rows[steps, :max_rows], draws[steps, :max_rows])
             for (_, count, _), x, y in zip(shapes[steps], xs, ys, strict=True):
-                yield (count, x, y) if count == widest else (count, x[:count], y[:count])
+                yield (count, x, y) if count == max_rows else (count, x[:count], y[:count])
 
 
-def padded_for_graphs(lengths: np.ndarray) -> np.ndarray:
-    """What text is padded to, so that many batches share one graph."""
-    return round_up(np.maximum(lengths, 16))
+def bucketed_text_lengths(lengths: np.ndarray) -> np.ndarray:
+    """Return the lengths that text is padded to, so that many batches share one CUDA graph."""
+    return _round_up_to_bucket(np.maximum(lengths, 16))
 
 
-def round_up(values: np.ndarray) -> np.ndarray:
-    """To the next of 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on."""
+def _round_up_to_bucket(values: np.ndarray) -> np.ndarray:
+    """Round each value up to the next of 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on."""
     unit = 2 ** np.maximum(np.log2(values).astype(int) - 1, 0)
     return -(-values // unit) * unit

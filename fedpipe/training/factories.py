@@ -1,4 +1,4 @@
-"""From names, import paths and objects to the model, loss and algorithm of a run."""
+"""Building a run's model, loss and algorithm from built-in names, import paths or objects."""
 
 import inspect
 import pkgutil
@@ -20,7 +20,7 @@ from fedpipe.randomness import derive_seed
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.algorithms.base import Algorithm
 from fedpipe.training.models import MODELS
-from fedpipe.training.models.convolutional import LEAST_SIDE
+from fedpipe.training.models.convolutional import MIN_SIDE
 from fedpipe.training.models.dense import Standardize
 from fedpipe.training.objective import OBJECTIVES, Objective
 from fedpipe.training.parameters import clone, trainable
@@ -28,7 +28,8 @@ from fedpipe.training.runtime.rng import seed_generators
 from fedpipe.training.settings import LOSSES, Settings
 from fedpipe.user_code.modules import user_location
 
-_ROWS_TO_MEASURE, _BATCH = 8192, 256
+# `Standardize` layers are fitted on up to this many training rows, in batches of this size.
+_STANDARDIZE_ROWS, _STANDARDIZE_BATCH = 8192, 256
 
 
 def default_model(spec: DataSpec) -> str:
@@ -36,18 +37,18 @@ def default_model(spec: DataSpec) -> str:
         return "lstm-lm"
     if spec.kind == "text":
         return "bow"
-    return "lenet" if spec.kind == "images" and min(spec.shape[1:]) >= LEAST_SIDE else "mlp"
+    return "lenet" if spec.kind == "images" and min(spec.shape[1:]) >= MIN_SIDE else "mlp"
 
 
 def build_model(
     spec: DataSpec, model: str | Callable[..., nn.Module] | None = None, /, **model_args: Any
 ) -> nn.Module:
-    """A new module, as `--model` and `--model-args` make it. A run's model.pt loads into it."""
+    """Return a new module, as `--model` and `--model-args` build it. model.pt loads into it."""
     model = model or default_model(spec)
     function = _resolve("model", model, MODELS)
-    with blamed_on_user(f"building the model {name_of(model)}"):
+    with explain_failure(f"building the model {name_of(model)}"):
         signature = inspect.signature(function)
-        if not any(one.kind is one.VAR_KEYWORD for one in signature.parameters.values()):
+        if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
             allowed = list(signature.parameters)[1:]
             for key in sorted(model_args.keys() - allowed):
                 with error_context("`model_args`"):
@@ -58,14 +59,16 @@ def build_model(
     return module
 
 
-def first_model(
+def initial_model(
     fed: Federation, model: Any, objective: Objective, settings: Settings, device: torch.device
 ) -> nn.Module:
-    """The model that round 1 starts from, checked against the data."""
+    """Return the model that round 1 starts from, after checking its output on two rows."""
     seed_generators(device, derive_seed(settings.seed, "model"))
     if isinstance(model, nn.Module):
         if settings.model_args:
-            raise FedpipeError("`model_args` has no effect on a finished module. Leave it out.")
+            raise FedpipeError(
+                "`model_args` has no effect on a module that is already built. Leave it out."
+            )
         module = clone(model).to(device)
     else:
         module = build_model(fed.spec, model, **settings.model_args or {}).to(device)
@@ -75,24 +78,27 @@ def first_model(
     gather = fed.gatherer("train", device, resident=False)
     x, y = gather(np.resize(rows[:2], 2))
     # This call also gives lazy layers their weights.
-    with blamed_on_user("calling the model"), torch.no_grad():
+    with explain_failure("calling the model"), torch.no_grad():
         objective.check(module.eval()(x), y, fed.spec)
     if not trainable(module):
         raise FedpipeError("the model has no parameters that require a gradient. Unfreeze some.")
-    for part in module.modules():
-        if isinstance(part, Standardize) and not settings.no_normalize:
-            sample = rows[:: -(-len(rows) // _ROWS_TO_MEASURE)]
-            part.fit(_inputs_of(part, module, gather, sample))
+    for layer in module.modules():
+        if isinstance(layer, Standardize) and not settings.no_normalize:
+            sample = rows[:: -(-len(rows) // _STANDARDIZE_ROWS)]
+            layer.fit(_layer_inputs(layer, module, gather, sample))
     return module
 
 
 @torch.no_grad()
-def _inputs_of(part: nn.Module, module: nn.Module, gather: Gatherer, rows: np.ndarray) -> Tensor:
-    seen: list[Tensor] = []
-    with part.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-        for start in range(0, len(rows), _BATCH):
-            module(gather(rows[start : start + _BATCH])[0])
-    return torch.cat(seen)
+def _layer_inputs(
+    layer: nn.Module, module: nn.Module, gather: Gatherer, rows: np.ndarray
+) -> Tensor:
+    """Return what `layer` receives when `module` runs on `rows`, shaped `(rows, features)`."""
+    captured: list[Tensor] = []
+    with layer.register_forward_pre_hook(lambda _, inputs: captured.append(inputs[0])):
+        for start in range(0, len(rows), _STANDARDIZE_BATCH):
+            module(gather(rows[start : start + _STANDARDIZE_BATCH])[0])
+    return torch.cat(captured)
 
 
 def build_objective(fed: Federation, loss: Any, device: torch.device) -> Objective:
@@ -102,14 +108,14 @@ def build_objective(fed: Federation, loss: Any, device: torch.device) -> Objecti
             f"{' or '.join(OBJECTIVES)}. Use its loaders in a loop of your own."
         )
     loss = _resolve("loss", loss, LOSSES)
-    with blamed_on_user("building the loss"):
+    with explain_failure("building the loss"):
         loss = loss() if isinstance(loss, type) else loss
     return kind(clone(loss).to(device) if isinstance(loss, nn.Module) else loss)
 
 
 def build_algorithm(algorithm: Any) -> Algorithm:
     found = _resolve("algorithm", algorithm, ALGORITHMS)
-    with blamed_on_user("building the algorithm"):
+    with explain_failure("building the algorithm"):
         found = found() if isinstance(found, type) else found
     if not isinstance(found, Algorithm):
         raise FedpipeError(
@@ -118,17 +124,17 @@ def build_algorithm(algorithm: Any) -> Algorithm:
     return found
 
 
-def name_of(thing: Any) -> str:
-    """What run.json calls a model, loss or algorithm."""
-    if isinstance(thing, str):
-        return thing
-    named = thing if hasattr(thing, "__qualname__") else type(thing)
+def name_of(component: Any) -> str:
+    """Return the name that run.json records for a model, loss or algorithm."""
+    if isinstance(component, str):
+        return component
+    named = component if hasattr(component, "__qualname__") else type(component)
     return f"{named.__module__}:{named.__qualname__}".replace("<", "").replace(">", "")
 
 
 @contextmanager
-def blamed_on_user(doing: str) -> Iterator[None]:
-    """Turns a fault in the user's code into one line that says where it lies."""
+def explain_failure(action: str) -> Iterator[None]:
+    """Turn an exception in the user's code into a one-line error with its file and line."""
     try:
         yield
     except FedpipeError:
@@ -138,18 +144,20 @@ def blamed_on_user(doing: str) -> Iterator[None]:
             str(Path(path).parent) for path in (torch.__file__, Path(__file__).parent)
         )
         frames = traceback.extract_tb(error.__traceback__)[1:]
-        own = [one for one in frames if not one.filename.startswith((*libraries, "<frozen"))]
-        place = user_location(error) or (f" at {own[-1].filename}:{own[-1].lineno}" if own else "")
-        raise FedpipeError(f"{doing} failed{place}: {type(error).__name__}: {error}") from error
+        user_frames = [f for f in frames if not f.filename.startswith((*libraries, "<frozen"))]
+        fallback = f" at {user_frames[-1].filename}:{user_frames[-1].lineno}" if user_frames else ""
+        place = user_location(error) or fallback
+        raise FedpipeError(f"{action} failed{place}: {type(error).__name__}: {error}") from error
 
 
-def _resolve(what: str, given: Any, table: Mapping[str, str]) -> Any:
-    if not isinstance(given, str):
-        return given
-    if given not in table and ":" not in given:
-        raise unknown_name(what, given, table)
+def _resolve(what: str, value: Any, table: Mapping[str, str]) -> Any:
+    """Import the object that `value` names. A value that is not a string is returned as it is."""
+    if not isinstance(value, str):
+        return value
+    if value not in table and ":" not in value:
+        raise unknown_name(what, value, table)
     # `python /elsewhere/train.py` does not look for modules in the working directory.
-    if given not in table and str(Path.cwd()) not in sys.path:
+    if value not in table and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    with blamed_on_user(f"importing the {what} {given} from the working directory or PYTHONPATH"):
-        return pkgutil.resolve_name(table.get(given, given))
+    with explain_failure(f"importing the {what} {value} from the working directory or PYTHONPATH"):
+        return pkgutil.resolve_name(table.get(value, value))

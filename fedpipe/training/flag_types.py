@@ -1,4 +1,4 @@
-"""The kinds of value that only training flags take."""
+"""The types of value that only training flags take."""
 
 import json
 import re
@@ -9,10 +9,12 @@ from typing import Any
 from fedpipe.options import Kind
 
 _IMPORT_PATH = r"^\w+(\.\w+)*:\w+(\.\w+)*$"
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_LITERALS = {"true": True, "false": False, "none": None, "null": None}
 
 
 class ImportPath(Kind):
+    """The name of a user's function or class, as `package.module:name`."""
+
     def parse(self, value: Any) -> str:
         if not re.fullmatch(_IMPORT_PATH, value):
             raise ValueError(value)
@@ -25,7 +27,9 @@ class ImportPath(Kind):
         return {"type": "string", "pattern": _IMPORT_PATH}
 
 
-class Device(Kind):
+class DeviceName(Kind):
+    """The value of `--device`."""
+
     _PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 
     def parse(self, value: Any) -> str:
@@ -41,15 +45,15 @@ class Device(Kind):
         return {"type": "string", "pattern": self._PATTERN}
 
 
-class Arguments(Kind):
+class KeywordArguments(Kind):
     """Keyword arguments: a mapping, a JSON object, or `k=v,k=v`."""
 
     def parse(self, value: Any) -> dict[str, Any]:
         if isinstance(value, str):
-            value = json.loads(value) if value.lstrip().startswith("{") else _pairs(value)
+            value = json.loads(value) if value.lstrip().startswith("{") else _parse_pairs(value)
         if not isinstance(value, Mapping) or not all(str(key).isidentifier() for key in value):
             raise ValueError(value)
-        typed = {key: _typed(value[key]) for key in sorted(value)}
+        typed = {key: _parse_literal(value[key]) for key in sorted(value)}
         return json.loads(json.dumps(typed, allow_nan=False))
 
     def describe(self) -> str:
@@ -59,20 +63,20 @@ class Arguments(Kind):
         return {"type": ["object", "string"]}
 
 
-def _pairs(text: str) -> dict[str, str]:
+def _parse_pairs(text: str) -> dict[str, str]:
     # Only a comma before `name=` separates, so that `widths=[64,32]` stays whole.
     pieces = re.split(r",(?=\s*\w+\s*=)", text.strip(" ,"))
     pairs = (piece.split("=", 1) for piece in pieces if piece)
     return {key.strip(): value.strip() for key, value in pairs}
 
 
-def _typed(value: Any) -> Any:
-    """Text as the value it spells: the command line and `--config` hand over nothing else."""
+def _parse_literal(value: Any) -> Any:
+    """Convert text to a number, list or constant. Flags and `--config` arrive as text."""
     if isinstance(value, list | tuple):
-        return [_typed(item) for item in value]
+        return [_parse_literal(item) for item in value]
     if not isinstance(value, str):
         return value
     for read in (int, float, json.loads):
         with suppress(ValueError):
             return read(value)
-    return _WORDS.get(value.casefold(), value)
+    return _LITERALS.get(value.casefold(), value)

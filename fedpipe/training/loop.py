@@ -1,4 +1,4 @@
-"""Round after round: metrics, checkpoints, and the ways a run can end."""
+"""The loop over rounds, with evaluation, checkpoints, resuming and the ways a run can end."""
 
 import math
 import sys
@@ -13,114 +13,118 @@ from tqdm import tqdm
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.runtime.checkpoint import Checkpoint, read_checkpoint
 from fedpipe.training.runtime.provenance import Provenance
-from fedpipe.training.runtime.run_writer import Output, diverged
+from fedpipe.training.runtime.run_writer import TRAINING_METRICS, RunWriter, divergence_error
 from fedpipe.training.runtime.signals import Stopped, Watchdog
-from fedpipe.training.server.round import Trainer
+from fedpipe.training.server.round import Server
 from fedpipe.training.settings import Settings
 
-# The keys of a line of metrics, in a round without evaluation.
-UNSCORED = ("round", "seconds", "train_loss")
-
-_CHECKPOINT_SECONDS = 60
-# Saving by time waits at least this many times as long as the last save took.
-_WORK_PER_SAVE = 20
+# Without `checkpoint_every`, the time between checkpoints is at least this many seconds, and at
+# least this many times as long as the last checkpoint took to write.
+_CHECKPOINT_SECONDS, _TRAINING_TO_SAVING_RATIO = 60, 20
 
 
 @dataclass(eq=False)
-class Loop:
-    trainer: Trainer
+class TrainingLoop:
+    """Call `resume` and then `run`, on every rank. Without a `writer`, no file is written."""
+
+    server: Server
     settings: Settings
-    output: Output | None
+    writer: RunWriter | None
     provenance: Provenance
     ranks: Ranks
-    pulse: Watchdog
-    talks: bool
-    metrics: list[dict[str, Any]] = field(default_factory=list)
-    _saved: int = 0
-    _due: float = 0
+    watchdog: Watchdog
+    verbose: bool
+    metrics: list[dict[str, Any]] = field(default_factory=list)  # a line for each finished round
+    _saved_round: int = 0
+    _next_checkpoint_time: float = 0
 
-    def say(self, text: str) -> None:
-        if self.talks:
+    def log(self, text: str) -> None:
+        if self.verbose:
             tqdm.write(text, file=sys.stderr)
 
     def resume(self) -> None:
-        """Only rank 0 reads the folder, so other hosts need not see it."""
-        if (output := self.output) is None:
+        """Load the folder's checkpoint, if any. Only rank 0 reads, so other hosts need no copy."""
+        if (writer := self.writer) is None:
             return
         tensors: dict[str, Any] = {}
         damaged: list[Path] = []
 
         def read() -> Checkpoint | None:
-            found, damaged[:] = read_checkpoint(output.path)
+            found, damaged[:] = read_checkpoint(writer.path)
             tensors.update(found.tensors if found else {})
+            # The per-client vectors are large, and stay on rank 0.
             shared = {name: t for name, t in tensors.items() if name != "memory/values"}
             return found and Checkpoint(found.metrics, shared)
 
-        if found := self.ranks.first(read):
-            self.trainer.restore(found.tensors | tensors)
-            self.metrics, self._saved = found.metrics, len(found.metrics)
-            self.provenance.resume(self.ranks.first(output.stored))
+        if found := self.ranks.run_on_rank_0(read):
+            self.server.load_state_dict(found.tensors | tensors)
+            self.metrics, self._saved_round = found.metrics, len(found.metrics)
+            self.provenance.resume(self.ranks.run_on_rank_0(writer.read_record))
             for path in damaged:
-                self.say(f"{path} is damaged, so the checkpoint before it is used")
-            self.say(f"resuming after round {self._saved}")
-        self._write(lambda output: output.begin(self.metrics, damaged))
+                self.log(f"{path} is damaged, so the checkpoint before it is used")
+            self.log(f"resuming after round {self._saved_round}")
+        self._write(lambda writer: writer.start(self.metrics, damaged))
 
     def run(self) -> None:
+        """Run the remaining rounds, and write the final checkpoint and model."""
         done, rounds = len(self.metrics), self.settings.rounds
-        self._due = time.monotonic() + _CHECKPOINT_SECONDS
+        self._next_checkpoint_time = time.monotonic() + _CHECKPOINT_SECONDS
         bar = tqdm(
             total=rounds,
             initial=done,
             unit="round",
-            disable=not self.talks,
+            disable=not self.verbose,
             mininterval=0.1 if sys.stderr.isatty() else 30,
         )
-        with self.pulse.catching_signals(), bar:
+        with self.watchdog.catching_signals(), bar:
             for number in range(done + 1, rounds + 1):
-                line = self._round(number)
+                line = self._run_and_record_round(number)
                 shown = ("train_loss", "test_accuracy", "test_perplexity")
                 bar.set_postfix({key: line[key] for key in shown if key in line}, refresh=False)
                 bar.update()
-            self._save()
-            model = self.trainer.model()
-            self._write(lambda output: output.complete(model))
+            self._save_checkpoint()
+            model = self.server.model()
+            self._write(lambda writer: writer.complete(model))
 
-    def _round(self, number: int) -> dict[str, Any]:
+    def _run_and_record_round(self, number: int) -> dict[str, Any]:
+        """Run a round, evaluate and save if that is due, and return the round's metrics."""
         settings, start = self.settings, time.perf_counter()
-        overdue = not settings.checkpoint_every and time.monotonic() > self._due
+        overdue = not settings.checkpoint_every and time.monotonic() > self._next_checkpoint_time
         try:
-            loss, overdue = self.trainer.train(number, vote=overdue)
+            loss, overdue = self.server.run_round(number, wants_checkpoint=overdue)
         except Stopped:
-            self._save()
-            saved = " That is saved: the same command resumes." if self._saved else ""
+            self._save_checkpoint()
+            saved = " That is saved: the same command resumes." if self._saved_round else ""
             stopped = Stopped(f"a signal stopped the run after round {number - 1}.{saved}")
-            stopped.signal = self.pulse.signal or stopped.signal
+            stopped.signal = self.watchdog.signal or stopped.signal
             raise stopped from None
         seconds = time.perf_counter() - start
-        line: dict[str, Any] = dict(zip(UNSCORED, (number, seconds, loss), strict=True))
+        line: dict[str, Any] = dict(zip(TRAINING_METRICS, (number, seconds, loss), strict=True))
         if number % settings.eval_every == 0 or number == settings.rounds:
-            line |= self.trainer.evaluate()
+            line |= self.server.evaluate()
         if not all(value is None or math.isfinite(value) for value in line.values()):
-            self._write(lambda output: output.end("diverged", diverged_in_round=number))
-            raise diverged(number)
+            self._write(lambda writer: writer.write_status("diverged", diverged_in_round=number))
+            raise divergence_error(number)
         self.metrics.append(line)
-        if self.output and self.ranks.rank == 0:
-            self.output.append(line)
+        if self.writer and self.ranks.rank == 0:
+            self.writer.append_metrics(line)
         if overdue or (settings.checkpoint_every and number % settings.checkpoint_every == 0):
-            self._save()
+            self._save_checkpoint()
         return line
 
-    def _save(self) -> None:
-        if self.output is None or self._saved == len(self.metrics):
+    def _save_checkpoint(self) -> None:
+        if self.writer is None or self._saved_round == len(self.metrics):
             return
         start = time.monotonic()
-        checkpoint = Checkpoint(self.metrics, self.trainer.state())
-        self._write(lambda output: output.save(checkpoint))
-        self._saved, now = len(self.metrics), time.monotonic()
-        self._due = now + max(_CHECKPOINT_SECONDS, _WORK_PER_SAVE * (now - start))
+        checkpoint = Checkpoint(self.metrics, self.server.state_dict())
+        self._write(lambda writer: writer.save_checkpoint(checkpoint))
+        self._saved_round, now = len(self.metrics), time.monotonic()
+        wait = max(_CHECKPOINT_SECONDS, _TRAINING_TO_SAVING_RATIO * (now - start))
+        self._next_checkpoint_time = now + wait
 
-    def _write(self, work: Callable[[Output], None]) -> None:
-        if output := self.output:
-            output.record |= self.provenance.facts()
-            self.ranks.first(lambda: work(output))
-        self.pulse.beat()
+    def _write(self, function: Callable[[RunWriter], None]) -> None:
+        """Update run.json's provenance, and call `function(writer)` on rank 0."""
+        if writer := self.writer:
+            writer.record |= self.provenance.collect()
+            self.ranks.run_on_rank_0(lambda: function(writer))
+        self.watchdog.heartbeat()

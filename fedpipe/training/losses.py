@@ -1,4 +1,4 @@
-"""Losses: scores B×K and labels B in, a loss for each row out."""
+"""The built-in losses. They map scores `(batch, classes)` and labels `(batch,)` to `(batch,)`."""
 
 import torch
 from torch import Tensor
@@ -9,6 +9,6 @@ def cross_entropy(scores: Tensor, y: Tensor) -> Tensor:
 
 
 def hinge(scores: Tensor, y: Tensor) -> Tensor:
-    """Crammer and Singer's: the largest of s_k − s_y + [k ≠ y]."""
+    """Return Crammer and Singer's multiclass hinge loss: the maximum of s_k − s_y + [k ≠ y]."""
     others = torch.arange(scores.shape[1], device=y.device) != y[:, None]
     return (scores + others).amax(1) - scores.masked_fill(others, 0).sum(1)

@@ -1,4 +1,4 @@
-"""What is made of a model's scores: the loss to descend, and the figures to report."""
+"""From a model's scores to the training loss and the evaluation metrics, for each task."""
 
 import math
 from collections.abc import Callable
@@ -14,19 +14,23 @@ from fedpipe.training.losses import cross_entropy
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
-_LARGEST_EXPONENT = 700  # a float holds e to this power
-_LABELS_TRIED = 2048
+_MAX_EXPONENT = 700  # math.exp overflows a little above this
+_MAX_PROBED_LABELS = 2048
 
 
 @dataclass(frozen=True)
 class Objective:
-    """One label for each row. `loss` returns a value for each row, or the batch's mean."""
+    """Classification: scores are shaped `(batch, classes)` and labels `(batch,)`.
+
+    `loss(scores, y)` may return a loss for each row, or the batch's mean.
+    """
 
     loss: Loss
-    CHOICES: ClassVar[str] = "num_classes"  # the field of the spec that counts the scores
+    SPEC_FIELD: ClassVar[str] = "num_classes"  # the `DataSpec` field with the number of scores
 
     def check(self, scores: Any, y: Tensor, spec: DataSpec) -> None:
-        num_classes = getattr(spec, self.CHOICES)
+        """Raise an error unless the model's `scores` have the right shape for the labels `y`."""
+        num_classes = getattr(spec, self.SPEC_FIELD)
         if not isinstance(scores, Tensor) or scores.shape[:-1] != y.shape:
             found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
         elif scores.shape[-1] < num_classes:
@@ -35,61 +39,71 @@ class Objective:
             return
         raise FedpipeError(
             f"the model must return a score for each row and class, shaped "
-            f"{(*y.shape, num_classes)}, not {found}. Size it from `spec.{self.CHOICES}`."
+            f"{(*y.shape, num_classes)}, not {found}. Size it from `spec.{self.SPEC_FIELD}`."
         )
 
-    def mean(self, scores: Tensor, y: Tensor) -> Tensor:
-        """The loss of one client's batch."""
+    def batch_loss(self, scores: Tensor, y: Tensor) -> Tensor:
+        """Return the mean loss of one client's batch, as a scalar."""
         return self.loss(scores, y).mean()
 
-    def means(self, scores: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-        """The loss of each client of a stack, over the rows that `mask` calls real."""
+    def client_losses(self, scores: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+        """Return the mean loss of each client of a stack, shaped `(clients,)`.
+
+        `scores` is `(clients, batch, classes)`. `y` and `mask` are `(clients, batch)`, and `mask`
+        is False on padding.
+        """
         scores, y = scores.flatten(0, 1), y.flatten()
         losses = self.loss(scores, y)
         if losses.ndim == 0:
             losses = torch.vmap(self.loss)(scores[:, None], y[:, None])
         return losses.view(mask.shape).masked_fill(~mask, 0).sum(1) / mask.sum(1).clamp(min=1)
 
-    def counts_rows_alike(self, scores: Tensor, classes: int) -> bool:
-        """Whether `means` equals `mean` for any labels. With class weights it may not."""
-        y = torch.arange(min(classes, _LABELS_TRIED), device=scores.device)
+    def weights_rows_equally(self, scores: Tensor, classes: int) -> bool:
+        """Return whether `client_losses` agrees with `batch_loss`. Class weights can break that."""
+        y = torch.arange(min(classes, _MAX_PROBED_LABELS), device=scores.device)
         rows = scores[0].repeat(len(y), 1).requires_grad_()
-        apart = self.means(rows[None], y[None], y[None] >= 0)
-        one, other = (torch.autograd.grad(v, rows)[0] for v in (apart, self.mean(rows, y)))
-        return torch.allclose(one, other, rtol=1e-3)
+        stacked = self.client_losses(rows[None], y[None], y[None] >= 0)
+        plain = self.batch_loss(rows, y)
+        stacked_g, plain_g = (torch.autograd.grad(loss, rows)[0] for loss in (stacked, plain))
+        return torch.allclose(stacked_g, plain_g, rtol=1e-3)
 
-    def tally(self, scores: Tensor, y: Tensor) -> Tensor:
-        """3×B: each row's summed loss, its right predictions, and all its predictions."""
+    def row_statistics(self, scores: Tensor, y: Tensor) -> Tensor:
+        """Return each row's summed loss, correct predictions and predictions: `(3, batch)`."""
         losses = self.loss(scores, y).expand(y.shape)
         return torch.stack([losses, scores.argmax(-1) == y, torch.ones_like(losses)])
 
-    def figures(self, loss: float, right: float, predictions: float) -> dict[str, float]:
-        """The metrics, from the sums of `tally` over a part."""
-        return {"accuracy": right / predictions, "loss": loss / predictions}
+    def metrics(self, loss: float, correct: float, predictions: float) -> dict[str, float]:
+        """Return the metrics, from the sums of `row_statistics` over all evaluated rows."""
+        return {"accuracy": correct / predictions, "loss": loss / predictions}
 
 
-class NextToken(Objective):
-    """Scores T×B×V and targets T×B, where 0 is no target. Every token counts alike."""
+class NextTokenObjective(Objective):
+    """Language modelling: scores are shaped `(time, batch, vocab)` and targets `(time, batch)`.
 
-    CHOICES = "vocab_size"
+    A target of 0 is ignored, and all other tokens have equal weight. In a stack, scores and targets
+    gain a leading client axis, and `mask` stays `(clients, batch)`.
+    """
 
-    def mean(self, scores: Tensor, y: Tensor) -> Tensor:
-        return self.means(scores[None], y[None], torch.ones_like(y[:1], dtype=torch.bool))[0]
+    SPEC_FIELD = "vocab_size"
 
-    def means(self, scores: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+    def batch_loss(self, scores: Tensor, y: Tensor) -> Tensor:
+        mask = torch.ones_like(y[:1], dtype=torch.bool)
+        return self.client_losses(scores[None], y[None], mask)[0]
+
+    def client_losses(self, scores: Tensor, y: Tensor, mask: Tensor) -> Tensor:
         real = mask[:, None] & (y > 0)
-        return super().means(scores.flatten(1, 2), y.flatten(1), real.flatten(1))
+        return super().client_losses(scores.flatten(1, 2), y.flatten(1), real.flatten(1))
 
-    def tally(self, scores: Tensor, y: Tensor) -> Tensor:
-        # Whatever loss was trained on, because perplexity is defined by this one.
+    def row_statistics(self, scores: Tensor, y: Tensor) -> Tensor:
+        # Perplexity is defined by the cross-entropy, whichever loss the model was trained with.
         losses = cross_entropy(scores.flatten(0, 1), y.flatten()).view(y.shape)
         return (torch.stack([losses, scores.argmax(-1) == y, y > 0]) * (y > 0)).sum(1)
 
-    def figures(self, loss: float, right: float, predictions: float) -> dict[str, float]:
-        perplexity = math.exp(min(loss / predictions, _LARGEST_EXPONENT))
-        own = {"perplexity": perplexity, "samples": round(predictions)}
-        return super().figures(loss, right, predictions) | own
+    def metrics(self, loss: float, correct: float, predictions: float) -> dict[str, float]:
+        perplexity = math.exp(min(loss / predictions, _MAX_EXPONENT))
+        extra = {"perplexity": perplexity, "samples": round(predictions)}
+        return super().metrics(loss, correct, predictions) | extra
 
 
-# By the task that data.h5 names.
-OBJECTIVES = {"classification": Objective, "language_model": NextToken}
+# Keyed by the `task` that data.h5 stores.
+OBJECTIVES = {"classification": Objective, "language_model": NextTokenObjective}

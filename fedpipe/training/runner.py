@@ -1,4 +1,4 @@
-"""`run`: what train.py does, as a function."""
+"""`run`, the function behind train.py: it sets up a run and starts the loop over rounds."""
 
 import platform
 import re
@@ -23,18 +23,20 @@ from fedpipe.store.digest import json_digest
 from fedpipe.store.run import MODEL, RunFolder
 from fedpipe.training import factories
 from fedpipe.training.distributed.group import Ranks
-from fedpipe.training.loop import Loop
-from fedpipe.training.runtime import device as hardware
+from fedpipe.training.loop import TrainingLoop
+from fedpipe.training.runtime.device import choose_device, describe_hardware, torch_configured
 from fedpipe.training.runtime.provenance import Provenance
-from fedpipe.training.runtime.run_writer import Output
+from fedpipe.training.runtime.run_writer import RunWriter
 from fedpipe.training.runtime.signals import Watchdog
-from fedpipe.training.server.round import Trainer
+from fedpipe.training.server.round import Server
 from fedpipe.training.server.sampling import check_sampling, fixed_cohorts
-from fedpipe.training.settings import SEED, Settings, identity, resolve_settings
+from fedpipe.training.settings import SEED, Settings, identifying_settings, resolve_settings
 
 
 @dataclass(frozen=True)
 class Result:
+    """What `run` returns."""
+
     model: nn.Module  # trained, on the CPU, in evaluation mode
     metrics: list[dict[str, Any]]  # the lines of metrics.jsonl
     out: Path | None
@@ -48,83 +50,90 @@ def run(
     progress: bool = True,
     **flags: Any,
 ) -> Result:
-    """Train on a split. `flags` are train.py's, with _ for -. Under torchrun, call it on all ranks.
+    """Train on a split. Under torchrun, call this on every rank.
 
-    `model` may also be a module or a function, `loss` a function, and `algorithm` an `Algorithm`.
-    `cohorts` lists each round's clients. Without `out` nothing is written; True names a folder
-    under runs/ after the split and the settings.
+    `flags` are train.py's flags, with _ for -. `model` may also be a module or a function, `loss` a
+    function, and `algorithm` an `Algorithm`. `cohorts` lists each round's clients, in place of
+    sampling. Without `out` nothing is written, and `out=True` names a folder under runs/ after the
+    split and the settings.
     """
     fed = split if isinstance(split, Federation) else load(split)
     fixed = None if cohorts is None else fixed_cohorts(cohorts, fed.num_clients)
-    given = {key: flags.get(key) for key in ("model", "loss", "algorithm")}
-    objects = {key: one for key, one in given.items() if not isinstance(one, str | None)}
-    settled = _settle(fed, flags | {key: factories.name_of(v) for key, v in objects.items()}, fixed)
-    settings, parts = Settings(**settled), settled | objects
+    chosen = {key: flags.get(key) for key in ("model", "loss", "algorithm")}
+    objects = {key: value for key, value in chosen.items() if not isinstance(value, str | None)}
+    names = {key: factories.name_of(value) for key, value in objects.items()}
+    resolved = _resolve_for_split(fed, flags | names, fixed)
+    settings, components = Settings(**resolved), resolved | objects
     check_sampling(settings, fed.num_clients)
-    device = hardware.pick_device(settings.device)
-    ranks, pulse, cores = Ranks(device), Watchdog(), torch.get_num_threads()
-    record = _record(fed, settled, fixed)
+    device = choose_device(settings.device)
+    ranks, watchdog, cores = Ranks(device), Watchdog(), torch.get_num_threads()
+    record = _initial_record(fed, resolved, fixed)
     path = _default_out(fed, record) if out is True else Path(out).expanduser() if out else None
-    output = Output(path, record) if path else None
+    writer = RunWriter(path, record) if path else None
 
-    with ExitStack() as held:
-        held.enter_context(pulse.watched(settings.timeout))
-        held.enter_context(hardware.switches(settings, device))
-        complete = output is not None and ranks.first(output.is_complete)
+    with ExitStack() as cleanup:
+        cleanup.enter_context(watchdog.watching(settings.timeout))
+        cleanup.enter_context(torch_configured(settings, device))
+        complete = writer is not None and ranks.run_on_rank_0(writer.is_complete)
         if not complete:
-            ranks.each(lambda: _verify(fed) if ranks.first_on_host else None)
+            ranks.run_on_all(lambda: _verify_digests(fed) if ranks.first_on_host else None)
         if settings.bptt:
             fed = WindowedFederation(fed, settings.bptt)
-        objective = factories.build_objective(fed, parts["loss"], device)
-        model = factories.first_model(fed, parts["model"], objective, settings, device)
-        talks = progress and ranks.rank == 0
-        # Asked again under the lock, because another run may have ended meanwhile.
-        if output and (complete or ranks.first(lambda: _claim(output, held))):
-            return _reopen(output.path, model, ranks, talks)
+        objective = factories.build_objective(fed, components["loss"], device)
+        model = factories.initial_model(fed, components["model"], objective, settings, device)
+        verbose = progress and ranks.rank == 0
+        # Checked again under the lock, because another process may have finished the run since.
+        if writer and (
+            complete or ranks.run_on_rank_0(lambda: _lock_and_check_complete(writer, cleanup))
+        ):
+            return _load_complete_run(writer.path, model, ranks, verbose)
 
-        # A module that each rank made for itself has other weights on each.
-        ranks.copy_from_first([*model.parameters(), *model.buffers()])
-        algorithm = factories.build_algorithm(parts["algorithm"])
-        trainer = Trainer(fed, settings, model, objective, algorithm, fixed, ranks, pulse, cores)
-        held.enter_context(closing(trainer.workers))
-        provenance = Provenance(trainer, algorithm, ranks)
-        loop = Loop(trainer, settings, output, provenance, ranks, pulse, talks)
-        choice = trainer.choice
-        loop.say(f"engine: {choice.name}, because {choice.why}")
-        if output:
-            loop.say(f"writing to {output.path}")
-            output.record["hardware"] = hardware.describe(device, ranks.size, cores)
+        # If the user built a module on each rank, its initial weights differ between the ranks.
+        ranks.broadcast([*model.parameters(), *model.buffers()])
+        algorithm = factories.build_algorithm(components["algorithm"])
+        server = Server(fed, settings, model, objective, algorithm, fixed, ranks, watchdog, cores)
+        cleanup.enter_context(closing(server.threads))
+        provenance = Provenance(server.describe_engine, algorithm, ranks)
+        loop = TrainingLoop(server, settings, writer, provenance, ranks, watchdog, verbose)
+        choice = server.engine_choice
+        loop.log(f"engine: {choice.name}, because {choice.why}")
+        if writer:
+            loop.log(f"writing to {writer.path}")
+            writer.record["hardware"] = describe_hardware(device, ranks.world_size, cores)
         loop.resume()
         loop.run()
-        return Result(trainer.model(), loop.metrics, path)
+        return Result(server.model(), loop.metrics, path)
 
 
-def _settle(
+def _resolve_for_split(
     fed: Federation, flags: Mapping[str, Any], cohorts: list[np.ndarray] | None
 ) -> dict[str, Any]:
-    """The settings, with the defaults that depend on the split."""
-    given = {key: value for key, value in flags.items() if value is not None}
-    seed = SEED.parse("seed", given.pop("seed", fed.split.params.get("seed", 0)))
-    given.setdefault("model", factories.default_model(fed.spec))
+    """Return the complete settings, including the defaults that depend on the split."""
+    values = {key: value for key, value in flags.items() if value is not None}
+    seed = SEED.parse("seed", values.pop("seed", fed.split.params.get("seed", 0)))
+    values.setdefault("model", factories.default_model(fed.spec))
     if fed.data.task == "language_model":
-        given.setdefault("bptt", DEFAULT_BPTT)
-    elif "bptt" in given:
-        raise FedpipeError("`bptt` cuts a language model's stream, and this data has none.")
-    settled = resolve_settings({"rounds": len(cohorts)} | given if cohorts else given)
-    if cohorts and (settled["clients_per_round"] or settled["sampling"] != "uniform"):
+        values.setdefault("bptt", DEFAULT_BPTT)
+    elif "bptt" in values:
+        raise FedpipeError(
+            "`bptt` is only for language-model data, and this dataset is for another task."
+        )
+    resolved = resolve_settings({"rounds": len(cohorts)} | values if cohorts else values)
+    if cohorts and (resolved["clients_per_round"] or resolved["sampling"] != "uniform"):
         raise FedpipeError("`cohorts` takes the place of `sampling` and `clients_per_round`.")
-    if cohorts and settled["rounds"] > len(cohorts):
+    if cohorts and resolved["rounds"] > len(cohorts):
         raise FedpipeError(f"`cohorts` lists {len(cohorts)} rounds, and `rounds` asks for more.")
-    return {"seed": seed, **settled}
+    return {"seed": seed, **resolved}
 
 
-def _record(
-    fed: Federation, settled: Mapping[str, Any], cohorts: list[np.ndarray] | None
+def _initial_record(
+    fed: Federation, resolved: Mapping[str, Any], cohorts: list[np.ndarray] | None
 ) -> dict[str, Any]:
-    fixed = {"cohorts": json_digest([one.tolist() for one in cohorts])} if cohorts else {}
-    libraries = {one.__name__: str(one.__version__) for one in (fedpipe, torch, np, h5py)}
+    """Return the entries of run.json that are known before training."""
+    digest = {"cohorts": json_digest([cohort.tolist() for cohort in cohorts])} if cohorts else {}
+    libraries = {lib.__name__: str(lib.__version__) for lib in (fedpipe, torch, np, h5py)}
     return {
-        "settings": {**settled, **fixed},
+        "settings": {**resolved, **digest},
         "split_digest": fed.split.digest,
         "data_digest": fed.data.digest,
         "model_digest": None,
@@ -133,30 +142,30 @@ def _record(
 
 
 def _default_out(fed: Federation, record: Mapping[str, Any]) -> Path:
-    fixed = identity(record["settings"])
-    words = fed.split.params.get("dataset", "data"), fixed["model"], fixed["algorithm"]
+    identity = identifying_settings(record["settings"])
+    words = fed.split.params.get("dataset", "data"), identity["model"], identity["algorithm"]
     name = re.sub(r"[^\w-]+", "_", "-".join(words))[:100]
-    return Path("runs", f"{name}-{json_digest([fed.split.digest, fixed])[:8]}")
+    return Path("runs", f"{name}-{json_digest([fed.split.digest, identity])[:8]}")
 
 
-def _verify(fed: Federation) -> None:
+def _verify_digests(fed: Federation) -> None:
     fed.split.verify()
     fed.data.verify()
 
 
-def _claim(output: Output, held: ExitStack) -> bool:
-    held.enter_context(output.locked())
-    return output.is_complete()
+def _lock_and_check_complete(writer: RunWriter, cleanup: ExitStack) -> bool:
+    cleanup.enter_context(writer.locked())
+    return writer.is_complete()
 
 
-def _reopen(path: Path, model: nn.Module, ranks: Ranks, talks: bool) -> Result:
+def _load_complete_run(path: Path, model: nn.Module, ranks: Ranks, verbose: bool) -> Result:
     def read() -> tuple[Any, list[dict[str, Any]]]:
-        with factories.blamed_on_user(f"reading {path / MODEL}"):
+        with factories.explain_failure(f"reading {path / MODEL}"):
             return torch.load(path / MODEL, weights_only=True), RunFolder(path).metrics()
 
-    state, metrics = ranks.first(read)
-    with factories.blamed_on_user(f"loading {path / MODEL}"):
+    state, metrics = ranks.run_on_rank_0(read)
+    with factories.explain_failure(f"loading {path / MODEL}"):
         model.load_state_dict(state)
-    if talks:
+    if verbose:
         print(f"{path} is complete. A larger --rounds would extend it.", file=sys.stderr)
     return Result(model.cpu(), metrics, path)

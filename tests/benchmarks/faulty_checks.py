@@ -46,7 +46,9 @@ def hangs(setting):
 def never_captures(setting):
     from benchmarks.gpu.agreement import three_ways
 
-    with patch("fedpipe.training.engines.probe.Trial.obstacle_to_capture", return_value="it can't"):
+    with patch(
+        "fedpipe.training.engines.probe.ModelProbe.obstacle_to_capture", return_value="it can't"
+    ):
         three_ways(setting, data="features", model="linear")
 
 

@@ -1,6 +1,6 @@
-"""The local steps of a stack of clients.
+"""The local SGD steps of one stack of clients.
 
-Every tensor that a step reads or writes stays at one address, so a graph can replay the step.
+Every tensor that a step reads or writes stays at one address, so a CUDA graph can replay the step.
 """
 
 from enum import Enum, auto
@@ -16,162 +16,187 @@ from fedpipe.data.device import to_device
 from fedpipe.data.sampling.round_plan import RoundPlan
 from fedpipe.training.algorithms.base import Algorithm, Tensors
 from fedpipe.training.algorithms.clipping import clip_factor
-from fedpipe.training.batches import Batches, Shape
+from fedpipe.training.batches import ClientBatches, StepShape
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.engines.cuda_graphs.compare import StepState
 from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture
-from fedpipe.training.engines.cuda_graphs.replay import Graphs
+from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
 from fedpipe.training.runtime.signals import Watchdog
+from fedpipe.training.settings import Settings
 
-# A graph launches the same kernels, so only the order of atomic sums may differ. The coarser types
-# can then round the other way.
-_TOLERANCES = {"fp32": 1e-3, "tf32": 1e-2, "bf16": 3e-2}
-
-
-class Mode(Enum):
-    MOVE = auto()
-    STAY = auto()  # gradients at x, each batch counting alike
-    POOL = auto()  # gradients at x, each row counting alike
+# How far a graph's replay may differ from the eager step. Both launch the same kernels, so only the
+# order of atomic sums may differ, which can change the rounding of the less precise types.
+_REPLAY_TOLERANCES = {"fp32": 1e-3, "tf32": 1e-2, "bf16": 3e-2}
 
 
-class Stack:
-    """Room for `size` clients. After `train`, the first rows of its tensors hold the outcome."""
+class StepMode(Enum):
+    """What a local step does with its gradient."""
+
+    UPDATE = auto()  # update the local models
+    SUM_OVER_BATCHES = auto()  # stay at x, and sum gradients with equal weight for each batch
+    SUM_OVER_ROWS = auto()  # stay at x, and sum gradients with equal weight for each row
+
+
+class LocalTrainer:
+    """Buffers for training up to `size` clients at once, and the local steps that update them.
+
+    Call `reset` and then `run_local_steps`. After training n clients, the first n rows of these
+    tensors hold the results:
+
+    - `y`, `(size, parameters)`: the local models
+    - `loss`, `(size,)`: each client's loss, summed over the rows of its batches
+    - `gradients`, `(size, parameters)`: the summed gradients. It has no columns until it is needed
+    """
 
     def __init__(
         self,
         engine: Engine,
         algorithm: Algorithm,
-        batches: Batches,
+        batches: ClientBatches,
         x: Tensor,
         size: int,
-        graphs: Graphs | None,
+        graphs: StepGraphs | None,
     ) -> None:
-        self.engine, self._batches, self._graphs = engine, batches, graphs
-        self._algorithm, self._settings = algorithm, algorithm.settings
+        self.engine, self._algorithm = engine, algorithm
+        self._batches, self._graphs = batches, graphs
+        self._settings: Settings = algorithm.settings
         self.y = x.new_empty(size, len(x))
-        self.loss = x.new_empty(size)  # summed over rows
-        self.gradients = x.new_empty(size, 0)  # summed; given room when first needed
-        self._velocity = x.new_empty(size, len(x) if self._settings.momentum else 0)
+        self.loss = x.new_empty(size)
+        self.gradients = x.new_empty(size, 0)
+        self._momentum_buffer = x.new_empty(size, len(x) if self._settings.momentum else 0)
         self._lr = x.new_empty(())
-        self._held: dict[str, Tensor] = {}
-        self._names: tuple[str, ...] = ()
-        self._mode, self._summing = Mode.MOVE, False
-        self._tried: set[tuple[str, ...]] = set()
+        # Copies of the tensors from `Algorithm.inputs`, and the keys of the current stack's.
+        self._inputs: dict[str, Tensor] = {}
+        self._input_keys: tuple[str, ...] = ()
+        self._probed_input_keys: set[tuple[str, ...]] = set()
+        self._mode, self._sums_gradients = StepMode.UPDATE, False
 
-    def begin(self, x: Tensor, lr: float, given: Tensors, count: int, mode: Mode) -> None:
-        self._mode, self._names = mode, tuple(given)
-        self._summing = mode is not Mode.MOVE or self._algorithm.needs_gradient
-        if self._summing and not self.gradients.numel():
+    def reset(self, x: Tensor, lr: float, inputs: Tensors, count: int, mode: StepMode) -> None:
+        """Start `count` clients at the global model `x`, shaped `(parameters,)`."""
+        self._mode, self._input_keys = mode, tuple(inputs)
+        self._sums_gradients = mode is not StepMode.UPDATE or self._algorithm.needs_gradient
+        if self._sums_gradients and not self.gradients.numel():
             self.gradients = torch.empty_like(self.y)
         self.y[:count] = x
         self._lr.fill_(lr)
-        for total in (self.loss, self.gradients, self._velocity):
+        for total in (self.loss, self.gradients, self._momentum_buffer):
             total[:count].zero_()
-        for name, value in given.items():
-            if name not in self._held:
+        for key, value in inputs.items():
+            if key not in self._inputs:
                 shape = (len(self.y), *value.shape[1:]) if value.ndim > 1 else value.shape
-                self._held[name] = value.new_empty(shape)
-            _first(self._held[name], count).copy_(value)
-        untried = count and mode is Mode.MOVE and self._names not in self._tried
-        if self._graphs and not self.why_uncaptured and untried:
-            # A user's algorithm may branch on a tensor, which no graph can replay.
-            self._tried.add(self._names)
+                self._inputs[key] = value.new_empty(shape)
+            _first_clients(self._inputs[key], count).copy_(value)
+        calls_direction = count and mode is StepMode.UPDATE
+        unprobed = calls_direction and self._input_keys not in self._probed_input_keys
+        if self._graphs and not self.why_graphs_disabled and unprobed:
+            # A user's algorithm may branch on a tensor's value, which no graph can replay.
+            self._probed_input_keys.add(self._input_keys)
             d, y = torch.ones_like(self.y[:count]), self.y[:count]
-            if op := obstacle_to_capture(lambda: self._algorithm.direction(d, y, given), y.device):
-                self._graphs.give_up(f"{op} in the algorithm's `direction` needs the host")
+            if op := obstacle_to_capture(lambda: self._algorithm.direction(d, y, inputs), y.device):
+                self._graphs.disable(f"{op} in the algorithm's `direction` needs the host")
 
     @property
-    def why_uncaptured(self) -> str | None:
-        """Why this stack began with graphs and has given them up, if it has."""
-        return self._graphs.given_up if self._graphs else None
+    def why_graphs_disabled(self) -> str | None:
+        """Why this trainer has disabled its CUDA graphs. None if it has not, or never had any."""
+        return self._graphs.why_disabled if self._graphs else None
 
-    def train(self, plan: RoundPlan, pulse: Watchdog) -> None:
-        # Also once graphs are given up: other shapes would give other bits than on other ranks.
-        if self.engine.stacks or self._graphs:
-            self._train_masked(plan, pulse)
+    def run_local_steps(self, plan: RoundPlan, watchdog: Watchdog) -> None:
+        """Take a step on each batch of `plan`, whose row indices are `(steps, clients, batch)`."""
+        # A rank with disabled graphs keeps their batch shapes, so that its bits equal other ranks'.
+        if self.engine.stacked or self._graphs:
+            self._run_masked_steps(plan, watchdog)
         else:
-            self._train_alone(plan, pulse)
+            self._run_single_client(plan, watchdog)
 
-    def _train_alone(self, plan: RoundPlan, pulse: Watchdog) -> None:
-        """With as few calls of torch as can be: at each, threads side by side queue for the GIL."""
-        for rows, x, target in self._batches.of_one(plan):
-            if not pulse.beat():
+    def _run_single_client(self, plan: RoundPlan, watchdog: Watchdog) -> None:
+        """Train one client with few torch calls, since at each one threads queue for the GIL."""
+        for num_rows, x, target in self._batches.single_client_batches(plan):
+            if not watchdog.heartbeat():
                 return
             g, loss = self.engine.gradient(self.y, x, target, None)
-            self.loss.add_(loss, alpha=rows)
-            self._follow(self.y, g, rows, self._lr)
+            self.loss.add_(loss, alpha=num_rows)
+            self._use_gradient(self.y, g, num_rows, self._lr)
 
-    def _train_masked(self, plan: RoundPlan, pulse: Watchdog) -> None:
+    def _run_masked_steps(self, plan: RoundPlan, watchdog: Watchdog) -> None:
+        """Train on padded batches, in which a row index of -1 marks the padding."""
         gather = self._batches.gather
-        slots = to_device(np.stack([plan.rows, plan.draws], 1), self.y.device)
-        few = self._graphs is not None and self.engine.stacks
-        for time, shape in enumerate(self._batches.shapes(plan, few)):
-            if not pulse.beat():
+        # Row indices and their augmentation bits, shaped (steps, 2, clients, batch).
+        indices = to_device(np.stack([plan.rows, plan.draws], 1), self.y.device)
+        bucketed = self._graphs is not None and self.engine.stacked
+        for t, shape in enumerate(self._batches.step_shapes(plan, bucketed)):
+            if not watchdog.heartbeat():
                 return
-            part = slice(shape.clients) if self.engine.stacks else 0, slice(shape.rows)
-            inputs = [slots[time, :, *part]]
+            active = slice(shape.clients) if self.engine.stacked else 0, slice(shape.rows)
+            inputs = [indices[t, :, *active]]
             if gather.resident:
                 step = partial(self._gather_and_step, shape)
             else:
-                batch = gather(plan.rows[time, *part], plan.draws[time, *part], shape.lengths)
+                batch = gather(plan.rows[t, *active], plan.draws[t, *active], shape.lengths)
                 leaves, structure = tree_flatten(batch)
-                step = partial(self._step_on, shape, structure)
+                step = partial(self._step_on_batch, shape, structure)
                 inputs += leaves
             if self._graphs is None:
                 step(*inputs)
             else:
-                key = shape, self._mode, self._names
-                self._graphs.run(key, step, inputs, partial(self._state, shape.clients))
+                key = shape, self._mode, self._input_keys
+                self._graphs.run(key, step, inputs, partial(self._step_state, shape.clients))
 
-    def _state(self, count: int) -> StepState:
-        """What a step of the first `count` clients may change."""
-        own = [tensor[:count] for tensor in (self.y, self.loss, self.gradients, self._velocity)]
-        given = [_first(self._held[name], count) for name in self._names]
+    def _step_state(self, count: int) -> StepState:
+        """Return everything that a step of the first `count` clients may change."""
+        own = [t[:count] for t in (self.y, self.loss, self.gradients, self._momentum_buffer)]
+        inputs = [_first_clients(self._inputs[key], count) for key in self._input_keys]
         model, settings = self.engine.model, self._settings
-        tolerance = 0 if settings.deterministic else _TOLERANCES[settings.precision]
-        return StepState([*own, *given, *model.buffers()], model, tolerance)
+        tolerance = 0 if settings.deterministic else _REPLAY_TOLERANCES[settings.precision]
+        return StepState([*own, *inputs, *model.buffers()], model, tolerance)
 
-    def _gather_and_step(self, shape: Shape, slots: Tensor) -> None:
-        rows, draws = slots
+    def _gather_and_step(self, shape: StepShape, indices: Tensor) -> None:
+        rows, draws = indices
         self._step(shape.clients, rows, *self._batches.gather(rows, draws, shape.lengths))
 
-    def _step_on(self, shape: Shape, structure: Any, slots: Tensor, *leaves: Tensor) -> None:
-        self._step(shape.clients, slots[0], *tree_unflatten(leaves, structure))
+    def _step_on_batch(
+        self, shape: StepShape, structure: Any, indices: Tensor, *leaves: Tensor
+    ) -> None:
+        self._step(shape.clients, indices[0], *tree_unflatten(leaves, structure))
 
     def _step(self, count: int, rows: Tensor, x: Any, target: Tensor) -> None:
+        """Take one step. `rows` is `(count, batch)`, or `(batch,)` for the sequential engine."""
         y, mask = self.y[:count], rows >= 0
         g, losses = self.engine.gradient(y, x, target, mask)
-        real = mask.sum(-1, dtype=y.dtype).view(count, 1)
-        self.loss[:count].addcmul_(losses, real[:, 0])
-        self._follow(y, g, real, self._lr * real.clamp(max=1))
+        num_rows = mask.sum(-1, dtype=y.dtype).view(count, 1)
+        self.loss[:count].addcmul_(losses, num_rows[:, 0])
+        self._use_gradient(y, g, num_rows, self._lr * num_rows.clamp(max=1))
 
-    def _follow(self, y: Tensor, g: Tensor, rows: Tensor | int, rates: Tensor) -> None:
-        if self._summing:  # a finished client's g is zero
-            self.gradients[: len(y)].add_(g * rows if self._mode is Mode.POOL else g)
-        if self._mode is Mode.MOVE:
-            self._move(y, g, rates)
+    def _use_gradient(self, y: Tensor, g: Tensor, num_rows: Tensor | int, lr: Tensor) -> None:
+        if self._sums_gradients:  # g is zero for a client that has no batches left
+            by_rows = self._mode is StepMode.SUM_OVER_ROWS
+            self.gradients[: len(y)].add_(g * num_rows if by_rows else g)
+        if self._mode is StepMode.UPDATE:
+            self._sgd_update(y, g, lr)
 
-    def _move(self, y: Tensor, g: Tensor, rates: Tensor) -> None:
-        """One step along the algorithm's direction. A finished client's rate is zero."""
+    def _sgd_update(self, y: Tensor, g: Tensor, lr: Tensor) -> None:
+        """Update `y` in place, with weight decay, the algorithm's direction, clipping and momentum.
+
+        `y` and `g` are shaped `(clients, parameters)`. `lr` is a scalar or `(clients, 1)`, and is
+        zero for a client that has no batches left.
+        """
         settings = self._settings
         if settings.weight_decay:
             g.add_(y, alpha=settings.weight_decay)
-        given = {name: _first(self._held[name], len(y)) for name in self._names}
-        d, correction, z = self._algorithm.direction(g, y, given)
-        whole = d if correction is None else d + correction
-        factor = clip_factor(settings, whole, z) if settings.clip else None
-        clipped = rates if factor is None else rates * factor
+        inputs = {key: _first_clients(self._inputs[key], len(y)) for key in self._input_keys}
+        d, correction, z = self._algorithm.direction(g, y, inputs)
+        corrected = d if correction is None else d + correction
+        factor = clip_factor(settings, corrected, z) if settings.clip else None
+        clipped_lr = lr if factor is None else lr * factor
         if not settings.momentum:
-            y.addcmul_(whole, clipped, value=-1)
+            y.addcmul_(corrected, clipped_lr, value=-1)
             return
-        velocity = self._velocity[: len(y)]
-        torch.add(
-            d if factor is None else d * factor, velocity, alpha=settings.momentum, out=velocity
-        )
-        y.addcmul_(velocity, rates, value=-1)
+        buffer = self._momentum_buffer[: len(y)]
+        torch.add(d if factor is None else d * factor, buffer, alpha=settings.momentum, out=buffer)
+        y.addcmul_(buffer, lr, value=-1)
         if correction is not None:
-            y.addcmul_(correction, clipped, value=-1)
+            y.addcmul_(correction, clipped_lr, value=-1)
 
 
-def _first(tensor: Tensor, count: int) -> Tensor:
+def _first_clients(tensor: Tensor, count: int) -> Tensor:
+    """Return the first `count` rows of a per-client tensor, or all of a shared one."""
     return tensor[:count] if tensor.ndim > 1 else tensor

@@ -1,4 +1,4 @@
-"""A vector for each client that has taken part, kept on the rank that last trained it."""
+"""Per-client state that outlasts a round, such as SCAFFOLD's control variates."""
 
 from collections.abc import Sequence
 
@@ -13,83 +13,96 @@ _EXCHANGE_BYTES = 1 << 28
 
 
 class ClientMemory:
-    """`read` and `write` are for algorithms. A client that has not been written reads as zeros."""
+    """A vector, shaped `(parameters,)`, for each client that has taken part in a round.
 
-    def __init__(self, like: Tensor, num_clients: int, ranks: Ranks, promised: int = 0) -> None:
-        """`promised` bytes of the device look free, but the local steps will need them."""
-        self._ranks, self._device, self._most = ranks, like.device, num_clients
-        # The table, a round's writes and the copy made in growing may all exist at once.
+    Algorithms use `read` and `write`. A client's vector is kept on the rank that last trained it.
+    """
+
+    def __init__(self, like: Tensor, num_clients: int, ranks: Ranks, stack_bytes: int = 0) -> None:
+        """`stack_bytes` of the device's memory look free, but the local steps will need them."""
+        self._ranks, self._device, self._num_clients = ranks, like.device, num_clients
+        # The table, a round's pending writes and the copy made to grow the table may all coexist.
         needed = 3 * num_clients * like.nbytes
-        # Spare is half of what is free, so half of the promise comes off it.
-        fits = not like.is_cpu and needed <= memory_budget(like.device) - promised // 2
+        # The budget is half of the free memory, so half of the stack's bytes are taken from it.
+        fits = not like.is_cpu and needed <= memory_budget(like.device) - stack_bytes // 2
         self._table = like.new_empty((0, len(like)), device=like.device if fits else "cpu")
-        self._per_exchange = max(1, _EXCHANGE_BYTES // like.nbytes)
-        self._owners: dict[int, int] = {}  # the same on every rank
-        self._slots: dict[int, int] = {}
-        self._written: list[tuple[np.ndarray, Tensor]] = []
+        self._clients_per_exchange = max(1, _EXCHANGE_BYTES // like.nbytes)
+        self._rank_of_client: dict[int, int] = {}  # the same on every rank
+        self._row_of_client: dict[int, int] = {}
+        self._pending_writes: list[tuple[np.ndarray, Tensor]] = []
 
     def read(self, clients: np.ndarray) -> Tensor:
-        return to_device(self._table[self._rows(clients.tolist())], self._device)
+        """Return the vectors `(clients, parameters)`. A client never written to reads as zeros."""
+        return to_device(self._table[self._table_rows(clients.tolist())], self._device)
 
     def write(self, clients: np.ndarray, values: Tensor) -> None:
-        """Takes effect when the round ends, so that an interrupted round leaves no trace."""
-        self._written.append((clients, values.to(self._table.device, copy=True)))
+        """Store `values`, shaped `(clients, parameters)`.
+
+        The write takes effect at `commit`, so that an interrupted round changes nothing.
+        """
+        self._pending_writes.append((clients, values.to(self._table.device, copy=True)))
 
     def clear(self) -> None:
-        self._owners.clear()
-        self._slots.clear()
-        self._written.clear()
+        """Forget every client's vector."""
+        self._rank_of_client.clear()
+        self._row_of_client.clear()
+        self._pending_writes.clear()
 
     def commit(self) -> None:
-        while self._written:
-            clients, values = self._written.pop()
-            self._table[self._rows(clients.tolist())] = values
+        """Apply the pending writes."""
+        while self._pending_writes:
+            clients, values = self._pending_writes.pop()
+            self._table[self._table_rows(clients.tolist())] = values
 
-    def bring(self, wanted: Sequence[Sequence[int]]) -> None:
-        """Give each rank the vectors of its list of clients. All ranks call this alike."""
-        self._written.clear()
-        me = self._ranks.rank
-        self._reserve(wanted[me])
+    def redistribute(self, wanted: Sequence[Sequence[int]]) -> None:
+        """Move the vectors of the clients `wanted[r]` to rank r. All ranks pass the same lists."""
+        self._pending_writes.clear()
+        this_rank = self._ranks.rank
+        self._reserve(wanted[this_rank])
         moves = sorted(
             (source, target, client)
             for target, clients in enumerate(wanted)
             for client in clients
-            if (source := self._owners.get(client, target)) != target
+            if (source := self._rank_of_client.get(client, target)) != target
         )
-        # Vectors cross through the device, which may have no room for them all.
-        for start in range(0, len(moves), self._per_exchange):
-            sources, targets, moved = np.array(moves[start : start + self._per_exchange]).T
-            leaving, arriving = sources == me, targets == me
-            arrived = self._ranks.exchange(
+        # Vectors are sent through the device in chunks, because they may not all fit on it.
+        for start in range(0, len(moves), self._clients_per_exchange):
+            sources, targets, moved = np.array(moves[start : start + self._clients_per_exchange]).T
+            leaving, arriving = sources == this_rank, targets == this_rank
+            arrived = self._ranks.all_to_all(
                 self.read(moved[leaving]), targets[leaving], sources[arriving]
             )
-            self._table[self._rows(moved[arriving].tolist())] = arrived.to(self._table.device)
+            self._table[self._table_rows(moved[arriving].tolist())] = arrived.to(self._table.device)
         for rank, clients in enumerate(wanted):
-            self._owners |= dict.fromkeys(clients, rank)
+            self._rank_of_client |= dict.fromkeys(clients, rank)
 
-    def collect(self) -> dict[str, Tensor]:
-        """All vectors, on rank 0. All ranks call this alike."""
-        self.bring([list(self._owners)] + [[]] * (self._ranks.size - 1))
-        clients = torch.tensor(list(self._slots), dtype=torch.int64)
+    def state_dict(self) -> dict[str, Tensor]:
+        """Gather all vectors on rank 0. Every rank must call this.
+
+        Returns the ids as `clients`, shaped `(clients,)`, and `values`, `(clients, parameters)`.
+        """
+        self.redistribute([list(self._rank_of_client)] + [[]] * (self._ranks.world_size - 1))
+        clients = torch.tensor(list(self._row_of_client), dtype=torch.int64)
         return {"clients": clients, "values": self._table[: len(clients)]}
 
     def restore(self, clients: Tensor, values: Tensor | None) -> None:
-        """The inverse of `collect`. Only rank 0 has the `values`."""
-        self.bring([clients.tolist()] + [[]] * (self._ranks.size - 1))
+        """Load what `state_dict` returned. Only rank 0 needs the `values`."""
+        self.redistribute([clients.tolist()] + [[]] * (self._ranks.world_size - 1))
         if values is not None:
             self._table[: len(values)] = values
 
     def _reserve(self, clients: Sequence[int]) -> None:
-        used = len(self._slots)
+        """Give each new client a zeroed row of the table, growing the table if necessary."""
+        used = len(self._row_of_client)
         for client in clients:
-            self._slots.setdefault(client, len(self._slots))
-        if len(self._slots) > len(self._table):
-            rows = min(max(len(self._slots), 2 * len(self._table)), self._most)
+            self._row_of_client.setdefault(client, len(self._row_of_client))
+        if len(self._row_of_client) > len(self._table):
+            rows = min(max(len(self._row_of_client), 2 * len(self._table)), self._num_clients)
             grown = self._table.new_empty((rows, self._table.shape[1]))
             grown[:used] = self._table[:used]
             self._table = grown
-        self._table[used : len(self._slots)].zero_()
+        self._table[used : len(self._row_of_client)].zero_()
 
-    def _rows(self, clients: Sequence[int]) -> Tensor:
-        slots = np.fromiter(map(self._slots.__getitem__, clients), np.int64)
-        return to_device(slots, self._table.device)
+    def _table_rows(self, clients: Sequence[int]) -> Tensor:
+        rows = np.fromiter(map(self._row_of_client.__getitem__, clients), np.int64)
+        return to_device(rows, self._table.device)

@@ -1,4 +1,4 @@
-"""Threads that each own a stack, so that single-threaded clients run side by side on a CPU."""
+"""A thread pool that trains several clients in parallel on a CPU."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,44 +9,46 @@ from typing import TypeVar
 
 import torch
 
-from fedpipe.training.client.local_steps import Stack
+from fedpipe.training.client.local_steps import LocalTrainer
 
-Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
+T = TypeVar("T")
+R = TypeVar("R")
 
-# For each thread. It bounds the outcomes that wait in memory for a slow job before them.
-_JOBS_AHEAD = 4
+# This bounds how many results wait in memory behind one slow item.
+_PENDING_PER_THREAD = 4
 
 
-class Workers:
-    def __init__(self, stacks: Sequence[Stack]) -> None:
-        self.stacks = stacks
-        self._idle: SimpleQueue[Stack] = SimpleQueue()
-        for stack in stacks:
-            self._idle.put(stack)
-        # OpenMP and MKL keep a count for each thread, and a new thread's would be all cores.
-        share = partial(torch.set_num_threads, torch.get_num_threads())
-        self._pool = ThreadPoolExecutor(len(stacks), initializer=share)
+class ClientThreads:
+    """As many threads as `trainers`. No two threads use the same trainer at once."""
 
-    def map(self, work: Callable[[Stack, Job], Outcome], jobs: Iterable[Job]) -> Iterator[Outcome]:
-        """In the order of `jobs`, so that a sum of the outcomes is the same every time."""
-        if len(self.stacks) == 1:
-            yield from (work(self.stacks[0], job) for job in jobs)
+    def __init__(self, trainers: Sequence[LocalTrainer]) -> None:
+        self.trainers = trainers
+        self._idle: SimpleQueue[LocalTrainer] = SimpleQueue()
+        for trainer in trainers:
+            self._idle.put(trainer)
+        # OpenMP and MKL keep a thread count for each thread, and a new thread's would be all cores.
+        limit_threads = partial(torch.set_num_threads, torch.get_num_threads())
+        self._pool = ThreadPoolExecutor(len(trainers), initializer=limit_threads)
+
+    def map(self, function: Callable[[LocalTrainer, T], R], items: Iterable[T]) -> Iterator[R]:
+        """Yield `function(trainer, item)` in the order of `items`, so that sums are repeatable."""
+        if len(self.trainers) == 1:
+            yield from (function(self.trainers[0], item) for item in items)
             return
-        waiting: deque[Future[Outcome]] = deque()
-        for job in jobs:
-            waiting.append(self._pool.submit(self._on_idle_stack, work, job))
-            if len(waiting) > _JOBS_AHEAD * len(self.stacks):
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(self._pool.submit(self._call_with_idle_trainer, function, item))
+            if len(pending) > _PENDING_PER_THREAD * len(self.trainers):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def _on_idle_stack(self, work: Callable[[Stack, Job], Outcome], job: Job) -> Outcome:
-        stack = self._idle.get()
+    def _call_with_idle_trainer(self, function: Callable[[LocalTrainer, T], R], item: T) -> R:
+        trainer = self._idle.get()
         try:
-            return work(stack, job)
+            return function(trainer, item)
         finally:
-            self._idle.put(stack)
+            self._idle.put(trainer)

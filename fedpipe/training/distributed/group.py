@@ -1,4 +1,4 @@
-"""What the processes of a run do together. With one process, each operation is trivial."""
+"""The process group of a run. With a single process, no collective communicates."""
 
 import atexit
 import os
@@ -15,91 +15,100 @@ import torch.distributed as dist
 from torch import Tensor
 
 from fedpipe.errors import FedpipeError
-from fedpipe.training.distributed.rendezvous import attempt_store, launched_with_others
+from fedpipe.training.distributed.rendezvous import attempt_store, is_multi_rank
 
 T = TypeVar("T")
 
-# A rank may rightly wait hours for one with a large client. The watchdog tells that from a hang.
-_LONGEST_WAIT = timedelta(days=7)
-# How long a rank that exits waits for the others to do so. A failed rank delays its launcher by it.
+# A rank may wait hours for another that trains a large client. The watchdog detects real hangs.
+_COLLECTIVE_TIMEOUT = timedelta(days=7)
+# How long an exiting rank waits for the others to exit. A failed rank delays torchrun by this long.
 _LEAVING_SECONDS = 5.0
 # How gloo, NCCL and the system say that the other end of a connection is closed.
 _PEER_GONE = re.compile("closed by (remote )?peer|reset by peer|broken pipe", re.IGNORECASE)
 
 
 class Ranks:
+    """This process's rank, and the collectives that training uses. All ranks call each one."""
+
     def __init__(self, device: torch.device) -> None:
-        """Uses the default process group, and under torchrun starts it if nobody has."""
-        if launched_with_others() and not dist.is_initialized():
+        """Use the default process group. Under torchrun, start it if the caller has not."""
+        if is_multi_rank() and not dist.is_initialized():
             start_group(device)
-        joined = dist.is_initialized()
-        self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
+        initialized = dist.is_initialized()
+        self.rank, self.world_size = (
+            (dist.get_rank(), dist.get_world_size()) if initialized else (0, 1)
+        )
         self.first_on_host = int(os.environ.get("LOCAL_RANK", self.rank)) == 0
 
-    def add_up(self, values: Tensor) -> Tensor:
-        """The sum over ranks, in place."""
-        if self.size > 1:
-            with _contact():
+    def all_reduce(self, values: Tensor) -> Tensor:
+        """Sum `values` over the ranks in place, and return the tensor."""
+        if self.world_size > 1:
+            with _explain_communication_errors():
                 dist.all_reduce(values)
         return values
 
-    def exchange(self, rows: Tensor, targets: np.ndarray, sources: np.ndarray) -> Tensor:
-        """Send each of `rows` to its target, and return one from each source. Both ascend."""
-        arrived = rows.new_empty((len(sources), rows.shape[1]))
-        counts = [np.bincount(ranks, minlength=self.size).tolist() for ranks in (sources, targets)]
-        with _contact():
-            dist.all_to_all_single(arrived, rows, *counts)
-        return arrived
+    def all_to_all(self, rows: Tensor, targets: np.ndarray, sources: np.ndarray) -> Tensor:
+        """Send `rows[i]` to rank `targets[i]`, and return a row from each rank in `sources`.
 
-    def copy_from_first(self, tensors: Sequence[Tensor]) -> None:
-        """Overwrites `tensors` with rank 0's."""
-        if self.size == 1:
+        `rows` is `(targets, width)` and the result `(sources, width)`. Both lists of ranks ascend.
+        """
+        received = rows.new_empty((len(sources), rows.shape[1]))
+        counts = [
+            np.bincount(ranks, minlength=self.world_size).tolist() for ranks in (sources, targets)
+        ]
+        with _explain_communication_errors():
+            dist.all_to_all_single(received, rows, *counts)
+        return received
+
+    def broadcast(self, tensors: Sequence[Tensor]) -> None:
+        """Overwrite `tensors` with rank 0's."""
+        if self.world_size == 1:
             return
         for tensor in filter(torch.numel, tensors):
             shared = tensor.detach().contiguous()
-            with _contact():
+            with _explain_communication_errors():
                 dist.broadcast(shared.view(-1).view(torch.uint8), src=0)  # any type, as bytes
             tensor.detach().copy_(shared)
 
-    def each(self, work: Callable[[], T]) -> list[T]:
-        """What `work` returns on each rank. One rank's FedpipeError is raised on all."""
-        if self.size == 1:
-            return [work()]
+    def run_on_all(self, function: Callable[[], T]) -> list[T]:
+        """Return every rank's result of `function`. Any rank's FedpipeError is raised on all."""
+        if self.world_size == 1:
+            return [function()]
         outcome: T | FedpipeError
         try:
-            outcome = work()
+            outcome = function()
         except FedpipeError as error:
             outcome = error
-        outcomes: list[Any] = [None] * self.size
-        with _contact():
+        outcomes: list[Any] = [None] * self.world_size
+        with _explain_communication_errors():
             dist.all_gather_object(outcomes, outcome)
-        for one in outcomes:
-            if isinstance(one, FedpipeError):
-                raise one
+        for result in outcomes:
+            if isinstance(result, FedpipeError):
+                raise result
         return outcomes
 
-    def first(self, work: Callable[[], T]) -> T:
-        """Runs `work` on rank 0 alone, and gives all ranks its result."""
-        results: list[Any] = self.each(work if self.rank == 0 else lambda: None)
+    def run_on_rank_0(self, function: Callable[[], T]) -> T:
+        """Call `function` on rank 0 only, and return its result on every rank."""
+        results: list[Any] = self.run_on_all(function if self.rank == 0 else lambda: None)
         return results[0]
 
 
 def start_group(device: torch.device) -> None:
-    """Joins the ranks that torchrun started in the default process group, until this one exits."""
+    """Start the default process group for torchrun's ranks. It lasts until this process exits."""
     store = attempt_store()
-    with _contact():
+    with _explain_communication_errors():
         dist.init_process_group(
             "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo",
             store=dist.PrefixStore("group", store),
             rank=int(os.environ["RANK"]),
             world_size=int(os.environ["WORLD_SIZE"]),
-            timeout=_LONGEST_WAIT,
+            timeout=_COLLECTIVE_TIMEOUT,
         )
-    atexit.register(_leave, store, device)
+    atexit.register(_leave_group, store, device)
 
 
 @contextmanager
-def _contact() -> Iterator[None]:
+def _explain_communication_errors() -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
@@ -114,10 +123,11 @@ def _contact() -> Iterator[None]:
         ) from error
 
 
-def _leave(store: dist.Store, device: torch.device) -> None:
-    """Destroying NCCL's group waits for every rank, and after an error the others never come.
+def _leave_group(store: dist.Store, device: torch.device) -> None:
+    """Destroy the process group, or abort it if the other ranks are not exiting too.
 
-    They are in a collective, waiting for this one. Aborting the group waits for nobody.
+    Destroying NCCL's group waits for every rank. After an error on this rank, the others are stuck
+    in a collective and would never arrive. Aborting the group waits for nobody.
     """
     if (group := dist.group.WORLD) is None:
         return

@@ -1,4 +1,4 @@
-"""How the ranks that torchrun started find each other, and speak with one voice."""
+"""How torchrun's ranks find each other, and agree on which one prints an error."""
 
 import os
 import secrets
@@ -12,25 +12,25 @@ import torch.distributed as dist
 
 from fedpipe.errors import FedpipeError
 
-_PATIENCE = timedelta(minutes=5)
+_RENDEZVOUS_TIMEOUT = timedelta(minutes=5)
 
 
-def launched_with_others() -> bool:
+def is_multi_rank() -> bool:
     return int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
 @cache
 def attempt_store() -> dist.Store:
-    """The launcher's store, without what was left there before a restart.
+    """Return torchrun's key-value store, under a prefix that is new after each restart.
 
-    Stale addresses break gloo. torchrun's count of restarts cannot name the attempt, because it
-    may differ between hosts, so rank 0 makes up a name and hands it to whoever asks.
+    Addresses left from before a restart break gloo. torchrun's restart count cannot be the prefix,
+    because it may differ between hosts, so rank 0 draws a random name and sends it to the others.
     """
     try:
-        store, rank, size = next(dist.rendezvous("env://", timeout=_PATIENCE))
+        store, rank, size = next(dist.rendezvous("env://", timeout=_RENDEZVOUS_TIMEOUT))
         name = secrets.token_hex(8)
         if rank == 0:
-            _hand_out(store, name, size)
+            _send_attempt_name(store, name, size)
         else:
             store.set(f"fedpipe/asks/{rank}", name)
             name = store.get(f"fedpipe/answer/{name}").decode()
@@ -42,20 +42,20 @@ def attempt_store() -> dist.Store:
     return dist.PrefixStore(f"fedpipe/{name}", store)
 
 
-def _hand_out(store: dist.Store, name: str, size: int) -> None:
-    deadline = time.monotonic() + _PATIENCE.total_seconds()
+def _send_attempt_name(store: dist.Store, name: str, size: int) -> None:
+    deadline = time.monotonic() + _RENDEZVOUS_TIMEOUT.total_seconds()
     while store.add(f"fedpipe/{name}/joined", 0) < size - 1:
         if time.monotonic() > deadline:
             raise TimeoutError("timed out")
-        for asked in store.multi_get([f"fedpipe/asks/{rank}" for rank in range(1, size)]):
-            store.set(f"fedpipe/answer/{asked.decode()}", name)
+        for request in store.multi_get([f"fedpipe/asks/{rank}" for rank in range(1, size)]):
+            store.set(f"fedpipe/answer/{request.decode()}", name)
         time.sleep(0.01)
 
 
-def report(message: str) -> None:
-    """Print an error, unless another rank has: the first is the cause, and the rest follow."""
-    with suppress(RuntimeError, FedpipeError):  # with the launcher gone, each speaks for itself
-        if launched_with_others() and attempt_store().add("errors", 1) > 1:
+def print_error_once(message: str) -> None:
+    """Print an error, unless another rank has printed one. The first error causes the others."""
+    with suppress(RuntimeError, FedpipeError):  # without the launcher's store, every rank prints
+        if is_multi_rank() and attempt_store().add("errors", 1) > 1:
             return
     # Another rank's progress bar may have left its line open.
     start = "\n" if dist.is_torchelastic_launched() else ""

@@ -1,4 +1,4 @@
-"""What the two engines share."""
+"""The interface of an engine, and the mixed precision that both engines share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,9 +14,9 @@ from fedpipe.training.parameters import clone, trainable
 
 
 class Engine(ABC):
-    """Gradients of a stack of clients. It works on its own copy of the model."""
+    """Computes the gradients of a stack of clients, on its own copy of the model."""
 
-    stacks: bool  # whether its batches have a leading client axis
+    stacked: bool  # whether its batches have a leading client axis
 
     def __init__(self, model: nn.Module, objective: Objective, precision: str) -> None:
         self.model = clone(model).train()
@@ -25,21 +25,26 @@ class Engine(ABC):
         self.device = next(iter(self.parameters.values())).device
         self._bf16 = precision == "bf16"
         if self._bf16 and self.device.type == "cuda":
-            for part in self.model.modules():
-                if isinstance(part, nn.RNNBase):
-                    vars(part)["forward"] = partial(_outside_autocast, part, part.forward)
+            for layer in self.model.modules():
+                if isinstance(layer, nn.RNNBase):
+                    vars(layer)["forward"] = partial(_outside_autocast, layer, layer.forward)
 
     @abstractmethod
     def gradient(
         self, y: Tensor, x: Any, target: Tensor, mask: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """The gradients (C×P) and losses (C) of the models `y` on their batches.
+        """Return the gradients `(clients, parameters)` and mean losses `(clients,)` of one step.
 
-        `mask` marks the real rows of a stack. A lone client has no others, and needs none.
+        - `y`: the clients' models, `(clients, parameters)`
+        - `x`: `(clients, batch, *features)`, or text whose words are `(clients, time, batch, ...)`
+        - `target`: `(clients, batch)`, or `(clients, time, batch)` for a language model
+        - `mask`: `(clients, batch)`, False on padding rows
+
+        The sequential engine's batch has no client axis and no padding rows, so it ignores `mask`.
         """
 
     def scores(self, forward: Any, *arguments: Any) -> Tensor:
-        """`forward(*arguments)` in the run's precision."""
+        """Return `forward(*arguments)`, computed in the run's precision."""
         if not self._bf16:
             return forward(*arguments)
         # A cached cast would outlive the weights it was made from when a graph is replayed.
@@ -50,9 +55,9 @@ class Engine(ABC):
 def _outside_autocast(
     rnn: nn.RNNBase, forward: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
-    """Runs `rnn` in the type of its weights.
+    """Run `rnn` in the dtype of its weights.
 
-    Whatever type autocast is given, it runs cuDNN's RNNs in float16 (torch's AutocastRNN.cpp),
+    Whatever dtype autocast is set to, it runs cuDNN's RNNs in float16 (torch's AutocastRNN.cpp),
     where small gradients become zero unless the loss is scaled.
     """
     weight = next(rnn.parameters())

@@ -1,4 +1,4 @@
-"""What a model does in a trial step, which decides how it may be run."""
+"""A trial step that shows whether a model can be stacked and captured, and its memory use."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -10,35 +10,35 @@ import torch
 from torch import Tensor, nn
 
 from fedpipe.data.device import to_device
-from fedpipe.training.batches import Batches
+from fedpipe.training.batches import ClientBatches
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture
-from fedpipe.training.engines.sequential import Sequential
-from fedpipe.training.engines.vmap import Stacked
-from fedpipe.training.factories import blamed_on_user
+from fedpipe.training.engines.sequential import SequentialEngine
+from fedpipe.training.engines.vmap import VmapEngine
+from fedpipe.training.factories import explain_failure
 from fedpipe.training.objective import Objective
 from fedpipe.training.parameters import read_buffers, read_parameters
-from fedpipe.training.runtime.device import gpu_switches
+from fedpipe.training.runtime.device import gpu_backend_flags
 from fedpipe.training.runtime.rng import generator_states
 
 _ROWS, _PADDING = 4, 3
 
 
-class Trial:
-    """One plain step on a few rows, and whether faster ways give the same."""
+class ModelProbe:
+    """Takes one sequential step on a few rows, and compares the faster ways of running with it."""
 
-    def __init__(self, model: nn.Module, objective: Objective, batches: Batches) -> None:
+    def __init__(self, model: nn.Module, objective: Objective, batches: ClientBatches) -> None:
         self._model, self._objective, self._gather = model, objective, batches.gather
         self._padding = 0 if batches.fixed_length else _PADDING
         self._x = read_parameters(model)[None]
         self._rows = np.resize(batches.clients.values[:_ROWS], _ROWS)
-        self.lengths = [int(n) for n in batches.lengths(self._rows, axes=0)]
+        self.lengths = [int(n) for n in batches.padded_lengths(self._rows, axes=0)]
 
-        plain = self._engine = Sequential(model, objective, "fp32")
+        plain = self._engine = SequentialEngine(model, objective, "fp32")
         states, buffers = generator_states(plain.device), list(plain.model.buffers())
-        counting = _saved_sizes(plain.model.parameters())
-        with blamed_on_user("training the model"), counting as sizes, self._exact():
-            self._plain = plain.gradient(*self._arguments(plain))
+        counting = _count_saved_bytes(plain.model.parameters())
+        with explain_failure("training the model"), counting as sizes, self._without_tf32():
+            self._reference = plain.gradient(*self._gradient_arguments(plain))
         self.bytes_per_row = sum(size // _ROWS for size in sizes)
         after = generator_states(plain.device)
         drawn = {name for name, state in states.items() if state != after[name]}
@@ -47,15 +47,16 @@ class Trial:
         pairs = zip(buffers, plain.model.buffers(), strict=True)
         self._rebinds_buffers = any(old is not new for old, new in pairs)
 
-    def takes_channels_last(self) -> bool:
+    def supports_channels_last(self) -> bool:
         try:
-            engine = Sequential(self._model, self._objective, "fp32", channels_last=True)
-            engine.gradient(*self._arguments(engine))
+            engine = SequentialEngine(self._model, self._objective, "fp32", channels_last=True)
+            engine.gradient(*self._gradient_arguments(engine))
         except RuntimeError:  # such as `view` on a convolution's output
             return False
         return True
 
     def obstacle_to_stacking(self, precision: str, classes: int) -> str | None:
+        """Return why the vmap engine cannot train this model correctly, or None if it can."""
         if self.random:
             return "the model draws random numbers, which are seeded client by client"
         if self._changes_buffers:
@@ -64,62 +65,68 @@ class Trial:
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", ".*batching rule")
                 if precision == "bf16":
-                    rough = Stacked(self._model, self._objective, precision)
-                    rough.gradient(*self._arguments(rough))
-                engine = Stacked(self._model, self._objective, "fp32")
-                with self._exact():
-                    g, losses = engine.gradient(*self._arguments(engine))
+                    bf16_engine = VmapEngine(self._model, self._objective, precision)
+                    bf16_engine.gradient(*self._gradient_arguments(bf16_engine))
+                engine = VmapEngine(self._model, self._objective, "fp32")
+                with self._without_tf32():
+                    g, losses = engine.gradient(*self._gradient_arguments(engine))
         except Exception as error:  # a user's module may raise anything
             return f"vmap cannot run the model ({' '.join(str(error).split()).split('. ')[0]})"
-        plain_g, plain_loss = self._plain
-        # Loose for gradients, where rounding may tip a ReLU or a maximum.
-        alike = (g[0] - plain_g[0]).norm() <= 1e-2 * plain_g.norm()
-        if not alike or not torch.allclose(losses[:1], plain_loss, rtol=1e-4, atol=1e-6):
+        plain_g, plain_loss = self._reference
+        # The tolerance is loose for gradients, because rounding may flip a ReLU or a maximum.
+        gradients_agree = (g[0] - plain_g[0]).norm() <= 1e-2 * plain_g.norm()
+        if not gradients_agree or not torch.allclose(losses[:1], plain_loss, rtol=1e-4, atol=1e-6):
             return "padding a batch changes the model's loss"
         with torch.no_grad():
             scores = self._engine.model(self._gather(self._rows, None, self.lengths)[0])
-        if classes and not self._objective.counts_rows_alike(scores, classes):
+        if classes and not self._objective.weights_rows_equally(scores, classes):
             return "the loss weighs the rows of a batch against each other"
         return None
 
     def obstacle_to_capture(self, engine: Engine) -> str | None:
+        """Return why a CUDA graph cannot replay `engine`'s step, or None if one can."""
         if self._rebinds_buffers:
             return "the model replaces its buffers"
         if self._draws_on_host:
             return "the model draws random numbers on the host"
-        arguments = self._arguments(engine)
+        arguments = self._gradient_arguments(engine)
         op = obstacle_to_capture(lambda: engine.gradient(*arguments), engine.device)
         return op and f"{op} needs the host"
 
     def saved_bytes(self, engine: Engine, rows: int) -> int:
-        """What `engine` keeps for one client's backward pass, on `rows` rows of `self.lengths`.
+        """Return the bytes that `engine` saves for one client's backward pass on `rows` rows.
 
-        It is not `bytes_per_row` times the rows: bf16 keeps a copy of a weight for each use of it.
+        Text has the lengths `self.lengths`. The result is not `bytes_per_row` times `rows`, because
+        bf16 saves a copy of a weight for each use of the weight.
         """
-        batch = np.resize(self._rows, (1, rows) if engine.stacks else rows)
+        batch = np.resize(self._rows, (1, rows) if engine.stacked else rows)
         x, target = self._gather(batch, None, self.lengths)
-        with _saved_sizes([self._x, *engine.model.parameters()]) as sizes:
+        with _count_saved_bytes([self._x, *engine.model.parameters()]) as sizes:
             engine.gradient(self._x, x, target, to_device(batch >= 0, engine.device))
         return sum(sizes)
 
-    def _arguments(self, engine: Engine) -> tuple[Tensor, Any, Tensor, Tensor]:
-        """For a stack: the same rows with padding of every kind, beside another client."""
+    def _gradient_arguments(self, engine: Engine) -> tuple[Tensor, Any, Tensor, Tensor]:
+        """Return the arguments of `engine.gradient` for the trial rows.
+
+        For a stacked engine the batch gains padding rows, padding tokens and a second client, none
+        of which may change the first client's result.
+        """
         y, rows, lengths = self._x, self._rows, self.lengths
-        if engine.stacks:
+        if engine.stacked:
             rows = np.stack([np.append(rows, [-1] * _PADDING), np.resize(rows, _ROWS + _PADDING)])
             y, lengths = torch.cat([y, y / 2]), [length + self._padding for length in lengths]
         return y, *self._gather(rows, None, lengths), to_device(rows >= 0, y.device)
 
-    def _exact(self) -> AbstractContextManager[None]:
-        """TF32's rounding would hide a real difference, or feign one."""
-        fixed = torch.are_deterministic_algorithms_enabled()
-        return gpu_switches("fp32", fixed) if self._x.is_cuda else nullcontext()
+    def _without_tf32(self) -> AbstractContextManager[None]:
+        """Turn off TF32, whose rounding could hide a real difference or cause a false one."""
+        deterministic = torch.are_deterministic_algorithms_enabled()
+        return gpu_backend_flags("fp32", deterministic) if self._x.is_cuda else nullcontext()
 
 
 @contextmanager
-def _saved_sizes(weights: Iterable[Tensor]) -> Iterator[list[int]]:
-    """The bytes of each block of memory that autograd saves meanwhile, the `weights` aside."""
-    known = {one.untyped_storage().data_ptr() for one in weights}
+def _count_saved_bytes(weights: Iterable[Tensor]) -> Iterator[list[int]]:
+    """Yield a list of the bytes of each storage that autograd saves, except for `weights`."""
+    known = {weight.untyped_storage().data_ptr() for weight in weights}
     sizes: list[int] = []
 
     def count(saved: Tensor) -> Tensor:

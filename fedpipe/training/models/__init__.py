@@ -1,4 +1,13 @@
-"""The models, by import path, so that reading their names does not import torch."""
+"""The built-in models. Each is a function `(spec, **model_args)` that returns a module.
+
+- dense.py: linear, mlp
+- convolutional.py: lenet, cnn; resnet.py: the ResNets
+- text.py: bow, and the parts that text models share; recurrent.py: birnn, bilstm
+- language.py: lstm-lm
+- arguments.py: checks of `model_args` and of the kind of data
+
+MODELS lists import paths, so that reading the models' names does not import torch.
+"""
 
 MODELS = {
     "linear": f"{__name__}.dense:linear",

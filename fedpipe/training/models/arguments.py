@@ -1,4 +1,4 @@
-"""Checks of what the built-in models are given."""
+"""Checks of the built-in models' arguments, and of the data that they are built for."""
 
 from typing import Any
 
@@ -6,17 +6,19 @@ from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Integer, Kind, Number, Option
 
-WIDTH = Integer(at_least=1)
-RATE = Number(at_least=0, below=1)
+POSITIVE_INT = Integer(at_least=1)
+DROPOUT_RATE = Number(at_least=0, below=1)
 
-_SUITED = {"images": "lenet", "features": "mlp", "text": "bow"}
+_SUGGESTED_MODELS = {"images": "lenet", "features": "mlp", "text": "bow"}
 
 
-def checked(name: str, kind: Kind, value: Any) -> Any:
+def parse_model_arg(name: str, kind: Kind, value: Any) -> Any:
+    """Return the checked value of one of `model_args`."""
     return Option(kind, "It is one of `model_args`.", required=True).parse(name, value)
 
 
-def require(spec: DataSpec, *kinds: str, task: str = "classification") -> None:
+def require_data(spec: DataSpec, *kinds: str, task: str = "classification") -> None:
+    """Raise an error unless the data is of one of `kinds`, and is for `task`."""
     if spec.task != task:
         raise FedpipeError(
             f"this model is for the task {task}, and the data is for {spec.task}. Choose another "
@@ -25,5 +27,5 @@ def require(spec: DataSpec, *kinds: str, task: str = "classification") -> None:
     if spec.kind not in kinds:
         raise FedpipeError(
             f"this model takes {' or '.join(kinds)}, and the data holds {spec.kind}. Choose "
-            f"another `model`, such as {_SUITED[spec.kind]}."
+            f"another `model`, such as {_SUGGESTED_MODELS[spec.kind]}."
         )

@@ -1,4 +1,4 @@
-"""Small networks of two 5×5 convolutions."""
+"""Small CNNs, from images `(batch, channels, height, width)` to scores `(batch, classes)`."""
 
 import math
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from torch import nn
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
-from fedpipe.training.models.arguments import require
+from fedpipe.training.models.arguments import require_data
 from fedpipe.training.models.dense import dense_layers
 
-LEAST_SIDE = 16
+MIN_SIDE = 16
 
 
 def lenet(spec: DataSpec, dropout: float = 0) -> nn.Module:
@@ -18,23 +18,24 @@ def lenet(spec: DataSpec, dropout: float = 0) -> nn.Module:
 
 
 def cnn(spec: DataSpec, dropout: float = 0) -> nn.Module:
-    """After McMahan et al., arXiv:1602.05629."""
+    """Return the CNN of McMahan et al., arXiv:1602.05629."""
     return _two_convolutions(spec, (32, 64), (512,), dropout)
 
 
 def _two_convolutions(
     spec: DataSpec, channels: Sequence[int], hidden: Sequence[int], dropout: float
 ) -> nn.Module:
-    require(spec, "images")
+    """Return two 5×5 convolutions with max pooling, followed by dense layers."""
+    require_data(spec, "images")
     depth, *sides = spec.shape
-    if min(sides) < LEAST_SIDE:
+    if min(sides) < MIN_SIDE:
         raise FedpipeError(
-            f"this model needs images of {LEAST_SIDE}×{LEAST_SIDE} or more, not "
+            f"this model needs images of {MIN_SIDE}×{MIN_SIDE} or more, not "
             f"{sides[0]}×{sides[1]}. Choose mlp or resnet20."
         )
     layers: list[nn.Module] = []
     for width in channels:
-        # ReLU commutes with the maximum, and after it has a quarter of the work.
+        # ReLU commutes with max pooling, and after the pooling it has a quarter of the work.
         layers += [nn.Conv2d(depth, width, 5), nn.MaxPool2d(2), nn.ReLU()]
         depth, sides = width, [(side - 4) // 2 for side in sides]
     widths = [depth * math.prod(sides), *hidden, spec.num_classes]

@@ -1,4 +1,4 @@
-"""Models of dense layers, for images and numeric rows."""
+"""Fully connected models, from inputs `(batch, *features)` to scores `(batch, classes)`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,11 +9,19 @@ from torch import Tensor, nn
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.options import ListOf
-from fedpipe.training.models.arguments import RATE, WIDTH, checked, require
+from fedpipe.training.models.arguments import (
+    DROPOUT_RATE,
+    POSITIVE_INT,
+    parse_model_arg,
+    require_data,
+)
 
 
 class Standardize(nn.Module):
-    """Columns come in any unit, and no one rate suits them all. model.pt holds the scales."""
+    """Scales each column of `(batch, width)` to mean 0 and variance 1. model.pt holds the scales.
+
+    Columns come in any unit, and without scaling no single learning rate would suit them all.
+    """
 
     mean: Tensor
     std: Tensor
@@ -24,6 +32,7 @@ class Standardize(nn.Module):
         self.register_buffer("std", torch.ones(width))
 
     def fit(self, rows: Tensor) -> None:
+        """Measure the mean and standard deviation of `rows`, shaped `(rows, width)`."""
         varies = (rows != rows[0]).any(0)
         std, mean = torch.std_mean(rows.double(), dim=0, correction=0)
         self.mean.copy_(mean)
@@ -36,7 +45,8 @@ class Standardize(nn.Module):
 def dense_layers(
     widths: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU, dropout: float = 0
 ) -> list[nn.Module]:
-    rate = checked("dropout", RATE, dropout)
+    """Return linear layers of the sizes `widths`, with an activation and dropout between them."""
+    rate = parse_model_arg("dropout", DROPOUT_RATE, dropout)
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         if layers:
@@ -50,7 +60,8 @@ def linear(spec: DataSpec) -> nn.Module:
 
 
 def mlp(spec: DataSpec, hidden: Sequence[int] = (200, 200), dropout: float = 0) -> nn.Module:
-    require(spec, "images", "features")
-    widths = [math.prod(spec.shape), *checked("hidden", ListOf(WIDTH), hidden), spec.num_classes]
+    require_data(spec, "images", "features")
+    hidden = parse_model_arg("hidden", ListOf(POSITIVE_INT), hidden)
+    widths = [math.prod(spec.shape), *hidden, spec.num_classes]
     first = nn.Flatten() if spec.kind == "images" else Standardize(widths[0])
     return nn.Sequential(first, *dense_layers(widths, dropout=dropout))

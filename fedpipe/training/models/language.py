@@ -1,17 +1,20 @@
-"""Models of the next token."""
+"""Language models, which predict the next token."""
 
 from torch import Tensor, nn
 
 from fedpipe.data.federation import DataSpec
-from fedpipe.training.models.arguments import RATE, WIDTH, checked
-from fedpipe.training.models.text import word_vectors
+from fedpipe.training.models.arguments import DROPOUT_RATE, POSITIVE_INT, parse_model_arg
+from fedpipe.training.models.text import build_embedding
 
 
 class LstmLanguageModel(nn.Module):
-    """Words T×B in, and for each the scores of the next out: T×B×V. A window starts from zero.
+    """Maps words `(time, batch)` to scores of the next token, `(time, batch, vocab)`.
 
-    The loss is a mean over many tokens, so at a rate that suits the classifiers this would hardly
-    learn. The last layer is stored at a fraction of its size, as `LearnedVectors` is.
+    Pretrained vectors arrive as `(time, batch, embed_dim)`. Each window starts from a zero state.
+
+    The loss is a mean over many tokens, so at a learning rate that suits the classifiers this model
+    would hardly learn. As in `LearnedVectors`, the last layer's weights are therefore stored
+    divided by GAIN, and its output is multiplied by GAIN.
     """
 
     GAIN = 8
@@ -31,8 +34,9 @@ class LstmLanguageModel(nn.Module):
 def lstm_lm(
     spec: DataSpec, hidden: int = 200, layers: int = 1, embed_dim: int = 200, dropout: float = 0
 ) -> nn.Module:
-    words, width = word_vectors(spec, embed_dim, "language_model")
-    dropout, layers = checked("dropout", RATE, dropout), checked("layers", WIDTH, layers)
+    words, width = build_embedding(spec, embed_dim, "language_model")
+    dropout = parse_model_arg("dropout", DROPOUT_RATE, dropout)
+    layers = parse_model_arg("layers", POSITIVE_INT, layers)
     between = dropout if layers > 1 else 0
-    lstm = nn.LSTM(width, checked("hidden", WIDTH, hidden), layers, dropout=between)
+    lstm = nn.LSTM(width, parse_model_arg("hidden", POSITIVE_INT, hidden), layers, dropout=between)
     return LstmLanguageModel(words, lstm, spec.vocab_size, dropout)

@@ -1,4 +1,7 @@
-"""Residual networks (He et al., arXiv:1512.03385), with group norm or batch norm."""
+"""Residual networks (He et al., arXiv:1512.03385), with group norm or batch norm.
+
+They map images `(batch, channels, height, width)` to scores `(batch, classes)`.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +10,7 @@ from torch import Tensor, nn
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.options import Choice
-from fedpipe.training.models.arguments import checked, require
+from fedpipe.training.models.arguments import parse_model_arg, require_data
 
 Norm = Callable[[int], nn.Module]
 
@@ -15,19 +18,19 @@ Norm = Callable[[int], nn.Module]
 _NORMS: dict[str, Norm] = {"group": partial(nn.GroupNorm, 2), "batch": nn.BatchNorm2d}
 
 
-class Block(nn.Module):
-    """Where the width doubles, the shortcut skips pixels and pads channels: it has no weights."""
+class ResidualBlock(nn.Module):
+    """Two 3×3 convolutions. Where the channels double, the shortcut subsamples and zero-pads."""
 
     def __init__(self, inputs: int, outputs: int, norm: Norm) -> None:
         super().__init__()
-        self.added = outputs - inputs
-        first = _convolution(inputs, outputs, norm, stride=2 if self.added else 1)
+        self.added_channels = outputs - inputs
+        first = _convolution(inputs, outputs, norm, stride=2 if self.added_channels else 1)
         self.body = nn.Sequential(*first, nn.ReLU(), *_convolution(outputs, outputs, norm))
 
     def forward(self, x: Tensor) -> Tensor:
         shortcut = x
-        if self.added:
-            shortcut = nn.functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, self.added))
+        if self.added_channels:
+            shortcut = nn.functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, self.added_channels))
         return (self.body(x) + shortcut).relu()
 
 
@@ -38,14 +41,14 @@ def _convolution(inputs: int, outputs: int, norm: Norm, stride: int = 1) -> list
 
 
 def _norm(name: str) -> Norm:
-    return _NORMS[checked("norm", Choice(*_NORMS), name)]
+    return _NORMS[parse_model_arg("norm", Choice(*_NORMS), name)]
 
 
 def _cifar_resnet(blocks: int, spec: DataSpec, norm: str = "group") -> nn.Module:
-    require(spec, "images")
+    require_data(spec, "images")
     layers, depth = [*_convolution(spec.shape[0], 16, _norm(norm)), nn.ReLU()], 16
     for width in [16] * blocks + [32] * blocks + [64] * blocks:
-        layers.append(Block(depth, width, _norm(norm)))
+        layers.append(ResidualBlock(depth, width, _norm(norm)))
         depth = width
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(depth, spec.num_classes)
     return nn.Sequential(*layers, *head)
@@ -57,10 +60,10 @@ resnet56 = partial(_cifar_resnet, 9)
 
 
 def resnet18(spec: DataSpec, norm: str = "group") -> nn.Module:
-    """torchvision's, with a first layer for the data's channels."""
+    """Return torchvision's ResNet-18, with a first layer for the data's number of channels."""
     import torchvision
 
-    require(spec, "images")
+    require_data(spec, "images")
     model = torchvision.models.resnet18(num_classes=spec.num_classes, norm_layer=_norm(norm))
     if spec.shape[0] != 3:
         model.conv1 = nn.Conv2d(spec.shape[0], 64, 7, stride=2, padding=3, bias=False)

@@ -1,4 +1,4 @@
-"""Classifiers of a sentence or a pair, around an encoder of one sentence."""
+"""Classifiers of a sentence or a pair of sentences, and the parts that text models share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +8,16 @@ from torch import Tensor, nn
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.options import ListOf
-from fedpipe.training.models.arguments import WIDTH, checked, require
+from fedpipe.training.models.arguments import POSITIVE_INT, parse_model_arg, require_data
 from fedpipe.training.models.dense import Standardize, dense_layers
 
 
 class TextClassifier(nn.Module):
-    """`encoder` maps vectors T×B×D and lengths to B×E. `head` gets u, or [u, v, |u−v|, u·v]."""
+    """Maps `(words, lengths)` to scores `(batch, classes)`. For pairs, each is a tuple of two.
+
+    `encoder` maps vectors `(time, batch, embed_dim)` and lengths `(batch,)` to u, which is
+    `(batch, width)`. `head` receives u or, for a pair, the concatenation [u, v, |u−v|, u·v].
+    """
 
     def __init__(self, words: nn.Module, encoder: nn.Module, head: Sequence[nn.Module]) -> None:
         super().__init__()
@@ -30,10 +34,11 @@ class TextClassifier(nn.Module):
 
 
 class LearnedVectors(nn.Module):
-    """An embedding for text without vectors.
+    """A trained embedding from ids `(time, batch)` to vectors `(time, batch, width)`.
 
-    A word is in few batches, so at a rate that suits the dense layers its vector would hardly move.
-    Stored at a tenth of its size, it learns a hundred times as fast.
+    A word occurs in few batches, so at a learning rate that suits the dense layers its vector would
+    hardly move. The weights are stored at a tenth of their size, and so learn a hundred times as
+    fast.
     """
 
     GAIN = 10
@@ -47,32 +52,37 @@ class LearnedVectors(nn.Module):
 
 
 class MeanVector(nn.Module):
+    """Averages word vectors `(time, batch, width)` to `(batch, width)`, scaled to a fixed norm."""
+
     def forward(self, vectors: Tensor, lengths: Tensor) -> Tensor:
         mean = vectors.sum(0) / lengths.clamp(min=1)[:, None]
         # Files of vectors differ in scale, and a mean shrinks as its sentence grows.
         return mean * (mean.square().mean(1, keepdim=True) + 1e-6).rsqrt()
 
 
-def word_vectors(
+def build_embedding(
     spec: DataSpec, embed_dim: int, task: str = "classification"
 ) -> tuple[nn.Module, int]:
-    """What turns a batch's words into vectors, and their width."""
-    require(spec, "text", task=task)
+    """Return the module that turns a batch's words into vectors, and the vectors' width."""
+    require_data(spec, "text", task=task)
     if spec.embed_dim:
         return nn.Identity(), spec.embed_dim
-    width = checked("embed_dim", WIDTH, embed_dim)
+    width = parse_model_arg("embed_dim", POSITIVE_INT, embed_dim)
     return LearnedVectors(spec.vocab_size, width), width
 
 
 def head_width(spec: DataSpec, encoded: int) -> int:
+    """Return the input width of a `TextClassifier`'s head, for an encoder of width `encoded`."""
     return encoded if spec.num_fields == 1 else 4 * encoded
 
 
 def bow(
     spec: DataSpec, hidden: Sequence[int] = (200,), embed_dim: int = 64, dropout: float = 0
 ) -> nn.Module:
-    words, width = word_vectors(spec, embed_dim)
-    widths = [head_width(spec, width), *checked("hidden", ListOf(WIDTH), hidden), spec.num_classes]
+    """Return a bag-of-words classifier: the mean word vector, followed by an MLP."""
+    words, width = build_embedding(spec, embed_dim)
+    hidden = parse_model_arg("hidden", ListOf(POSITIVE_INT), hidden)
+    widths = [head_width(spec, width), *hidden, spec.num_classes]
     # Pretrained vectors share a large common part, which slows SGD down unless it is removed.
     scaling = [Standardize(widths[0])] if spec.embed_dim else []
     return TextClassifier(words, MeanVector(), [*scaling, *dense_layers(widths, dropout=dropout)])

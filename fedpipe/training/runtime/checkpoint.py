@@ -1,4 +1,4 @@
-"""Checkpoints and model.pt: tensors and plain values, which run no code when they are opened."""
+"""Reading and writing checkpoints. They hold only tensors and plain values, and run no code."""
 
 import hashlib
 import json
@@ -21,12 +21,12 @@ FILES = LATEST, PREVIOUS = CHECKPOINTS
 
 @dataclass(frozen=True)
 class Checkpoint:
-    metrics: list[dict[str, Any]]  # a line for each round that is done
-    tensors: dict[str, Tensor]
+    metrics: list[dict[str, Any]]  # a line of metrics.jsonl for each finished round
+    tensors: dict[str, Tensor]  # from `Server.state_dict`
 
 
 def tensor_digest(tensors: Mapping[str, Any], preface: str = "") -> str:
-    """SHA-256 of names, types, shapes and bytes. A module's extra state is left out."""
+    """Return the SHA-256 of names, dtypes, shapes and bytes. Non-tensor values are skipped."""
     sha = hashlib.sha256(preface.encode())
     for name, tensor in sorted(tensors.items()):
         if isinstance(tensor, Tensor):
@@ -35,7 +35,7 @@ def tensor_digest(tensors: Mapping[str, Any], preface: str = "") -> str:
     return sha.hexdigest()
 
 
-def save(path: Path, contents: Any, keep_old_as: Path | None = None) -> None:
+def torch_save_atomically(path: Path, contents: Any, keep_old_as: Path | None = None) -> None:
     with atomic_path(path) as temporary:
         # Through a file object, so that the temporary name does not enter the bytes.
         with temporary.open("wb") as file:
@@ -50,18 +50,18 @@ def save(path: Path, contents: Any, keep_old_as: Path | None = None) -> None:
 
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     metrics = json.dumps(checkpoint.metrics)
-    # torch.save would write all the memory that a view is a part of.
+    # torch.save would write a view's whole storage, so views are copied.
     tensors = {
         name: t.detach().to("cpu", copy=t.untyped_storage().nbytes() > t.nbytes)
         for name, t in checkpoint.tensors.items()
     }
     header = {"format": FORMAT, "format_version": FORMAT_VERSION}
     body = {"digest": tensor_digest(tensors, metrics), "metrics": metrics, "tensors": tensors}
-    save(folder / LATEST, header | body, keep_old_as=folder / PREVIOUS)
+    torch_save_atomically(folder / LATEST, header | body, keep_old_as=folder / PREVIOUS)
 
 
 def read_checkpoint(folder: Path) -> tuple[Checkpoint | None, list[Path]]:
-    """The newest intact checkpoint if there is any, and the damaged ones that were passed over."""
+    """Return the newest intact checkpoint, or None, and the damaged files that were skipped."""
     damaged: list[Path] = []
     for path in (folder / name for name in FILES if (folder / name).exists()):
         if checkpoint := _read(path):
@@ -76,6 +76,7 @@ def read_checkpoint(folder: Path) -> tuple[Checkpoint | None, list[Path]]:
 
 
 def _read(path: Path) -> Checkpoint | None:
+    """Return the checkpoint at `path`, or None if the file is damaged."""
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True)
         version = stored["format_version"]

@@ -1,4 +1,4 @@
-"""The device of a rank, and torch's global switches while a run lasts."""
+"""Choosing a rank's device, and setting torch's global flags for the length of a run."""
 
 import logging
 import os
@@ -11,15 +11,15 @@ import torch
 
 from fedpipe.data.device import resolve_device
 from fedpipe.errors import FedpipeError
-from fedpipe.training.runtime.rng import generators_kept
+from fedpipe.training.runtime.rng import preserve_generators
 from fedpipe.training.runtime.tf32 import tf32
 from fedpipe.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
-def pick_device(name: str) -> torch.device:
-    """One GPU for each rank of this host, counted from the one that is named."""
+def choose_device(name: str) -> torch.device:
+    """Return this rank's device. A host's ranks take consecutive GPUs, from the one named."""
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     first = resolve_device(name if ":" in name else "cuda:0").index
@@ -45,14 +45,14 @@ def pick_device(name: str) -> torch.device:
 
 
 @contextmanager
-def switches(settings: Settings, device: torch.device) -> Iterator[None]:
-    """Sets up torch for a run, and leaves its threads, generators and flags as they were."""
-    with generators_kept(device), torch.enable_grad(), ExitStack() as undo:
+def torch_configured(settings: Settings, device: torch.device) -> Iterator[None]:
+    """Set up torch for a run, and restore its threads, generators and flags afterwards."""
+    with preserve_generators(device), torch.enable_grad(), ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         if settings.deterministic:
             torch.set_num_threads(1)
         if device.type == "cuda":
-            undo.enter_context(gpu_switches(settings.precision, settings.deterministic))
+            undo.enter_context(gpu_backend_flags(settings.precision, settings.deterministic))
         try:
             yield
         except torch.OutOfMemoryError as error:
@@ -63,7 +63,8 @@ def switches(settings: Settings, device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def gpu_switches(precision: str, deterministic: bool) -> Iterator[None]:
+def gpu_backend_flags(precision: str, deterministic: bool) -> Iterator[None]:
+    """Set TF32, cuDNN's benchmark mode and deterministic kernels, and restore them afterwards."""
     cudnn = cast(Any, torch.backends.cudnn)
     # Left alone, cuDNN would use TF32 even where fp32 is asked for.
     with tf32(allowed=precision != "fp32"), ExitStack() as undo:
@@ -76,7 +77,8 @@ def gpu_switches(precision: str, deterministic: bool) -> Iterator[None]:
         yield
 
 
-def describe(device: torch.device, ranks: int, threads: int) -> dict[str, Any]:
+def describe_hardware(device: torch.device, ranks: int, threads: int) -> dict[str, Any]:
+    """Return the `hardware` entry of run.json."""
     cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu
     return {"device": device.type, "name": name, "ranks": ranks, "threads": threads}

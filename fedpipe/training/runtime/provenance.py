@@ -1,13 +1,12 @@
-"""What run.json says that is only learnt as the run goes."""
+"""The entries of run.json that become known only while the run goes on."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.algorithms.base import Algorithm
 from fedpipe.training.distributed.group import Ranks
-from fedpipe.training.server.round import Trainer
 from fedpipe.training.settings import Settings
 from fedpipe.user_code.modules import CodeHashes
 from fedpipe.user_code.recording import edited_files, merge_hashes, recorded_hashes
@@ -15,8 +14,12 @@ from fedpipe.user_code.recording import edited_files, merge_hashes, recorded_has
 _log = logging.getLogger(__name__)
 
 
-class _Watched(Settings):
-    """Notes a look at `rounds`. A run with a schedule over them is no start for a longer one."""
+class _WatchedSettings(Settings):
+    """Settings that record whether a user's algorithm has read `rounds`.
+
+    Such an algorithm may have a schedule over the rounds, so a longer run must not start from its
+    checkpoint.
+    """
 
     rounds_read = False
 
@@ -27,28 +30,32 @@ class _Watched(Settings):
 
 
 class Provenance:
-    def __init__(self, trainer: Trainer, algorithm: Algorithm, ranks: Ranks) -> None:
-        self._trainer, self._ranks = trainer, ranks
+    """Tracks the engine in use, the hashes of the user's code, and any reading of `rounds`."""
+
+    def __init__(
+        self, describe_engine: Callable[[], dict[str, Any]], algorithm: Algorithm, ranks: Ranks
+    ) -> None:
+        self._describe_engine, self._ranks = describe_engine, ranks
         self._earlier_code: CodeHashes = {}
         self._read_earlier = False
-        self._watched: _Watched | None = None
+        self._watched: _WatchedSettings | None = None
         if algorithm.settings.algorithm not in ALGORITHMS:
-            algorithm.settings = self._watched = _Watched(**vars(algorithm.settings))
+            algorithm.settings = self._watched = _WatchedSettings(**vars(algorithm.settings))
 
     def resume(self, stored: Mapping[str, Any]) -> None:
-        """Adds what the run.json beside a checkpoint says of the rounds before it."""
+        """Take over what the stored run.json says about the rounds before the checkpoint."""
         self._earlier_code = stored.get("code", {})
         self._read_earlier = stored.get("reads_rounds", True)
         for key in edited_files(merge_hashes(self._earlier_code, recorded_hashes())):
             _log.warning("%s was edited since this run began. It goes on with the new code.", key)
 
-    def facts(self) -> dict[str, Any]:
-        """Every rank must ask, since each imports for itself."""
-        mine = recorded_hashes(), self._watched is not None and self._watched.rounds_read
-        codes, reads = zip(*self._ranks.each(lambda: mine), strict=True)
-        facts: dict[str, Any] = {"engine": self._trainer.describe_engine()}
+    def collect(self) -> dict[str, Any]:
+        """Return the entries. Every rank must call this, as each may import different user code."""
+        local = recorded_hashes(), self._watched is not None and self._watched.rounds_read
+        codes, reads = zip(*self._ranks.run_on_all(lambda: local), strict=True)
+        entries: dict[str, Any] = {"engine": self._describe_engine()}
         if code := merge_hashes(self._earlier_code, *codes):
-            facts["code"] = code
+            entries["code"] = code
         if self._watched:
-            facts["reads_rounds"] = self._read_earlier or any(reads)
-        return facts
+            entries["reads_rounds"] = self._read_earlier or any(reads)
+        return entries

@@ -20,14 +20,15 @@ def seed_generators(device: torch.device, seed: int) -> None:
 
 
 def generator_states(device: torch.device) -> dict[str, Any]:
-    """For each generator, a value that changes with every draw. torch's go by their device."""
+    """Return the state of each generator, for comparing. torch's are keyed by device type."""
     on_gpu = {"cuda": torch.cuda.get_rng_state(device).tolist()} if device.type == "cuda" else {}
     on_host = {"python": random.getstate(), "numpy": pickle.dumps(np.random.get_state())}
     return {"cpu": torch.get_rng_state().tolist(), **on_host, **on_gpu}
 
 
 @contextmanager
-def generators_kept(device: torch.device) -> Iterator[None]:
+def preserve_generators(device: torch.device) -> Iterator[None]:
+    """Restore the state of every generator afterwards."""
     gpus = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(gpus, device_type="cuda"), ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())

@@ -1,4 +1,4 @@
-"""A run's folder, as rank 0 keeps it."""
+"""Writing a run's folder: run.json, metrics.jsonl, checkpoints and model.pt."""
 
 import json
 import time
@@ -18,12 +18,15 @@ from fedpipe.training.settings import FREE_ON_RESUME, OPTIONS, flag_name
 
 FORMAT, FORMAT_VERSION = "fedpipe-run", 1
 
-# The ranks of a launcher that was killed take a moment to notice, save and leave.
+# The keys of a line of metrics.jsonl, in a round without evaluation.
+TRAINING_METRICS = ("round", "seconds", "train_loss")
+
+# How long to wait for the lock. After torchrun is killed, its ranks take a moment to save and exit.
 _LOCK_SECONDS = 3.0
 
 
-class Output:
-    """`record` is what run.json is to say of this run. It grows as the run learns more."""
+class RunWriter:
+    """Writes the folder `path`, on rank 0. `record` is the content of run.json, which may grow."""
 
     def __init__(self, path: Path, record: Mapping[str, Any]) -> None:
         self.path = path
@@ -32,23 +35,23 @@ class Output:
         self._written: dict[str, Any] | None = None
 
     def is_complete(self) -> bool:
-        """Raises if the folder holds another run, or this one after it diverged."""
+        """Return whether the run is complete. Raise if it diverged, or the folder has another."""
         if not (self.path / RECORD).exists():
             for name in (METRICS, MODEL, *checkpoint.FILES):
                 if (self.path / name).exists():
                     raise FedpipeError(
-                        f"{self.path} holds a {name} but no {RECORD} that says of which run. "
+                        f"{self.path} holds a {name} but no {RECORD} to identify its run. "
                         "Choose another --out, or empty this one."
                     )
             return False
-        stored = self.stored()
+        stored = self.read_record()
         if differences := _differences(stored, self.record):
             raise FedpipeError(
                 f"{self.path} holds a run with other settings: {'; '.join(differences)}. Give the "
-                "same ones to resume it, or choose another --out."
+                "same settings to resume it, or choose another --out."
             )
         if stored["status"] == "diverged":
-            raise diverged(stored["diverged_in_round"])
+            raise divergence_error(stored["diverged_in_round"])
         return (
             stored["status"] == "complete"
             and stored["settings"]["rounds"] == self.record["settings"]["rounds"]
@@ -57,7 +60,7 @@ class Output:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock however this process ends."""
+        """Hold the folder's lock. The operating system releases it however this process ends."""
         with explain_write_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             file = (self.path / LOCK).open("a")
@@ -72,22 +75,22 @@ class Output:
                 time.sleep(0.1)
             yield
 
-    def begin(self, metrics: Sequence[Mapping[str, Any]], damaged: Sequence[Path]) -> None:
-        """Puts the folder back to where it was after the rounds of `metrics`."""
+    def start(self, metrics: Sequence[Mapping[str, Any]], damaged: Sequence[Path]) -> None:
+        """Reset the folder to its state after the rounds in `metrics`."""
         self._write_record()
         with explain_write_errors(self.path):
             for name in (RECORD, METRICS, MODEL, checkpoint.LATEST):
                 remove_leftovers(self.path / name)
             for path in (self.path / MODEL, *damaged):
                 path.unlink(missing_ok=True)
-        write_text(self.path / METRICS, "".join(map(_line, metrics)))
+        write_text(self.path / METRICS, "".join(map(_json_line, metrics)))
 
-    def append(self, line: Mapping[str, Any]) -> None:
+    def append_metrics(self, line: Mapping[str, Any]) -> None:
         with explain_write_errors(self.path / METRICS), (self.path / METRICS).open("a") as file:
-            file.write(_line(line))
+            file.write(_json_line(line))
 
-    def save(self, state: checkpoint.Checkpoint) -> None:
-        # First, so that no checkpoint holds the work of code that run.json does not name.
+    def save_checkpoint(self, state: checkpoint.Checkpoint) -> None:
+        # run.json comes first, so that it names all the code that the checkpoint results from.
         self._write_record()
         checkpoint.write_checkpoint(self.path, state)
 
@@ -97,25 +100,27 @@ class Output:
             self._written = dict(self.record)
 
     def complete(self, model: nn.Module) -> None:
+        """Write model.pt, and mark the run as complete."""
         state = model.state_dict()
-        checkpoint.save(self.path / MODEL, state)
+        checkpoint.torch_save_atomically(self.path / MODEL, state)
         (self.path / checkpoint.PREVIOUS).unlink(missing_ok=True)
-        self.end("complete", model_digest=checkpoint.tensor_digest(state))
+        self.write_status("complete", model_digest=checkpoint.tensor_digest(state))
 
-    def end(self, status: str, **facts: Any) -> None:
-        write_json(self.path / RECORD, self.record | {"status": status, **facts})
+    def write_status(self, status: str, **entries: Any) -> None:
+        write_json(self.path / RECORD, self.record | {"status": status, **entries})
 
-    def stored(self) -> dict[str, Any]:
+    def read_record(self) -> dict[str, Any]:
+        """Return the run.json that is in the folder."""
         stored, path = RunFolder(self.path).record(), self.path / RECORD
-        ours = isinstance(stored, dict) and stored.get("format") == FORMAT
-        if ours and stored.get("format_version", 0) > FORMAT_VERSION:
+        is_run_record = isinstance(stored, dict) and stored.get("format") == FORMAT
+        if is_run_record and stored.get("format_version", 0) > FORMAT_VERSION:
             raise NewerFormatError(f"a later release wrote {path}. Upgrade fedpipe.")
-        if not ours or not stored.keys() >= {"status", "settings", "split_digest"}:
+        if not is_run_record or not stored.keys() >= {"status", "settings", "split_digest"}:
             raise FedpipeError(f"{path} is damaged, or is not fedpipe's. Choose another --out.")
         return stored
 
 
-def diverged(round: int) -> FedpipeError:
+def divergence_error(round: int) -> FedpipeError:
     return FedpipeError(
         f"the run diverged in round {round}: its loss or weights are NaN or infinite. Start a new "
         "run with a lower --lr, or with --clip."
@@ -123,6 +128,7 @@ def diverged(round: int) -> FedpipeError:
 
 
 def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """Describe each difference between two run.json records that forbids resuming."""
     found = (
         ["--split names another split"] if stored["split_digest"] != wanted["split_digest"] else []
     )
@@ -136,5 +142,5 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[s
     return found
 
 
-def _line(metrics: Mapping[str, Any]) -> str:
+def _json_line(metrics: Mapping[str, Any]) -> str:
     return json.dumps(metrics, allow_nan=False) + "\n"

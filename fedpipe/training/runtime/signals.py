@@ -1,4 +1,4 @@
-"""What ends a run from outside: a signal, a launcher that has died, or a rank that hangs."""
+"""Ending a run on a signal, on the death of its launcher, or when a rank hangs."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import torch.distributed as dist
 
 from fedpipe.errors import FedpipeError
-from fedpipe.training.distributed.rendezvous import attempt_store, launched_with_others, report
+from fedpipe.training.distributed.rendezvous import attempt_store, is_multi_rank, print_error_once
 
 
 class Stopped(FedpipeError):
@@ -21,56 +21,61 @@ class Stopped(FedpipeError):
 
 
 class Watchdog:
-    """Work calls `beat` as it goes, and gives up once that returns False."""
+    """Detects signals and hangs. Training calls `heartbeat` at every step."""
 
-    # Set by a process that is there only to train, and so may be ended when it hangs.
+    # Set to True by a process that exists only to train, so that a hang may end the process.
     expendable = False
 
     def __init__(self) -> None:
-        self.beats = 0
+        self._heartbeats = 0
         self.signal = 0
 
-    def beat(self) -> bool:
-        self.beats += 1
+    def heartbeat(self) -> bool:
+        """Record progress. Return False if a signal has arrived, so that the caller stops."""
+        self._heartbeats += 1
         return not self.signal
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        def note(number: int, _: object) -> None:
+        """Store SIGTERM and SIGINT in `signal`, so that the run can save before it exits."""
+
+        def remember(number: int, _: object) -> None:
             self.signal = number
 
         with ExitStack() as undo:
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGTERM, signal.SIGINT):
-                    undo.callback(signal.signal, number, signal.signal(number, note))
+                    undo.callback(signal.signal, number, signal.signal(number, remember))
             yield
 
     @contextmanager
-    def watched(self, timeout: float) -> Iterator[None]:
-        """Under torchrun or a build, ends this process once no rank has beaten for `timeout` s."""
-        over = threading.Event()
+    def watching(self, timeout: float) -> Iterator[None]:
+        """Under torchrun or a build, exit once no rank has had a heartbeat for `timeout` s."""
+        finished = threading.Event()
         if self.expendable or dist.is_torchelastic_launched():
-            store = attempt_store() if launched_with_others() else dist.HashStore()
-            threading.Thread(target=self._watch, args=(store, timeout, over), daemon=True).start()
+            store = attempt_store() if is_multi_rank() else dist.HashStore()
+            threading.Thread(
+                target=self._watch, args=(store, timeout, finished), daemon=True
+            ).start()
         try:
             yield
         finally:
-            over.set()
+            finished.set()
 
-    def _watch(self, store: dist.Store, timeout: float, over: threading.Event) -> None:
+    def _watch(self, store: dist.Store, timeout: float, finished: threading.Event) -> None:
         launcher, sent, seen, since = os.getppid(), 0, 0, time.monotonic()
-        while not over.wait(min(1, timeout / 4)):
+        while not finished.wait(min(1, timeout / 4)):
             # A torchrun that is killed outright leaves its ranks running.
             if os.getppid() != launcher:
                 self.signal = signal.SIGTERM
-            beats = self.beats
-            with suppress(RuntimeError):  # the store goes with its launcher
+            beats = self._heartbeats
+            with suppress(RuntimeError):  # the store ends with torchrun
                 if (total := store.add("beats", beats - sent)) != seen:
                     seen, since = total, time.monotonic()
             sent = beats
             if time.monotonic() - since > timeout:
                 print(file=sys.stderr)  # the progress bar has left its line open
-                report(
+                print_error_once(
                     f"no rank has made progress for {timeout} s, so one of them hangs. Run the "
                     "same command to resume, with a larger --timeout if one step takes that long."
                 )

@@ -1,8 +1,8 @@
-"""Whether a GPU's float32 arithmetic may round to TF32, whatever the caller has told torch.
+"""Allowing or forbidding TF32 on a GPU, whatever flags the caller has set in torch.
 
 torch has two interfaces for this. In the newer, each kind of operation has an `fp32_precision`, and
-"none" takes that of the level above. The older has flags of its own, and reading one of them raises
-an error while the two interfaces disagree.
+"none" inherits from the level above. The older interface has flags of its own, and reading such a
+flag raises an error while the two interfaces disagree.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ import torch
 
 @contextmanager
 def tf32(allowed: bool) -> Iterator[None]:
-    """Sets both interfaces alike, so that either can be read, and puts both back afterwards."""
+    """Set both interfaces alike, so that either can be read, and restore both afterwards."""
     backends: Any = torch.backends
     cudnn = backends.cudnn
     on_gpu = backends.cuda.matmul, cudnn.conv, cudnn.rnn
@@ -37,13 +37,19 @@ def tf32(allowed: bool) -> Iterator[None]:
 
 
 def _inherit_unless(level: Any, value: str) -> None:
-    """torch 2.14 starts cuDNN at "tf32 unless a level above is set", which cannot be set again."""
+    """Make `level` inherit its precision, unless it already reads as `value`.
+
+    torch 2.14 starts cuDNN at "tf32 unless a level above is set", a state that cannot be set again.
+    """
     if level.fp32_precision != value:
         level.fp32_precision = "none"
 
 
 def _older_cudnn_flag() -> bool:
-    """Call this while the newer interface is cleared: the flag then disagrees only if it is on."""
+    """Return `cudnn.allow_tf32`. Call this while the newer interface is cleared.
+
+    Reading the flag then raises only if the flag is on.
+    """
     try:
         return torch.backends.cudnn.allow_tf32
     except RuntimeError:

@@ -11,7 +11,10 @@ _BETA_1, _BETA_2, _TAU = 0.9, 0.99, 1e-3
 def server_step(
     settings: Settings, state: dict[str, Tensor], x: Tensor, gradient: Tensor
 ) -> Tensor:
-    """The next x. Updates the optimizer's `state`."""
+    """Return the next global model, and update the optimizer's `state` in place.
+
+    `gradient` is the pseudo-gradient from `Algorithm.aggregate`. All tensors are `(parameters,)`.
+    """
     if settings.server_opt == "sgd":
         if settings.server_momentum:
             gradient = state["m"] = settings.server_momentum * state.get("m", 0) + gradient

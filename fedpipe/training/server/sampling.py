@@ -1,4 +1,4 @@
-"""Which clients take part in a round. A draw costs its cohort's size, however many there are."""
+"""Sampling each round's clients. The cost grows with the cohort, not with the population."""
 
 from collections.abc import Iterable
 
@@ -13,54 +13,57 @@ from fedpipe.training.settings import Settings
 
 
 def check_sampling(settings: Settings, num_clients: int) -> None:
+    """Raise an error if the settings ask for more clients than the split has."""
     block = settings.sampling_param[0] if settings.sampling_param else None
-    for key, asked in (
+    for key, requested in (
         ("clients_per_round", settings.clients_per_round),
         ("sampling_param", block),
     ):
-        if asked and asked > num_clients:
+        if requested and requested > num_clients:
             raise FedpipeError(
-                f"`{key}` asks for {asked} clients, and the split has {num_clients}. Lower it."
+                f"`{key}` asks for {requested} clients, and the split has {num_clients}. Lower it."
             )
 
 
-def fixed_cohorts(given: Iterable[ArrayLike], num_clients: int) -> list[np.ndarray]:
+def fixed_cohorts(cohorts: Iterable[ArrayLike], num_clients: int) -> list[np.ndarray]:
+    """Check the `cohorts` argument of `run`, and return each round's sorted client ids."""
     with error_context("`cohorts`"):
-        cohorts = [np.sort(client_ids(cohort, num_clients)) for cohort in given]
-        if not cohorts or any(not len(one) or (np.diff(one) == 0).any() for one in cohorts):
+        arrays = [np.sort(client_ids(cohort, num_clients)) for cohort in cohorts]
+        if not arrays or any(not len(ids) or (np.diff(ids) == 0).any() for ids in arrays):
             raise FedpipeError("give a list for each round, of one or more different clients.")
-    return cohorts
+    return arrays
 
 
-def draw_cohort(settings: Settings, clients: Ragged, round: int) -> np.ndarray:
-    """The sorted cohort of a round, counted from 1."""
+def sample_cohort(settings: Settings, clients: Ragged, round: int) -> np.ndarray:
+    """Return the sorted client ids of a round, shaped `(cohort,)`. Rounds count from 1."""
     first, count = 0, len(clients)
     if settings.sampling_param:
-        block, turn = settings.sampling_param
-        first = (round - 1) // turn % -(-count // block) * block
+        block, rounds_per_block = settings.sampling_param
+        first = (round - 1) // rounds_per_block % -(-count // block) * block
         count = min(block, count - first)
-    wanted = settings.clients_per_round or count
-    if wanted >= count:
+    size = settings.clients_per_round or count
+    if size >= count:
         return np.arange(first, first + count)
-    # A client's chance is the width of its interval.
+    # Sampling by size picks a random row, and takes the client whose offsets enclose that row.
     edges = clients.offsets if settings.sampling == "size" else None
     return first + np.sort(
-        _distinct(seeded_rng(settings.seed, "cohort", round), count, wanted, edges)
+        _sample_without_replacement(seeded_rng(settings.seed, "cohort", round), count, size, edges)
     )
 
 
-def _distinct(
-    rng: np.random.RandomState, count: int, wanted: int, edges: np.ndarray | None
+def _sample_without_replacement(
+    rng: np.random.RandomState, count: int, size: int, edges: np.ndarray | None
 ) -> np.ndarray:
-    """Draws with replacement and skips repeats, which is to draw without replacement."""
-    draws = rng.randint(count if edges is None else edges[-1], size=4 * wanted + 64, dtype=np.int64)
+    """Return `size` distinct numbers below `count`, by drawing and skipping the repeats."""
+    draws = rng.randint(count if edges is None else edges[-1], size=4 * size + 64, dtype=np.int64)
     if edges is not None:
         draws = np.searchsorted(edges, draws, side="right") - 1
-    chosen = draws[np.sort(np.unique(draws, return_index=True)[1])][:wanted]
-    if len(chosen) == wanted:
+    chosen = draws[np.sort(np.unique(draws, return_index=True)[1])][:size]
+    if len(chosen) == size:
         return chosen
-    # Repeats abound, so the rest race on exponential clocks (Efraimidis and Spirakis, 2006).
+    # Too many draws were repeats. The other clients are ranked by exponential random keys, which
+    # gives the same distribution (Efraimidis and Spirakis, 2006).
     with np.errstate(divide="ignore"):
-        clocks = rng.exponential(size=count) / (1 if edges is None else np.diff(edges))
-    clocks[chosen] = -1
-    return np.argsort(clocks, kind="stable")[:wanted]
+        keys = rng.exponential(size=count) / (1 if edges is None else np.diff(edges))
+    keys[chosen] = -1
+    return np.argsort(keys, kind="stable")[:size]

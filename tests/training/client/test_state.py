@@ -10,10 +10,10 @@ from fedpipe.training.distributed.group import Ranks
 def test_memory_holds_only_clients_that_took_part():
     memory = ClientMemory(torch.zeros(1000), 10**9, Ranks(torch.device("cpu")))
     for client in (7, 10**8, 7, 3):
-        memory.bring([[client]])
+        memory.redistribute([[client]])
         memory.write(np.array([client]), memory.read(np.array([client])) + 1)
         memory.commit()
-    held = memory.collect()
+    held = memory.state_dict()
     assert held["clients"].tolist() == [7, 10**8, 3]
     assert held["values"][:, 0].tolist() == [2, 1, 1]
     assert held["values"].untyped_storage().nbytes() <= 2 * held["values"].nbytes

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from fedpipe.training.engines.select import choose
+from fedpipe.training.engines.select import choose_engine
 from fedpipe.training.server import round
 from tests.training.engines.cuda_graphs.tape import TapeRecorder
 from tests.training.support import train
@@ -20,7 +20,9 @@ class Recorder(TapeRecorder):
 
 
 def main(split, out):
-    with patch.multiple(round, choose=partial(choose, as_on_gpu=True), CudaRecorder=Recorder):
+    with patch.multiple(
+        round, choose_engine=partial(choose_engine, as_on_gpu=True), CudaRecorder=Recorder
+    ):
         train(split, out, deterministic=True, stack_size=2, batch_size=6, rounds=3)
 
 

@@ -17,10 +17,10 @@ def failure(monkeypatch, error):
         raise error
 
     pair = ranks.Ranks(torch.device("cpu"))
-    pair.size = 2
+    pair.world_size = 2
     monkeypatch.setattr(dist, "all_reduce", all_reduce)
     with pytest.raises((FedpipeError, RuntimeError)) as raised:
-        pair.add_up(torch.zeros(1))
+        pair.all_reduce(torch.zeros(1))
     return raised.value
 
 

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 import fedpipe
-from fedpipe.training.engines.select import preference
+from fedpipe.training.engines.select import prefers_stacking
 from tests.training.support import assert_same_model, record, train
 
 SMALL = {"hidden": 6}
@@ -141,6 +141,6 @@ def test_bf16_is_close_to_fp32_and_not_equal(tiny, engine, kind, model):
 
 
 def test_auto_stacks_on_a_gpu_all_but_large_convolutional_models():
-    assert preference("auto", True, True, 62_006)[0]
-    assert preference("auto", True, False, 18_000_000)[0]
-    assert not preference("auto", True, True, 11_181_642)[0]
+    assert prefers_stacking("auto", True, True, 62_006)[0]
+    assert prefers_stacking("auto", True, False, 18_000_000)[0]
+    assert not prefers_stacking("auto", True, True, 11_181_642)[0]

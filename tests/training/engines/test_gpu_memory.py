@@ -10,10 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import fedpipe
 from fedpipe.data import device as placement
 from fedpipe.training import factories
-from fedpipe.training.batches import Batches
+from fedpipe.training.batches import ClientBatches
 from fedpipe.training.client import state
 from fedpipe.training.distributed.group import Ranks
-from fedpipe.training.engines.select import Choice, choose
+from fedpipe.training.engines.select import EngineChoice, choose_engine
 from fedpipe.training.parameters import read_parameters
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server import round
@@ -54,11 +54,12 @@ def parts(fed, device, **flags):
 def test_a_clients_share_holds_a_graphs_step_and_an_uncaptured_one(tiny, kind, name, precision):
     fed = fedpipe.load(tiny(kind))
     settings, model, objective = parts(fed, CPU, model=name, precision=precision, batch_size=8)
-    batches = Batches(fed, settings, CPU)
-    choice = choose(fed, model, objective, batches, settings, as_on_gpu=True)
-    engine, y = choice.engine(model, objective, precision), read_parameters(model).repeat(2, 1)
+    batches = ClientBatches(fed, settings, CPU)
+    choice = choose_engine(fed, model, objective, batches, settings, as_on_gpu=True)
+    engine = choice.build_engine(model, objective, precision)
+    y = read_parameters(model).repeat(2, 1)
     plan = batches.plan(np.array([0, 3]), 1, "batches", pooled=False)
-    shape = next(batches.shapes(plan, few=True))
+    shape = next(batches.step_shapes(plan, bucketed=True))
     with Peak() as peak:
         batch = batches.gather(plan.rows[0], None, shape.lengths)
         engine.gradient(y, *batch, torch.from_numpy(plan.rows[0] >= 0))
@@ -72,15 +73,15 @@ def test_clients_vectors_take_only_what_the_stack_leaves(tiny, monkeypatch, stac
     settings, model, objective = parts(fed, META, model="mlp", algorithm="scaffold")
     # The vectors may come to 40% of what is free.
     free = int(3 * fed.num_clients * read_parameters(model).nbytes / 0.4)
-    choice = Choice(True, "", stack_size=2, client_bytes=int(stack_share * free / 2))
-    monkeypatch.setattr(round, "choose", lambda *_: choice)
+    choice = EngineChoice(True, "", stack_size=2, client_bytes=int(stack_share * free / 2))
+    monkeypatch.setattr(round, "choose_engine", lambda *_: choice)
     monkeypatch.setattr(state, "memory_budget", lambda _: free // 2)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
     algorithm = factories.build_algorithm("scaffold")
-    rounds = round.Trainer(
+    server = round.Server(
         fed, settings, model, objective, algorithm, None, Ranks(META), Watchdog(), 1
     )
-    assert rounds.state()["memory/values"].device.type == place
+    assert server.state_dict()["memory/values"].device.type == place
 
 
 def test_memory_that_an_earlier_run_left_in_torchs_cache_counts_as_free(monkeypatch):

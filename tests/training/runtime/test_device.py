@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fedpipe import FedpipeError
-from fedpipe.training.runtime.device import pick_device
+from fedpipe.training.runtime.device import choose_device
 
 CPU = torch.device("cpu")
 
@@ -15,9 +15,9 @@ def test_auto_takes_the_cpu_where_some_rank_would_have_no_gpu(monkeypatch, caplo
     monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_RANK", "1")
-    assert pick_device("auto") == torch.device("cuda:1")
+    assert choose_device("auto") == torch.device("cuda:1")
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
     monkeypatch.setenv("LOCAL_RANK", "0")
-    assert pick_device("auto") == CPU and "start fewer ranks" in caplog.text
+    assert choose_device("auto") == CPU and "start fewer ranks" in caplog.text
     with pytest.raises(FedpipeError, match="this host has 2"):
-        pick_device("cuda")
+        choose_device("cuda")

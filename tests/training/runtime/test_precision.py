@@ -10,14 +10,14 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.utils.rnn import pack_sequence
 
 from fedpipe.training.engines.base import _outside_autocast
-from fedpipe.training.engines.sequential import Sequential
+from fedpipe.training.engines.sequential import SequentialEngine
 from tests.samples import ROOT
 
 # In a process of its own, because torch cannot be put back to how it starts. Each caller's settings
 # add to those before.
 CALLERS = """
 import torch
-from fedpipe.training.runtime.device import gpu_switches
+from fedpipe.training.runtime.device import gpu_backend_flags
 
 b = torch.backends
 ON_GPU = "b.cuda.matmul", "b.cudnn.conv", "b.cudnn.rnn"
@@ -42,13 +42,13 @@ for caller in (
     exec(caller)
     before = [*map(read, NEWER + OLDER)]
     for precision, wanted in (("fp32", "ieee"), ("tf32", "tf32"), ("bf16", "tf32")):
-        with gpu_switches(precision, deterministic=False):
+        with gpu_backend_flags(precision, deterministic=False):
             assert [*map(read, NEWER[:3])] == [wanted] * 3, (caller, precision)
             assert [*map(read, OLDER[:2])] == [wanted == "tf32"] * 2, (caller, precision)
         assert [*map(read, NEWER + OLDER)] == before, (caller, precision)
 
 b.cuda.matmul.fp32_precision, b.cudnn.fp32_precision, b.fp32_precision = "none", "none", "tf32"
-with gpu_switches("fp32", deterministic=False):
+with gpu_backend_flags("fp32", deterministic=False):
     pass
 b.fp32_precision = "ieee"
 assert b.cuda.matmul.fp32_precision == "ieee", "a level no longer follows the one above"
@@ -78,12 +78,12 @@ def test_a_gpu_runs_rnns_outside_autocast(monkeypatch):
     monkeypatch.setattr("torch.cuda.amp.common.amp_definitely_not_available", lambda: False)
     monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda *_, **__: True)
     monkeypatch.setattr("fedpipe.training.engines.base.clone", lambda model: model)
-    monkeypatch.setattr("fedpipe.training.engines.sequential.pieces", lambda *_: [])
+    monkeypatch.setattr("fedpipe.training.engines.sequential.split_like", lambda *_: [])
     with FakeTensorMode(), torch.no_grad():
         model = nn.Sequential(nn.Linear(4, 4, device="cuda"), Telling(), nn.Identity())
         after = []
         model[2].register_forward_hook(lambda *_: after.append(torch.is_autocast_enabled("cuda")))
-        engine = Sequential(model, None, "bf16")
+        engine = SequentialEngine(model, None, "bf16")
         engine.scores(engine.model, torch.zeros(2, 4, device="cuda"))
     assert model[1].met == (False, torch.float32) and after == [True]
 

@@ -10,7 +10,7 @@ from fedpipe.data.device import DeviceCache
 from fedpipe.training import factories
 from fedpipe.training.client import state
 from fedpipe.training.distributed.group import Ranks
-from fedpipe.training.engines.select import Choice
+from fedpipe.training.engines.select import EngineChoice
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server import round
 from fedpipe.training.settings import Settings, resolve_settings
@@ -57,8 +57,8 @@ def test_a_round_keeps_to_its_device_and_reads_back_only_at_its_end(
 ):
     fed = fedpipe.load(tiny(kind))
     settings = Settings(**resolve_settings({"local_steps": 1, **flags}))
-    choice = Choice(stacked, "", stack_size=2 if stacked else 1)
-    monkeypatch.setattr(round, "choose", lambda *_: choice)
+    choice = EngineChoice(stacked, "", stack_size=2 if stacked else 1)
+    monkeypatch.setattr(round, "choose_engine", lambda *_: choice)
     monkeypatch.setattr(DeviceCache, "fit", lambda *_: resident)
     monkeypatch.setattr(state, "memory_budget", lambda _: resident << 30)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
@@ -67,15 +67,15 @@ def test_a_round_keeps_to_its_device_and_reads_back_only_at_its_end(
         factories.build_objective(fed, settings.loss, META),
         factories.build_algorithm(settings.algorithm),
     )
-    rounds = round.Trainer(
+    server = round.Server(
         fed, settings, model, *parts, [np.arange(2)] * 2, Ranks(META), Watchdog(), 1
     )
 
     with TwoDevices() as watched:
-        rounds.train(1)
+        server.run_round(1)
         # The round's figures, and whether the model is finite. Or vectors that the host must hold.
         assert (watched.reads > 2) if settings.init_corrections else (watched.reads == 2)
-        rounds.restore({name: tensor.cpu() for name, tensor in rounds.state().items()})
-        rounds.train(2)
-        assert rounds.evaluate()["test_samples"] == 53
-    assert rounds.x.is_meta
+        server.load_state_dict({name: tensor.cpu() for name, tensor in server.state_dict().items()})
+        server.run_round(2)
+        assert server.evaluate()["test_samples"] == 53
+    assert server.x.is_meta

@@ -1,4 +1,4 @@
-"""Whether a new graph does what its step does uncaptured, from the same state."""
+"""Checking that a new graph does the same as the eager step, starting from the same state."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -9,51 +9,54 @@ import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
-from fedpipe.training.runtime.rng import generators_kept
+from fedpipe.training.runtime.rng import preserve_generators
 
 Replay = Callable[[], None]
 
 
 class StepState(NamedTuple):
-    """What a step may change."""
+    """Everything that a step may change."""
 
     tensors: Sequence[Tensor]
     model: nn.Module  # whose Python attributes may change
-    # How far a replay may be off, as a share of what the step changed. 0 asks for the same bits.
+    # A replay's allowed error, as a fraction of the step's change. 0 asks for identical bits.
     tolerance: float
 
 
 def record_and_compare(
     step: Callable[[], None], record: Callable[[], Replay], state: StepState
 ) -> Replay | str:
-    """Takes one step. Returns its graph's replay if that does the same, and else the reason.
+    """Take one eager step, then capture it. Return the replay if it agrees, and else the reason.
 
-    Either way the tensors, the model and the generators end as the uncaptured step left them.
+    Either way the tensors, the model and the generators end as the eager step left them.
     """
     tensors = [tensor.detach() for tensor in state.tensors if tensor.numel()]
     device = tensors[0].device
     generator = _generator(device)
-    kept, first_draw = [tensor.clone() for tensor in tensors], generator.get_state()
+    copies, rng_before = [tensor.clone() for tensor in tensors], generator.get_state()
     step()
-    last_draw = generator.get_state()
-    limits = [_limit(new, old, state.tolerance) for new, old in zip(tensors, kept, strict=True)]
+    rng_after = generator.get_state()
+    limits = [
+        _allowed_difference(new, old, state.tolerance)
+        for new, old in zip(tensors, copies, strict=True)
+    ]
     # A stack is large, so one copy holds first the old state and then the step's result.
-    _swap(tensors, kept)
-    callers = sys.exception()
+    _swap(tensors, copies)
+    outer_error = sys.exception()
     try:
-        with generators_kept(device), _attributes_kept(state.model):
-            generator.set_state(first_draw)
+        with preserve_generators(device), _preserve_attributes(state.model):
+            generator.set_state(rng_before)
             replay = record()
             replay()
-            if not torch.equal(generator.get_state(), last_draw):
+            if not torch.equal(generator.get_state(), rng_after):
                 return "a replayed step drew other random numbers than the uncaptured one"
-        if not all(map(_agree, tensors, kept, limits)):
+        if not all(map(_agree, tensors, copies, limits)):
             return "a replayed step gave another result than the uncaptured one"
         return replay
-    except Exception as error:  # the step has just run, so whatever this is, capture is its cause
-        return f"a step could not be captured ({_first_cause(error, callers)})"
+    except Exception as error:  # the eager step has just worked, so the capture is the cause
+        return f"a step could not be captured ({_first_cause(error, outer_error)})"
     finally:
-        for tensor, result in zip(tensors, kept, strict=True):
+        for tensor, result in zip(tensors, copies, strict=True):
             tensor.copy_(result)
 
 
@@ -63,22 +66,22 @@ def _generator(device: torch.device) -> torch.Generator:
 
 
 def _swap(tensors: Sequence[Tensor], others: list[Tensor]) -> None:
-    for number, tensor in enumerate(tensors):
+    for index, tensor in enumerate(tensors):
         values = tensor.clone()
-        tensor.copy_(others[number])
-        others[number] = values
+        tensor.copy_(others[index])
+        others[index] = values
 
 
-def _limit(new: Tensor, old: Tensor, tolerance: float) -> float:
-    """A share of the change, and not of the values, of which one step changes very little."""
+def _allowed_difference(new: Tensor, old: Tensor, tolerance: float) -> float:
+    """Return the tolerance as a norm. It scales with the change, as one step changes little."""
     if not tolerance or not new.is_floating_point():
         return 0
-    last_bit = torch.finfo(new.dtype).eps * _finite_norm(new.clone())
-    return tolerance * _finite_norm(new - old) + last_bit
+    rounding = torch.finfo(new.dtype).eps * _finite_norm(new.clone())
+    return tolerance * _finite_norm(new - old) + rounding
 
 
 def _agree(one: Tensor, other: Tensor, limit: float) -> bool:
-    """NaN and infinity must be in the same places: divergence is no fault of the graph."""
+    """Compare two tensors. NaN and infinity only need to match, since a run may diverge."""
     if not limit:
         return bool(((one == other) | (one.isnan() & other.isnan())).all())
     return torch.equal(one.isfinite(), other.isfinite()) and _finite_norm(one - other) <= limit
@@ -89,9 +92,9 @@ def _finite_norm(scratch: Tensor) -> float:
 
 
 @contextmanager
-def _attributes_kept(model: nn.Module) -> Iterator[None]:
-    """Recording runs the model's Python once more, which must not count as a step."""
-    before = [(vars(part), dict(vars(part))) for part in model.modules()]
+def _preserve_attributes(model: nn.Module) -> Iterator[None]:
+    """Restore the model's Python attributes, because a capture calls `forward` one extra time."""
+    before = [(vars(layer), dict(vars(layer))) for layer in model.modules()]
     try:
         yield
     finally:
@@ -100,8 +103,8 @@ def _attributes_kept(model: nn.Module) -> Iterator[None]:
             attributes.update(values)
 
 
-def _first_cause(error: BaseException, callers: BaseException | None) -> str:
-    """Ending a broken capture raises too, and that error only points back to the first."""
-    while error.__context__ and error.__context__ is not callers:
+def _first_cause(error: BaseException, outer_error: BaseException | None) -> str:
+    """Return the original error's first line. Ending a failed capture raises a second error."""
+    while error.__context__ and error.__context__ is not outer_error:
         error = error.__context__
     return str(error).partition("\n")[0] or type(error).__name__

@@ -1,4 +1,4 @@
-"""Whether a CUDA graph could replay some work, found out without recording one."""
+"""Finding out whether a CUDA graph could replay a function, without capturing one."""
 
 import warnings
 from collections.abc import Callable
@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 
-def obstacle_to_capture(work: Callable[[], Any], device: torch.device) -> str | None:
-    """Carries out `work`, and names its first operation that a graph could not replay."""
+def obstacle_to_capture(function: Callable[[], Any], device: torch.device) -> str | None:
+    """Call `function`, and return its first operation that a graph could not replay, or None."""
     # Imported here: defining a mode loads torch's compiler, which takes seconds.
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils._pytree import tree_leaves
 
     found: list[str] = []
 
-    class Watcher(TorchDispatchMode):
+    class HostOpFinder(TorchDispatchMode):
         def __torch_dispatch__(
             self, op: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
@@ -26,20 +26,20 @@ def obstacle_to_capture(work: Callable[[], Any], device: torch.device) -> str | 
                 found.append(str(op))
             return result
 
-    with Watcher():
-        work()
-    if not found and device.type == "cuda" and _synchronises(work):
+    with HostOpFinder():
+        function()
+    if not found and device.type == "cuda" and _synchronises(function):
         return "an operation that waits for the GPU"
     return next(iter(found), None)
 
 
-def _synchronises(work: Callable[[], Any]) -> bool:
-    """Some kernels read a result back without saying so in their tags."""
+def _synchronises(function: Callable[[], Any]) -> bool:
+    """Return whether `function` waits for the GPU. Some operations do so without a tag for it."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
         torch.cuda.set_sync_debug_mode("error")
         try:
-            work()
+            function()
         except RuntimeError:
             return True
         finally:
@@ -48,6 +48,7 @@ def _synchronises(work: Callable[[], Any]) -> bool:
 
 
 def _needs_host(op: Any, args: Any, tensors: list[Tensor], device: torch.device) -> bool:
+    """Return whether `op` reads from or copies to the host, which a graph cannot replay."""
     name = op.overloadpacket.__name__
     if name in ("index", "index_put", "index_put_"):
         # Only a mask makes the shape depend on the data.
@@ -57,7 +58,7 @@ def _needs_host(op: Any, args: Any, tensors: list[Tensor], device: torch.device)
         return True
     # For dropout between layers, each new seed is read by the host and gets a new state buffer.
     if name == "_cudnn_rnn":
-        named = dict(zip((one.name for one in op._schema.arguments), args, strict=False))
+        named = dict(zip((arg.name for arg in op._schema.arguments), args, strict=False))
         if named["train"] and named["dropout"] > 0:
             return True
     if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags):

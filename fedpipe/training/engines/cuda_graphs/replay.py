@@ -1,4 +1,4 @@
-"""Steps that are recorded once as CUDA graphs, checked, and then replayed without Python."""
+"""Steps that are captured once as CUDA graphs, checked, and then replayed without Python."""
 
 import logging
 from collections.abc import Callable, Hashable, Sequence
@@ -12,27 +12,30 @@ from fedpipe.training.engines.cuda_graphs.compare import Replay, StepState, reco
 
 log = logging.getLogger(__name__)
 
-# Rarer shapes than these run eagerly, which bounds the memory that graphs take.
-_MOST_GRAPHS = 128
+# Further shapes run eagerly, which bounds the memory that graphs take.
+_MAX_GRAPHS = 128
 
 
 class Recorder(Protocol):
+    """The interface of `CudaRecorder`."""
+
     def warming_up(self) -> AbstractContextManager[None]: ...
 
-    def record(self, work: Callable[[], None]) -> Replay: ...
+    def record(self, function: Callable[[], None]) -> Replay: ...
 
 
-class Graphs:
-    """A step runs uncaptured the first time, both ways the second time, and then from its graph.
+class StepGraphs:
+    """A CUDA graph for each shape of step.
 
-    After one graph has failed, every step runs uncaptured and `given_up` says why.
+    A step runs eagerly the first time, both ways the second time, and afterwards from its graph.
+    Once any graph has failed, every step runs eagerly and `why_disabled` holds the reason.
     """
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._warm: set[Hashable] = set()
+        self._warmed_up: set[Hashable] = set()
         self._recorded: dict[Hashable, tuple[Replay, list[Tensor]]] = {}
-        self.given_up: str | None = None
+        self.why_disabled: str | None = None
 
     def run(
         self,
@@ -41,32 +44,32 @@ class Graphs:
         inputs: Sequence[Tensor],
         state: Callable[[], StepState],
     ) -> None:
-        """`step(*inputs)`. Steps with one key must differ in nothing but their inputs' values.
+        """Do `step(*inputs)`. Steps with the same key may differ only in their inputs' values.
 
-        `state()` lists what the step changes. It is called only when a graph is to be checked.
+        `state()` returns what the step changes. It is called only when a graph is to be checked.
         """
         if key in self._recorded:
-            replay, slots = self._recorded[key]
-            for slot, tensor in zip(slots, inputs, strict=True):
-                slot.copy_(tensor)
+            replay, static_inputs = self._recorded[key]
+            for static, tensor in zip(static_inputs, inputs, strict=True):
+                static.copy_(tensor)
             replay()
-        elif self.given_up:
+        elif self.why_disabled:
             step(*inputs)
-        elif key in self._warm and len(self._recorded) < _MOST_GRAPHS:
-            slots = [tensor.clone() for tensor in inputs]
-            record = partial(self._recorder.record, partial(step, *slots))
+        elif key in self._warmed_up and len(self._recorded) < _MAX_GRAPHS:
+            static_inputs = [tensor.clone() for tensor in inputs]
+            record = partial(self._recorder.record, partial(step, *static_inputs))
             outcome = record_and_compare(partial(self._warm_up, step, inputs), record, state())
             if isinstance(outcome, str):
-                self.give_up(outcome)
+                self.disable(outcome)
             else:
-                self._recorded[key] = outcome, slots
+                self._recorded[key] = outcome, static_inputs
         else:
-            self._warm.add(key)
+            self._warmed_up.add(key)
             self._warm_up(step, inputs)
 
-    def give_up(self, reason: str) -> None:
+    def disable(self, reason: str) -> None:
         log.warning("Going on without CUDA graphs, which is slower, as %s.", reason)
-        self.given_up = reason
+        self.why_disabled = reason
         self._recorded.clear()
 
     def _warm_up(self, step: Callable[..., None], inputs: Sequence[Tensor]) -> None:

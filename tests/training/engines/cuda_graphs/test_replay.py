@@ -34,7 +34,7 @@ CASES = [
 def as_on_a_gpu(monkeypatch):
     def switch(resident=True):
         monkeypatch.setattr(DeviceCache, "fit", lambda *_: resident)
-        monkeypatch.setattr(round, "choose", partial(select.choose, as_on_gpu=True))
+        monkeypatch.setattr(round, "choose_engine", partial(select.choose_engine, as_on_gpu=True))
         monkeypatch.setattr(round, "CudaRecorder", TapeRecorder)
         monkeypatch.setattr(TapeRecorder, "replays", 0)
 
