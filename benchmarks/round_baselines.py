@@ -27,7 +27,7 @@ Batches = list[tuple[Any, Tensor]]
 
 
 def resident_batches(fed: fedpipe.Federation, device: str, steps: int, size: int) -> list[Batches]:
-    """Each client's batches, finished and on the device, so that loading costs the loop nothing."""
+    """Return each client's batches, already on the device, so that the loop pays for no loading."""
     loader, clients = fed.train_loader(size, device=device), []
     for client in range(fed.num_clients):
         loader.set_clients([client])
@@ -72,22 +72,23 @@ def timed(round: Callable[[], object], rounds: int) -> list[float]:
     return seconds
 
 
-def loop(model: nn.Module, clients: Sequence[Iterable[Any]], rounds: int) -> list[float]:
+def plain_loop(model: nn.Module, clients: Sequence[Iterable[Any]], rounds: int) -> list[float]:
+    """Run FedAvg as most people write it: one client after another, with `torch.optim.SGD`."""
     server, local = copy.deepcopy(model), copy.deepcopy(model)
-    for part in local.modules():
-        if isinstance(part, nn.RNNBase):
-            part.flatten_parameters()
+    for layer in local.modules():
+        if isinstance(layer, nn.RNNBase):
+            layer.flatten_parameters()
     optimizer = torch.optim.SGD(local.parameters(), LR)
 
     def round() -> None:
-        total = [torch.zeros_like(one) for one in server.parameters()]
+        total = [torch.zeros_like(p) for p in server.parameters()]
         for batches in clients:
             local.load_state_dict(server.state_dict())
             for x, y in batches:
                 optimizer.zero_grad()
                 cross_entropy(local(x), y).backward()
                 optimizer.step()
-            torch._foreach_add_(total, [one.detach() for one in local.parameters()])
+            torch._foreach_add_(total, [p.detach() for p in local.parameters()])
         for parameter, summed in zip(server.parameters(), total, strict=True):
             parameter.data = summed / len(clients)
 
@@ -97,9 +98,9 @@ def loop(model: nn.Module, clients: Sequence[Iterable[Any]], rounds: int) -> lis
 def one_model(
     model: nn.Module, clients: Sequence[Batches], rounds: int, graphs: StepGraphs | None = None
 ) -> list[float]:
-    """The floor on a GPU: one model's gradients on the same samples, in a graph, with no update.
+    """Time the floor on a GPU: one model's gradients on the same samples, in a graph, no updates.
 
-    If the graph fails its check, the times are of uncaptured rounds, and `graphs` says so.
+    If the graph fails its check, the times are of eager rounds, and `graphs.why_disabled` says why.
     """
     steps = [[*map(torch.cat, zip(*step, strict=True))] for step in zip(*clients, strict=True)]
     parameters, graphs = list(model.parameters()), graphs or StepGraphs(CudaRecorder())

@@ -30,7 +30,7 @@ from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
 from fedpipe.training.runtime.device import gpu_backend_flags
 
 # The first rounds warm up caches, and on a GPU record graphs.
-WARM_UP, ROUNDS, TURNS = 3, 8, 9
+WARM_UP, ROUNDS, REPEATS = 3, 8, 9
 STEPS, BATCH = 10, 32
 
 
@@ -41,12 +41,12 @@ def federation(
     sizes = {"train": rows, "test": 64}
     parts = {name: Part(rng.integers(10, size=n), **draw(n)) for name, n in sizes.items()}
     digest = write_data(folder / "data.h5", parts, list("0123456789"), params={}, info={}, **extras)
-    nothing = np.empty(0, np.int64)
+    empty = np.empty(0, np.int64)
     write_split(
         folder / "seed-0.h5",
         train=Ragged.from_sizes(rng.permutation(rows), np.full(clients, rows // clients)),
-        test=Ragged.from_sizes(nothing, np.zeros(clients, int)),
-        val=nothing,
+        test=Ragged.from_sizes(empty, np.zeros(clients, int)),
+        val=empty,
         val_part="train",
         data_digest=digest,
         params={},
@@ -81,7 +81,8 @@ def pairs(folder: Path, clients: int) -> fedpipe.Federation:
     )
 
 
-def ours(fed: fedpipe.Federation, rounds: int, **flags: Any) -> list[float]:
+def fedpipe_rounds(fed: fedpipe.Federation, rounds: int, **flags: Any) -> list[float]:
+    """Train with fedpipe, and return the seconds that each round took."""
     flags = {"local_steps": STEPS, "batch_size": BATCH, "lr": baselines.LR} | flags
     result = run(fed, rounds=rounds, eval_every=rounds, progress=False, **flags)
     return [line["seconds"] for line in result.metrics]
@@ -90,17 +91,17 @@ def ours(fed: fedpipe.Federation, rounds: int, **flags: Any) -> list[float]:
 def compare(
     contenders: Mapping[str, Callable[[int], list[float]]], rounds: int = ROUNDS
 ) -> dict[str, float]:
-    """The median round of each. They take turns, so all meet the same noise."""
+    """Return each contender's median round time. They alternate, so all meet the same noise."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(TURNS):
+    for _ in range(REPEATS):
         for name, train in contenders.items():
             seconds[name] += train(rounds)[WARM_UP:]
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 
-def cost(work: str, baseline: str, theirs: float, mine: float, target: str) -> None:
-    ratio = f"{mine / theirs:.3g}× the time"
-    row(work, f"{baseline}: {duration(theirs)}", duration(mine), ratio, target)
+def time_ratio_row(work: str, baseline: str, theirs: float, ours: float, target: str) -> None:
+    ratio = f"{ours / theirs:.3g}× the time"
+    row(work, f"{baseline}: {duration(theirs)}", duration(ours), ratio, target)
 
 
 def cpu_rows(folder: Path) -> None:
@@ -108,9 +109,9 @@ def cpu_rows(folder: Path) -> None:
     model = build_model(fed.spec, "lenet")
     tensors = baselines.resident_batches(fed, "cpu", STEPS, BATCH)
     peers = {
-        "plain loop on tensors": (partial(baselines.loop, model, tensors), "1.3×"),
+        "plain loop on tensors": (partial(baselines.plain_loop, model, tensors), "1.3×"),
         "plain loop on per-sample loaders": (
-            partial(baselines.loop, model, baselines.per_sample_loaders(fed, BATCH)),
+            partial(baselines.plain_loop, model, baselines.per_sample_loaders(fed, BATCH)),
             "3×",
         ),
     }
@@ -118,29 +119,31 @@ def cpu_rows(folder: Path) -> None:
         peers["pfl-research"] = partial(baselines.pfl_rounds, model, tensors), "1.3×"
     else:
         row(work, "pfl-research", "", "skipped: pfl is not installed", "1.3×")
-    mine = partial(ours, fed, model="lenet", device="cpu")
-    contenders = {"ours": mine, "exact": partial(mine, deterministic=True)}
+    fedpipe_run = partial(fedpipe_rounds, fed, model="lenet", device="cpu")
+    contenders = {"ours": fedpipe_run, "exact": partial(fedpipe_run, deterministic=True)}
     seconds = compare(contenders | {name: train for name, (train, _) in peers.items()})
     for name, (_, target) in peers.items():
         speedup(work, name, seconds[name], seconds["ours"], target)
-    cost(f"{work}, `--deterministic`", "without", seconds["ours"], seconds["exact"], "none")
+    time_ratio_row(
+        f"{work}, `--deterministic`", "without", seconds["ours"], seconds["exact"], "none"
+    )
 
 
 def scale_rows(folder: Path) -> None:
-    """The model is tiny, so that a cost which grows with the clients would stand out."""
+    """Time rounds among few and many clients. The model is tiny, so per-client costs stand out."""
     few, many = (features(folder / str(clients), clients) for clients in (1_000, 1_000_000))
     for algorithm, sampling in (("fedavg", "uniform"), ("scaffold", "size")):
         flags = {"algorithm": algorithm, "sampling": sampling, "model": "linear", "device": "cpu"}
-        train = partial(ours, clients_per_round=100, **flags)
+        train = partial(fedpipe_rounds, clients_per_round=100, **flags)
         seconds = compare({"few": partial(train, few), "many": partial(train, many)}, rounds=40)
         work = f"Round of 100 among 1,000,000 clients, {algorithm}, {sampling} sampling"
-        cost(work, "among 1,000", seconds["few"], seconds["many"], "within 1.2×")
+        time_ratio_row(work, "among 1,000", seconds["few"], seconds["many"], "within 1.2×")
 
 
 def gpu_contenders(
     folder: Path, case: GpuCase, device: str, floor: StepGraphs
 ) -> dict[str, Callable[[int], list[float]]]:
-    """`ours`, the plain `loop`, and the `floor` if the case has one. All see the same samples."""
+    """Return `ours`, the plain `loop` and, if the case has one, the `floor`, on equal samples."""
     steps, batch = case.steps, case.batch
     if case.model == "birnn":
         fed = pairs(folder, case.clients)
@@ -148,8 +151,10 @@ def gpu_contenders(
         fed = images(folder, (3, 32, 32), case.clients)
     model = build_model(fed.spec, case.model).to(device)
     tensors = baselines.resident_batches(fed, device, steps, batch)
-    mine = partial(ours, fed, model=case.model, device=device, local_steps=steps, batch_size=batch)
-    contenders = {"ours": mine, "loop": partial(baselines.loop, model, tensors)}
+    fedpipe_run = partial(
+        fedpipe_rounds, fed, model=case.model, device=device, local_steps=steps, batch_size=batch
+    )
+    contenders = {"ours": fedpipe_run, "loop": partial(baselines.plain_loop, model, tensors)}
     if case.floor_target:
         contenders["floor"] = partial(baselines.one_model, model, tensors, graphs=floor)
     return contenders
@@ -171,7 +176,7 @@ def gpu_rows(folder: Path) -> None:
         speedup(work, "plain loop", seconds["loop"], seconds["ours"], case.target)
         if "floor" in seconds:
             floor = "one model, same samples" + (", uncaptured" if graphs.why_disabled else "")
-            cost(work, floor, seconds["floor"], seconds["ours"], case.floor_target)
+            time_ratio_row(work, floor, seconds["floor"], seconds["ours"], case.floor_target)
         if "sequential" in seconds:
             speedup(work, "`--engine sequential`", seconds["sequential"], seconds["ours"], "15×")
 

@@ -1,49 +1,49 @@
-"""Ways of running that must give one result."""
+"""Checks that different ways of running one workload give the same result."""
 
 from typing import Any
 from unittest.mock import patch
 
 import torch
 
-from benchmarks.gpu.outcomes import Setting
-from benchmarks.gpu.runs import Subject
+from benchmarks.gpu.outcomes import CheckContext
+from benchmarks.gpu.runs import Workload
 from fedpipe.data.device import DeviceCache
 
 
-def three_ways(setting: Setting, **flags: Any) -> str:
-    """Captured, eager and on the CPU."""
-    subject = Subject(setting, **flags)
-    captured, eager = subject.captured(), subject.on_device(capture=False)
-    choice = captured.watch.choice
+def captured_eager_and_cpu(context: CheckContext, **flags: Any) -> str:
+    """Compare a run with CUDA graphs, an eager run on the device, and a run on the CPU."""
+    workload = Workload(context, **flags)
+    captured, eager = workload.captured(), workload.on_device(capture=False)
+    choice = captured.stats.choice
     assert choice is not None
     found = [
-        f"{choice.name}, {captured.watch.replays} replays",
-        captured.require_near(eager, subject.rounding, "captured vs eager"),
+        f"{choice.name}, {captured.stats.replays} replays",
+        captured.require_near(eager, workload.tolerance, "captured vs eager"),
     ]
     if choice.random:
         found.append("not compared with the CPU, whose generator draws other numbers")
-    elif not setting.gpus and not choice.stacked:
+    elif not context.gpus and not choice.stacked:
         found.append("eager is here the CPU's run, so those two are not compared")
     else:
-        what = "eager vs CPU" if setting.gpus else "stacked vs client by client"
-        found.append(eager.require_near(subject.on_cpu(), subject.rounding, what))
+        what = "eager vs CPU" if context.gpus else "stacked vs client by client"
+        found.append(eager.require_near(workload.on_cpu(), workload.tolerance, what))
     return "; ".join(found)
 
 
-def streamed(setting: Setting, **flags: Any) -> str:
-    """With the data on the device, and with each batch sent from the host."""
-    subject, runs = Subject(setting, **flags), []
+def streamed_and_resident(context: CheckContext, **flags: Any) -> str:
+    """Compare a run whose data is on the device with one that copies each batch from the host."""
+    workload, runs = Workload(context, **flags), []
     for fits in (True, False):
         with patch.object(DeviceCache, "fit", return_value=fits):
-            runs.append(subject.captured())
-    found = runs[1].require_near(runs[0], subject.rounding, "streamed vs resident")
-    return found if setting.gpus else f"{found}; no pinned memory"
+            runs.append(workload.captured())
+    found = runs[1].require_near(runs[0], workload.tolerance, "streamed vs resident")
+    return found if context.gpus else f"{found}; no pinned memory"
 
 
-def twice(setting: Setting, **flags: Any) -> str:
-    """Two deterministic runs, which find the global generators in different states."""
-    subject, runs = Subject(setting, deterministic=True, **flags), []
+def deterministic_twice(context: CheckContext, **flags: Any) -> str:
+    """Compare two deterministic runs that start with the global generators in different states."""
+    workload, runs = Workload(context, deterministic=True, **flags), []
     for seed in (1, 2):
         torch.manual_seed(seed)
-        runs.append(subject.captured())
+        runs.append(workload.captured())
     return runs[1].require_near(runs[0], 0, "second run vs first")

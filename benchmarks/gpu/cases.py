@@ -6,8 +6,8 @@ from typing import NamedTuple
 class GpuCase(NamedTuple):
     model: str
     clients: int
-    target: str  # the speed-up over the plain loop
-    floor_target: str = ""  # the time against the floor's. Empty if the floor is not timed
+    target: str  # the wanted speed-up over the plain loop
+    floor_target: str = ""  # the wanted time relative to the floor (see speed.py), if it is timed
     steps: int = 10
     batch: int = 32
 

@@ -3,11 +3,11 @@
 from typing import Any
 
 from benchmarks.gpu.cases import GPU_CASES
-from benchmarks.gpu.outcomes import Check, Group, Status
+from benchmarks.gpu.outcomes import Check, CheckGroup, Status
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.models import MODELS
 
-_OWN = "benchmarks.gpu.user_code"
+_USER_CODE = "benchmarks.gpu.user_code"
 _DATA = {"linear": "features", "bow": "pairs", "birnn": "pairs", "bilstm": "ids"}
 _DATA |= {"lstm-lm": "stream"}
 # The flags that make each algorithm take its own branches.
@@ -21,7 +21,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
 }
 
 
-def _on(model: str, **flags: Any) -> dict[str, Any]:
+def _flags_for(model: str, **flags: Any) -> dict[str, Any]:
     return {"data": _DATA.get(model, "images"), "model": model, **flags}
 
 
@@ -30,49 +30,68 @@ def _check(name: str, function: str, arguments: dict[str, Any] | None = None) ->
 
 
 def _models() -> list[Check]:
-    chosen = {name: _on(name) for name in MODELS}
-    chosen["resnet20, batch norm"] = _on("resnet20", model_args={"norm": "batch"})
-    chosen["mlp, dropout"] = _on("mlp", model_args={"dropout": 0.3})
-    return [_check(f"model {name}", "agreement:three_ways", on) for name, on in chosen.items()]
+    chosen = {name: _flags_for(name) for name in MODELS}
+    chosen["resnet20, batch norm"] = _flags_for("resnet20", model_args={"norm": "batch"})
+    chosen["mlp, dropout"] = _flags_for("mlp", model_args={"dropout": 0.3})
+    return [
+        _check(f"model {name}", "agreement:captured_eager_and_cpu", flags)
+        for name, flags in chosen.items()
+    ]
 
 
 def _algorithms() -> list[Check]:
     return [
         _check(
             f"algorithm {name}, {engine}",
-            "agreement:three_ways",
+            "agreement:captured_eager_and_cpu",
             {"data": "features", "model": model, "algorithm": name, "rounds": 3}
             | _FLAGS.get(name, {}),
         )
         for name in ALGORITHMS
-        for engine, model in (("stacked", "mlp"), ("client by client", f"{_OWN}:normed"))
+        for engine, model in (("stacked", "mlp"), ("client by client", f"{_USER_CODE}:normed"))
     ]
 
 
 def _options() -> list[Check]:
-    some = "mlp", "cnn", "bilstm", "lstm-lm"
-    dropout = _on("mlp", model_args={"dropout": 0.3})
+    models = "mlp", "cnn", "bilstm", "lstm-lm"
+    dropout = _flags_for("mlp", model_args={"dropout": 0.3})
     return [
-        _check("fallback, capture fails", "fallback:goes_on", {"model": f"{_OWN}:Unrecordable"}),
-        _check("fallback, replay differs", "fallback:goes_on", {"model": f"{_OWN}:Counting"}),
+        _check(
+            "fallback, capture fails",
+            "fallback:falls_back_to_eager",
+            {"model": f"{_USER_CODE}:Unrecordable"},
+        ),
+        _check(
+            "fallback, replay differs",
+            "fallback:falls_back_to_eager",
+            {"model": f"{_USER_CODE}:Counting"},
+        ),
         _check("precision fp32, though the caller allows TF32", "precision:fp32_is_exact"),
         _check("precision bf16, no float16 in RNNs", "precision:no_float16"),
         *(
             _check(
-                f"precision {precision}, {name}", "precision:rough", _on(name, precision=precision)
+                f"precision {precision}, {name}",
+                "precision:close_to_fp32",
+                _flags_for(name, precision=precision),
             )
             for precision in ("tf32", "bf16")
-            for name in some
+            for name in models
         ),
         *(
-            _check(f"resident and streamed, {name}", "agreement:streamed", _on(name))
+            _check(
+                f"resident and streamed, {name}",
+                "agreement:streamed_and_resident",
+                _flags_for(name),
+            )
             for name in ("lenet", "birnn", "lstm-lm")
         ),
         *(
-            _check(f"deterministic twice, {name}", "agreement:twice", _on(name))
+            _check(
+                f"deterministic twice, {name}", "agreement:deterministic_twice", _flags_for(name)
+            )
             for name in ("lenet", "resnet20", "bilstm", "lstm-lm")
         ),
-        _check("deterministic twice, mlp, dropout", "agreement:twice", dropout),
+        _check("deterministic twice, mlp, dropout", "agreement:deterministic_twice", dropout),
     ]
 
 
@@ -97,12 +116,12 @@ def _speed() -> list[Check]:
     ]
 
 
-def groups() -> list[Group]:
-    """The quick groups come first, so that the time they leave goes to the slow ones."""
+def groups() -> list[CheckGroup]:
+    """Return all checks. Quick groups come first, so their unused time goes to the slow ones."""
     return [
-        Group(0.12, _algorithms()),
-        Group(0.23, _models()),
-        Group(0.18, _options()),
-        Group(0.17, _processes()),
-        Group(0.30, _speed()),
+        CheckGroup(0.12, _algorithms()),
+        CheckGroup(0.23, _models()),
+        CheckGroup(0.18, _options()),
+        CheckGroup(0.17, _processes()),
+        CheckGroup(0.30, _speed()),
     ]

@@ -16,7 +16,7 @@ _TEST_ROWS, _CLASSES, _WORDS = 8, 4, 50
 
 
 def federation(folder: Path, kind: str) -> fedpipe.Federation:
-    """`kind` is images, features, pairs (with word vectors), ids (without) or stream."""
+    """Return a dataset of `kind`: images, features, pairs (with word vectors), ids or stream."""
     split = folder / kind / "seed-0.h5"
     if not split.exists():
         _write(split, kind)

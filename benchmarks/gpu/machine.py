@@ -1,4 +1,4 @@
-"""The hardware and the versions that a table is of."""
+"""The hardware and library versions, for the head of the report."""
 
 import os
 import platform
@@ -6,11 +6,11 @@ from importlib import import_module
 
 import torch
 
-from benchmarks.gpu.outcomes import Setting
+from benchmarks.gpu.outcomes import CheckContext
 
 
-def describe(_: Setting) -> tuple[int, dict[str, str]]:
-    """How many GPUs torch can use, and the facts for the table."""
+def describe(_: CheckContext) -> tuple[int, dict[str, str]]:
+    """Return how many GPUs torch can use, and the lines that describe this machine."""
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}, {os.cpu_count()} cores"
     versions = {"Python": platform.python_version()}

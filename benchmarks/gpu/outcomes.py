@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 class Status(StrEnum):
     PASSED = "passed"
     MEASURED = "measured"  # a speed row, whether or not it meets its target
-    REHEARSED = "rehearsed"  # it held on the CPU, which says nothing of a GPU
+    REHEARSED = "rehearsed"  # the check passed on the CPU, which says nothing of a GPU
     NOT_EXERCISED = "not exercised"  # this machine lacks what the check is about
     FAILED = "FAILED"
     NO_TIME = "NOT RUN"
 
 
-class Setting(NamedTuple):
-    """Where a check runs."""
+class CheckContext(NamedTuple):
+    """What every check receives as its first argument."""
 
     gpus: int
     folder: Path  # for inputs and runs. All checks share it
@@ -27,17 +27,17 @@ class Setting(NamedTuple):
 
 
 class Check(NamedTuple):
-    """`function(setting, **arguments)` returns what it found, or raises."""
+    """A named check. `function(context, **arguments)` returns its findings as text, or raises."""
 
     name: str
     function: str  # as module:name, so that only the worker imports torch
     arguments: Mapping[str, Any] = {}
-    seconds: float = 45  # after which it counts as hung
+    seconds: float = 45  # after this long, the check counts as hung
     success: Status = Status.PASSED
 
 
-class Group(NamedTuple):
-    """Checks with a `share` of the time. What they leave goes to the groups after them."""
+class CheckGroup(NamedTuple):
+    """Checks with a `share` of the time budget. Unused time goes to the later groups."""
 
     share: float
     checks: Sequence[Check]
@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
     seconds: float
 
 
-class Failed(Exception):
+class CheckFailed(Exception):
     """A check found something wrong."""
 
 
@@ -58,6 +58,6 @@ class NotExercised(Exception):
     """A check cannot be made on this machine."""
 
 
-def require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise Failed(otherwise)
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise CheckFailed(message)

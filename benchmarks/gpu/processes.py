@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from benchmarks.gpu import inputs, rank, user_code
-from benchmarks.gpu.outcomes import Failed, NotExercised, Setting, require
-from benchmarks.gpu.runs import watched
+from benchmarks.gpu.outcomes import CheckContext, CheckFailed, NotExercised, require
+from benchmarks.gpu.runs import track_graphs
 from fedpipe.store.run import RunFolder
 from fedpipe.training import run
 from fedpipe.training.settings import command_line
@@ -18,20 +18,20 @@ _ROOT = Path(__file__).parents[2]
 _RANKS_ON_CPU = 2
 
 
-def kill_and_resume(setting: Setting) -> str:
-    fed, folder = inputs.federation(setting.folder, "images"), Path(mkdtemp(dir=setting.folder))
+def kill_and_resume(context: CheckContext) -> str:
+    fed, folder = inputs.federation(context.folder, "images"), Path(mkdtemp(dir=context.folder))
     flags = {
         "model": "lenet",
-        "algorithm": f"{user_code.__name__}:Mortal",
+        "algorithm": f"{user_code.__name__}:KilledInRound",
         "rounds": 6,
         "batch_size": 8,
         "checkpoint_every": 2,
         "deterministic": True,
-        "device": setting.device,
+        "device": context.device,
     }
     whole, broken = folder / "whole", folder / "broken"
-    words = [f"--split={fed.split.path}", f"--out={broken}", *command_line(flags)]
-    killed = _python("-m", "fedpipe.train", *words, **{user_code.KILL_IN_ROUND: "4"})
+    arguments = [f"--split={fed.split.path}", f"--out={broken}", *command_line(flags)]
+    killed = _python("-m", "fedpipe.train", *arguments, **{user_code.KILL_IN_ROUND: "4"})
     _require_ending(killed, killed.returncode == -signal.SIGKILL, "it ended before it was killed")
     before = RunFolder(broken).metrics()
     resumed = run(fed, broken, progress=False, **flags)
@@ -40,52 +40,52 @@ def kill_and_resume(setting: Setting) -> str:
     run(fed, whole, progress=False, **flags)
     _require_same(broken, whole, "the resumed run differs from the unbroken one")
     found = "killed in round 4 and resumed after round 2: the bits of an unbroken run"
-    return found if setting.gpus else f"{found}; no graphs"
+    return found if context.gpus else f"{found}; no graphs"
 
 
-def ranks_agree(setting: Setting) -> str:
-    fed, folder = inputs.federation(setting.folder, "images"), Path(mkdtemp(dir=setting.folder))
-    launch = _torchrun(setting, folder / "ranks")
+def ranks_agree(context: CheckContext) -> str:
+    fed, folder = inputs.federation(context.folder, "images"), Path(mkdtemp(dir=context.folder))
+    launch = _torchrun(context, folder / "ranks")
     _require_ending(launch, launch.returncode == 0, "torchrun failed")
-    with watched(setting):
-        run(fed, folder / "alone", algorithm="scaffold", device=setting.device, **rank.FLAGS)
+    with track_graphs(context):
+        run(fed, folder / "alone", algorithm="scaffold", device=context.device, **rank.FLAGS)
     _require_same(folder / "ranks", folder / "alone", "the ranks' result differs from one's")
-    if setting.gpus == 1:
+    if context.gpus == 1:
         return "NCCL's collectives work between replays on 1 GPU. Nothing crossed between GPUs"
-    if setting.gpus:
-        return f"NCCL on {setting.gpus} GPUs"
+    if context.gpus:
+        return f"NCCL on {context.gpus} GPUs"
     return f"gloo on {_RANKS_ON_CPU} processes; no NCCL"
 
 
-def error_ends_all(setting: Setting) -> str:
-    """If a rank hung while leaving the group, this check would reach its time limit."""
-    if setting.gpus == 1:
+def error_ends_all(context: CheckContext) -> str:
+    """Check that an error on one rank ends all. A rank that hangs exceeds the time limit."""
+    if context.gpus == 1:
         raise NotExercised("it needs two GPUs")
-    inputs.federation(setting.folder, "images")
-    launch = _torchrun(setting, Path(mkdtemp(dir=setting.folder)), "fail")
+    inputs.federation(context.folder, "images")
+    launch = _torchrun(context, Path(mkdtemp(dir=context.folder)), "fail")
     planned = launch.returncode != 0 and f"ValueError: {rank.PLANNED_ERROR}" in launch.stdout
     _require_ending(launch, planned, "it did not end with the planned error")
-    return "torchrun ended with that error" + ("" if setting.gpus else "; gloo, no NCCL")
+    return "torchrun ended with that error" + ("" if context.gpus else "; gloo, no NCCL")
 
 
-def _require_same(one: Path, other: Path, otherwise: str) -> None:
+def _require_same(one: Path, other: Path, message: str) -> None:
     def result(out: Path) -> object:
         lines = [line | {"seconds": 0} for line in RunFolder(out).metrics()]
         return RunFolder(out).record()["model_digest"], lines
 
-    require(result(one) == result(other), otherwise)
+    require(result(one) == result(other), message)
 
 
-def _torchrun(setting: Setting, out: Path, *more: str) -> subprocess.CompletedProcess[str]:
-    ranks = f"--nproc-per-node={setting.gpus or _RANKS_ON_CPU}"
+def _torchrun(context: CheckContext, out: Path, *more: str) -> subprocess.CompletedProcess[str]:
+    ranks = f"--nproc-per-node={context.gpus or _RANKS_ON_CPU}"
     launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", ranks
-    program = "-m", rank.__name__, str(setting.gpus), str(setting.folder), str(out), *more
+    program = "-m", rank.__name__, str(context.gpus), str(context.folder), str(out), *more
     return _python(*launcher, *program, OMP_NUM_THREADS="1")
 
 
-def _python(*words: str, **environment: str) -> subprocess.CompletedProcess[str]:
+def _python(*arguments: str, **environment: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
-        [sys.executable, *words],
+        [sys.executable, *arguments],
         cwd=_ROOT,
         env=os.environ | environment,
         stdout=subprocess.PIPE,
@@ -95,11 +95,11 @@ def _python(*words: str, **environment: str) -> subprocess.CompletedProcess[str]
     )
 
 
-def _require_ending(ended: subprocess.CompletedProcess[str], right: bool, otherwise: str) -> None:
-    """On failure it shows all the output, and gives the table the first line with an error."""
-    if right:
+def _require_ending(ended: subprocess.CompletedProcess[str], expected: bool, message: str) -> None:
+    """Fail unless `expected`: print the process's output, and report its first error line."""
+    if expected:
         return
     print(ended.stdout, file=sys.stderr)
     signs = "error: ", "Error: ", "Failed: "
     lines = (line for line in ended.stdout.splitlines() if any(sign in line for sign in signs))
-    raise Failed(f"{otherwise}, with exit status {ended.returncode}. {next(lines, '')}")
+    raise CheckFailed(f"{message}, with exit status {ended.returncode}. {next(lines, '')}")

@@ -8,15 +8,15 @@ import torch
 import torch.distributed as dist
 
 from benchmarks.gpu import inputs
-from benchmarks.gpu.outcomes import Setting, require
-from benchmarks.gpu.runs import watched
+from benchmarks.gpu.outcomes import CheckContext, require
+from benchmarks.gpu.runs import track_graphs
 from fedpipe.training import run
 from fedpipe.training.algorithms.base import Round
 from fedpipe.training.algorithms.scaffold import Scaffold
 from fedpipe.training.distributed.group import start_group
 from fedpipe.training.runtime.device import choose_device
 
-# Stacks of one and changing cohorts, so that clients' vectors move between ranks.
+# Stacks of one and changing cohorts, so that per-client state moves between ranks.
 FLAGS: dict[str, Any] = {
     "model": "lenet",
     "rounds": 6,
@@ -29,10 +29,10 @@ FLAGS: dict[str, Any] = {
 PLANNED_ERROR = "the error that this check plans"
 
 
-class Talking(Scaffold):
-    """Tries each collective that training uses, between the replays of every round.
+class TestingCollectives(Scaffold):
+    """SCAFFOLD that also tries each collective that training uses, at the start of every round.
 
-    A lone rank's training calls none of them, so on one GPU only this brings in NCCL.
+    Training on a single rank calls no collective, so on one GPU only this class exercises NCCL.
     """
 
     def prepare(self, round: Round) -> None:
@@ -60,13 +60,16 @@ class Failing(Scaffold):
 
 
 def main(gpus: str, folder: str, out: str, fail: str = "") -> None:
-    setting = Setting(int(gpus), Path(folder))
-    start_group(choose_device(setting.device))
-    fed, algorithm = inputs.federation(setting.folder, "images"), Failing if fail else Talking
-    with watched(setting) as watch:
-        run(fed, out, algorithm=algorithm, device=setting.device, **FLAGS)
+    context = CheckContext(int(gpus), Path(folder))
+    start_group(choose_device(context.device))
+    fed, algorithm = (
+        inputs.federation(context.folder, "images"),
+        Failing if fail else TestingCollectives,
+    )
+    with track_graphs(context) as stats:
+        run(fed, out, algorithm=algorithm, device=context.device, **FLAGS)
     if dist.get_rank() == 0:  # with many GPUs, the others may have had no client
-        watch.require_replays()
+        stats.require_replays()
 
 
 if __name__ == "__main__":

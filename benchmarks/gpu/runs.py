@@ -1,4 +1,4 @@
-"""Short runs, captured or not, and how far apart their results are."""
+"""Short runs with and without CUDA graphs, and the distance between their results."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.gpu import inputs
-from benchmarks.gpu.outcomes import Setting, require
+from benchmarks.gpu.outcomes import CheckContext, require
 from fedpipe.training import build_model, run
 from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
 from fedpipe.training.engines.select import EngineChoice, choose_engine
@@ -24,8 +24,8 @@ _FLAGS = {"rounds": 2, "batch_size": 8, "lr": 0.01, "eval_every": 99, "progress"
 _DEEP_LR = 1e-5
 
 
-def recorder_kind(setting: Setting) -> type:
-    if setting.gpus:
+def recorder_class(context: CheckContext) -> type:
+    if context.gpus:
         return CudaRecorder
     from tests.training.engines.cuda_graphs.tape import TapeRecorder
 
@@ -33,8 +33,8 @@ def recorder_kind(setting: Setting) -> type:
 
 
 @dataclass
-class Watch:
-    """What became of a run's graphs."""
+class GraphStats:
+    """Counts of a run's captured graphs and their launches, and the run's warnings."""
 
     choice: EngineChoice | None = None
     graphs: int = 0
@@ -43,7 +43,7 @@ class Watch:
 
     @property
     def replays(self) -> int:
-        """Steps that a graph alone took. Each graph's first launch only checks it."""
+        """The steps that only a graph took. Each graph's first launch merely checks the graph."""
         return self.launches - self.graphs
 
     def require_replays(self) -> None:
@@ -54,70 +54,70 @@ class Watch:
 
 
 @contextmanager
-def watched(setting: Setting, capture: bool = True) -> Iterator[Watch]:
-    """Runs meanwhile take a GPU's engine. Without a GPU, a tape stands in for its graphs."""
-    watch = Watch()
+def track_graphs(context: CheckContext, capture: bool = True) -> Iterator[GraphStats]:
+    """Make runs choose their engine as on a GPU, and count graphs. A CPU uses `TapeRecorder`."""
+    stats = GraphStats()
 
-    def choosing(*arguments: Any) -> EngineChoice:
+    def choose_and_record(*arguments: Any) -> EngineChoice:
         *parts, settings = arguments
-        if not setting.gpus and not settings.stack_size:  # a CPU's cache may allow only one client
+        if not context.gpus and not settings.stack_size:  # a CPU's cache may allow only one client
             settings = replace(settings, stack_size=len(inputs.SIZES))
-        watch.choice = choice = choose_engine(*parts, settings, as_on_gpu=True)
+        stats.choice = choice = choose_engine(*parts, settings, as_on_gpu=True)
         return choice if capture else choice.without_graphs("that is being compared")
 
-    class Counting(recorder_kind(setting)):
+    class CountingRecorder(recorder_class(context)):
         def record(self, work: Callable[[], None]) -> Callable[[], None]:
             replay = super().record(work)
-            watch.graphs += 1
+            stats.graphs += 1
 
             def counted() -> None:
-                watch.launches += 1
+                stats.launches += 1
                 replay()
 
             return counted
 
-    logger, heard = logging.getLogger("fedpipe"), BufferingHandler(capacity=1000)
-    heard.setLevel(logging.WARNING)
-    logger.addHandler(heard)
+    logger, handler = logging.getLogger("fedpipe"), BufferingHandler(capacity=1000)
+    handler.setLevel(logging.WARNING)
+    logger.addHandler(handler)
     try:
-        with patch.multiple(round, choose_engine=choosing, CudaRecorder=Counting):
-            yield watch
+        with patch.multiple(round, choose_engine=choose_and_record, CudaRecorder=CountingRecorder):
+            yield stats
     finally:
-        logger.removeHandler(heard)
-        watch.warnings = [record.getMessage() for record in heard.buffer]
+        logger.removeHandler(handler)
+        stats.warnings = [record.getMessage() for record in handler.buffer]
 
 
 @dataclass(frozen=True)
-class Trained:
-    moves: list[Tensor]  # how far training moved the parameters, and the buffers
-    losses: Tensor  # of each round, and on the test rows
-    watch: Watch
+class TrainedModel:
+    changes: list[Tensor]  # from training: shaped (parameters,) and (buffers,)
+    losses: Tensor  # (rounds + 1,): each round's training loss, and then the test loss
+    stats: GraphStats
 
-    def distance(self, other: "Trained") -> float:
-        """The largest relative difference. The weights themselves would hide a wrong step."""
-        pairs = zip([*self.moves, self.losses], [*other.moves, other.losses], strict=True)
+    def distance(self, other: "TrainedModel") -> float:
+        """Return the largest relative difference. Comparing whole weights would hide a bad step."""
+        pairs = zip([*self.changes, self.losses], [*other.changes, other.losses], strict=True)
         gaps = [(a - b).norm() / b.norm() for a, b in pairs if not torch.equal(a, b)]
         return torch.stack(gaps).max().item() if gaps else 0
 
-    def require_near(self, other: "Trained", limit: float, what: str) -> str:
+    def require_near(self, other: "TrainedModel", limit: float, what: str) -> str:
         distance = self.distance(other)
         require(distance <= limit, f"{what}: {distance:.0e} apart, and the limit is {limit:.0e}")
         return f"{what}: {distance:.0e}" if distance else f"{what}: same bits"
 
 
-class Subject:
-    """One model and algorithm on one dataset. Every run of it starts from the same weights."""
+class Workload:
+    """One model and algorithm on one dataset. All its runs start from the same weights."""
 
     def __init__(
         self,
-        setting: Setting,
+        context: CheckContext,
         data: str,
         model: str,
         model_args: dict[str, Any] | None = None,
         **flags: Any,
     ) -> None:
-        self._setting, self._data = setting, data
-        fed = inputs.federation(setting.folder, data)
+        self._setting, self._data = context, data
+        fed = inputs.federation(context.folder, data)
         torch.manual_seed(0)
         self.model = build_model(fed.spec, model, **model_args or {})
         self._flags = _FLAGS | flags
@@ -125,31 +125,31 @@ class Subject:
             self._flags |= {"bptt": 8, "lr": 0.5}
         if model.startswith("resnet"):
             self._flags["lr"] = _DEEP_LR
-        # Where rounding tips a ReLU or a maximum, the gradient jumps. Convolutions have many.
-        convolves = any(isinstance(part, nn.Conv2d) for part in self.model.modules())
-        self.rounding = 3e-2 if convolves else 2e-3
+        # Where rounding flips a ReLU or a maximum, the gradient jumps. Convolutions have many.
+        convolves = any(isinstance(layer, nn.Conv2d) for layer in self.model.modules())
+        self.tolerance = 3e-2 if convolves else 2e-3
 
-    def captured(self, **flags: Any) -> Trained:
-        """On the device. Fails unless graphs took steps."""
+    def captured(self, **flags: Any) -> TrainedModel:
+        """Train with graphs, and fail unless some steps were replayed."""
         trained = self.on_device(capture=True, **flags)
-        trained.watch.require_replays()
+        trained.stats.require_replays()
         return trained
 
-    def on_device(self, capture: bool, **flags: Any) -> Trained:
-        with watched(self._setting, capture) as watch:
-            return self._train(watch, device=self._setting.device, **flags)
+    def on_device(self, capture: bool, **flags: Any) -> TrainedModel:
+        with track_graphs(self._setting, capture) as stats:
+            return self._train(stats, device=self._setting.device, **flags)
 
-    def on_cpu(self) -> Trained:
-        """The reference: client by client, in fp32."""
-        return self._train(Watch(), device="cpu", engine="sequential", precision="fp32")
+    def on_cpu(self) -> TrainedModel:
+        """Train the reference: on the CPU, with the sequential engine, in fp32."""
+        return self._train(GraphStats(), device="cpu", engine="sequential", precision="fp32")
 
-    def _train(self, watch: Watch, **flags: Any) -> Trained:
+    def _train(self, stats: GraphStats, **flags: Any) -> TrainedModel:
         fed = inputs.federation(self._setting.folder, self._data)
         result = run(fed, model=self.model, **self._flags | flags)
-        moves = [a - b for a, b in zip(_vectors(result.model), _vectors(self.model), strict=True)]
-        require(moves[0].any(), "training did not move the model")
+        changes = [a - b for a, b in zip(_vectors(result.model), _vectors(self.model), strict=True)]
+        require(changes[0].any(), "training did not move the model")
         losses = [line["train_loss"] for line in result.metrics] + [result.metrics[-1]["test_loss"]]
-        return Trained(moves, torch.tensor(losses, dtype=torch.float64), watch)
+        return TrainedModel(changes, torch.tensor(losses, dtype=torch.float64), stats)
 
 
 def _vectors(model: nn.Module) -> list[Tensor]:

@@ -1,7 +1,7 @@
 """Runs checks in a worker process, which is replaced after a failure. Imports no torch.
 
 A failed check may have left a CUDA context that fails every later call, and a hung one can only be
-killed. A worker that has passed is kept, because setting up CUDA's libraries takes seconds.
+killed. A worker that has passed is kept, because context up CUDA's libraries takes seconds.
 """
 
 import multiprocessing
@@ -17,25 +17,33 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-from benchmarks.gpu.outcomes import Check, Failed, Group, NotExercised, Outcome, Setting, Status
+from benchmarks.gpu.outcomes import (
+    Check,
+    CheckContext,
+    CheckFailed,
+    CheckGroup,
+    NotExercised,
+    Outcome,
+    Status,
+)
 
-# With less time than this, a sound check would be reported as hung.
-_LEAST_SECONDS = 3
+# With less time than this, a working check would be reported as hung.
+_MIN_SECONDS = 3
 
 
-class Worker:
+class CheckWorker:
     def __init__(self, preload: Sequence[str] = ()) -> None:
         """`preload` is imported once for all workers. It must not touch CUDA: they are forks."""
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(list(preload))
         self._running: tuple[BaseProcess, Connection] | None = None
 
-    def call(self, check: Check, setting: Setting, seconds: float) -> tuple[Status, Any]:
-        """How the check ended, and what it returned or why it returned nothing."""
+    def call(self, check: Check, context: CheckContext, seconds: float) -> tuple[Status, Any]:
+        """Run `check`. Return its status, and its result or the reason for its failure."""
         deadline = time.monotonic() + seconds
         process, pipe = self._running = self._running or self._start()
         try:
-            pipe.send((check, setting))
+            pipe.send((check, context))
             if pipe.poll(max(0, deadline - time.monotonic())):
                 status, found = pipe.recv()
             else:
@@ -55,7 +63,7 @@ class Worker:
         process.join(1)
         if process.pid and process.is_alive():
             # torchrun gives each rank a session of its own, so a process group would miss them.
-            for pid in _family(process.pid):
+            for pid in _descendants(process.pid):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             process.join(1)
@@ -69,19 +77,19 @@ class Worker:
 
 
 def run_groups(
-    groups: Sequence[Group], worker: Worker, setting: Setting, seconds: float
+    groups: Sequence[CheckGroup], worker: CheckWorker, context: CheckContext, seconds: float
 ) -> Iterator[Outcome]:
-    """An outcome for every check, within `seconds`. Hangs use up only their own group's time."""
+    """Yield an outcome for every check, within `seconds`. A hang costs only its group's time."""
     deadline, shares = time.monotonic(), sum(group.share for group in groups)
     for group in groups:
         deadline += seconds * group.share / shares
         for check in group.checks:
             start = time.monotonic()
-            if deadline - start < _LEAST_SECONDS:
+            if deadline - start < _MIN_SECONDS:
                 status, found = Status.NO_TIME, "no time was left. Run it with --only"
             else:
-                status, found = worker.call(check, setting, min(check.seconds, deadline - start))
-            if status is check.success and not setting.gpus:
+                status, found = worker.call(check, context, min(check.seconds, deadline - start))
+            if status is check.success and not context.gpus:
                 status = Status.REHEARSED
             yield Outcome(check.name, status, found, time.monotonic() - start)
 
@@ -92,25 +100,25 @@ def _serve(pipe: Connection) -> None:
             pipe.send(_attempt(*pipe.recv()))
 
 
-def _attempt(check: Check, setting: Setting) -> tuple[Status, Any]:
+def _attempt(check: Check, context: CheckContext) -> tuple[Status, Any]:
     try:
-        return check.success, pkgutil.resolve_name(check.function)(setting, **check.arguments)
+        return check.success, pkgutil.resolve_name(check.function)(context, **check.arguments)
     except NotExercised as reason:
         return Status.NOT_EXERCISED, str(reason)
-    except Failed as reason:
+    except CheckFailed as reason:
         return Status.FAILED, str(reason)
     except Exception as error:
         traceback.print_exc()
         return Status.FAILED, f"{type(error).__name__}: {error}"
 
 
-def _family(pid: int) -> list[int]:
-    """`pid` and its descendants."""
+def _descendants(pid: int) -> list[int]:
+    """Return `pid` and the ids of all its descendants."""
     parents = {}
     for path in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError, IndexError):  # it has ended meanwhile
             parents[int(path.parent.name)] = int(path.read_bytes().rpartition(b")")[2].split()[1])
-    family = [pid]
-    for member in family:
-        family += [child for child, parent in parents.items() if parent == member]
-    return family
+    pids = [pid]
+    for member in pids:
+        pids += [child for child, parent in parents.items() if parent == member]
+    return pids

@@ -14,13 +14,13 @@ KILL_IN_ROUND = "FEDPIPE_CHECK_KILL_IN_ROUND"
 
 
 def normed(spec: DataSpec) -> nn.Module:
-    """Batch norm keeps it from being stacked, so each client's steps are captured alone."""
+    """Return a model whose batch norm rules out stacking, so clients are captured one at a time."""
     first = nn.Linear(spec.shape[0], 32)
     return nn.Sequential(first, nn.BatchNorm1d(32), nn.Tanh(), nn.Linear(32, spec.num_classes))
 
 
 class _Stateful(nn.Module):
-    """It counts its steps in Python. Its dropout shows whether the generator still works."""
+    """A model that counts its steps in Python. Its dropout shows whether the generator works."""
 
     def __init__(self, spec: DataSpec) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class _Stateful(nn.Module):
 
 
 class Unrecordable(_Stateful):
-    """It reads a result during capture, which CUDA forbids and no trial step shows."""
+    """A model that reads a result during capture, which CUDA forbids and no trial step shows."""
 
     def forward(self, x: Tensor) -> Tensor:
         scores = super().forward(x)
@@ -44,13 +44,13 @@ class Unrecordable(_Stateful):
 
 
 class Counting(_Stateful):
-    """Its scores depend on its count of steps, which a replay would not advance."""
+    """A model whose scores depend on its step count, which a replay would not advance."""
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x) / (1 + self.steps)
 
 
-class Mortal(Scaffold):
+class KilledInRound(Scaffold):
     """Kills its process in the round that the environment names."""
 
     def prepare(self, round: Round) -> None:

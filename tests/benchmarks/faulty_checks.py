@@ -11,50 +11,50 @@ from benchmarks.gpu.outcomes import NotExercised, require
 poisoned = []
 
 
-def machine(setting):
+def machine(context):
     return 1, {"GPUs": "a stand-in"}
 
 
-def poisons(setting):
+def poisons(context):
     poisoned.append(True)
     raise RuntimeError("an illegal access |\nwas encountered")
 
 
-def sound(setting):
-    require(not poisoned, "an earlier check has spoilt this process")
+def sound(context):
+    require(not poisoned, "an earlier check has corrupted this process")
     return "all is well"
 
 
-def crashes(setting):
+def crashes(context):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def finds_a_fault(setting):
+def finds_a_fault(context):
     require(False, "they differ")
 
 
-def lacks_hardware(setting):
+def lacks_hardware(context):
     raise NotExercised("it needs two GPUs")
 
 
-def hangs(setting):
+def hangs(context):
     sleeper = [sys.executable, "-c", "import time; time.sleep(60)"]
     with subprocess.Popen(sleeper, start_new_session=True) as child:
-        (setting.folder / "child").write_text(str(child.pid))
+        (context.folder / "child").write_text(str(child.pid))
 
 
-def never_captures(setting):
-    from benchmarks.gpu.agreement import three_ways
+def never_captures(context):
+    from benchmarks.gpu.agreement import captured_eager_and_cpu
 
     with patch(
         "fedpipe.training.engines.probe.ModelProbe.obstacle_to_capture", return_value="it can't"
     ):
-        three_ways(setting, data="features", model="linear")
+        captured_eager_and_cpu(context, data="features", model="linear")
 
 
-def replays_go_wrong(setting):
+def replays_go_wrong(context):
     """Each graph passes its first launch, which is the one that training checks."""
-    from benchmarks.gpu.agreement import three_ways
+    from benchmarks.gpu.agreement import captured_eager_and_cpu
     from tests.training.engines.cuda_graphs.tape import TapeRecorder
 
     def record(self, work, tape=TapeRecorder.record):
@@ -62,4 +62,4 @@ def replays_go_wrong(setting):
         return lambda: launches and launches.pop()()
 
     with patch.object(TapeRecorder, "record", record):
-        three_ways(setting, data="features", model="linear")
+        captured_eager_and_cpu(context, data="features", model="linear")

@@ -11,8 +11,8 @@ import pytest
 
 from benchmarks.gpu import __main__ as command
 from benchmarks.gpu import checks
-from benchmarks.gpu.outcomes import Check, Failed, Group, Setting, Status
-from benchmarks.gpu.supervisor import Worker, run_groups
+from benchmarks.gpu.outcomes import Check, CheckContext, CheckFailed, CheckGroup, Status
+from benchmarks.gpu.supervisor import CheckWorker, run_groups
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.models import MODELS
 from tests.benchmarks import faulty_checks
@@ -30,9 +30,9 @@ def rows(text):
 
 def test_a_failed_check_is_reported_and_the_rest_go_on(monkeypatch, tmp_path, capsys):
     listed = [*map(check, ["poisons", "sound", "crashes", "finds_a_fault", "lacks_hardware"])]
-    monkeypatch.setattr(checks, "groups", lambda: [Group(1, listed)])
+    monkeypatch.setattr(checks, "groups", lambda: [CheckGroup(1, listed)])
     monkeypatch.setattr(command, "_MACHINE", check("machine"))
-    monkeypatch.setattr(command, "Worker", lambda preload: Worker())
+    monkeypatch.setattr(command, "CheckWorker", lambda preload: CheckWorker())
     assert command.main(["--out", str(tmp_path / "table.md")]) == 1
     table = (tmp_path / "table.md").read_text()
     assert table in capsys.readouterr().out and "- GPUs: a stand-in" in table
@@ -47,10 +47,10 @@ def test_a_failed_check_is_reported_and_the_rest_go_on(monkeypatch, tmp_path, ca
 
 
 def test_a_hung_check_ends_with_its_children_and_takes_only_its_groups_time(tmp_path):
-    groups = [Group(1, [check("hangs"), check("sound")]), Group(20, [check("sound")])]
-    with closing(Worker()) as worker:
-        worker.call(check("sound"), Setting(0, tmp_path), 60)
-        outcomes = list(run_groups(groups, worker, Setting(0, tmp_path), 21 * 3.5))
+    groups = [CheckGroup(1, [check("hangs"), check("sound")]), CheckGroup(20, [check("sound")])]
+    with closing(CheckWorker()) as worker:
+        worker.call(check("sound"), CheckContext(0, tmp_path), 60)
+        outcomes = list(run_groups(groups, worker, CheckContext(0, tmp_path), 21 * 3.5))
     assert [one.status for one in outcomes] == [Status.FAILED, Status.NO_TIME, Status.REHEARSED]
     assert "had not ended" in outcomes[0].found
     child = int((tmp_path / "child").read_text())
@@ -63,8 +63,8 @@ def test_a_hung_check_ends_with_its_children_and_takes_only_its_groups_time(tmp_
 )
 def test_a_check_finds_a_broken_capture(tmp_path, fault, found):
 
-    with pytest.raises(Failed, match=found):
-        getattr(faulty_checks, fault)(Setting(0, tmp_path))
+    with pytest.raises(CheckFailed, match=found):
+        getattr(faulty_checks, fault)(CheckContext(0, tmp_path))
 
 
 @pytest.mark.slow
