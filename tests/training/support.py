@@ -18,7 +18,7 @@ from fedpipe.store.split import write_split
 from fedpipe.training import run
 from tests.samples import ROOT
 
-HERE = "tests.training.support"
+SUPPORT = "tests.training.support"
 
 
 def train(split, out=None, **flags):
@@ -30,24 +30,24 @@ def assert_same_model(one, other, tolerance=1e-5):
     torch.testing.assert_close(one.state_dict(), other.state_dict(), rtol=tolerance, atol=tolerance)
 
 
-def lines(out):
-    """metrics.jsonl, less what a clock decides."""
+def read_metrics(out):
+    """Return the lines of metrics.jsonl, with the timings set to zero."""
     text = (out / "metrics.jsonl").read_text()
     return [json.loads(line) | {"seconds": 0} for line in text.splitlines()]
 
 
-def record(out):
+def read_record(out):
     return json.loads((out / "run.json").read_text())
 
 
-def assert_same_run(out, whole):
-    assert (out / "model.pt").read_bytes() == (whole / "model.pt").read_bytes(), out
-    assert lines(out) == lines(whole), out
-    assert record(out)["model_digest"] == record(whole)["model_digest"]
+def assert_same_run(out, uninterrupted):
+    assert (out / "model.pt").read_bytes() == (uninterrupted / "model.pt").read_bytes(), out
+    assert read_metrics(out) == read_metrics(uninterrupted), out
+    assert read_record(out)["model_digest"] == read_record(uninterrupted)["model_digest"]
 
 
 def feature_split(folder, features, labels, sizes):
-    """Clients own consecutive rows, and the test part is the train part."""
+    """Write a split whose clients own consecutive rows. The test rows are the training rows."""
     part, clients = Part(labels, features=features), Ragged.from_sizes(np.arange(sum(sizes)), sizes)
     classes = [str(label) for label in range(labels.max() + 1)]
     digest = write_data(
@@ -105,32 +105,35 @@ class Scaled(nn.Linear):
         return super().forward(x * self.draw() if self.training else x)
 
 
-def normed(spec):
-    """Dropout, and batch norm whose passes may end in one row."""
+def batch_norm_model(spec):
+    """Return a model with dropout and batch norm, whose epochs may end in a batch of one row."""
     layers = nn.Conv2d(spec.shape[0], 4, 8, stride=8), nn.Flatten(), nn.LazyLinear(8)
     return nn.Sequential(
         *layers, nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, spec.num_classes)
     )
 
 
-def troubled(spec):
-    """`normed`. TROUBLE=rank,call,signal has that rank signal itself in that training call."""
+def faulty_model(spec):
+    """Return `batch_norm_model`, with a fault that the environment can ask for.
+
+    With FAULT=rank,call,signal, that rank sends itself the signal in that forward call of training.
+    """
     calls = []
 
     def count(module, _):
         calls.extend([None] * module.training)
-        if os.environ.get("TROUBLE") and not int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)):
-            rank, call, name = os.environ["TROUBLE"].split(",")
+        if os.environ.get("FAULT") and not int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)):
+            rank, call, name = os.environ["FAULT"].split(",")
             if (os.environ.get("RANK", "0"), len(calls)) == (rank, int(call)):
                 time.sleep(600) if name == "hang" else os.kill(os.getpid(), signal.Signals[name])
 
-    model = normed(spec)
+    model = batch_norm_model(spec)
     model.register_forward_pre_hook(count)
     return model
 
 
 @contextmanager
-def launched(ranks, *arguments, launcher=("--standalone",), **environment):
+def start_torchrun(ranks, *arguments, launcher=("--standalone",), **environment):
     command = [sys.executable, "-m", "torch.distributed.run", *launcher, "--local-addr=127.0.0.1"]
     with subprocess.Popen(
         [*command, f"--nproc-per-node={ranks}", *map(str, arguments)],
@@ -148,8 +151,8 @@ def launched(ranks, *arguments, launcher=("--standalone",), **environment):
 
 
 def torchrun(ranks, *arguments, **options):
-    """The exit status and all output."""
-    with launched(ranks, *arguments, **options) as process:
+    """Run torchrun, and return its exit status and all its output."""
+    with start_torchrun(ranks, *arguments, **options) as process:
         output, _ = process.communicate(timeout=400)
     return process.returncode, output
 

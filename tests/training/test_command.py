@@ -1,3 +1,5 @@
+"""The command line of train.py: its flags, its default folder and its errors."""
+
 import pytest
 from torch.distributed.run import get_args_parser
 
@@ -5,7 +7,7 @@ from fedpipe.options import Integer, Option
 from fedpipe.train import build_parser, main
 from fedpipe.training import run, runner
 from fedpipe.training.settings import OPTIONS, Settings, command_line, resolve_settings
-from tests.training.support import HERE, record
+from tests.training.support import SUPPORT, read_record
 
 
 def test_every_flag_passes_torchruns_parser():
@@ -16,10 +18,10 @@ def test_every_flag_passes_torchruns_parser():
 
 
 def test_the_workflows_command_line_gives_its_settings(tiny, tmp_path):
-    given = {"model": "mlp", "model_args": "hidden=[4,3],dropout=0.1", "milestones": [2, 1]}
-    settled = resolve_settings(given | {"rounds": 1, "no_augment": True, "algorithm": "FedProx"})
-    main([f"--split={tiny('features')}", f"--out={tmp_path}", *command_line(settled)])
-    assert record(tmp_path)["settings"] == settled | {"seed": 0}
+    flags = {"model": "mlp", "model_args": "hidden=[4,3],dropout=0.1", "milestones": [2, 1]}
+    settings = resolve_settings(flags | {"rounds": 1, "no_augment": True, "algorithm": "FedProx"})
+    main([f"--split={tiny('features')}", f"--out={tmp_path}", *command_line(settings)])
+    assert read_record(tmp_path)["settings"] == settings | {"seed": 0}
 
 
 def test_only_the_split_is_needed_and_the_same_command_finds_its_folder(
@@ -29,10 +31,12 @@ def test_only_the_split_is_needed_and_the_same_command_finds_its_folder(
     for flags in ([], ["--rounds", "21"]):
         main(["--split", str(tiny("features")), *flags])
     [out] = (tmp_path / "runs").iterdir()
-    assert record(out)["settings"]["rounds"] == 21
-    said = capsys.readouterr().err
+    assert read_record(out)["settings"]["rounds"] == 21
+    stderr = capsys.readouterr().err
     assert (
-        "engine: stacked, because" in said and "resuming after round 20" in said and "21/21" in said
+        "engine: stacked, because" in stderr
+        and "resuming after round 20" in stderr
+        and "21/21" in stderr
     )
 
 
@@ -55,7 +59,7 @@ def test_a_key_that_a_later_release_adds_renames_the_folder_only_off_its_default
         ("--local-step 3", "Did you mean '--local-steps'"),
         ("--lr", "expected one argument"),
         ("--lr fast", "`lr` must be a number"),
-        ("--seed 1.5", "`seed` must be a whole number"),
+        ("--seed 1.5", "`seed` must be a uninterrupted number"),
         ("--algorithm fedsgd", "one of fedavg"),
         ("--prox-mu 1", "fedprox"),
         ("--local-steps 1 --local-epochs 1", "exclude each other"),
@@ -66,14 +70,14 @@ def test_a_key_that_a_later_release_adds_renames_the_folder_only_off_its_default
         ("--model-args hidden=0", "`hidden` must be"),
         ("--model nowhere:net", "No module named 'nowhere'"),
         ("--model builtins:repr", "must return a torch.nn.Module"),
-        (f"--model {HERE}:normed", "calling the model failed"),
-        (f"--model {HERE}:record", "support.py:"),
+        (f"--model {SUPPORT}:batch_norm_model", "calling the model failed"),
+        (f"--model {SUPPORT}:read_record", "support.py:"),
         ("--model torch.nn:Identity --loss hinge", "no parameters"),
         ("--algorithm builtins:dict", "subclass of"),
         ("--device cuda:99", "GPU"),
     ],
 )
-def test_a_mistake_gets_one_line(tiny, tmp_path, capsys, flags, message):
+def test_a_bad_flag_gives_a_one_line_error(tiny, tmp_path, capsys, flags, message):
     with pytest.raises(SystemExit) as ended:
         main([f"--split={tiny('features')}", f"--out={tmp_path}", *flags.split()])
     [line] = capsys.readouterr().err.splitlines()

@@ -9,7 +9,7 @@ from torch import nn
 
 from fedpipe.store.data import Framing
 from tests.tiny import tiny_split
-from tests.training.support import Scaled, assert_same_model, feature_split, record, train
+from tests.training.support import Scaled, assert_same_model, feature_split, read_record, train
 
 
 @pytest.mark.parametrize("library", [random, np.random], ids=["python", "numpy"])
@@ -34,7 +34,7 @@ def test_class_weights_count_though_the_first_rows_share_a_label(tmp_path, weigh
     split, model = feature_split(tmp_path, rows, labels, [12]), nn.Linear(6, 3)
     loss = nn.CrossEntropyLoss(weights and torch.tensor(weights))
     result = train(split, tmp_path / "run", model=model, loss=loss, rounds=1, engine="stacked")
-    assert record(tmp_path / "run")["engine"]["stacked"] == stacks
+    assert read_record(tmp_path / "run")["engine"]["stacked"] == stacks
 
     loss(model(torch.tensor(rows).float()), torch.tensor(labels)).backward()
     torch.optim.SGD(model.parameters(), 0.05).step()
@@ -57,7 +57,7 @@ class Shared(nn.Module):
 def test_shared_layers_and_tied_weights_stack(tiny, tmp_path):
     model = Shared()
     stacked = train(tiny("features"), tmp_path, model=model, engine="stacked")
-    assert record(tmp_path)["engine"]["stacked"]
+    assert read_record(tmp_path)["engine"]["stacked"]
     assert_same_model(
         stacked.model, train(tiny("features"), model=model, engine="sequential").model
     )
@@ -85,5 +85,5 @@ def test_batches_have_the_datasets_fixed_length(tmp_path):
         Positional(88, 3),
     )
     stacked = train(split, tmp_path / "run", model=model, engine="stacked")
-    assert record(tmp_path / "run")["engine"]["stacked"]
+    assert read_record(tmp_path / "run")["engine"]["stacked"]
     assert_same_model(stacked.model, train(split, model=model, engine="sequential").model)

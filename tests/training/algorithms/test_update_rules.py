@@ -1,3 +1,5 @@
+"""Each algorithm's result, against reference iterates and against a plain loop."""
+
 import json
 
 import numpy as np
@@ -9,7 +11,7 @@ from torch.nn.utils import parameters_to_vector
 import fedpipe
 from fedpipe.training import Algorithm, Direction
 from tests.samples import expected
-from tests.training.algorithms.textbook import federate
+from tests.training.algorithms.textbook import reference_parameters
 from tests.training.support import (
     assert_same_model,
     feature_split,
@@ -62,7 +64,9 @@ def test_unequal_clients_match_a_plain_loop(tiny, engine, algorithm, flags):
         fed, model=model, cohorts=COHORTS, rounds=4, local_epochs=2, engine=engine, **flags
     )
     found = parameters_to_vector(result.model.parameters())
-    torch.testing.assert_close(found, federate(fed, model, COHORTS, **flags), atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(
+        found, reference_parameters(fed, model, COHORTS, **flags), atol=1e-5, rtol=1e-4
+    )
 
 
 @ENGINES

@@ -8,43 +8,45 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 
 def gradient(model, at, batches):
-    """Of the mean loss over all rows of `batches`."""
+    """Return the gradient `(parameters,)` at `at` of the mean loss over all rows of `batches`."""
     vector_to_parameters(at.clone(), model.parameters())
     total = sum(cross_entropy(model(x), y, reduction="sum") for x, y in batches)
     loss = total / sum(len(y) for _, y in batches)
     return parameters_to_vector(torch.autograd.grad(loss, list(model.parameters())))
 
 
-def federate(fed, model, cohorts, algorithm, *, lr, momentum=0, weight_decay=0, clip=None, **flags):
-    """The final parameters, after two passes a round in batches of 16."""
+def reference_parameters(
+    fed, model, cohorts, algorithm, *, lr, momentum=0, weight_decay=0, clip=None, **flags
+):
+    """Return the final parameters `(parameters,)`, with two epochs a round in batches of 16."""
     model, loader = copy.deepcopy(model), fed.train_loader(16)
     x = parameters_to_vector(model.parameters()).detach()
     controls = torch.zeros(fed.num_clients, len(x))
     m, v = torch.zeros_like(x), torch.full_like(x, 1e-6)
     for number, cohort in enumerate(cohorts, 1):
-        c, ends, reaches, means, full = controls.mean(0), [], [], [], {}
+        c, local_models, effective_steps, means, full = controls.mean(0), [], [], [], {}
         batches = {}
         for i in cohort:
             loader.set_clients([i], round=number)
             batches[i] = [loader.next() for _ in range(2 * len(loader))]
             full[i] = gradient(model, x, batches[i])
-        big = sum(full.values()) / len(cohort)
+        cohort_gradient = sum(full.values()) / len(cohort)
         for i in cohort:
-            y, buffer, raw, unit, reach = x, 0, [], 0, 0
+            y, buffer, raw, velocity, effective = x, 0, [], 0, 0
             for batch in batches[i]:
                 raw.append(gradient(model, x if algorithm == "minibatch" else y, [batch]))
                 d = raw[-1] + weight_decay * y + flags.get("prox_mu", 0) * (y - x)
-                fixes = {"scaffold": c - controls[i], "episode": big - full[i]}
-                fix = fixes.get(algorithm.replace("episodepp", "scaffold"), 0)
-                triggers = {"episode": big, "episodepp": c if number > 1 else d}
-                z = triggers.get(algorithm, d + fix)
-                scale = clip / lr / (d + fix).norm() if clip and z.norm() > clip / lr else 1
+                corrections = {"scaffold": c - controls[i], "episode": cohort_gradient - full[i]}
+                correction = corrections.get(algorithm.replace("episodepp", "scaffold"), 0)
+                triggers = {"episode": cohort_gradient, "episodepp": c if number > 1 else d}
+                z = triggers.get(algorithm, d + correction)
+                scale = clip / lr / (d + correction).norm() if clip and z.norm() > clip / lr else 1
                 buffer = momentum * buffer + scale * d
-                y = y - lr * (buffer + scale * fix)
-                unit = momentum * unit + 1
-                reach += unit
-            ends.append(y)
-            reaches.append(reach)
+                y = y - lr * (buffer + scale * correction)
+                velocity = momentum * velocity + 1
+                effective += velocity
+            local_models.append(y)
+            effective_steps.append(effective)
             means.append(sum(raw) / len(raw))
         controls[cohort] = torch.stack(means)
         sizes = torch.tensor([float(len(fed.client(i))) for i in cohort])
@@ -53,10 +55,10 @@ def federate(fed, model, cohorts, algorithm, *, lr, momentum=0, weight_decay=0, 
             if flags.get("weighting") != "uniform"
             else sizes * 0 + 1 / len(sizes)
         )
-        delta = x - p @ torch.stack(ends)
+        delta = x - p @ torch.stack(local_models)
         if algorithm == "fednova":
-            a = torch.tensor(reaches).float()
-            delta = (p @ a) * (p @ ((x - torch.stack(ends)) / a[:, None]))
+            a = torch.tensor(effective_steps).float()
+            delta = (p @ a) * (p @ ((x - torch.stack(local_models)) / a[:, None]))
         if algorithm == "minibatch":
             delta = lr * (p @ torch.stack(means) + weight_decay * x)
         if "server_opt" in flags:

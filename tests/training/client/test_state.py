@@ -13,7 +13,7 @@ def test_memory_holds_only_clients_that_took_part():
         memory.redistribute([[client]])
         memory.write(np.array([client]), memory.read(np.array([client])) + 1)
         memory.commit()
-    held = memory.state_dict()
-    assert held["clients"].tolist() == [7, 10**8, 3]
-    assert held["values"][:, 0].tolist() == [2, 1, 1]
-    assert held["values"].untyped_storage().nbytes() <= 2 * held["values"].nbytes
+    state = memory.state_dict()
+    assert state["clients"].tolist() == [7, 10**8, 3]
+    assert state["values"][:, 0].tolist() == [2, 1, 1]
+    assert state["values"].untyped_storage().nbytes() <= 2 * state["values"].nbytes

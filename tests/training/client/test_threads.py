@@ -5,7 +5,7 @@ import torch
 from tests.training.support import assert_same_model, train
 
 
-def test_threads_side_by_side_give_the_same_bits(tiny):
+def test_parallel_threads_give_the_same_bits(tiny):
     before, results = torch.get_num_threads(), []
     for threads in (1, 3):
         torch.set_num_threads(threads)

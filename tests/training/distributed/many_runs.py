@@ -1,4 +1,4 @@
-"""Run on each rank of one launch: `many_runs.py SPLITS OUT`. A launch costs more than these do."""
+"""Run on each rank of one launch: `many_runs.py SPLITS OUT`. The runs share a slow launch."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from fedpipe.training.client import state
-from tests.training.support import final_iterate, normed, train
+from tests.training.support import batch_norm_model, final_iterate, train
 
 EXACT = {"deterministic": True, "rounds": 3}
 RANK = int(os.environ.get("RANK", 0))
@@ -30,7 +30,7 @@ RUNS = {
     "more-ranks-than-clients": ("features", {"algorithm": "episode", "clients_per_round": 1}),
     "exact-dropout": (
         "color",
-        {"model": normed, "algorithm": "scaffold", "clients_per_round": 3, **EXACT},
+        {"model": batch_norm_model, "algorithm": "scaffold", "clients_per_round": 3, **EXACT},
     ),
     "exact-lenet": ("color", {"sampling": "size", "clients_per_round": 2, **EXACT}),
     "exact-stacked": (
@@ -47,13 +47,13 @@ RUNS = {
 }
 
 
-def main(given, out):
+def main(splits, out):
     for name, (kind, flags) in RUNS.items():
-        train(given[kind], out / name, **flags)
-    if reference := given.get("reference"):
+        train(splits[kind], out / name, **flags)
+    if reference := splits.get("reference"):
         found = [
             [
-                final_iterate(given["quadratic"], reference, case, engine)
+                final_iterate(splits["quadratic"], reference, case, engine)
                 for case in reference["cases"]
             ]
             for engine in ("sequential", "stacked")
@@ -62,5 +62,5 @@ def main(given, out):
 
 
 if __name__ == "__main__":
-    state._EXCHANGE_BYTES = 20_000  # so that the larger models' vectors cross one at a time
+    state._EXCHANGE_BYTES = 20_000  # so that the larger models' vectors are sent one at a time
     main(json.loads(sys.argv[1]), Path(sys.argv[2]))

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from fedpipe import FedpipeError
-from fedpipe.training.distributed import group as ranks
+from fedpipe.training.distributed import group as group_module
 
 NCCL = "NCCL error in: /pytorch/NCCLUtils.cpp:94, {}, NCCL version 2.28.9\n{}\nLast error:\n{}"
 
@@ -16,7 +16,7 @@ def failure(monkeypatch, error):
     def all_reduce(_):
         raise error
 
-    pair = ranks.Ranks(torch.device("cpu"))
+    pair = group_module.Ranks(torch.device("cpu"))
     pair.world_size = 2
     monkeypatch.setattr(dist, "all_reduce", all_reduce)
     with pytest.raises((FedpipeError, RuntimeError)) as raised:
@@ -32,7 +32,7 @@ def failure(monkeypatch, error):
         ("remote process exited", "ncclRemoteError: It failed. ", "Connection reset by peer", True),
     ],
 )
-def test_nccls_cause_is_kept_and_no_rank_is_wrongly_said_gone(
+def test_nccls_cause_is_kept_and_no_rank_is_wrongly_reported_gone(
     monkeypatch, kind, detail, cause, gone
 ):
     text = NCCL.format(kind, detail, cause) + "\nException raised from f at g:1\nframe #0: ..."
@@ -68,16 +68,16 @@ def test_nccls_group_is_destroyed_only_with_all_ranks(
     group = SimpleNamespace(size=lambda: 3, abort=lambda: endings.append("abort"))
     monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "3")
-    monkeypatch.setattr(ranks, "attempt_store", lambda: store)
-    monkeypatch.setattr(ranks, "_LEAVING_SECONDS", 0.05)
+    monkeypatch.setattr(group_module, "attempt_store", lambda: store)
+    monkeypatch.setattr(group_module, "_LEAVING_SECONDS", 0.05)
     monkeypatch.setattr(
-        ranks, "atexit", SimpleNamespace(register=lambda *call: at_exit.extend(call))
+        group_module, "atexit", SimpleNamespace(register=lambda *call: at_exit.extend(call))
     )
     monkeypatch.setattr(dist, "init_process_group", lambda *_, **__: None)
     monkeypatch.setattr(dist, "destroy_process_group", lambda: endings.append("destroy"))
     monkeypatch.setattr(dist, "group", SimpleNamespace(WORLD=group))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(query=idle))
-    ranks.Ranks(torch.device(device))
+    group_module.Ranks(torch.device(device))
     leave, *arguments = at_exit
     leave(*arguments)
     assert endings == [ending]

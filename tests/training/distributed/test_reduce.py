@@ -15,10 +15,10 @@ def test_exact_sums_ignore_order_where_plain_ones_do_not():
     terms = torch.tensor(rng.normal(size=(300, 40)) * 10.0 ** rng.randint(-9, 5, (300, 40)))
 
     def total(exact, order):
-        sums = Reducer(exact, like=terms)
+        reducer = Reducer(exact, like=terms)
         for index in order:
-            sums.add({"a": terms[index]})
-        return sums.all_reduce(Ranks(torch.device("cpu")))["a"].tolist()
+            reducer.add({"a": terms[index]})
+        return reducer.all_reduce(Ranks(torch.device("cpu")))["a"].tolist()
 
     orders = range(300), rng.permutation(300)
     assert total(False, orders[0]) != total(False, orders[1])

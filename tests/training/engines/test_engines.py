@@ -1,3 +1,5 @@
+"""Both engines train alike, and a model that cannot be stacked falls back to the sequential one."""
+
 import copy
 
 import pytest
@@ -7,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 import fedpipe
 from fedpipe.training.engines.select import prefers_stacking
-from tests.training.support import assert_same_model, record, train
+from tests.training.support import assert_same_model, read_record, train
 
 SMALL = {"hidden": 6}
 
@@ -30,7 +32,7 @@ def test_engines_agree(tiny, tmp_path, kind, model, arguments):
     flags = {"model": model, "model_args": arguments, "rounds": 1, "momentum": 0.5, "lr": 0.02}
     one = train(tiny(kind), engine="sequential", **flags)
     other = train(tiny(kind), tmp_path, engine="stacked", stack_size=3, **flags)
-    assert record(tmp_path)["engine"]["name"] == "stacked"
+    assert read_record(tmp_path)["engine"]["name"] == "stacked"
     assert_same_model(one.model, other.model, 1e-4)
     assert one.metrics[0]["train_loss"] == pytest.approx(other.metrics[0]["train_loss"], rel=1e-4)
 
@@ -93,7 +95,7 @@ def test_models_that_do_not_stack_train_as_in_a_plain_loop(tiny, tmp_path, kind,
     torch.manual_seed(0)
     fed, model = fedpipe.load(tiny(kind)), make()
     result = train(fed, tmp_path, model=model, engine=engine, rounds=1, momentum=0.9)
-    assert why in record(tmp_path)["engine"]["why"]
+    assert why in read_record(tmp_path)["engine"]["why"]
 
     loader, mean = fed.train_loader(16), dict.fromkeys(model.state_dict(), 0)
     for client in range(4):
@@ -112,7 +114,7 @@ def test_models_that_do_not_stack_train_as_in_a_plain_loop(tiny, tmp_path, kind,
         torch.testing.assert_close(value, wanted.to(value.dtype))
 
 
-def test_batch_norm_takes_a_pass_that_ends_in_one_row(tiny):
+def test_batch_norm_takes_an_epoch_that_ends_in_one_row(tiny):
     result = train(tiny("features"), model=with_batch_norm(), batch_size=3, rounds=4)
     assert result.metrics[-1]["test_accuracy"] > 0.6
 
@@ -135,9 +137,9 @@ def test_dropout_follows_the_seed_and_leaves_the_global_generator(tiny):
 @pytest.mark.parametrize("kind, model", [("features", "mlp"), ("sentence", "birnn")])
 def test_bf16_is_close_to_fp32_and_not_equal(tiny, engine, kind, model):
     flags = {"engine": engine, "model": model, "model_args": SMALL, "rounds": 1}
-    exact, rough = (train(tiny(kind), precision=one, **flags) for one in ("fp32", "bf16"))
-    assert_same_model(exact.model, rough.model, 1e-2)
-    assert exact.metrics[0]["train_loss"] != rough.metrics[0]["train_loss"]
+    exact, bf16 = (train(tiny(kind), precision=one, **flags) for one in ("fp32", "bf16"))
+    assert_same_model(exact.model, bf16.model, 1e-2)
+    assert exact.metrics[0]["train_loss"] != bf16.metrics[0]["train_loss"]
 
 
 def test_auto_stacks_on_a_gpu_all_but_large_convolutional_models():

@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fedpipe
-from fedpipe.data import device as placement
+from fedpipe.data import device as data_device
 from fedpipe.training import factories
 from fedpipe.training.batches import ClientBatches
 from fedpipe.training.client import state
@@ -32,16 +32,16 @@ class Peak(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **kwargs or {})
-        given = {one.untyped_storage().data_ptr() for one in tensors((args, kwargs))}
+        inputs = {one.untyped_storage().data_ptr() for one in tensors((args, kwargs))}
         for storage in (one.untyped_storage() for one in tensors(result)):
-            if (place := storage.data_ptr()) not in given and place not in self._live:
+            if (place := storage.data_ptr()) not in inputs and place not in self._live:
                 self._live[place] = storage.nbytes()
                 weakref.finalize(storage, self._live.pop, place, None)
         self.bytes = max(self.bytes, sum(self._live.values()))
         return result
 
 
-def parts(fed, device, **flags):
+def build_run(fed, device, **flags):
     settings = Settings(**resolve_settings(flags))
     model = factories.build_model(fed.spec, settings.model).to(device)
     return settings, model, factories.build_objective(fed, settings.loss, device)
@@ -51,9 +51,9 @@ def parts(fed, device, **flags):
     "kind, name, precision",
     [("pairs", "bilstm", "bf16"), ("pairs", "bilstm", "fp32"), ("color", "resnet20", "fp32")],
 )
-def test_a_clients_share_holds_a_graphs_step_and_an_uncaptured_one(tiny, kind, name, precision):
+def test_client_bytes_cover_a_captured_step_and_an_eager_one(tiny, kind, name, precision):
     fed = fedpipe.load(tiny(kind))
-    settings, model, objective = parts(fed, CPU, model=name, precision=precision, batch_size=8)
+    settings, model, objective = build_run(fed, CPU, model=name, precision=precision, batch_size=8)
     batches = ClientBatches(fed, settings, CPU)
     choice = choose_engine(fed, model, objective, batches, settings, as_on_gpu=True)
     engine = choice.build_engine(model, objective, precision)
@@ -68,9 +68,11 @@ def test_a_clients_share_holds_a_graphs_step_and_an_uncaptured_one(tiny, kind, n
 
 
 @pytest.mark.parametrize("stack_share, place", [(0.1, "meta"), (0.5, "cpu")])
-def test_clients_vectors_take_only_what_the_stack_leaves(tiny, monkeypatch, stack_share, place):
+def test_per_client_state_takes_only_the_memory_that_the_stack_leaves(
+    tiny, monkeypatch, stack_share, place
+):
     fed = fedpipe.load(tiny("features"))
-    settings, model, objective = parts(fed, META, model="mlp", algorithm="scaffold")
+    settings, model, objective = build_run(fed, META, model="mlp", algorithm="scaffold")
     # The vectors may come to 40% of what is free.
     free = int(3 * fed.num_clients * read_parameters(model).nbytes / 0.4)
     choice = EngineChoice(True, "", stack_size=2, client_bytes=int(stack_share * free / 2))
@@ -88,4 +90,4 @@ def test_memory_that_an_earlier_run_left_in_torchs_cache_counts_as_free(monkeypa
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (20, 100))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 70)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 10)
-    assert placement.memory_budget(torch.device("cuda", 0)) == 40
+    assert data_device.memory_budget(torch.device("cuda", 0)) == 40

@@ -60,7 +60,7 @@ def test_tf32_follows_the_run_whatever_the_caller_set_and_is_put_back():
     assert done.returncode == 0, done.stderr
 
 
-class Telling(nn.RNNBase):
+class ReportingRnn(nn.RNNBase):
     """cuDNN itself cannot be called without a driver, even on fake tensors."""
 
     def __init__(self):
@@ -70,7 +70,7 @@ class Telling(nn.RNNBase):
         pass
 
     def forward(self, x):
-        self.met = torch.is_autocast_enabled("cuda"), x.dtype
+        self.observed = torch.is_autocast_enabled("cuda"), x.dtype
         return x
 
 
@@ -80,18 +80,18 @@ def test_a_gpu_runs_rnns_outside_autocast(monkeypatch):
     monkeypatch.setattr("fedpipe.training.engines.base.clone", lambda model: model)
     monkeypatch.setattr("fedpipe.training.engines.sequential.split_like", lambda *_: [])
     with FakeTensorMode(), torch.no_grad():
-        model = nn.Sequential(nn.Linear(4, 4, device="cuda"), Telling(), nn.Identity())
+        model = nn.Sequential(nn.Linear(4, 4, device="cuda"), ReportingRnn(), nn.Identity())
         after = []
         model[2].register_forward_hook(lambda *_: after.append(torch.is_autocast_enabled("cuda")))
         engine = SequentialEngine(model, None, "bf16")
         engine.scores(engine.model, torch.zeros(2, 4, device="cuda"))
-    assert model[1].met == (False, torch.float32) and after == [True]
+    assert model[1].observed == (False, torch.float32) and after == [True]
 
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_an_rnn_outside_autocast_takes_bf16_inputs_and_states(packed):
     rnn, x, h = nn.LSTM(4, 3), torch.randn(2, 5, 4).bfloat16(), torch.randn(1, 5, 3).bfloat16()
-    rough = pack_sequence(x.unbind(1)) if packed else x
+    bf16 = pack_sequence(x.unbind(1)) if packed else x
     with torch.autocast("cpu", torch.bfloat16):
-        _, (found, _) = _outside_autocast(rnn, rnn.forward, rough, hx=(h, h))
+        _, (found, _) = _outside_autocast(rnn, rnn.forward, bf16, hx=(h, h))
     torch.testing.assert_close(found, rnn(x.float(), (h.float(), h.float()))[1][0])

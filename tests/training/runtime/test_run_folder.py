@@ -17,18 +17,18 @@ from fedpipe.training.runtime import run_writer
 from fedpipe.training.runtime.signals import Stopped
 from tests.tiny import tiny_split
 from tests.training.support import (
-    HERE,
+    SUPPORT,
     assert_same_model,
     assert_same_run,
     feature_split,
-    lines,
-    record,
+    read_metrics,
+    read_record,
     train,
 )
 
-# Every kind of state: buffers, clients' memory, the algorithm's and the server's.
+# Every kind of state: buffers, per-client vectors, the algorithm's and the server optimizer's.
 STATEFUL = {
-    "model": f"{HERE}:troubled",
+    "model": f"{SUPPORT}:faulty_model",
     "algorithm": "scaffold",
     "server_opt": "yogi",
     "clients_per_round": 3,
@@ -41,7 +41,7 @@ def test_metrics_are_those_of_the_saved_model(tmp_path):
     out.mkdir()
     (out / "job.json").write_text("{}")
     train(fed, out, rounds=3, eval_every=2)
-    first, _, last = lines(out)
+    first, _, last = read_metrics(out)
     assert list(first) == ["round", "seconds", "train_loss"]
 
     model = build_model(fed.spec)
@@ -59,12 +59,12 @@ def test_metrics_are_those_of_the_saved_model(tmp_path):
     found = [last[f"client_accuracy_{key}"] for key in ("mean", "std", "worst_tenth")]
     assert found == pytest.approx([np.mean(each), np.std(each), np.mean(each[:2])])
     facts = {"status": "complete", "split_digest": fed.split.digest, "data_digest": fed.data.digest}
-    assert record(out).items() >= facts.items()
+    assert read_record(out).items() >= facts.items()
 
 
 @pytest.fixture(scope="module")
-def whole(tiny, tmp_path_factory):
-    out = tmp_path_factory.mktemp("whole")
+def uninterrupted(tiny, tmp_path_factory):
+    out = tmp_path_factory.mktemp("uninterrupted")
     train(tiny("images"), out, rounds=5, **STATEFUL)
     return out
 
@@ -72,38 +72,37 @@ def whole(tiny, tmp_path_factory):
 def stop_early(split, out, monkeypatch, **flags):
     """Leaves the run in the middle of round 4."""
     with monkeypatch.context() as patch, pytest.raises(Stopped, match="after round 3"):
-        patch.setenv("TROUBLE", "0,24,SIGTERM")
+        patch.setenv("FAULT", "0,24,SIGTERM")
         train(split, out, rounds=5, **STATEFUL, **flags)
 
 
-def test_more_rounds_extend_a_run(tiny, tmp_path, whole):
+def test_more_rounds_extend_a_run(tiny, tmp_path, uninterrupted):
     train(tiny("images"), tmp_path, rounds=2, **STATEFUL)
-    assert record(tmp_path)["model_digest"] != record(whole)["model_digest"]
+    assert read_record(tmp_path)["model_digest"] != read_record(uninterrupted)["model_digest"]
     train(tiny("images"), tmp_path, rounds=5, engine="sequential", checkpoint_every=2, **STATEFUL)
-    assert_same_run(tmp_path, whole)
+    assert_same_run(tmp_path, uninterrupted)
 
 
-def test_a_complete_run_is_left_alone(tiny, whole):
-    before = {path: path.stat().st_mtime_ns for path in whole.iterdir()}
-    result = train(tiny("images"), whole, rounds=5, **STATEFUL)
-    assert {path: path.stat().st_mtime_ns for path in whole.iterdir()} == before
-    torch.testing.assert_close(result.model.state_dict(), torch.load(whole / "model.pt"))
+def test_a_complete_run_is_left_alone(tiny, uninterrupted):
+    before = {path: path.stat().st_mtime_ns for path in uninterrupted.iterdir()}
+    result = train(tiny("images"), uninterrupted, rounds=5, **STATEFUL)
+    assert {path: path.stat().st_mtime_ns for path in uninterrupted.iterdir()} == before
+    torch.testing.assert_close(result.model.state_dict(), torch.load(uninterrupted / "model.pt"))
 
 
-def test_a_signal_within_a_round_saves_the_round_before(tiny, tmp_path, whole, monkeypatch):
+def test_a_signal_within_a_round_saves_the_round_before(tiny, tmp_path, uninterrupted, monkeypatch):
     stop_early(tiny("images"), tmp_path, monkeypatch)
-    assert record(tmp_path)["status"] == "running"
+    assert read_record(tmp_path)["status"] == "running"
     assert not (tmp_path / "model.pt").exists()
     saved = (tmp_path / "metrics.jsonl").read_text()
     (tmp_path / "metrics.jsonl").write_text(saved + '{"round": 4, "sec')
     train(tiny("images"), tmp_path, rounds=5, **STATEFUL)
-    assert (
-        (tmp_path / "metrics.jsonl").read_text().startswith(saved)
-    )  # times and all: not run again
-    assert_same_run(tmp_path, whole)
+    # The timings are unchanged too, so these rounds were not run again.
+    assert (tmp_path / "metrics.jsonl").read_text().startswith(saved)
+    assert_same_run(tmp_path, uninterrupted)
 
 
-def test_checkpoints_come_by_time(tiny, tmp_path, monkeypatch):
+def test_checkpoints_are_written_by_elapsed_time(tiny, tmp_path, monkeypatch):
     class Failing(Algorithm):
         def prepare(self, round):
             assert round.number == 1
@@ -124,8 +123,8 @@ def cut_short(path):
 
 
 @pytest.mark.parametrize("damage", [flip_a_weight, cut_short, Path.unlink])
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(
-    tiny, tmp_path, whole, monkeypatch, damage
+def test_a_damaged_checkpoint_falls_back_to_the_previous_one(
+    tiny, tmp_path, uninterrupted, monkeypatch, damage
 ):
     stop_early(tiny("images"), tmp_path, monkeypatch, checkpoint_every=1)
     before = (tmp_path / "metrics.jsonl").read_text().splitlines()
@@ -133,7 +132,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(
     train(tiny("images"), tmp_path, rounds=5, **STATEFUL)
     after = (tmp_path / "metrics.jsonl").read_text().splitlines()
     assert after[:2] == before[:2] and after[2] != before[2]
-    assert_same_run(tmp_path, whole)
+    assert_same_run(tmp_path, uninterrupted)
 
 
 def test_a_checkpoint_runs_no_code_and_knows_its_version(tiny, tmp_path):
@@ -143,12 +142,12 @@ def test_a_checkpoint_runs_no_code_and_knows_its_version(tiny, tmp_path):
 
     train(tiny("features"), tmp_path)
     path = tmp_path / "checkpoint.pt"
-    sound = torch.load(path)
-    torch.save(sound | {"extra": Touching()}, path)
+    intact = torch.load(path)
+    torch.save(intact | {"extra": Touching()}, path)
     with pytest.raises(FedpipeError, match=r"checkpoint\.pt is damaged.*Delete"):
         train(tiny("features"), tmp_path, rounds=3)
     assert not (tmp_path / "touched").exists()
-    torch.save(sound | {"format_version": 2}, path)
+    torch.save(intact | {"format_version": 2}, path)
     with pytest.raises(FedpipeError, match=r"version 2.*Upgrade"):
         train(tiny("features"), tmp_path, rounds=3)
 
@@ -190,9 +189,9 @@ def test_a_full_disk_leaves_the_checkpoint_intact(tiny, tmp_path):
         ("color", {}, "--split"),
     ],
 )
-def test_other_settings_are_refused_by_name(tiny, whole, kind, flags, named):
+def test_other_settings_are_refused_by_name(tiny, uninterrupted, kind, flags, named):
     with pytest.raises(FedpipeError, match=named):
-        train(tiny(kind), whole, **STATEFUL | {"rounds": 5} | flags)
+        train(tiny(kind), uninterrupted, **STATEFUL | {"rounds": 5} | flags)
 
 
 def test_a_folder_in_use_or_of_another_program_is_refused(tiny, tmp_path, monkeypatch):
@@ -210,8 +209,8 @@ def test_divergence_is_recorded_and_stays(tiny, tmp_path):
     for _ in range(2):
         with pytest.raises(FedpipeError, match=r"diverged in round \d.*--lr"):
             train(tiny("features"), tmp_path, lr=1e12, rounds=9)
-        assert record(tmp_path)["status"] == "diverged"
-        assert len(lines(tmp_path)) == record(tmp_path)["diverged_in_round"] - 1
+        assert read_record(tmp_path)["status"] == "diverged"
+        assert len(read_metrics(tmp_path)) == read_record(tmp_path)["diverged_in_round"] - 1
     assert not (tmp_path / "model.pt").exists()
 
 

@@ -34,7 +34,7 @@ class TwoDevices(TorchDispatchMode):
         if op.overloadpacket in COPIES and args[0].is_meta and kwargs.get("device", META) != META:
             self.reads += 1
             values = torch.ones(args[0].shape, dtype=args[0].dtype)
-            # The four figures of a round end in its requests to stop and to save.
+            # A round's four scalars: loss, rows, and the flags to stop and to checkpoint.
             return values * (torch.arange(4) < 2) if values.shape == (4,) else values
         devices = {one.device for one in tensors((args, kwargs)) if one.ndim}
         assert len(devices) < 2 or op.overloadpacket in COPIES, f"{op} mixes devices"
@@ -52,7 +52,7 @@ class TwoDevices(TorchDispatchMode):
         ("sentence", True, True, {"model": "birnn", "deterministic": True, **TINY}),
     ],
 )
-def test_a_round_keeps_to_its_device_and_reads_back_only_at_its_end(
+def test_a_round_stays_on_its_device_and_reads_back_only_at_its_end(
     tiny, monkeypatch, kind, stacked, resident, flags
 ):
     fed = fedpipe.load(tiny(kind))
@@ -73,7 +73,8 @@ def test_a_round_keeps_to_its_device_and_reads_back_only_at_its_end(
 
     with TwoDevices() as watched:
         server.run_round(1)
-        # The round's figures, and whether the model is finite. Or vectors that the host must hold.
+        # Two reads: the round's scalars, and whether the model is finite. Per-client state that is
+        # kept on the host adds more.
         assert (watched.reads > 2) if settings.init_corrections else (watched.reads == 2)
         server.load_state_dict({name: tensor.cpu() for name, tensor in server.state_dict().items()})
         server.run_round(2)

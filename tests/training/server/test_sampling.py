@@ -1,4 +1,4 @@
-"""Cohorts, the dealing of clients, and the order-independent sum."""
+"""Sampling each round's cohort."""
 
 import itertools
 from collections import Counter

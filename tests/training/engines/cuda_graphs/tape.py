@@ -24,8 +24,8 @@ def tensors(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def pinned(tree):
-    """The same memory in today's shapes, whatever is later done to the tensors."""
+def snapshot_views(tree):
+    """Return views of the same memory, whose shapes later in-place operations cannot change."""
     return tree_map_only(torch.Tensor, torch.Tensor.detach, tree)
 
 
@@ -41,13 +41,15 @@ class Tape(TorchDispatchMode):
         for one in op._schema.arguments:
             if one.alias_info and one.alias_info.is_write:
                 self.overwritten += [(t, t.clone()) for t in tensors(named.get(one.name))]
-        if op.overloadpacket is aten.native_batch_norm:  # its schema does not own up to this
+        if op.overloadpacket is aten.native_batch_norm:  # its schema omits these writes
             self.overwritten += [(t, t.clone()) for t in tensors(args[3:5])]
-        inputs = pinned((args, kwargs))
+        inputs = snapshot_views((args, kwargs))
         result = op(*args, **kwargs)
         if not op.is_view and torch.Tag.inplace_view not in op.tags:
             # With gradients off, the CPU's LSTM would not return what its backward pass needs.
-            self.operations.append((op, torch.is_grad_enabled(), *inputs, pinned(tensors(result))))
+            self.operations.append(
+                (op, torch.is_grad_enabled(), *inputs, snapshot_views(tensors(result)))
+            )
         return result
 
 

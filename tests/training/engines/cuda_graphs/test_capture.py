@@ -1,4 +1,4 @@
-"""What a failed capture leaves behind, with a model of torch 2.11's side of it."""
+"""Cleaning up after a failed capture, against a stand-in that behaves like torch 2.11."""
 
 from contextlib import contextmanager
 from types import SimpleNamespace

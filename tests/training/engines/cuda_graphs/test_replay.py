@@ -13,7 +13,7 @@ from fedpipe.training import Algorithm, Direction
 from fedpipe.training.engines import select
 from fedpipe.training.server import round
 from tests.training.engines.cuda_graphs.tape import TapeRecorder
-from tests.training.support import Scaled, assert_same_model, normed, record, train
+from tests.training.support import Scaled, assert_same_model, batch_norm_model, read_record, train
 
 TINY = {"model_args": {"hidden": 5}}
 SCHEDULE = {"rounds": 4, "batch_size": 8, "milestones": [2], "decay": 0.5, "clients_per_round": 3}
@@ -26,7 +26,7 @@ CASES = [
     ("ids", {"algorithm": "scaffold", "init_corrections": True, **TINY}),
     ("pairs", {"model": "birnn", "local_steps": 2, **TINY}),
     ("sentence", {"model": "bilstm", "local_steps": 2, **TINY}),
-    ("color", {"model": normed, "lr": 0.01}),
+    ("color", {"model": batch_norm_model, "lr": 0.01}),
 ]
 
 
@@ -61,16 +61,16 @@ def test_an_algorithm_that_branches_on_a_tensor_is_not_recorded(tiny, tmp_path, 
 
     as_on_a_gpu()
     train(tiny("features"), tmp_path, algorithm=Branching, engine="stacked", batch_size=4)
-    engine = record(tmp_path)["engine"]
+    engine = read_record(tmp_path)["engine"]
     assert TapeRecorder.replays == 0 and not engine["captured"]
     assert engine["why"].startswith("it was asked for; no CUDA graph from round 1, as aten.")
 
 
-def test_a_sound_capture_is_kept_and_described(tiny, tmp_path, as_on_a_gpu, caplog):
+def test_a_correct_capture_is_kept_and_described(tiny, tmp_path, as_on_a_gpu, caplog):
     as_on_a_gpu()
     train(tiny("features"), tmp_path, batch_size=4)
     assert TapeRecorder.replays >= 5 and not caplog.records
-    assert record(tmp_path)["engine"] == {
+    assert read_record(tmp_path)["engine"] == {
         "name": "stacked",
         "stacked": True,
         "why": "one client alone would leave the GPU idle; steps replay as CUDA graphs",
@@ -82,7 +82,7 @@ def test_a_sound_capture_is_kept_and_described(tiny, tmp_path, as_on_a_gpu, capl
 
 
 def refusing(record, work):
-    """It also leaves weights and the generator changed, and hides its cause as torch does."""
+    """Fail to capture as torch does: with changed weights and generator, and a hidden cause."""
     work()
     try:
         raise RuntimeError("operation not permitted when stream is capturing\nSearch for ...")
@@ -108,8 +108,8 @@ def drawing_more(record, work):
     return lambda: (replay(), torch.rand(1))
 
 
-@pytest.mark.parametrize("sound", [0, 1], ids=["first graph", "second graph"])
-@pytest.mark.parametrize("kind, model", [("features", "mlp"), ("color", normed)])
+@pytest.mark.parametrize("good_graphs", [0, 1], ids=["first graph", "second graph"])
+@pytest.mark.parametrize("kind, model", [("features", "mlp"), ("color", batch_norm_model)])
 @pytest.mark.parametrize(
     "fault, reason",
     [
@@ -121,23 +121,23 @@ def drawing_more(record, work):
     ],
 )
 def test_a_faulty_graph_changes_no_bit(
-    tiny, tmp_path, as_on_a_gpu, monkeypatch, caplog, fault, reason, kind, model, sound
+    tiny, tmp_path, as_on_a_gpu, monkeypatch, caplog, fault, reason, kind, model, good_graphs
 ):
     flags = SCHEDULE | {"model": model, "algorithm": "scaffold", "momentum": 0.5, "lr": 0.01}
     as_on_a_gpu()
-    whole = train(tiny(kind), **flags)
+    uninterrupted = train(tiny(kind), **flags)
     assert TapeRecorder.replays >= 5 and not caplog.records
 
     tape, recorded = TapeRecorder().record, []
 
     def faulty(self, work):
         recorded.append(work)
-        return tape(work) if len(recorded) <= sound else fault(tape, work)
+        return tape(work) if len(recorded) <= good_graphs else fault(tape, work)
 
     monkeypatch.setattr(TapeRecorder, "record", faulty)
-    assert_same_model(train(tiny(kind), tmp_path, **flags).model, whole.model, 0)
-    engine, [warning] = record(tmp_path)["engine"], caplog.records
-    assert len(recorded) == sound + 1 and not engine["captured"]
+    assert_same_model(train(tiny(kind), tmp_path, **flags).model, uninterrupted.model, 0)
+    engine, [warning] = read_record(tmp_path)["engine"], caplog.records
+    assert len(recorded) == good_graphs + 1 and not engine["captured"]
     assert reason in engine["why"] and "replay as" not in engine["why"]
     assert reason in warning.message and warning.name.startswith("fedpipe.")
 
@@ -154,7 +154,7 @@ def test_a_model_with_state_in_python_trains_as_if_never_recorded(tiny, tmp_path
     plain = train(tiny("features"), model=model, engine="sequential")
     as_on_a_gpu()
     assert_same_model(train(tiny("features"), tmp_path, model=model).model, plain.model)
-    assert "gave another result" in record(tmp_path)["engine"]["why"]
+    assert "gave another result" in read_record(tmp_path)["engine"]["why"]
 
 
 def test_a_language_model_is_captured(tmp_path, as_on_a_gpu):
@@ -163,7 +163,7 @@ def test_a_language_model_is_captured(tmp_path, as_on_a_gpu):
     eager = train(fed, **flags)
     as_on_a_gpu()
     assert_same_model(train(fed, tmp_path, **flags).model, eager.model)
-    engine = record(tmp_path)["engine"]
+    engine = read_record(tmp_path)["engine"]
     assert engine["captured"] and TapeRecorder.replays >= 5
     assert engine["why"].startswith("vmap cannot run the model")
 
@@ -171,7 +171,7 @@ def test_a_language_model_is_captured(tmp_path, as_on_a_gpu):
 def test_a_model_that_draws_on_the_host_is_not_recorded(tiny, tmp_path, as_on_a_gpu):
     as_on_a_gpu(resident=True)
     train(tiny("features"), tmp_path, model=Scaled(np.random.rand))
-    assert TapeRecorder.replays == 0 and "on the host" in record(tmp_path)["engine"]["why"]
+    assert TapeRecorder.replays == 0 and "on the host" in read_record(tmp_path)["engine"]["why"]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -179,6 +179,6 @@ def test_a_model_that_draws_on_the_host_is_not_recorded(tiny, tmp_path, as_on_a_
 def test_graphs_on_a_gpu_equal_eager_steps(tiny, tmp_path, kind, flags):
     flags = SCHEDULE | flags | {"device": "cuda"}
     replayed = train(tiny(kind), tmp_path, **flags)
-    assert record(tmp_path)["engine"]["captured"]
+    assert read_record(tmp_path)["engine"]["captured"]
     eager = train(tiny(kind), **flags | {"engine": "sequential", "stack_size": None})
     assert_same_model(eager.model, replayed.model, 1e-3)
