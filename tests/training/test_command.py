@@ -59,7 +59,7 @@ def test_a_key_that_a_later_release_adds_renames_the_folder_only_off_its_default
         ("--local-step 3", "Did you mean '--local-steps'"),
         ("--lr", "expected one argument"),
         ("--lr fast", "`lr` must be a number"),
-        ("--seed 1.5", "`seed` must be a uninterrupted number"),
+        ("--seed 1.5", "`seed` must be a whole number"),
         ("--algorithm fedsgd", "one of fedavg"),
         ("--prox-mu 1", "fedprox"),
         ("--local-steps 1 --local-epochs 1", "exclude each other"),
