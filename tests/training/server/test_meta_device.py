@@ -10,11 +10,11 @@ from fedpipe.data.device import DeviceCache
 from fedpipe.training import factories
 from fedpipe.training.client import state
 from fedpipe.training.distributed.group import Ranks
-from fedpipe.training.engines.select import Choice
+from fedpipe.training.engines.select import EngineChoice
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server import round
 from fedpipe.training.settings import Settings, resolve_settings
-from tests.training.engines.tape import tensors
+from tests.training.engines.cuda_graphs.tape import tensors
 
 META = torch.device("meta")
 COPIES = torch.ops.aten._to_copy, torch.ops.aten.copy_
@@ -34,7 +34,7 @@ class TwoDevices(TorchDispatchMode):
         if op.overloadpacket in COPIES and args[0].is_meta and kwargs.get("device", META) != META:
             self.reads += 1
             values = torch.ones(args[0].shape, dtype=args[0].dtype)
-            # The four figures of a round end in its requests to stop and to save.
+            # A round's four scalars: loss, rows, and the flags to stop and to checkpoint.
             return values * (torch.arange(4) < 2) if values.shape == (4,) else values
         devices = {one.device for one in tensors((args, kwargs)) if one.ndim}
         assert len(devices) < 2 or op.overloadpacket in COPIES, f"{op} mixes devices"
@@ -52,30 +52,31 @@ class TwoDevices(TorchDispatchMode):
         ("sentence", True, True, {"model": "birnn", "deterministic": True, **TINY}),
     ],
 )
-def test_a_round_keeps_to_its_device_and_reads_back_only_at_its_end(
+def test_a_round_stays_on_its_device_and_reads_back_only_at_its_end(
     tiny, monkeypatch, kind, stacked, resident, flags
 ):
     fed = fedpipe.load(tiny(kind))
     settings = Settings(**resolve_settings({"local_steps": 1, **flags}))
-    choice = Choice(stacked, "", stack_size=2 if stacked else 1)
-    monkeypatch.setattr(round, "choose", lambda *_: choice)
+    choice = EngineChoice(stacked, "", stack_size=2 if stacked else 1)
+    monkeypatch.setattr(round, "choose_engine", lambda *_: choice)
     monkeypatch.setattr(DeviceCache, "fit", lambda *_: resident)
-    monkeypatch.setattr(state, "spare_bytes", lambda _: resident << 30)
+    monkeypatch.setattr(state, "memory_budget", lambda _: resident << 30)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
     model = factories.build_model(fed.spec, settings.model, **settings.model_args or {}).to(META)
     parts = (
         factories.build_objective(fed, settings.loss, META),
         factories.build_algorithm(settings.algorithm),
     )
-    rounds = round.Trainer(
+    server = round.Server(
         fed, settings, model, *parts, [np.arange(2)] * 2, Ranks(META), Watchdog(), 1
     )
 
     with TwoDevices() as watched:
-        rounds.train(1)
-        # The round's figures, and whether the model is finite. Or vectors that the host must hold.
+        server.run_round(1)
+        # Two reads: the round's scalars, and whether the model is finite. Per-client state that is
+        # kept on the host adds more.
         assert (watched.reads > 2) if settings.init_corrections else (watched.reads == 2)
-        rounds.restore({name: tensor.cpu() for name, tensor in rounds.state().items()})
-        rounds.train(2)
-        assert rounds.evaluate()["test_samples"] == 53
-    assert rounds.x.is_meta
+        server.load_state_dict({name: tensor.cpu() for name, tensor in server.state_dict().items()})
+        server.run_round(2)
+        assert server.evaluate()["test_samples"] == 53
+    assert server.x.is_meta
