@@ -1,0 +1,112 @@
+"""A stage, a format, a partition and an algorithm each take one file and one line in a table.
+
+The files beside this one are added to a copy of the package, which then builds a config that uses
+all four. CONTRIBUTING.md offers them as examples.
+"""
+
+import csv
+import json
+import os
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import yaml
+
+from fedpipe.store.split import SplitFile
+from tests.commands import run
+from tests.samples import ROOT
+
+pytestmark = pytest.mark.slow
+
+# The file, its folder, the table's line that the new line follows, and the new line.
+ADDITIONS = [
+    ("count_labels", "pipeline/stages", '"embed": ', '"count_labels": "count_labels:STAGE",'),
+    ("labelled_numbers", "sources/formats", '"leaf": ', '"numbers": "labelled_numbers:FORMAT",'),
+    ("blocks", "partition/methods", '"iid": ', '"blocks": "blocks:METHOD",'),
+    ("fedshrink", "training/algorithms", '"fednova": ', '"fedshrink": "fedshrink:FedShrink",'),
+]
+TRAIN = {"model": "linear", "rounds": 2, "local_steps": 2, "deterministic": True}
+SPLIT = {"dataset": "mine", "partition": "blocks", "block_size": 5, "clients": 2}
+CONFIG = {
+    "datasets": {"mine": {"format": "numbers", "source": "data", "count_labels": True}},
+    "experiments": [
+        SPLIT | {"train": TRAIN | {"algorithm": "fedshrink", "shrink": 0.25}},
+        SPLIT | {"train": TRAIN | {"algorithm": "fedavg", "server_lr": [0.25, 1]}},
+    ],
+}
+
+
+def write_rows(path, labels):
+    path.write_text("".join(f"{label} {row} {ord(label)}\n" for row, label in enumerate(labels)))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A working folder, beside the extended copy of the package."""
+    home = tmp_path_factory.mktemp("extended")
+    for name in ("fedpipe", "workflow", "config"):
+        shutil.copytree(ROOT / name, home / name)
+    for module, package, after, line in ADDITIONS:
+        shutil.copy(Path(__file__).with_name(f"{module}.py"), home / "fedpipe" / package)
+        table = home / "fedpipe" / package / "__init__.py"
+        lines = table.read_text(encoding="utf-8").splitlines()
+        [position] = [number for number, text in enumerate(lines, 1) if after in text]
+        lines.insert(position, line)
+        table.write_text("\n".join(lines), encoding="utf-8")
+    (home / "work/data").mkdir(parents=True)
+    write_rows(home / "work/data/train.txt", "aab" * 10)
+    write_rows(home / "work/data/test.txt", "ab" * 5)
+    (home / "work/config.yaml").write_text(yaml.safe_dump(CONFIG))
+    python(home / "work", "-m", "fedpipe", "build", "--cores", "2")
+    return home / "work"
+
+
+def python(folder, *words, **options):
+    environment = os.environ | {"PYTHONPATH": str(folder.parent)}
+    return run([sys.executable, *words], folder, env=environment, **options)
+
+
+def label_counts(folder):
+    with h5py.File(folder / "results/mine/label_counts.h5") as file:
+        return file["counts"][:].tolist()
+
+
+def test_the_format_is_read_and_the_partition_divides_it(folder):
+    [split] = map(SplitFile, folder.glob("results/mine/splits/*/seed-0.h5"))
+    assert split.path.parent.name == "blocks_block-size-5_clients-2"
+    features = split.open_data().parts["train"].features
+    np.testing.assert_array_equal(features[:3], [[0, 97], [1, 97], [2, 98]])
+    assert sorted(split.train[0]) == [*range(5), *range(10, 15), *range(20, 25)]
+
+
+def test_the_algorithm_trains_with_its_option(folder):
+    digests = {}
+    for path in folder.glob("results/mine/runs/*/*/seed-0/run.json"):
+        record = json.loads(path.read_text())
+        settings = record["settings"]
+        digests[settings["algorithm"], settings["server_lr"]] = record["model_digest"]
+    assert digests["fedshrink", 1] == digests["fedavg", 0.25] != digests["fedavg", 1]
+    with (folder / "results/report/summary.csv").open(encoding="utf-8-sig") as file:
+        assert "fedshrink" in {row["algorithm"] for row in csv.DictReader(file)}
+
+
+def test_the_option_is_a_flag_of_that_algorithm_alone(folder, tmp_path):
+    [split] = folder.glob("results/mine/splits/*/seed-0.h5")
+    train = partial(python, folder, "-m", "fedpipe.train", "--split", split, "--shrink=0.75")
+    train("--algorithm=fedshrink", "--rounds=1", "--out", tmp_path)
+    assert json.loads((tmp_path / "run.json").read_text())["settings"]["shrink"] == 0.75
+    assert "`shrink` has no effect without the algorithm fedshrink" in train(fails=True)
+
+
+def test_the_stage_is_built_verified_and_rebuilt_when_its_input_changes(folder):
+    assert label_counts(folder) == [20, 10]
+    copy = shutil.copytree(folder, folder.with_name("edited"))
+    assert "0 fault(s)" in python(copy, "-m", "fedpipe", "verify", "results")
+    write_rows(copy / "data/train.txt", "abb" * 12)
+    python(copy, "-m", "fedpipe", "build", "--cores", "2", "results/mine/label_counts.h5")
+    assert label_counts(copy) == [12, 24]
