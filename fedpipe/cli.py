@@ -156,14 +156,14 @@ def _verify(arguments: argparse.Namespace) -> int:
     if theirs and arguments.path.is_file():
         raise FedpipeError("--against compares whole builds. Give the results folder.")
     findings = verify(arguments.path)
-    for fault in findings.faults:
-        print(f"error: {fault}", file=sys.stderr)
+    for error in findings.errors:
+        print(f"error: {error}", file=sys.stderr)
     for path in findings.superseded:
         print(f"{path} is left from an earlier config and its data. It can be deleted.")
-    print(f"{len(findings.sound)} artifact(s) checked out; {len(findings.faults)} fault(s).")
-    if findings.faults or not theirs:
-        return int(bool(findings.faults))
-    comparison = compare(findings.sound, theirs["artifacts"])
+    print(f"{len(findings.intact)} artifact(s) checked out; {len(findings.errors)} fault(s).")
+    if findings.errors or not theirs:
+        return int(bool(findings.errors))
+    comparison = compare(findings.intact, theirs["artifacts"])
     print("\n".join(comparison.lines))
     return int(not comparison.same)
 

@@ -34,7 +34,7 @@ def streamed_and_resident(context: CheckContext, **flags: Any) -> str:
     """Compare a run whose data is on the device with one that copies each batch from the host."""
     workload, runs = Workload(context, **flags), []
     for fits in (True, False):
-        with patch.object(DeviceCache, "fit", return_value=fits):
+        with patch.object(DeviceCache, "fits", return_value=fits):
             runs.append(workload.captured())
     found = runs[1].require_near(runs[0], workload.tolerance, "streamed vs resident")
     return found if context.gpus else f"{found}; no pinned memory"

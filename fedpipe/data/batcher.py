@@ -10,7 +10,7 @@ import numpy as np
 
 from fedpipe.data.batch.gather import Batch, Gatherer
 from fedpipe.data.batch.options import GROUPING_OPTIONS, BatchOptions
-from fedpipe.data.device import Device
+from fedpipe.data.device import DeviceLike
 from fedpipe.data.part_view import PartView
 from fedpipe.data.sampling.buckets import group_texts
 from fedpipe.data.sampling.shuffle import PassSampler
@@ -45,7 +45,7 @@ class Batcher:
     `Federation` lists the shapes and dtypes of the batches.
     """
 
-    def __init__(self, view: PartView, options: BatchOptions, device: Device = "cpu") -> None:
+    def __init__(self, view: PartView, options: BatchOptions, device: DeviceLike = "cpu") -> None:
         options.check(view.data)
         self._view, self._options = view, options
         augment = options.augment and view.name == "train"

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from fedpipe.errors import FedpipeError
 
-Device = str | int | torch.device
+DeviceLike = str | int | torch.device
 
 
-def resolve_device(device: Device) -> torch.device:
+def resolve_device(device: DeviceLike) -> torch.device:
     """Return `device` with its index filled in, so that `cuda` and `cuda:0` share cached arrays."""
     try:
         parsed = torch.device(device)
@@ -70,7 +70,7 @@ class DeviceCache:
                     self._tensors[id(array), device] = array, torch.from_numpy(array).to(device)
             return self._tensors[id(array), device][1]
 
-    def fit(self, arrays: Iterable[np.ndarray], device: torch.device) -> bool:
+    def fits(self, arrays: Iterable[np.ndarray], device: torch.device) -> bool:
         """Return whether `device` is a GPU with enough memory for the `arrays` not yet cached."""
         if device.type != "cuda":
             return False

@@ -15,7 +15,7 @@ from fedpipe.data.batch.collate import collate
 from fedpipe.data.batch.gather import Gatherer
 from fedpipe.data.batch.options import BatchOptions
 from fedpipe.data.dataset import RowDataset
-from fedpipe.data.device import Device, DeviceCache, to_device
+from fedpipe.data.device import DeviceCache, DeviceLike, to_device
 from fedpipe.data.find_split import find_split
 from fedpipe.data.loaders.central import CentralLoader
 from fedpipe.data.loaders.client import MultiClientLoader
@@ -152,7 +152,7 @@ class Federation:
         self,
         batch_size: int | None = None,
         seed: int | None = None,
-        device: Device = "cpu",
+        device: DeviceLike = "cpu",
         **options: Any,
     ) -> MultiClientLoader:
         """Return a loader of shuffled batches `(x, y)` for whichever clients `set_clients` names.
@@ -172,7 +172,7 @@ class Federation:
         batch_size: int | None = None,
         rank: int = 0,
         world_size: int = 1,
-        device: Device = "cpu",
+        device: DeviceLike = "cpu",
         *,
         client: int | None = None,
         **options: Any,
@@ -192,7 +192,7 @@ class Federation:
         global_batch: int = 64,
         rank: int = 0,
         world_size: int = 1,
-        device: Device = "cpu",
+        device: DeviceLike = "cpu",
         *,
         method: str = "random",
         seed: int | None = None,
@@ -218,7 +218,7 @@ class Federation:
         small: str = "skip",
         file: str | Path | None = None,
         seed: int | None = None,
-        device: Device = "cpu",
+        device: DeviceLike = "cpu",
         **options: Any,
     ) -> EpisodeLoader:
         """Return a loader of meta-learning episodes, for `tasks` clients at a time.
@@ -249,7 +249,7 @@ class Federation:
         steps: int | None = None,
         epochs: int | None = None,
         seed: int | None = None,
-        device: Device = "cpu",
+        device: DeviceLike = "cpu",
         normalize: bool = True,
         augment: bool = True,
         ids: bool = False,
@@ -280,7 +280,7 @@ class Federation:
             (*gather(rows, draws), to_device(rows >= 0, gather.device)) for rows, draws in per_step
         )
 
-    def gatherer(self, part: str, device: Device = "cpu", **options: Any) -> Gatherer:
+    def gatherer(self, part: str, device: DeviceLike = "cpu", **options: Any) -> Gatherer:
         """Return a `Gatherer`, which reads batches of `part` by row number, with feature noise."""
         return Gatherer(self._view(part), device, **options)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedpipe.data.batch.gather import Batch, Gatherer, Indices
-from fedpipe.data.device import Device, to_device
+from fedpipe.data.device import DeviceLike, to_device
 from fedpipe.data.federation import Federation
 from fedpipe.data.part_view import PartView
 from fedpipe.store.data import Part
@@ -50,7 +50,7 @@ class WindowedFederation(Federation):
         super().__init__(split, data)
         self._length = length
 
-    def gatherer(self, part: str, device: Device = "cpu", **options: Any) -> Gatherer:
+    def gatherer(self, part: str, device: DeviceLike = "cpu", **options: Any) -> Gatherer:
         return _NextTokenGatherer(self._view(part), device, self._length, **options)
 
 
@@ -62,7 +62,7 @@ class _NextTokenGatherer(Gatherer):
     is int64 `(..., batch)`.
     """
 
-    def __init__(self, view: PartView, device: Device, length: int, **options: Any) -> None:
+    def __init__(self, view: PartView, device: DeviceLike, length: int, **options: Any) -> None:
         super().__init__(view, device, **options)
         self._length = length
         # `<s>` always follows `</s>`, so predicting `<s>` would only flatter the perplexity.

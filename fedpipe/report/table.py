@@ -7,7 +7,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from fedpipe.options import Number
 from fedpipe.report.runs import Run
+from fedpipe.training.settings import ALGORITHM_OPTIONS
 
 # Where these flags are swept, the table shows the best values. Any other swept flag is a condition
 # under study, and each of its values gets a row.
@@ -18,10 +20,10 @@ TUNED_FLAGS = (
     "lr",
     "milestones",
     "momentum",
-    "prox_mu",
     "server_lr",
     "server_momentum",
     "weight_decay",
+    *(key for key, option in ALGORITHM_OPTIONS.items() if isinstance(option.kind, Number)),
 )
 
 _Key = TypeVar("_Key", bound=Hashable)

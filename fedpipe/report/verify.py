@@ -19,8 +19,8 @@ from fedpipe.store.split import SplitFile
 class Findings:
     """The result of `verify`: the intact artifacts, and a message for each problem."""
 
-    sound: list[ManifestEntry] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
+    intact: list[ManifestEntry] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
     # Intact artifacts that the manifest does not list, and whose data has since been rebuilt.
     superseded: list[Path] = field(default_factory=list)
 
@@ -30,9 +30,9 @@ class Findings:
         try:
             yield
         except FedpipeError as error:
-            self.faults.append(str(error))
+            self.errors.append(str(error))
         except (KeyError, TypeError, OSError) as error:
-            self.faults.append(f"{path} is damaged or unreadable ({error!r}).")
+            self.errors.append(f"{path} is damaged or unreadable ({error!r}).")
 
 
 def verify(path: Path) -> Findings:
@@ -46,16 +46,17 @@ def verify(path: Path) -> Findings:
             artifact.verify()
             if artifact.kind == SplitFile.KIND:
                 check_split(SplitFile(path))
-            findings.sound.append({"path": path.name, "digest": artifact.digest})
+            findings.intact.append({"path": path.name, "digest": artifact.digest})
         return findings
 
-    artifacts, manifest = discover(path), path / "manifest.json"
-    if not artifacts and not manifest.exists():
-        raise FedpipeError(f"{path} holds no artifacts. Give the config's `results` folder.")
+    manifest = path / "manifest.json"
     listed: dict[str, ManifestEntry] = {}
     if manifest.exists():
         with findings.collect_errors(manifest):
             listed = {entry["path"]: entry for entry in read_manifest(manifest)["artifacts"]}
+    artifacts = discover(path, listed)
+    if not artifacts and not manifest.exists():
+        raise FedpipeError(f"{path} holds no artifacts. Give the config's `results` folder.")
     for artifact_path in artifacts:
         with findings.collect_errors(artifact_path):
             entry = entry_of(path, artifact_path)
@@ -66,9 +67,9 @@ def verify(path: Path) -> Findings:
                 check_split(SplitFile(artifact_path))
             if entry["stage"] == "run":
                 _check_run(path, entry)
-            findings.sound.append(entry)
+            findings.intact.append(entry)
     with findings.collect_errors(manifest):
-        findings.faults += _against_manifest(path, listed.values(), findings)
+        findings.errors += _against_manifest(path, listed.values(), findings)
     return findings
 
 
@@ -123,10 +124,10 @@ def _against_manifest(
     results: Path, listed: Iterable[ManifestEntry], findings: Findings
 ) -> list[str]:
     """Return a message for each file that differs from the manifest and is not yet reported."""
-    sound = {entry["path"]: entry for entry in findings.sound}
-    hashed = {name: sha256 for entry in findings.sound for name, sha256 in entry["files"].items()}
-    named = "\n".join(findings.faults)
-    faults = []
+    intact = {entry["path"]: entry for entry in findings.intact}
+    hashed = {name: sha256 for entry in findings.intact for name, sha256 in entry["files"].items()}
+    named = "\n".join(findings.errors)
+    errors = []
     for entry in listed:
         differing = [
             name
@@ -134,9 +135,9 @@ def _against_manifest(
             if not (results / name).exists()
             or (hashed.get(name) or file_sha256(results / name)) != sha256
         ]
-        if not differing and sound.get(entry["path"], {}).get("digest", 0) != entry["digest"]:
+        if not differing and intact.get(entry["path"], {}).get("digest", 0) != entry["digest"]:
             differing = [] if entry["path"] in named else [entry["path"]]
         for path in (results / name for name in differing if name not in named):
             state = "is damaged, or was rebuilt since" if path.exists() else "is missing"
-            faults.append(f"{path} {state}: it is not what the manifest lists. Build again.")
-    return faults
+            errors.append(f"{path} {state}: it is not what the manifest lists. Build again.")
+    return errors

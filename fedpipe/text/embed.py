@@ -67,7 +67,7 @@ def coverage(counts: Counter[str], missing: Counter[str]) -> dict[str, Any]:
     }
 
 
-def warn_if_low(
+def warn_if_low_coverage(
     dataset: str, covered: dict[str, Any], missing: Counter[str], tokenizer: str
 ) -> None:
     """Warn if too few tokens have a vector, and suggest the config key that would help."""

@@ -51,8 +51,8 @@ class Recoder:
     An unknown word becomes `<unk>` if `keep_unknown`, and is otherwise dropped. A literal `<pad>`
     in a text counts as unknown, so that it cannot be mistaken for padding. Each text is cut to the
     fixed length and gets its marks (`<s>`, `</s>`). Without marks, an empty text becomes one
-    `<unk>`, so every text has a token. With `spell`, each token's original word is kept as well, as
-    an index into `spellings`.
+    `<unk>`, so every text has a token. With `keep_spellings`, each token's original word is kept
+    as well, as an index into `spellings`.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Recoder:
         *,
         keep_unknown: bool,
         cut_front: bool,
-        spell: bool,
+        keep_spellings: bool,
     ) -> None:
         marks = MARKS[framing.marks]
         self._max_words = max_words(framing.fixed_length, marks)
@@ -78,13 +78,13 @@ class Recoder:
             ids = np.array([known.get(word, _ABSENT) for word in words], np.int32)
             self._ids.append(np.where(ids == _ABSENT, unknown, ids))
             self.is_unknown.append(self._ids[-1] == unknown)
-        self.spellings = sorted(set(words)) if spell else None
+        self.spellings = sorted(set(words)) if keep_spellings else None
         spelling_id = {word: index for index, word in enumerate(self.spellings or ())}
         self._spelling_ids = (
-            np.array([spelling_id[word] for word in words], np.int32) if spell else None
+            np.array([spelling_id[word] for word in words], np.int32) if keep_spellings else None
         )
-        self.wordless = 0  # how many texts so far had, or were left with, no word
-        self.shortened = 0  # how many texts so far were cut to the fixed length
+        self.empty_texts = 0  # how many texts so far had, or were left with, no word
+        self.truncated_texts = 0  # how many texts so far were cut to the fixed length
 
     def __call__(self, part: Part, scratch: Path) -> Part:
         """Return `part` with its texts converted. Large arrays are spooled to `scratch`."""
@@ -116,7 +116,7 @@ class Recoder:
     def _truncate(self, texts: Ragged) -> Ragged:
         if self._max_words is None:
             return texts
-        self.shortened += int((texts.sizes > self._max_words).sum())
+        self.truncated_texts += int((texts.sizes > self._max_words).sum())
         positions = np.arange(len(texts.values))
         if self._cut_front:
             return _select_tokens(
@@ -126,7 +126,7 @@ class Recoder:
 
     def _add_marks(self, texts: Ragged) -> Ragged:
         starts, ends, empty = texts.offsets[:-1], texts.offsets[1:], texts.sizes == 0
-        self.wordless += int(empty.sum())
+        self.empty_texts += int(empty.sum())
         if not self._has_marks:
             filled = np.insert(texts.values, starts[empty], self._inserted_ids[0])
             return Ragged.from_sizes(filled, texts.sizes + empty)

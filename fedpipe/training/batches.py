@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedpipe.data.batch.gather import Gatherer
-from fedpipe.data.device import Device
+from fedpipe.data.device import DeviceLike
 from fedpipe.data.federation import Federation
 from fedpipe.data.sampling.round_plan import RoundPlan, plan_round
 from fedpipe.training.settings import Settings
@@ -27,7 +27,7 @@ class StepShape(NamedTuple):
 class ClientBatches:
     """Plans the clients' training batches. `gather` turns a plan's row indices into tensors."""
 
-    def __init__(self, fed: Federation, settings: Settings, device: Device) -> None:
+    def __init__(self, fed: Federation, settings: Settings, device: DeviceLike) -> None:
         self.clients, self._settings = fed.split.train, settings
         self.fixed_length = fed.data.framing.fixed_length
         self._elements_per_row = math.prod(fed.spec.shape)

@@ -150,14 +150,16 @@ def explain_failure(action: str) -> Iterator[None]:
         raise FedpipeError(f"{action} failed{place}: {type(error).__name__}: {error}") from error
 
 
-def _resolve(what: str, value: Any, table: Mapping[str, str]) -> Any:
+def _resolve(what: str, value: Any, table: Mapping[str, Any]) -> Any:
     """Import the object that `value` names. A value that is not a string is returned as it is."""
     if not isinstance(value, str):
         return value
-    if value not in table and ":" not in value:
+    if value in table:
+        return table[value]
+    if ":" not in value:
         raise unknown_name(what, value, table)
     # `python /elsewhere/train.py` does not look for modules in the working directory.
-    if value not in table and str(Path.cwd()) not in sys.path:
+    if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     with explain_failure(f"importing the {what} {value} from the working directory or PYTHONPATH"):
-        return pkgutil.resolve_name(table.get(value, value))
+        return pkgutil.resolve_name(value)

@@ -1,7 +1,6 @@
 """The flags of train.py, which are also the keys of an experiment's `train`. Imports no torch."""
 
 import json
-import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
@@ -19,18 +18,20 @@ from fedpipe.options import (
     Options,
     parse_options,
 )
+from fedpipe.registry import Registry
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.flag_types import DeviceName, ImportPath, KeywordArguments
 from fedpipe.training.models import MODELS
 
-LOSSES = {name: f"fedpipe.training.losses:{name}" for name in ("cross_entropy", "hinge")}
+LOSSES: Registry[Any] = Registry(
+    "fedpipe.training", {"cross_entropy": "losses:cross_entropy", "hinge": "losses:hinge"}
+)
 
 T = TypeVar("T")
 
-_ALGORITHM_CLASSES = {name: pkgutil.resolve_name(path) for name, path in ALGORITHMS.items()}
 # The hyperparameters that the built-in algorithms declare in their own files.
 ALGORITHM_OPTIONS: Options = {
-    key: option for cls in _ALGORITHM_CLASSES.values() for key, option in cls.options.items()
+    key: option for cls in ALGORITHMS.values() for key, option in cls.options.items()
 }
 
 _COUNT = Integer(at_least=1)
@@ -38,7 +39,7 @@ _POSITIVE = Number(above=0)
 _MOMENTUM = Number(at_least=0, below=1)
 
 
-def _name_or_import_path(table: Mapping[str, str]) -> Kind:
+def _name_or_import_path(table: Mapping[str, Any]) -> Kind:
     return Either(Choice(*table), ImportPath())
 
 
@@ -49,7 +50,7 @@ def _flag(kind: Kind, help: str, default: Any = None) -> Any:
 
 def _with_algorithm_options(cls: type[T]) -> type[T]:
     """Add a dataclass field to `cls` for each of ALGORITHM_OPTIONS, right after `algorithm`."""
-    for name, algorithm in _ALGORITHM_CLASSES.items():
+    for name, algorithm in ALGORITHMS.items():
         for key, option in algorithm.options.items():
             if key in cls.__annotations__ or option is not ALGORITHM_OPTIONS[key]:
                 raise TypeError(f"the option `{key}` of {name} is also declared elsewhere.")
@@ -175,9 +176,9 @@ def _unmet_requirement(key: str, values: Mapping[str, Any]) -> str | None:
     """Return what `key` needs to have an effect and `values` lack, or None if it has an effect."""
     chosen = {name: values.get(name) or option.default for name, option in OPTIONS.items()}
     # A user's algorithm is not imported here, so every algorithm's options are taken to apply.
-    built_in = _ALGORITHM_CLASSES.get(chosen["algorithm"])
+    built_in = ALGORITHMS.get(chosen["algorithm"])
     if built_in and key in ALGORITHM_OPTIONS and key not in built_in.options:
-        owners = [name for name, cls in _ALGORITHM_CLASSES.items() if key in cls.options]
+        owners = [name for name, cls in ALGORITHMS.items() if key in cls.options]
         return f"the algorithm {' or '.join(owners)}"
     satisfied, need = {
         "momentum": (not built_in or built_in.moves, "an algorithm with local steps"),

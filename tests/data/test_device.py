@@ -11,9 +11,9 @@ def test_arrays_are_resident_when_they_fill_at_most_half_of_the_free_memory(monk
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 0)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 0)
     gpu = torch.device("cuda", 0)
-    assert DeviceCache().fit([np.zeros(300, np.uint8), np.zeros(200, np.uint8)], gpu)
-    assert not DeviceCache().fit([np.zeros(300, np.uint8), np.zeros(201, np.uint8)], gpu)
-    assert not DeviceCache().fit([], torch.device("cpu"))
+    assert DeviceCache().fits([np.zeros(300, np.uint8), np.zeros(200, np.uint8)], gpu)
+    assert not DeviceCache().fits([np.zeros(300, np.uint8), np.zeros(201, np.uint8)], gpu)
+    assert not DeviceCache().fits([], torch.device("cpu"))
 
 
 def test_a_missing_gpu_is_a_clear_error(tiny, monkeypatch):

@@ -27,7 +27,7 @@ def config(request, tmp_path, monkeypatch):
 
 def test_it_verifies_and_needs_no_rebuild(config):
     findings = verify(Path("results"))
-    assert (findings.faults, len(findings.sound)) == ([], 11)
+    assert (findings.errors, len(findings.intact)) == ([], 11)
     jobs = plan_jobs(check_config(config))
     # The release's report is not kept here.
     assert [jobs[path].stage for path in stale_outputs(jobs)] == ["report"]

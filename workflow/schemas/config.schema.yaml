@@ -76,8 +76,8 @@ properties:
         holdout_seed: {description: Seeds the choice of the held-out rows., type: integer, minimum: 0,
           default: 0}
         tokenizer:
-          description: 'How texts are cut into tokens; your own function takes a text and returns strings.
-            Default: treebank for raw SNLI, characters for a LEAF stream, else whitespace.'
+          description: 'How texts are split into tokens; your own function takes a text and returns strings.
+            Default: treebank for raw SNLI, characters for LEAF''s JSON in the format `stream`, else whitespace.'
           anyOf:
           - enum: [whitespace, treebank, characters]
           - type: [string, integer]
@@ -86,7 +86,7 @@ properties:
           default: 0}
         max_length: {description: Leave out rows with a text of more tokens., type: integer, minimum: 1}
         min_freq: {description: Rarer words are not in the vocabulary., type: integer, minimum: 1, default: 1}
-        max_size: {description: 'Keep only so many words, the commonest.', type: integer, minimum: 1}
+        max_size: {description: Keep only this many of the most common words., type: integer, minimum: 1}
         specials:
           description: Tokens that get the ids after <pad>, <unk> and the marks.
           anyOf:
@@ -108,8 +108,8 @@ properties:
           description: A data.h5, or a file from Vocab.save, whose ids and vectors are used.
           type: [string, integer]
         marks:
-          description: 'Whether each text ends in </s>, or also starts with <s>. Default: end for a stream;
-            none for classification without vectors; else both.'
+          description: 'Whether each text ends in </s>, or also starts with <s>. Default: end for the
+            format `stream`; none for classification without vectors; else both.'
           enum: [none, end, both]
         vectors:
           description: Frozen word vectors. With none, the model learns its embedding.
@@ -136,8 +136,8 @@ properties:
           enum: [drop, unk]
         max_unknown: {description: Leave out rows with a text in which a larger share of the tokens is
             unknown., type: number, minimum: 0, maximum: 1}
-        fixed_length: {description: 'Cut texts to so many tokens, marks included, and pad batches to it.',
-          type: integer, minimum: 1}
+        fixed_length: {description: 'Cut texts to this many tokens, marks included, and pad batches to
+            this length.', type: integer, minimum: 1}
         cut:
           description: Which end `fixed_length` cuts off.
           enum: [back, front]
@@ -152,7 +152,8 @@ properties:
             items:
               type: [string, integer]
         mean: {description: 'The pixels'' mean on 0..1. Default: measured on the train part.', type: number}
-        std: {description: The pixels' deviation on 0..1. It goes with `mean`., type: number, exclusiveMinimum: 0}
+        std: {description: The pixels' standard deviation on 0..1. It goes with `mean`., type: number,
+          exclusiveMinimum: 0}
         labels:
           description: The 100 classes, or their 20 groups.
           enum: [fine, coarse]
@@ -160,7 +161,7 @@ properties:
         min_user_samples: {description: 'Users with fewer tweets are left out, where there is no test
             file.', type: integer, minimum: 1, default: 2}
         encoding:
-          description: How the file's bytes stand for characters.
+          description: The file's text encoding.
           type: [string, integer]
           default: utf-8
         folders:
@@ -168,7 +169,7 @@ properties:
             and user/class if there are two.'
           enum: [class, user/class, class/user]
         size:
-          description: 'The size of the stored images. Default: the one they all have, up to 256; else
+          description: 'The size of the stored images. Default: their common size, if at most 256; else
             64.'
           anyOf:
           - {type: integer, minimum: 1, maximum: 4096}
@@ -178,7 +179,7 @@ properties:
           description: 'Grey or colour. Default: grey if all images are.'
           enum: ['1', '3']
         resize:
-          description: Whether an image of another shape loses its edges or its proportions.
+          description: Whether an image of another aspect ratio is cropped at its centre or stretched.
           enum: [crop, stretch]
           default: crop
         inputs:
@@ -197,9 +198,9 @@ properties:
           - description: 'The key of the users. Default: users, user, user_ids, user_id, clients, client,
               client_ids, client_id.'
             type: [string, integer]
-          - description: The column that says whose row it is.
+          - description: The column of the user that a row belongs to.
             type: [string, integer]
-          - description: In JSON, the key that says whose dialogue it is.
+          - description: In JSON, the key of the user that a dialogue belongs to.
             type: [string, integer]
         shape:
           description: 'The shape of one row: [28, 28] or [3, 32, 32] for images, one number for features.
@@ -209,7 +210,7 @@ properties:
           - type: array
             items: {type: integer, minimum: 1}
         channel_axis:
-          description: 'Where an image''s colours are. Default: on the outer axis that has 1, 3 or 4 entries.'
+          description: 'The axis of an image''s channels. Default: the outer axis that has 1, 3 or 4 entries.'
           enum: [first, last]
         text:
           anyOf:
@@ -227,14 +228,14 @@ properties:
           - description: 'In JSON, the key of a turn''s text. Default: text, content, utterance, value.'
             type: [string, integer]
         text_fields:
-          description: 'Where a row that is a list has its text, counting from 0; two places for sentence
-            pairs. Default: the fifth of five or six, as in Sent140.'
+          description: 'The index of the text in a row that is a list, counting from 0; two indices for
+            sentence pairs. Default: the fifth of five or six fields, as in Sent140.'
           anyOf:
           - {type: integer, minimum: 0}
           - type: array
             items: {type: integer, minimum: 0}
         features:
-          description: Numeric columns, stored as given. In a name, * stands for any characters.
+          description: Numeric columns, stored unscaled. In a name, * stands for any characters.
           anyOf:
           - type: [string, integer]
           - type: array
@@ -251,13 +252,13 @@ properties:
           description: 'What separates cells. Default: the comma, semicolon, tab or bar that the header
             has.'
           type: [string, integer]
-        quotes: {description: 'Whether " encloses cells, or is part of the text. Default: true; between
-            tabs, as the file shows.', type: boolean}
+        quotes: {description: 'Whether " encloses cells, or is part of the text. Default: true; in a tab-separated
+            file, detected.', type: boolean}
         decimal:
-          description: 'The decimal mark. Default: the one that the file shows.'
+          description: 'The decimal mark. Default: detected from the file.'
           enum: [., ',']
         encoding_errors:
-          description: What becomes of bytes that are not in `encoding`, as in Python's open().
+          description: How to handle bytes that are not valid in `encoding`, as in Python's open().
           enum: [strict, replace, ignore, backslashreplace]
           default: strict
         bad_rows:
@@ -280,15 +281,15 @@ properties:
           - type: array
             items:
               type: [string, integer]
-        remove_headers: {description: 'Leave out the mail headers that open a file, which can give the
-            class away.', type: boolean, default: false}
+        remove_headers: {description: 'Leave out the mail headers at the start of a file, which can reveal
+            the class.', type: boolean, default: false}
         granularity:
           anyOf:
-          - description: Of a label such as NUM:date, keep NUM or all.
+          - description: Whether a label such as NUM:date becomes NUM (coarse) or stays whole (fine).
             enum: [coarse, fine]
             default: coarse
-          - description: Labels as written; or SST's 0 to 4 as negative, neutral and positive; or without
-              neutral.
+          - description: fine keeps the labels; coarse maps SST's 0 to 4 to negative, neutral and positive;
+              binary also drops the neutral rows.
             enum: [fine, coarse, binary]
             default: fine
         subtrees: {description: Make every node a training row. The val and test parts keep whole sentences.,
@@ -357,7 +358,7 @@ properties:
             items: *id006
             minItems: 1
         feature_noise:
-          description: 'σ: client i of N sees Gaussian noise of deviation σ·i/(N−1).'
+          description: 'σ: client i of N sees Gaussian noise of standard deviation σ·i/(N−1).'
           default: 0.0
           anyOf:
           - &id007 {type: number, minimum: 0}
@@ -365,7 +366,7 @@ properties:
             items: *id007
             minItems: 1
         heterogeneity:
-          description: The share of the data that is dealt in label order.
+          description: The share of the data that is sorted by label before it is divided among clients.
           default: 0.0
           anyOf:
           - &id008 {type: number, minimum: 0, maximum: 1}
@@ -373,7 +374,7 @@ properties:
             items: *id008
             minItems: 1
         drop_remainder:
-          description: Leave out the remainder, so that clients are equal.
+          description: Drop the remainder, so that all clients have equally many rows, or users.
           default: false
           anyOf:
           - &id009 {type: boolean}
@@ -381,14 +382,14 @@ properties:
             items: *id009
             minItems: 1
         alpha:
-          description: 'The Dirichlet concentration: the smaller, the more skewed.'
+          description: The Dirichlet concentration. A smaller value gives more skew.
           anyOf:
           - &id010 {type: number, exclusiveMinimum: 0}
           - type: array
             items: *id010
             minItems: 1
         sizes:
-          description: What `dirichlet` does about client sizes.
+          description: Whether the client sizes of `dirichlet` are free, capped, or all equal.
           default: free
           anyOf:
           - &id011
@@ -405,7 +406,7 @@ properties:
             items: *id012
             minItems: 1
         shards_per_client:
-          description: How many shards each client is dealt.
+          description: How many shards each client gets.
           default: 2
           anyOf:
           - &id013 {type: integer, minimum: 1}
@@ -413,8 +414,8 @@ properties:
             items: *id013
             minItems: 1
         client_sizes:
-          description: A law for the sizes; or each client's number of rows; or shares that add up to
-            1.
+          description: A distribution of sizes; or each client's number of rows; or shares that add up
+            to 1.
           anyOf:
           - &id014
             anyOf:
@@ -427,7 +428,7 @@ properties:
             items: *id014
             minItems: 1
         size_sigma:
-          description: The deviation of log sizes under `lognormal`.
+          description: The standard deviation of log sizes under `lognormal`.
           default: 1.0
           anyOf:
           - &id015 {type: number, minimum: 0, maximum: 100}
@@ -510,14 +511,14 @@ properties:
                   items: *id023
                   minItems: 1
               clients_per_round:
-                description: The size of a cohort. By default, all clients.
+                description: Clients sampled in each round (the cohort). By default, all.
                 anyOf:
                 - &id024 {type: integer, minimum: 1}
                 - type: array
                   items: *id024
                   minItems: 1
               sampling:
-                description: How to draw cohorts.
+                description: How clients are sampled.
                 default: uniform
                 anyOf:
                 - &id025
@@ -544,7 +545,8 @@ properties:
                   items: *id027
                   minItems: 1
               local_epochs:
-                description: Or passes over its rows. By default, one pass.
+                description: Passes over a client's rows in a round, in place of `local_steps`. By default
+                  1.
                 anyOf:
                 - &id028 {type: integer, minimum: 1}
                 - type: array
@@ -559,7 +561,7 @@ properties:
                   items: *id029
                   minItems: 1
               bptt:
-                description: Tokens in a row of a language model's stream. By default 35.
+                description: Tokens in each window of a language model's text. By default 35.
                 anyOf:
                 - &id030 {type: integer, minimum: 1}
                 - type: array
@@ -608,7 +610,7 @@ properties:
                   items: *id035
                   minItems: 1
               decay:
-                description: What η and γ are multiplied by at a milestone.
+                description: The factor applied to η and γ at each milestone.
                 default: 0.1
                 anyOf:
                 - &id036 {type: number, exclusiveMinimum: 0}
@@ -627,7 +629,7 @@ properties:
                   items: *id037
                   minItems: 1
               prox_mu:
-                description: FedProx's μ.
+                description: The weight μ of FedProx's proximal term.
                 default: 0.01
                 anyOf:
                 - &id038 {type: number, minimum: 0}
@@ -635,7 +637,7 @@ properties:
                   items: *id038
                   minItems: 1
               init_corrections:
-                description: Start corrections from gradients, not at 0.
+                description: Start the control variates from gradients at the first model, not at 0.
                 default: false
                 anyOf:
                 - &id039 {type: boolean}
@@ -643,7 +645,7 @@ properties:
                   items: *id039
                   minItems: 1
               weighting:
-                description: Clients' weights in a mean.
+                description: Average the clients' updates by their numbers of samples, or equally.
                 default: samples
                 anyOf:
                 - &id040
@@ -661,7 +663,7 @@ properties:
                   items: *id041
                   minItems: 1
               server_lr:
-                description: Its rate. By default 1 for sgd, and else 0.01.
+                description: The server's learning rate. By default 1 for sgd, and else 0.01.
                 anyOf:
                 - &id042 {type: number, exclusiveMinimum: 0}
                 - type: array
@@ -684,7 +686,7 @@ properties:
                   items: *id044
                   minItems: 1
               engine:
-                description: How clients are run.
+                description: Train clients one at a time (sequential) or many at once (stacked).
                 default: auto
                 anyOf:
                 - &id045
@@ -693,14 +695,14 @@ properties:
                   items: *id045
                   minItems: 1
               stack_size:
-                description: The most clients in a stack. By default, by memory.
+                description: The most clients to train at once. By default, as many as fit in memory.
                 anyOf:
                 - &id046 {type: integer, minimum: 1}
                 - type: array
                   items: *id046
                   minItems: 1
               precision:
-                description: The model's arithmetic.
+                description: The floating-point precision of the model.
                 default: fp32
                 anyOf:
                 - &id047
@@ -709,7 +711,7 @@ properties:
                   items: *id047
                   minItems: 1
               deterministic:
-                description: The same bits on any number of processes.
+                description: Give bit-identical results on any number of processes.
                 default: false
                 anyOf:
                 - &id048 {type: boolean}
@@ -725,14 +727,14 @@ properties:
                   items: *id049
                   minItems: 1
               checkpoint_every:
-                description: Save every so many rounds. By default, by time.
+                description: Save a checkpoint every so many rounds. By default, about once a minute.
                 anyOf:
                 - &id050 {type: integer, minimum: 1}
                 - type: array
                   items: *id050
                   minItems: 1
               timeout:
-                description: Seconds without progress on any rank that end the run.
+                description: End the run after this many seconds in which no rank makes progress.
                 default: 300
                 anyOf:
                 - &id051 {type: integer, minimum: 1}

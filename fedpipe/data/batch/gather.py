@@ -11,7 +11,7 @@ from torch import Tensor
 from fedpipe.data.batch.augment import augment_array, augment_tensor
 from fedpipe.data.batch.noise import standard_normal
 from fedpipe.data.batch.padding import pad_sequences
-from fedpipe.data.device import Device, resolve_device, to_device
+from fedpipe.data.device import DeviceLike, resolve_device, to_device
 from fedpipe.data.part_view import PartView
 from fedpipe.errors import FedpipeError
 from fedpipe.store.ragged import Ragged
@@ -36,7 +36,7 @@ class Gatherer:
     def __init__(
         self,
         view: PartView,
-        device: Device = "cpu",
+        device: DeviceLike = "cpu",
         *,
         normalize: bool = True,
         augment: bool = False,
@@ -52,7 +52,9 @@ class Gatherer:
             "resident": resident,
         }
         arrays = view.arrays()
-        self.resident = view.device_cache.fit(arrays, self.device) if resident is None else resident
+        self.resident = (
+            view.device_cache.fits(arrays, self.device) if resident is None else resident
+        )
         # Copied now, because capturing a CUDA graph allows no copy from pageable memory.
         self._resident_arrays = {
             id(a): view.device_cache.get(a, self.device) for a in arrays if self.resident

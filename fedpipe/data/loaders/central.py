@@ -10,7 +10,7 @@ from fedpipe.data.batch.access import BatchTransform
 from fedpipe.data.batch.options import GROUPING_OPTIONS, BatchOptions
 from fedpipe.data.batcher import Batcher
 from fedpipe.data.dataset import RowDataset
-from fedpipe.data.device import Device
+from fedpipe.data.device import DeviceLike
 from fedpipe.data.sampling.indexer import BatchIndexer
 from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits
@@ -36,7 +36,7 @@ class CentralLoader:
         global_batch: int,
         rank: int,
         world_size: int,
-        device: Device,
+        device: DeviceLike,
         method: str,
         seed: int,
         **options: Any,

@@ -14,7 +14,7 @@ from fedpipe.data.batch.collate import collate
 from fedpipe.data.batch.options import FORMAT_OPTIONS, GROUPING_OPTIONS, OPTION_NAMES, BatchOptions
 from fedpipe.data.batcher import Batcher, DataPass
 from fedpipe.data.dataset import RowDataset, can_gather
-from fedpipe.data.device import Device, resolve_device
+from fedpipe.data.device import DeviceLike, resolve_device
 from fedpipe.data.sampling.shuffle import PassSampler
 from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits
@@ -48,7 +48,7 @@ class MultiClientLoader:
         *,
         seed: int = 0,
         purpose: str = "batches",
-        device: Device = "cpu",
+        device: DeviceLike = "cpu",
         drop_last: bool = False,
         **keywords: Any,
     ) -> None:

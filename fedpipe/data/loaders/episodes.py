@@ -10,7 +10,7 @@ from fedpipe.data.arguments import check_state, checked_int, positive_int
 from fedpipe.data.batch.access import BatchTransform
 from fedpipe.data.batch.options import GROUPING_OPTIONS, BatchOptions
 from fedpipe.data.batcher import Batcher
-from fedpipe.data.device import Device
+from fedpipe.data.device import DeviceLike
 from fedpipe.data.loaders.episode_file import EpisodeRows, read_episodes, write_episodes
 from fedpipe.data.part_view import PartView
 from fedpipe.data.sampling.shuffle import augmentation_draws, permutation, permutation_at
@@ -57,7 +57,7 @@ class EpisodeLoader:
         small: str,
         seed: int,
         file: str | Path | None,
-        device: Device,
+        device: DeviceLike,
         **options: Any,
     ) -> None:
         self._tasks = positive_int("tasks", tasks)

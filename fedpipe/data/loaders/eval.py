@@ -8,7 +8,7 @@ from fedpipe.data.batch.access import BatchTransform
 from fedpipe.data.batch.options import BatchOptions
 from fedpipe.data.batcher import Batcher
 from fedpipe.data.dataset import RowDataset
-from fedpipe.data.device import Device
+from fedpipe.data.device import DeviceLike
 
 
 class EvalLoader:
@@ -27,7 +27,7 @@ class EvalLoader:
         batch_size: int | None,
         rank: int = 0,
         world_size: int = 1,
-        device: Device = "cpu",
+        device: DeviceLike = "cpu",
         **options: Any,
     ) -> None:
         batch_options = BatchOptions.from_keywords(options)

@@ -35,7 +35,8 @@ def run_batch(path: Path, threads: int) -> int:
                 supervisor.begin(job)
                 supervisor.fail(job, str(error))
         else:
-            if not supervisor.run([replace(job, context={**job.context, **shared}) for job in jobs]):
+            jobs = [replace(job, context={**job.context, **shared}) for job in jobs]
+            if not supervisor.run(jobs):
                 return 1
     write_text(batch.marker, "".join(f"{output}\n" for output in supervisor.failed))
     # Runs wait for whole batches of splits, and must not be held up by a split they do not read.

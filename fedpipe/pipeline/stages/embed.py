@@ -9,7 +9,7 @@ from fedpipe.pipeline.stages.build_vocab import sentence_marks, word_counts
 from fedpipe.pipeline.stages.convert import scratch_folder
 from fedpipe.sources.formats import FORMATS
 from fedpipe.store.data import Framing, write_data
-from fedpipe.text.embed import coverage, missing_words, warn_if_low, with_vectors
+from fedpipe.text.embed import coverage, missing_words, warn_if_low_coverage, with_vectors
 from fedpipe.text.encode import Recoder
 from fedpipe.text.files import (
     TokensFile,
@@ -50,7 +50,7 @@ def embed(job: Job) -> None:
     missing = sum(map(missing_words, counts, vocabs), Counter[str]())
     info["coverage"] = coverage(sum(counts[1:], counts[0]), missing)
     if frozen and params["min_freq"] == 1 and not params["max_size"]:
-        warn_if_low(params["dataset"], info["coverage"], missing, info["tokenizer"])
+        warn_if_low_coverage(params["dataset"], info["coverage"], missing, info["tokenizer"])
 
     recode = Recoder(
         tokens.words,
@@ -58,7 +58,7 @@ def embed(job: Job) -> None:
         framing,
         keep_unknown=keep_unknown,
         cut_front=params["cut"] == "front",
-        spell=params["characters"],
+        keep_spellings=params["characters"],
     )
     with scratch_folder(job.output) as scratch:
         rules = unknown_rules(recode.is_unknown, params["max_unknown"])
@@ -76,7 +76,8 @@ def embed(job: Job) -> None:
         speaker_names=tokens.speaker_names,
         spellings=recode.spellings,
         params=params,
-        info=info | {"texts_without_words": recode.wordless, "texts_cut": recode.shortened},
+        info=info
+        | {"texts_without_words": recode.empty_texts, "texts_cut": recode.truncated_texts},
     )
 
 

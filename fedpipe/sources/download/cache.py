@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.decompression import GuardedStream
-from fedpipe.sources.download.http import PartialFile, Unavailable, Unreachable, download
+from fedpipe.sources.download.http import PartialFile, Unavailable, Unreachable, download_url
 from fedpipe.sources.download.receipt import ReceiptEntry
 from fedpipe.store.atomic import write_text
 from fedpipe.store.digest import file_sha256
@@ -104,7 +104,7 @@ class DownloadFolder:
             raise Unavailable(self._unreachable[host])
         resumed = partial.size > 0
         try:
-            download(url, partial, location.name)
+            download_url(url, partial, location.name)
         except Unreachable as error:
             self._unreachable[host] = str(error)
             raise

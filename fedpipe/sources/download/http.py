@@ -64,7 +64,7 @@ class PartialFile:
         self.version_file.unlink(missing_ok=True)
 
 
-def download(url: str, partial: PartialFile, name: str) -> None:
+def download_url(url: str, partial: PartialFile, name: str) -> None:
     """Download the rest of `url` into `partial`, or raise Unavailable and keep it for resuming."""
     furthest, failures, answered = partial.size, 0, False
     while True:

@@ -12,32 +12,28 @@ line to `FORMATS`. Checking a config imports every reader, so a reader that need
 imports it inside the function that reads.
 """
 
-from importlib import import_module
-
+from fedpipe.registry import Registry
 from fedpipe.sources.raw import Format
 
-
-def _import_format(module: str, name: str) -> Format:
-    """Return the `Format` called `name` in a module of this package."""
-    return getattr(import_module(f"{__name__}.{module}"), name)
-
-
-FORMATS: dict[str, Format] = {
-    "idx": _import_format("published.idx", "IDX"),
-    "cifar10": _import_format("published.cifar", "CIFAR10"),
-    "cifar100": _import_format("published.cifar", "CIFAR100"),
-    "snli": _import_format("published.snli", "SNLI"),
-    "sent140": _import_format("published.sent140", "SENT140"),
-    "images": _import_format("dense.images", "IMAGES"),
-    "arrays": _import_format("dense.arrays", "ARRAYS"),
-    "leaf": _import_format("leaf", "LEAF"),
-    "table": _import_format("table", "TABLE"),
-    "stream": _import_format("corpora.language_model", "STREAM"),
-    "lines": _import_format("corpora.language_model", "LINES"),
-    "parallel": _import_format("corpora.parallel", "PARALLEL"),
-    "class_files": _import_format("corpora.labelled", "CLASS_FILES"),
-    "class_folders": _import_format("corpora.labelled", "CLASS_FOLDERS"),
-    "label_lines": _import_format("corpora.labelled", "LABEL_LINES"),
-    "trees": _import_format("corpora.trees", "TREES"),
-    "dialogues": _import_format("corpora.dialogues", "DIALOGUES"),
-}
+FORMATS: Registry[Format] = Registry(
+    __name__,
+    {
+        "idx": "published.idx:IDX",
+        "cifar10": "published.cifar:CIFAR10",
+        "cifar100": "published.cifar:CIFAR100",
+        "snli": "published.snli:SNLI",
+        "sent140": "published.sent140:SENT140",
+        "images": "dense.images:IMAGES",
+        "arrays": "dense.arrays:ARRAYS",
+        "leaf": "leaf:LEAF",
+        "table": "table:TABLE",
+        "stream": "corpora.language_model:STREAM",
+        "lines": "corpora.language_model:LINES",
+        "parallel": "corpora.parallel:PARALLEL",
+        "class_files": "corpora.labelled:CLASS_FILES",
+        "class_folders": "corpora.labelled:CLASS_FOLDERS",
+        "label_lines": "corpora.labelled:LABEL_LINES",
+        "trees": "corpora.trees:TREES",
+        "dialogues": "corpora.dialogues:DIALOGUES",
+    },
+)

@@ -7,12 +7,18 @@ Planning a build imports these files to read their options, and importing torch 
 algorithm's file imports torch only under TYPE_CHECKING, or inside the function that needs it.
 """
 
-ALGORITHMS = {
-    "fedavg": f"{__name__}.base:Algorithm",
-    "fedprox": f"{__name__}.fedprox:FedProx",
-    "scaffold": f"{__name__}.scaffold:Scaffold",
-    "fednova": f"{__name__}.fednova:FedNova",
-    "episode": f"{__name__}.episode:Episode",
-    "episodepp": f"{__name__}.episodepp:EpisodePlusPlus",
-    "minibatch": f"{__name__}.minibatch:Minibatch",
-}
+from fedpipe.registry import Registry
+from fedpipe.training.algorithms.base import Algorithm
+
+ALGORITHMS: Registry[type[Algorithm]] = Registry(
+    __name__,
+    {
+        "fedavg": "base:Algorithm",
+        "fedprox": "fedprox:FedProx",
+        "scaffold": "scaffold:Scaffold",
+        "fednova": "fednova:FedNova",
+        "episode": "episode:Episode",
+        "episodepp": "episodepp:EpisodePlusPlus",
+        "minibatch": "minibatch:Minibatch",
+    },
+)

@@ -29,13 +29,13 @@ def changed(tmp_path, monkeypatch):
     """A config that differs from the built one in a key that no path shows."""
     monkeypatch.chdir(tmp_path)
     build(config("pairs", train=BOW), skip=())
-    return config("pairs", pairs={"min_freq": 3}, train=BOW)
+    return config("pairs", pairs={"max_size": 20}, train=BOW)
 
 
 def test_a_stale_output_that_snakemake_does_not_rebuild_is_an_error(tmp_path, changed):
     output = snakemake_without("force", tmp_path, changed, "results/pairs/data.h5")
     assert "Nothing to be done" in output
-    assert "results/pairs/text/vocab.h5 is still out of date: `min_freq` changed" in output
+    assert "results/pairs/text/vocab.h5 is still out of date: `max_size` changed" in output
 
 
 def test_a_build_that_never_looked_for_stale_outputs_is_an_error(tmp_path, changed):

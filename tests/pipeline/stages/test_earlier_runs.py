@@ -68,7 +68,7 @@ def test_more_rounds_go_on_from_the_shorter_run_which_stays(flags):
     assert shared_rounds(shorter, longer) == 4
     assert_as_unbroken(longer, rounds=7, **flags)
     assert contents(shorter) == before
-    assert verify(shorter.parents[4]).faults == []
+    assert verify(shorter.parents[4]).errors == []
 
 
 def test_the_longest_of_the_shorter_runs_is_taken_and_no_other_run():

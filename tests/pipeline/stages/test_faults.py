@@ -105,8 +105,8 @@ def test_a_run_on_a_full_disk_says_so_and_ends_once_there_is_room(results):
 
     assert cut_short(job, 100, *program, last="1", size=weights).returncode == 0
     findings = verify(results)
-    assert findings.faults == []
-    assert [entry["status"] for entry in findings.sound if entry["stage"] == "run"] == ["complete"]
+    assert findings.errors == []
+    assert [entry["status"] for entry in findings.intact if entry["stage"] == "run"] == ["complete"]
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ def test_a_round_stays_on_its_device_and_reads_back_only_at_its_end(
     settings = Settings(**resolve_settings({"local_steps": 1, **flags}))
     choice = EngineChoice(stacked, "", stack_size=2 if stacked else 1)
     monkeypatch.setattr(round, "choose_engine", lambda *_: choice)
-    monkeypatch.setattr(DeviceCache, "fit", lambda *_: resident)
+    monkeypatch.setattr(DeviceCache, "fits", lambda *_: resident)
     monkeypatch.setattr(state, "memory_budget", lambda _: resident << 30)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
     model = factories.build_model(fed.spec, settings.model, **settings.model_args or {}).to(META)

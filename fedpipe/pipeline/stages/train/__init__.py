@@ -73,7 +73,7 @@ def train(job: Job) -> None:
         run.write_job(dict(job.params))
         if not run.checkpoints():
             launch.extend(earlier_runs.shorter_runs(run, job.params, user_files), run)
-        launch.train(job)
+        launch.start_run(job)
     if run.record()["status"] == "diverged":
         _log.warning("%s diverged. That is recorded, and the sweep goes on.", run.path)
     run.write_job(dict(job.params))

@@ -72,7 +72,7 @@ def extend(shorter: Sequence[RunFolder], run: RunFolder) -> None:
             _log.info("not going on from %s: %s", other.path, error)
 
 
-def train(job: Job) -> None:
+def start_run(job: Job) -> None:
     """Train until the run is complete or has diverged."""
     flags = {key: v for key, v in {**job.params, **job.context}.items() if key in OPTIONS}
     try:

@@ -1,4 +1,4 @@
-"""Capturing a step as a CUDA graph. Tests on a CPU replace this with a stand-in."""
+"""Capturing a step as a CUDA graph. Tests on a CPU replace this with a mock."""
 
 import gc
 from collections.abc import Callable, Iterator

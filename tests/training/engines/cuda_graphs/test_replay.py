@@ -33,7 +33,7 @@ CASES = [
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     def switch(resident=True):
-        monkeypatch.setattr(DeviceCache, "fit", lambda *_: resident)
+        monkeypatch.setattr(DeviceCache, "fits", lambda *_: resident)
         monkeypatch.setattr(round, "choose_engine", partial(select.choose_engine, as_on_gpu=True))
         monkeypatch.setattr(round, "CudaRecorder", TapeRecorder)
         monkeypatch.setattr(TapeRecorder, "replays", 0)
