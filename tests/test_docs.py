@@ -13,7 +13,8 @@ from fedpipe.pipeline.config.check import check_config
 from tests.commands import run
 from tests.samples import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "config/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "config/README.md")]
+PAGES += sorted(ROOT.glob("docs/*.md"))
 FENCE = re.compile(r"(<!-- not run -->\n)?^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 
@@ -64,6 +65,14 @@ def test_a_pages_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_files_that_the_architecture_names_exist():
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    named = set(re.findall(r"`([a-z_/]+(?:\.py|/))`", text)) - {"data_loader.py", "results/"}
+    folders = [ROOT, ROOT / "fedpipe", ROOT / "fedpipe/training", ROOT / "fedpipe/sources/formats"]
+    assert named
+    assert [name for name in named if not any((one / name).exists() for one in folders)] == []
 
 
 def test_the_readme_lists_every_page():
