@@ -12,11 +12,7 @@ from fedpipe.store.artifact import Artifact
 from fedpipe.store.data import Marks, Part
 from fedpipe.text.embed import with_words
 from fedpipe.text.encode import count_words
-from fedpipe.text.files import (
-    TokensFile,
-    read_vocabs,
-    write_vocabs,
-)
+from fedpipe.text.files import TokensFile, read_vocabs, write_vocabs
 from fedpipe.text.options import VOCAB_OPTIONS
 from fedpipe.text.vocab import MARKS, PAD, UNK, Vocab
 

@@ -9,10 +9,7 @@ from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pipeline.stages.download import CHECKSUMS, LOCATION, SourceFiles
 from fedpipe.sources.download.receipt import Receipt
-from fedpipe.text.files import (
-    read_vocabs,
-    write_vectors,
-)
+from fedpipe.text.files import read_vocabs, write_vectors
 from fedpipe.text.vectors import choose_member, read_vectors
 
 _VECTOR_FILE = Section(

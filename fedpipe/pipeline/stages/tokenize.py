@@ -18,9 +18,7 @@ from fedpipe.pipeline.stages.convert import (
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.names import Numbering
 from fedpipe.text.encode import encode_texts
-from fedpipe.text.files import (
-    write_tokens,
-)
+from fedpipe.text.files import write_tokens
 from fedpipe.text.filters import filter_rows, length_rules
 from fedpipe.text.options import TOKENIZE_OPTIONS
 from fedpipe.text.tokenizers import TOKENIZERS

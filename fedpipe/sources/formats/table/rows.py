@@ -15,11 +15,7 @@ from fedpipe.sources.formats.blocks import in_blocks
 from fedpipe.sources.formats.table.columns import WantedColumns
 from fedpipe.sources.formats.table.csv_tsv import read_csv
 from fedpipe.sources.formats.table.file import NumberedRow, TableFile
-from fedpipe.sources.formats.table.json_jsonl import (
-    JSON_HINT,
-    read_json_array,
-    read_json_lines,
-)
+from fedpipe.sources.formats.table.json_jsonl import JSON_HINT, read_json_array, read_json_lines
 from fedpipe.sources.formats.table.numbers import NotANumberError, parse_numbers
 from fedpipe.sources.formats.table.parquet import read_parquet
 from fedpipe.sources.formats.text_file import warn_of_dropped
