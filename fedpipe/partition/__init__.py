@@ -3,20 +3,21 @@
 A partition takes labels of shape `(rows,)`, as an array or list of numbers or of names, and returns
 the row numbers of each client. The result depends on the arguments alone.
 
-    methods/        the table of partitions, and a file for each
-    method.py       `Method`, which declares a partition and its config keys
-    clients.py      `Clients`, which a partition returns
-    settings.py     the config keys that decide a split, checked and completed
-    split.py        a whole split: validation rows, clients, test sets and statistics
-    min_size.py     moving rows to clients that are too small
-    test_sets.py    each client's test rows
-    statistics.py   measures of label skew and size skew
-    target_skew.py  the search for the setting that reaches `target_hellinger`
-    listing/        reading a user's own JSON or CSV file of clients
-    proportions.py  random proportions, and rounding proportions to rows
-    arrays.py       fast grouping and counting
+    methods/             the table of partitions, and a file for each
+    method.py            `Method`, which declares a partition and its config keys
+    clients.py           `Clients`, which a partition returns
+    settings.py          the config keys that decide a split, checked and completed
+    split.py             a whole split: validation rows, clients, test sets and statistics
+    min_size.py          moving rows to clients that are too small
+    client_test_sets.py  each client's test rows
+    statistics.py        measures of label skew and size skew
+    target_skew.py       the search for the setting that reaches `target_hellinger`
+    listing/             reading a user's own JSON or CSV file of clients
+    proportions.py       random proportions, and rounding proportions to rows
+    arrays.py            fast grouping and counting
 """
 
+from fedpipe.partition.client_test_sets import matching_test_sets
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.methods.dirichlet import dirichlet
 from fedpipe.partition.methods.file import from_file
@@ -27,7 +28,6 @@ from fedpipe.partition.methods.natural import natural
 from fedpipe.partition.methods.quantity import quantity
 from fedpipe.partition.methods.shards import shards
 from fedpipe.partition.statistics import skew
-from fedpipe.partition.test_sets import matching_test_sets
 
 __all__ = [
     "Clients",

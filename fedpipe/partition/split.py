@@ -10,13 +10,13 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.arrays import to_codes
+from fedpipe.partition.client_test_sets import matching_test_sets, user_test_sets
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.listing import Listing
 from fedpipe.partition.method import SHARED_OPTIONS, Method
 from fedpipe.partition.methods import METHODS
 from fedpipe.partition.statistics import mean_hellinger, size_skew, skew
 from fedpipe.partition.target_skew import find_skew_value
-from fedpipe.partition.test_sets import matching_test_sets, user_test_sets
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.data import Part
 from fedpipe.store.ragged import Ragged

@@ -6,7 +6,7 @@ vocab.py           `Vocab`: words and their ids
 vectors.py         reading GloVe, word2vec and fastText files
 embed.py           a vocabulary's embedding matrix, and its coverage of the texts
 encode.py          texts to ids, with marks and truncation
-filters.py         dropping rows by length or by unknown words
+drop_rows.py       dropping rows by length or by unknown words
 files.py           the intermediate files tokens.h5, vocab.h5 and vectors.h5
 options.py         the config keys of text datasets
 """

@@ -9,10 +9,10 @@ from fedpipe.pipeline.stages.build_vocab import sentence_marks, word_counts
 from fedpipe.pipeline.stages.convert import scratch_folder
 from fedpipe.sources.formats import FORMATS
 from fedpipe.store.data import Framing, write_data
+from fedpipe.text.drop_rows import filter_rows, unknown_rules
 from fedpipe.text.embed import coverage, missing_words, warn_if_low_coverage, with_vectors
 from fedpipe.text.encode import Recoder
 from fedpipe.text.files import TokensFile, VectorsFile, read_vocabs
-from fedpipe.text.filters import filter_rows, unknown_rules
 from fedpipe.text.options import EMBED_OPTIONS
 from fedpipe.text.vocab import UNK, Vocab
 

@@ -17,9 +17,9 @@ from fedpipe.pipeline.stages.convert import (
 )
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.names import Numbering
+from fedpipe.text.drop_rows import filter_rows, length_rules
 from fedpipe.text.encode import encode_texts
 from fedpipe.text.files import write_tokens
-from fedpipe.text.filters import filter_rows, length_rules
 from fedpipe.text.options import TOKENIZE_OPTIONS
 from fedpipe.text.tokenizers import TOKENIZERS
 from fedpipe.text.user_tokenizer import user_tokenizer
