@@ -22,9 +22,20 @@ _COMMON_OPTIONS: Options = {
         0.0,
     ),
 }
+
+
+def collect_options(methods: Mapping[str, Method]) -> Options:
+    """Return the common keys and those of `methods`. Raise if a key is declared in two ways."""
+    options = dict(_COMMON_OPTIONS)
+    for name, method in methods.items():
+        for key, option in method.options.items():
+            if options.setdefault(key, option) != option:
+                raise TypeError(f"the option `{key}` of {name} is declared differently elsewhere.")
+    return options
+
+
 OPTIONS: Options = {
-    **_COMMON_OPTIONS,
-    **{key: option for method in METHODS.values() for key, option in method.options.items()},
+    **collect_options(METHODS),
     "target_hellinger": Option(
         Number(at_least=0, at_most=1),
         "In place of `alpha` or `heterogeneity`: the mean Hellinger distance to reach.",

@@ -5,19 +5,23 @@ import pkgutil
 
 import pytest
 
+from fedpipe.options import Number, Option
 from fedpipe.partition import methods
+from fedpipe.partition.method import Method
 from fedpipe.partition.methods import METHODS
-from fedpipe.partition.settings import OPTIONS
+from fedpipe.partition.settings import collect_options
 
 
 def test_every_module_of_the_folder_is_in_the_table():
-    assert {module.name for module in pkgutil.iter_modules(methods.__path__)} == METHODS.keys()
+    listed = {method.split.__module__.rpartition(".")[2] for method in METHODS.values()}
+    assert {module.name for module in pkgutil.iter_modules(methods.__path__)} == listed
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_no_other_partition_declares_an_option_differently(name):
-    options = METHODS[name].options
-    assert {key: OPTIONS[key] for key in options} == options
+@pytest.mark.parametrize("key", ["alpha", "seed"])
+def test_a_partition_may_not_give_a_key_another_meaning(key):
+    clashing = Method(METHODS["iid"].split, {key: Option(Number(), "Another meaning.", 0.8)})
+    with pytest.raises(TypeError, match=f"`{key}` of clashing"):
+        collect_options({**METHODS, "clashing": clashing})
 
 
 @pytest.mark.parametrize("name", METHODS)
