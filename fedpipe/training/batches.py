@@ -17,10 +17,10 @@ _PREFETCH_ELEMENTS = 1 << 18
 
 
 class StepShape(NamedTuple):
-    """A step trains the first `clients` of its stack on the first `rows` of their batches."""
+    """A step trains the first `num_clients` of its stack, on batches cut to `batch_size`."""
 
-    clients: int
-    rows: int
+    num_clients: int
+    batch_size: int
     lengths: tuple[int, ...]  # the padded length of each text field
 
 
@@ -28,7 +28,7 @@ class ClientBatches:
     """Plans the clients' training batches. `gather` turns a plan's row indices into tensors."""
 
     def __init__(self, fed: Federation, settings: Settings, device: DeviceLike) -> None:
-        self.clients, self._settings = fed.split.train, settings
+        self.rows_by_client, self._settings = fed.split.train, settings
         self.fixed_length = fed.data.framing.fixed_length
         self._elements_per_row = math.prod(fed.spec.shape)
         self.gather: Gatherer = fed.gatherer(
@@ -37,7 +37,8 @@ class ClientBatches:
 
     def sizes(self, clients: np.ndarray) -> np.ndarray:
         """Return each client's number of training rows, shaped `(clients,)`."""
-        return self.clients.offsets[clients + 1] - self.clients.offsets[clients]
+        offsets = self.rows_by_client.offsets
+        return offsets[clients + 1] - offsets[clients]
 
     def steps(self, clients: np.ndarray, pooled: bool = False) -> np.ndarray:
         """Return each client's number of local steps, shaped `(clients,)`.
@@ -49,14 +50,14 @@ class ClientBatches:
         steps = per_epoch * (settings.local_epochs or 0) + (settings.local_steps or 0)
         return np.minimum(steps, per_epoch) if pooled else steps
 
-    def plan(self, clients: np.ndarray, round: int, purpose: str, pooled: bool) -> RoundPlan:
-        """Return the clients' row indices in a round: `(steps, clients, batch)`, padded with -1."""
+    def plan(self, clients: np.ndarray, number: int, purpose: str, pooled: bool) -> RoundPlan:
+        """Return the row indices of round `number`: `(steps, clients, batch)`, padded with -1."""
         settings, steps = self._settings, self.steps(clients, pooled)
         plan = plan_round(
-            self.clients,
+            self.rows_by_client,
             clients,
             seed=settings.seed,
-            round=round,
+            round=number,
             batch_size=settings.batch_size,
             steps=settings.local_steps,
             epochs=settings.local_epochs and (1 if pooled else settings.local_epochs),
@@ -89,9 +90,9 @@ class ClientBatches:
             yield StepShape(num_clients, num_rows, tuple(padded))
 
     def single_client_batches(self, plan: RoundPlan) -> Iterator[tuple[int, Any, Any]]:
-        """Yield `(number of rows, x, target)` for each step of a plan that has one client.
+        """Yield `(number of rows, data, target)` for each step of a plan that has one client.
 
-        The batches have no client axis and no padding rows: `x` is `(rows, *features)`, or text.
+        The batches have no client axis and no padding rows: `data` is `(rows, *features)`, or text.
         """
         shapes = list(self.step_shapes(plan, bucketed=False))
         rows, draws = plan.rows[:, 0], plan.draws[:, 0]
@@ -99,13 +100,14 @@ class ClientBatches:
             for step, (_, count, lengths) in enumerate(shapes):
                 yield count, *self.gather(rows[step, :count], draws[step, :count], lengths)
             return
-        max_rows = shapes[0].rows
+        max_rows = shapes[0].batch_size
         prefetch = max(1, _PREFETCH_ELEMENTS // (max_rows * self._elements_per_row))
         for start in range(0, len(shapes), prefetch):
             steps = slice(start, start + prefetch)
-            xs, ys = self.gather(rows[steps, :max_rows], draws[steps, :max_rows])
-            for (_, count, _), x, y in zip(shapes[steps], xs, ys, strict=True):
-                yield (count, x, y) if count == max_rows else (count, x[:count], y[:count])
+            batches = self.gather(rows[steps, :max_rows], draws[steps, :max_rows])
+            for (_, count, _), data, target in zip(shapes[steps], *batches, strict=True):
+                full = count == max_rows
+                yield (count, data, target) if full else (count, data[:count], target[:count])
 
 
 def bucketed_text_lengths(lengths: np.ndarray) -> np.ndarray:

@@ -76,10 +76,10 @@ def initial_model(
     if not len(rows):
         raise FedpipeError(f"the clients of {fed.split.path} have no rows to train on.")
     gather = fed.gatherer("train", device, resident=False)
-    x, y = gather(np.resize(rows[:2], 2))
+    data, target = gather(np.resize(rows[:2], 2))
     # This call also gives lazy layers their weights.
     with explain_failure("calling the model"), torch.no_grad():
-        objective.check(module.eval()(x), y, fed.spec)
+        objective.check(module.eval()(data), target, fed.spec)
     if not trainable(module):
         raise FedpipeError("the model has no parameters that require a gradient. Unfreeze some.")
     for layer in module.modules():

@@ -3,13 +3,23 @@
 A model is one flat vector, shaped `(parameters,)`. A stack is a group of clients that are trained
 together, and its models are shaped `(clients, parameters)`. The sequential engine uses stacks of
 one client, so an algorithm is written once for both engines.
+
+In a paper                             Here
+x, the global model                    `round.x`
+yᵢ, a client's local model             a row of `y`
+what the server sends to a client      `inputs`, whose result `direction` receives as `given`
+the local step, y ← y − η·d            `direction`
+what a client sends back, weighted     `report`
+the server's pseudo-gradient           `aggregate`, from the reports' sums over the cohort
+server state, as SCAFFOLD's c          `state`
+client state, as SCAFFOLD's cᵢ         `memory`
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,6 +45,15 @@ class Direction(NamedTuple):
     z: Tensor | None = None
 
 
+class MeasureGradients(Protocol):
+    def __call__(self, clients: np.ndarray, pooled: bool) -> Tensor:
+        """Write each client's gradient at x to `memory`, and return their sum, `(parameters,)`.
+
+        With I local steps and batch size B, a gradient is the mean over I batches or, if `pooled`,
+        over one large batch of up to I × B distinct rows.
+        """
+
+
 @dataclass(frozen=True)
 class Round:
     """What the hooks know of the current round. It is the same on every rank."""
@@ -44,10 +63,7 @@ class Round:
     lr: float  # the clients' learning rate η, after any milestones
     cohort: np.ndarray  # (cohort,): the ids of the sampled clients that have training data
     num_clients: int  # in the whole split
-    # measure(clients, pooled) writes each client's gradient at x to the algorithm's `memory`, and
-    # returns the sum of the gradients, shaped (parameters,). With I local steps and batch size B, a
-    # gradient is the mean over I batches or, if `pooled`, over up to I × B distinct rows.
-    measure: Callable[[np.ndarray, bool], Tensor]
+    measure: MeasureGradients
 
 
 @dataclass(frozen=True)
@@ -94,10 +110,11 @@ class Algorithm:
         return {}
 
     def direction(self, d: Tensor, y: Tensor, given: Tensors) -> Direction:
-        """Return the direction of one local step from the local models `y`, where d = g + λy.
+        """Return the direction of one local step from the local models `y`.
 
-        `d` and `y` are shaped `(clients, parameters)`. On a GPU this call is captured once in a
-        CUDA graph and then replayed, so every value that changes must come through `given`.
+        `d` is FedAvg's direction g + λy: the batch's gradient, plus weight decay. `d` and `y` are
+        shaped `(clients, parameters)`. On a GPU this call is captured once in a CUDA graph and then
+        replayed, so every value that changes must come through `given`.
         """
         return Direction(d)
 

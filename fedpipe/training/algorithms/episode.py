@@ -20,7 +20,7 @@ class Episode(Algorithm):
     needs_memory = True
 
     def prepare(self, round: Round) -> None:
-        self.state["G"] = round.measure(round.cohort, True) / len(round.cohort)
+        self.state["G"] = round.measure(round.cohort, pooled=True) / len(round.cohort)
 
     def inputs(self, round: Round, clients: np.ndarray) -> Tensors:
         return {"correction": self.state["G"] - self.memory.read(clients), "G": self.state["G"]}

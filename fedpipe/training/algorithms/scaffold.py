@@ -29,7 +29,7 @@ class Scaffold(Algorithm):
     def prepare(self, round: Round) -> None:
         if self.settings.init_corrections and "c" not in self.state:
             all_clients = np.arange(round.num_clients)
-            self.state["c"] = round.measure(all_clients, False) / round.num_clients
+            self.state["c"] = round.measure(all_clients, pooled=False) / round.num_clients
 
     def inputs(self, round: Round, clients: np.ndarray) -> Tensors:
         # Until c exists, the round is the same as FedAvg's.

@@ -45,7 +45,7 @@ class StackReport(NamedTuple):
 
     terms: Tensors  # from `Algorithm.report`
     loss: Tensor  # a scalar: the loss, summed over the rows of all local steps
-    rows: Tensor  # a scalar: how many rows those were
+    num_rows: Tensor  # a scalar: how many rows those were
     buffer_change: Tensor | None  # (buffers,), weighted. None if no buffer can change
 
 
@@ -88,8 +88,12 @@ class CohortTrainer:
 
     def _stacks_by_rank(self, clients: np.ndarray) -> list[list[np.ndarray]]:
         """Return each rank's list of stacks. A stack is an array of client ids."""
-        fixed, steps = self.algorithm.settings.deterministic, self.batches.steps(clients)
-        by_rank = assign_stacks(steps, self.ranks.world_size, self.engine_choice.stack_size, fixed)
+        by_rank = assign_stacks(
+            self.batches.steps(clients),
+            self.ranks.world_size,
+            self.engine_choice.stack_size,
+            self.algorithm.settings.deterministic,
+        )
         return [[clients[stack] for stack in stacks] for stacks in by_rank]
 
     def _map_stacks(

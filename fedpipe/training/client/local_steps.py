@@ -40,8 +40,8 @@ class StepMode(Enum):
 class LocalTrainer:
     """Buffers for training up to `size` clients at once, and the local steps that update them.
 
-    Call `reset` and then `run_local_steps`. After training n clients, the first n rows of these
-    tensors hold the results:
+    Call `reset` and then `run_local_steps`. After training n clients, `[:n]` of these tensors
+    holds the results:
 
     - `y`, `(size, parameters)`: the local models
     - `loss`, `(size,)`: each client's loss, summed over the rows of its batches
@@ -93,7 +93,9 @@ class LocalTrainer:
             self._probed_input_keys.add(self._input_keys)
             d, y = torch.ones_like(self.y[:count]), self.y[:count]
             if op := obstacle_to_capture(lambda: self._algorithm.direction(d, y, inputs), y.device):
-                self._graphs.disable(f"{op} in the algorithm's `direction` needs the host")
+                self._graphs.disable(
+                    f"{op} in the algorithm's `direction` synchronizes with the CPU"
+                )
 
     @property
     def why_graphs_disabled(self) -> str | None:
@@ -102,7 +104,8 @@ class LocalTrainer:
 
     def run_local_steps(self, plan: RoundPlan, watchdog: Watchdog) -> None:
         """Take a step on each batch of `plan`, whose row indices are `(steps, clients, batch)`."""
-        # A rank with disabled graphs keeps their batch shapes, so that its bits equal other ranks'.
+        # A rank with disabled graphs keeps their batch shapes, so that its results stay bitwise
+        # identical to those of a rank that replays them.
         if self.engine.stacked or self._graphs:
             self._run_masked_steps(plan, watchdog)
         else:
@@ -110,10 +113,10 @@ class LocalTrainer:
 
     def _run_single_client(self, plan: RoundPlan, watchdog: Watchdog) -> None:
         """Train one client with few torch calls, since at each one threads queue for the GIL."""
-        for num_rows, x, target in self._batches.single_client_batches(plan):
+        for num_rows, data, target in self._batches.single_client_batches(plan):
             if not watchdog.heartbeat():
                 return
-            g, loss = self.engine.gradient(self.y, x, target, None)
+            g, loss = self.engine.gradient(self.y, data, target, None)
             self.loss.add_(loss, alpha=num_rows)
             self._use_gradient(self.y, g, num_rows, self._lr)
 
@@ -126,7 +129,7 @@ class LocalTrainer:
         for t, shape in enumerate(self._batches.step_shapes(plan, bucketed)):
             if not watchdog.heartbeat():
                 return
-            active = slice(shape.clients) if self.engine.stacked else 0, slice(shape.rows)
+            active = slice(shape.num_clients) if self.engine.stacked else 0, slice(shape.batch_size)
             inputs = [indices[t, :, *active]]
             if gather.resident:
                 step = partial(self._gather_and_step, shape)
@@ -139,7 +142,7 @@ class LocalTrainer:
                 step(*inputs)
             else:
                 key = shape, self._mode, self._input_keys
-                self._graphs.run(key, step, inputs, partial(self._step_state, shape.clients))
+                self._graphs.run(key, step, inputs, partial(self._step_state, shape.num_clients))
 
     def _step_state(self, count: int) -> StepState:
         """Return everything that a step of the first `count` clients may change."""
@@ -151,17 +154,20 @@ class LocalTrainer:
 
     def _gather_and_step(self, shape: StepShape, indices: Tensor) -> None:
         rows, draws = indices
-        self._step(shape.clients, rows, *self._batches.gather(rows, draws, shape.lengths))
+        self._step(shape.num_clients, rows, *self._batches.gather(rows, draws, shape.lengths))
 
     def _step_on_batch(
         self, shape: StepShape, structure: Any, indices: Tensor, *leaves: Tensor
     ) -> None:
-        self._step(shape.clients, indices[0], *tree_unflatten(leaves, structure))
+        self._step(shape.num_clients, indices[0], *tree_unflatten(leaves, structure))
 
-    def _step(self, count: int, rows: Tensor, x: Any, target: Tensor) -> None:
-        """Take one step. `rows` is `(count, batch)`, or `(batch,)` for the sequential engine."""
+    def _step(self, count: int, rows: Tensor, data: Any, target: Tensor) -> None:
+        """Take one step on the batch `data`, `target`.
+
+        `rows` holds its row indices: `(count, batch)`, or `(batch,)` for the sequential engine.
+        """
         y, mask = self.y[:count], rows >= 0
-        g, losses = self.engine.gradient(y, x, target, mask)
+        g, losses = self.engine.gradient(y, data, target, mask)
         num_rows = mask.sum(-1, dtype=y.dtype).view(count, 1)
         self.loss[:count].addcmul_(losses, num_rows[:, 0])
         self._use_gradient(y, g, num_rows, self._lr * num_rows.clamp(max=1))

@@ -10,18 +10,18 @@ _MAX_PLANNED_BATCHES = 1 << 16
 
 
 def assign_stacks(
-    steps: np.ndarray, world_size: int, stack_size: int, fixed: bool
+    steps: np.ndarray, world_size: int, stack_size: int, deterministic: bool
 ) -> list[list[np.ndarray]]:
     """Return each rank's stacks. A stack is an array of positions in `steps`.
 
     `steps` holds each client's number of local steps, shaped `(clients,)`. A stack holds clients
     with similar numbers, the largest first, so that few of its steps are padding.
 
-    If `fixed`, clients are grouped into stacks before the stacks are assigned to ranks, so a client
-    has the same neighbours on any number of ranks.
+    If `deterministic`, clients are grouped into stacks before the stacks are assigned to ranks, so
+    a client has the same neighbours on any number of ranks.
     """
     order = np.argsort(-steps, kind="stable")
-    if not fixed:
+    if not deterministic:
         return [
             _group_into_stacks(order[indices], steps, stack_size)
             for indices in _assign_greedily(steps[order], world_size)

@@ -31,12 +31,12 @@ class Engine(ABC):
 
     @abstractmethod
     def gradient(
-        self, y: Tensor, x: Any, target: Tensor, mask: Tensor | None
+        self, y: Tensor, data: Any, target: Tensor, mask: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Return the gradients `(clients, parameters)` and mean losses `(clients,)` of one step.
 
         - `y`: the clients' models, `(clients, parameters)`
-        - `x`: `(clients, batch, *features)`, or text whose words are `(clients, time, batch, ...)`
+        - `data`: `(clients, batch, *features)`, or text with words `(clients, time, batch, ...)`
         - `target`: `(clients, batch)`, or `(clients, time, batch)` for a language model
         - `mask`: `(clients, batch)`, False on padding rows
 

@@ -31,7 +31,7 @@ class ModelProbe:
         self._model, self._objective, self._gather = model, objective, batches.gather
         self._padding = 0 if batches.fixed_length else _PADDING
         self._x = read_parameters(model)[None]
-        self._rows = np.resize(batches.clients.values[:_ROWS], _ROWS)
+        self._rows = np.resize(batches.rows_by_client.values[:_ROWS], _ROWS)
         self.lengths = [int(n) for n in batches.padded_lengths(self._rows, axes=0)]
 
         plain = self._engine = SequentialEngine(model, objective, "fp32")
@@ -91,7 +91,7 @@ class ModelProbe:
             return "the model draws random numbers on the host"
         arguments = self._gradient_arguments(engine)
         op = obstacle_to_capture(lambda: engine.gradient(*arguments), engine.device)
-        return op and f"{op} needs the host"
+        return op and f"{op} synchronizes with the CPU"
 
     def saved_bytes(self, engine: Engine, rows: int) -> int:
         """Return the bytes that `engine` saves for one client's backward pass on `rows` rows.
@@ -100,9 +100,9 @@ class ModelProbe:
         bf16 saves a copy of a weight for each use of the weight.
         """
         batch = np.resize(self._rows, (1, rows) if engine.stacked else rows)
-        x, target = self._gather(batch, None, self.lengths)
+        data, target = self._gather(batch, None, self.lengths)
         with _count_saved_bytes([self._x, *engine.model.parameters()]) as sizes:
-            engine.gradient(self._x, x, target, to_device(batch >= 0, engine.device))
+            engine.gradient(self._x, data, target, to_device(batch >= 0, engine.device))
         return sum(sizes)
 
     def _gradient_arguments(self, engine: Engine) -> tuple[Tensor, Any, Tensor, Tensor]:

@@ -33,14 +33,14 @@ class SequentialEngine(Engine):
         self._y, self._y_views = self._g, self._g_views
 
     def gradient(
-        self, y: Tensor, x: Any, target: Tensor, mask: Tensor | None
+        self, y: Tensor, data: Any, target: Tensor, mask: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         if y.data_ptr() != self._y.data_ptr():
             self._y, self._y_views = y, split_like(y[0], self._leaves)
         # Copied and not viewed, so that the module keeps the memory layout that suits it.
         with torch.no_grad():
             torch._foreach_copy_(self._leaves, self._y_views)
-        loss = self.objective.batch_loss(self.scores(self.model, x), target)
+        loss = self.objective.batch_loss(self.scores(self.model, data), target)
         gradients = torch.autograd.grad(loss, self._leaves, materialize_grads=True)
         with torch.no_grad():
             torch._foreach_copy_(

@@ -34,11 +34,11 @@ class VmapEngine(Engine):
         }
 
     def gradient(
-        self, y: Tensor, x: Any, target: Tensor, mask: Tensor | None
+        self, y: Tensor, data: Any, target: Tensor, mask: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         assert mask is not None
         leaves = [piece.requires_grad_() for piece in split_like(y.detach(), self._like)]
-        scores = self.scores(torch.vmap(self._forward), leaves, x)
+        scores = self.scores(torch.vmap(self._forward), leaves, data)
         losses = self.objective.client_losses(scores, target, mask)
         # No client's loss depends on another's weights, so one backward pass serves all.
         gradients = torch.autograd.grad(losses.sum(), leaves, materialize_grads=True)
@@ -47,6 +47,6 @@ class VmapEngine(Engine):
             torch._foreach_copy_(split_like(g, self._like), gradients)
         return g, losses.detach()
 
-    def _forward(self, leaves: list[Tensor], x: Any) -> Tensor:
+    def _forward(self, leaves: list[Tensor], data: Any) -> Tensor:
         weights = {name: leaves[index] for name, index in self._index_by_name.items()}
-        return functional_call(self.model, weights, (x,), tie_weights=False)
+        return functional_call(self.model, weights, (data,), tie_weights=False)

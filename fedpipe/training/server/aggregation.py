@@ -29,7 +29,7 @@ class RoundTotals(NamedTuple):
     sums: dict[str, Tensor]  # the terms of `Algorithm.report`, summed over the cohort
     buffer_change: Tensor | int  # (buffers,): the weighted mean change of the buffers, or 0
     loss: float  # summed over the rows of all local steps
-    rows: float  # how many rows those were
+    num_rows: float  # how many rows those were
     # Each flag is true if it was true on any rank.
     stop: bool
     checkpoint: bool
@@ -52,7 +52,7 @@ class Aggregator:
 
     def add(self, report: StackReport) -> None:
         """Add one stack's weighted updates to this rank's sum."""
-        terms = {**report.terms, _LOSS: report.loss, _ROWS: report.rows}
+        terms = {**report.terms, _LOSS: report.loss, _ROWS: report.num_rows}
         if report.buffer_change is not None:
             terms[_BUFFERS] = report.buffer_change
         self._reducer.add(terms)
@@ -76,10 +76,10 @@ class Aggregator:
         sums = dict(self._reduced)
         keys = _LOSS, _ROWS, _STOP, _CHECKPOINT, _GRAPHS_DISABLED
         scalars = torch.stack([sums.pop(key) for key in keys if key in sums])
-        loss, rows, stop, checkpoint, *disabled = scalars.tolist()
+        loss, num_rows, stop, checkpoint, *disabled = scalars.tolist()
         buffer_change = sums.pop(_BUFFERS, 0)
         return RoundTotals(
-            sums, buffer_change, loss, rows, bool(stop), checkpoint > 0, any(disabled)
+            sums, buffer_change, loss, num_rows, bool(stop), checkpoint > 0, any(disabled)
         )
 
     def _raw_weights(self, clients: np.ndarray) -> np.ndarray:

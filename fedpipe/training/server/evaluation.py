@@ -99,9 +99,9 @@ class Evaluator:
         self._watchdog.heartbeat()
         if self._model_is_random:
             seed_generators(self._device, derive_seed(self._settings.seed, "evaluation", start))
-        x, y = gather(rows[start : start + self._batch_size])
+        data, target = gather(rows[start : start + self._batch_size])
         engine = trainer.engine
-        return engine.objective.row_statistics(engine.scores(engine.model, x), y)
+        return engine.objective.row_statistics(engine.scores(engine.model, data), target)
 
 
 def client_accuracies(

@@ -64,7 +64,7 @@ class Server:
         # Each rank must be able to compute the others' stacks, so all ranks adopt one choice.
         choices = ranks.run_on_all(lambda: choose_engine(fed, model, objective, batches, settings))
         choice = min(choices, key=lambda choice: choice.stack_size)
-        cohort_size = max(map(len, cohorts or [sample_cohort(settings, batches.clients, 1)]))
+        cohort_size = max(map(len, cohorts or [sample_cohort(settings, batches.rows_by_client, 1)]))
         choice = replace(choice, stack_size=min(choice.stack_size, cohort_size))
         self.engine_choice = choice
         stack_bytes = choice.stack_size * choice.client_bytes
@@ -130,7 +130,7 @@ class Server:
         self.buffers = self.buffers + totals.buffer_change
         pseudo_gradient = algorithm.aggregate(round, totals.sums)
         self.x = server_step(settings, self._optimizer_state, self.x, pseudo_gradient)
-        loss = totals.loss / totals.rows if self.x.sum().isfinite() else math.nan
+        loss = totals.loss / totals.num_rows if self.x.sum().isfinite() else math.nan
         return loss, totals.checkpoint
 
     def evaluate(self) -> dict[str, float]:
@@ -181,7 +181,7 @@ class Server:
         if self._fixed_cohorts:
             cohort = self._fixed_cohorts[number - 1]
         else:
-            cohort = sample_cohort(self._settings, self._batches.clients, number)
+            cohort = sample_cohort(self._settings, self._batches.rows_by_client, number)
         return cohort[self._batches.sizes(cohort) > 0]
 
     def _record_disabled_graphs(self, number: int) -> None:

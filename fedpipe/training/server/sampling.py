@@ -34,20 +34,20 @@ def fixed_cohorts(cohorts: Iterable[ArrayLike], num_clients: int) -> list[np.nda
     return arrays
 
 
-def sample_cohort(settings: Settings, clients: Ragged, round: int) -> np.ndarray:
-    """Return the sorted client ids of a round, shaped `(cohort,)`. Rounds count from 1."""
-    first, count = 0, len(clients)
+def sample_cohort(settings: Settings, rows_by_client: Ragged, number: int) -> np.ndarray:
+    """Return the sorted client ids of round `number`, `(cohort,)`. Rounds count from 1."""
+    first, count = 0, len(rows_by_client)
     if settings.sampling_param:
         block, rounds_per_block = settings.sampling_param
-        first = (round - 1) // rounds_per_block % -(-count // block) * block
+        first = (number - 1) // rounds_per_block % -(-count // block) * block
         count = min(block, count - first)
     size = settings.clients_per_round or count
     if size >= count:
         return np.arange(first, first + count)
     # Sampling by size picks a random row, and takes the client whose offsets enclose that row.
-    edges = clients.offsets if settings.sampling == "size" else None
+    edges = rows_by_client.offsets if settings.sampling == "size" else None
     return first + np.sort(
-        _sample_without_replacement(seeded_rng(settings.seed, "cohort", round), count, size, edges)
+        _sample_without_replacement(seeded_rng(settings.seed, "cohort", number), count, size, edges)
     )
 
 
@@ -55,10 +55,10 @@ def _sample_without_replacement(
     rng: np.random.RandomState, count: int, size: int, edges: np.ndarray | None
 ) -> np.ndarray:
     """Return `size` distinct numbers below `count`, by drawing and skipping the repeats."""
-    draws = rng.randint(count if edges is None else edges[-1], size=4 * size + 64, dtype=np.int64)
+    sampled = rng.randint(count if edges is None else edges[-1], size=4 * size + 64, dtype=np.int64)
     if edges is not None:
-        draws = np.searchsorted(edges, draws, side="right") - 1
-    chosen = draws[np.sort(np.unique(draws, return_index=True)[1])][:size]
+        sampled = np.searchsorted(edges, sampled, side="right") - 1
+    chosen = sampled[np.sort(np.unique(sampled, return_index=True)[1])][:size]
     if len(chosen) == size:
         return chosen
     # Too many draws were repeats. The other clients are ranked by exponential random keys, which
