@@ -14,11 +14,15 @@ OPTIONS: Options = {"block_size": Option(Integer(at_least=1), "The rows in each 
 
 
 def blocks(labels: ArrayLike, clients: int, block_size: int, seed: int, min_size: int) -> Clients:
-    codes = to_codes(labels)
+    """Return each client's row numbers, given a label for each row."""
+    codes = to_codes(labels)  # the labels as integers from 0, shaped (rows,)
     check_enough_rows(len(codes), clients, min_size)
     rng = seeded_rng(seed, "blocks")
-    owners = np.arange(len(codes)) // block_size % clients
-    return top_up_rows(group_rows(owners, clients, rng), codes, min_size, rng)
+    client_of_row = np.arange(len(codes)) // block_size % clients
+    rows_by_client = group_rows(client_of_row, clients, rng)
+    # A client with fewer than `min_size` rows gets some from the others.
+    return top_up_rows(rows_by_client, codes, min_size, rng)
 
 
+# A partition that skews labels also sets `needs_labels`, so that data without labels is refused.
 METHOD = Method(blocks, OPTIONS)

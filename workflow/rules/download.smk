@@ -1,11 +1,12 @@
 rule download:
-    """Fetch or find a source's files, and list them. Local, as compute nodes often have no network."""
+    """Fetch or find a source's files, and list them with checksums. {role} is data or vectors."""
     input:
         planned.inputs("download"),
     output:
         RESULTS / "{dataset}/sources/{role}.json",
     log:
         RESULTS / "{dataset}/logs/download-{role}.log",
+    # Compute nodes often have no network.
     localrule: True
     conda:
         ENV

@@ -1,3 +1,8 @@
+# Many runs share one process, so `train` is a job for a batch of runs. As in split.smk, its declared
+# output is only a marker. Each run writes run.json, metrics.jsonl and model.pt into
+# {dataset}/runs/{setting}/{run}/seed-{seed}/, where {run} spells out the keys of `train`.
+
+
 rule train:
     """Train a batch of runs, one after another. `run_done` has their paths."""
     input:
@@ -22,7 +27,7 @@ rule train:
 # Logs to {dataset}/logs/runs/{setting}/{run}/seed-{seed}.log. That is not declared,
 # since Snakemake would delete the log that the batch has written.
 rule run_done:
-    """One run, which its batch has trained. It has no command."""
+    """One run. Its batch has trained it, so this rule has no command and needs no core."""
     input:
         planned.inputs("train", RESULTS / "{dataset}/splits/{setting}/seed-{seed}.h5"),
     output:
