@@ -53,8 +53,8 @@ def test_a_sweep_gives_the_local_builds_digests(env, local, tmp_path):
     assert models(folder) == models(local)
     assert len(set(models(folder))) == 2
     assert output.count("localrule download:") == 3
-    # One each for `convert`, the four text stages, all five splits, and the two runs.
-    assert output.count("has been submitted with SLURM jobid") == 5
+    # One each for `convert`, the four text stages, each dataset's splits, and the two runs.
+    assert output.count("has been submitted with SLURM jobid") == 6
     assert queue(env, "COMPLETED", "%C %m").count("2 4000M") >= 2
 
 

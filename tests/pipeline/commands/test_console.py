@@ -95,7 +95,7 @@ def test_the_worst_build_takes_under_60_lines(shape, capsys, monkeypatch):
     console.dag_starting(builds=True)
     console.started(pending, list(pending.jobs))
     console.report_requested(page)
-    console.reported_in_part()
+    console.partial_report_written()
     console.close(1)
     printed = "".join(capsys.readouterr())
     # The launcher may add the config's name and that of Snakemake's log.
@@ -108,7 +108,7 @@ def test_the_worst_build_takes_under_60_lines(shape, capsys, monkeypatch):
 
 def test_a_table_is_cut_between_columns_and_says_so(tmp_path):
     (tmp_path / "tables.md").write_text(markdown(1, 30, 9))
-    lines = summary.tables(tmp_path / "tables.md", room=20, width=80)
+    lines = summary.tables(tmp_path / "tables.md", max_lines=20, width=80)
     rows = [line for line in lines if line.startswith("| r")]
     assert len(lines) <= 20
     assert {row[6:] for row in rows} == {" | 80.00 ± 1.00 (3)" * 3 + " |"}
