@@ -197,7 +197,7 @@ def _image_blocks(
     parts: _Parts, paths: Paths, options: Mapping[str, Any], dropped: Counter[str]
 ) -> Iterator[Rows]:
     """Yield blocks for rows that name image files anywhere in the source, as CelebA's do."""
-    from fedpipe.sources.formats.dense.image_decoder import ImageDecoder
+    from fedpipe.sources.formats.dense.image_decoder import decode_images
 
     all_paths = dict.fromkeys(chain.from_iterable(paths.values()))
     files: dict[str, list[Member]] = {}
@@ -223,11 +223,7 @@ def _image_blocks(
         ]
         for part, users in parts.items()
     }
-    decoder = ImageDecoder.for_files(
-        (image[2] for part_images in images.values() for image in part_images), options
-    )
-    for part, part_images in images.items():
-        yield from decoder.blocks(part, part_images, dropped)
+    yield from decode_images(images, options, dropped)
 
 
 LEAF = Format(read_leaf, OPTIONS, _is_text)

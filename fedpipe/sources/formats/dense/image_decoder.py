@@ -3,7 +3,7 @@
 import struct
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -24,6 +24,7 @@ _MIXED_SIDE = 64
 _MAX_KEPT_SIDE = 256
 _GREY = "1", "L", "LA", "La", "I", "F"
 _ORIENTATION = 0x0112
+_SIDEWAYS = 5, 6, 7, 8  # the EXIF orientations that swap width and height
 _MAX_WARNINGS = 10
 
 # A label, a user or None, and the file.
@@ -32,6 +33,16 @@ LabelledImage = tuple[str, str | None, Member]
 
 class _UnreadableImageError(Exception):
     pass
+
+
+def decode_images(
+    images: Mapping[str, Sequence[LabelledImage]], options: Mapping[str, Any], dropped: Counter[str]
+) -> Iterator[Rows]:
+    """Yield each part's images in blocks, all decoded to one shape."""
+    files = (member for part_images in images.values() for _, _, member in part_images)
+    decoder = ImageDecoder.for_files(files, options)
+    for part, part_images in images.items():
+        yield from decoder.blocks(part, part_images, dropped)
 
 
 @dataclass(frozen=True)
@@ -53,12 +64,7 @@ class ImageDecoder:
                 break
             with suppress(_UnreadableImageError), _opened(member) as image:
                 # Pillow would decode a whole PNG in search of an orientation that comes last.
-                is_rotated = "exif" in image.info and image.getexif().get(_ORIENTATION) in (
-                    5,
-                    6,
-                    7,
-                    8,
-                )
+                is_rotated = "exif" in image.info and image.getexif().get(_ORIENTATION) in _SIDEWAYS
                 sizes.add(image.size if is_rotated else image.size[::-1])
                 if not _is_grey(image):
                     channels = channels or 3

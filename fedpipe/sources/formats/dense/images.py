@@ -83,13 +83,9 @@ def read_images(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     }
 
     def blocks() -> Iterator[Rows]:
-        from fedpipe.sources.formats.dense.image_decoder import ImageDecoder
+        from fedpipe.sources.formats.dense.image_decoder import decode_images
 
-        decoder = ImageDecoder.for_files(
-            (image[2] for part_images in images.values() for image in part_images), options
-        )
-        for part, part_images in images.items():
-            yield from decoder.blocks(part, part_images, dropped)
+        yield from decode_images(images, options, dropped)
 
     return RawDataset(blocks(), dropped=dropped)
 
