@@ -62,10 +62,8 @@ class Failing(Scaffold):
 def main(gpus: str, folder: str, out: str, fail: str = "") -> None:
     context = CheckContext(int(gpus), Path(folder))
     start_group(choose_device(context.device))
-    fed, algorithm = (
-        inputs.federation(context.folder, "images"),
-        Failing if fail else TestingCollectives,
-    )
+    fed = inputs.federation(context.folder, "images")
+    algorithm = Failing if fail else TestingCollectives
     with track_graphs(context) as stats:
         run(fed, out, algorithm=algorithm, device=context.device, **FLAGS)
     if dist.get_rank() == 0:  # with many GPUs, the others may have had no client

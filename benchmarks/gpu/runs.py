@@ -116,7 +116,7 @@ class Workload:
         model_args: dict[str, Any] | None = None,
         **flags: Any,
     ) -> None:
-        self._setting, self._data = context, data
+        self._context, self._data = context, data
         fed = inputs.federation(context.folder, data)
         torch.manual_seed(0)
         self.model = build_model(fed.spec, model, **model_args or {})
@@ -136,15 +136,15 @@ class Workload:
         return trained
 
     def on_device(self, capture: bool, **flags: Any) -> TrainedModel:
-        with track_graphs(self._setting, capture) as stats:
-            return self._train(stats, device=self._setting.device, **flags)
+        with track_graphs(self._context, capture) as stats:
+            return self._train(stats, device=self._context.device, **flags)
 
     def on_cpu(self) -> TrainedModel:
         """Train the reference: on the CPU, with the sequential engine, in fp32."""
         return self._train(GraphStats(), device="cpu", engine="sequential", precision="fp32")
 
     def _train(self, stats: GraphStats, **flags: Any) -> TrainedModel:
-        fed = inputs.federation(self._setting.folder, self._data)
+        fed = inputs.federation(self._context.folder, self._data)
         result = run(fed, model=self.model, **self._flags | flags)
         changes = [a - b for a, b in zip(_vectors(result.model), _vectors(self.model), strict=True)]
         require(changes[0].any(), "training did not move the model")

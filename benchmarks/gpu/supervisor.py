@@ -1,7 +1,7 @@
 """Runs checks in a worker process, which is replaced after a failure. Imports no torch.
 
 A failed check may have left a CUDA context that fails every later call, and a hung one can only be
-killed. A worker that has passed is kept, because context up CUDA's libraries takes seconds.
+killed. A worker that has passed is kept, because setting up CUDA's libraries takes seconds.
 """
 
 import multiprocessing

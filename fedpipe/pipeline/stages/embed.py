@@ -61,6 +61,7 @@ def embed(job: Job) -> None:
         parts, filtered = filter_rows(tokens.parts, rules, scratch)
         parts = {name: recode(part, scratch) for name, part in parts.items()}
     info["dropped"] = info["dropped"] | filtered
+    info |= {"texts_without_words": recode.empty_texts, "texts_cut": recode.truncated_texts}
     write_data(
         job.output,
         parts,
@@ -72,8 +73,7 @@ def embed(job: Job) -> None:
         speaker_names=tokens.speaker_names,
         spellings=recode.spellings,
         params=params,
-        info=info
-        | {"texts_without_words": recode.empty_texts, "texts_cut": recode.truncated_texts},
+        info=info,
     )
 
 

@@ -124,8 +124,6 @@ def warn_of_dropped(dropped: Counter[str], harmless: Container[str] = ()) -> Non
 class JsonError(Exception):
     """A line is not valid JSON."""
 
-    pass
-
 
 def json_value(line: str) -> Any:
     """Parse one line of JSON. Numbers are returned as strings, and NaN and Infinity as None."""

@@ -49,9 +49,8 @@ def _images_and_labels(part: str, group: list[Member]) -> tuple[Member, Member]:
         return unique_file(candidates, what)
 
     labels = [member for member in group if _LABELS.search(member.basename)]
-    return require("images", [member for member in group if member not in labels]), require(
-        "labels", labels
-    )
+    images = [member for member in group if member not in labels]
+    return require("images", images), require("labels", labels)
 
 
 def _blocks(part: str, images: Member, label_file: Member) -> Iterator[Rows]:
