@@ -116,7 +116,12 @@ def one_model(
     return timed(lambda: graphs.run(round, round, [], lambda: state), rounds)
 
 
-def pfl_rounds(model: nn.Module, clients: Sequence[Batches], rounds: int) -> list[float]:
+def pfl_rounds(
+    model: nn.Module,
+    clients: Sequence[Batches],
+    rounds: int,
+    clip_and_noise: tuple[float, float] | None = None,
+) -> list[float]:
     from pfl.aggregate.simulate import SimulatedBackend
     from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
     from pfl.callback.base import TrainingProcessCallback
@@ -124,7 +129,11 @@ def pfl_rounds(model: nn.Module, clients: Sequence[Batches], rounds: int) -> lis
     from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
     from pfl.metrics import Metrics
     from pfl.model.pytorch import PyTorchModel
+    from pfl.privacy import CentrallyAppliedPrivacyMechanism, GaussianMechanism
 
+    private = clip_and_noise and CentrallyAppliedPrivacyMechanism(
+        GaussianMechanism(*clip_and_noise)
+    )
     marks = [time.perf_counter()]
 
     class Clock(TrainingProcessCallback):
@@ -142,7 +151,7 @@ def pfl_rounds(model: nn.Module, clients: Sequence[Batches], rounds: int) -> lis
         FederatedAveraging().run(
             # It evaluates in its first round only, which is one of the warm-up.
             NNAlgorithmParams(rounds, rounds + 1, len(clients), val_cohort_size=0),
-            SimulatedBackend(users, None),
+            SimulatedBackend(users, None, postprocessors=[private] if private else None),
             PyTorchModel(module, torch.optim.SGD, torch.optim.SGD(module.parameters(), 1)),
             NNTrainHyperParams(local_batch_size=size, local_num_epochs=1, local_learning_rate=LR),
             NNEvalHyperParams(size),

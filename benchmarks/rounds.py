@@ -89,11 +89,13 @@ def fedpipe_rounds(fed: fedpipe.Federation, rounds: int, **flags: Any) -> list[f
 
 
 def compare(
-    contenders: Mapping[str, Callable[[int], list[float]]], rounds: int = ROUNDS
+    contenders: Mapping[str, Callable[[int], list[float]]],
+    rounds: int = ROUNDS,
+    repeats: int = REPEATS,
 ) -> dict[str, float]:
     """Return each contender's median round time. They alternate, so all meet the same noise."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         for name, train in contenders.items():
             seconds[name] += train(rounds)[WARM_UP:]
     return {name: statistics.median(times) for name, times in seconds.items()}

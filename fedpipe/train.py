@@ -30,7 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--out", type=Path, help="The run's folder. By default, under runs/.")
     for key, option in _FLAGS.items():
         if isinstance(option.kind, Flag):
-            parser.add_argument(flag_name(key), action="store_true", help=option.help)
+            parser.add_argument(flag_name(key), action="store_true", default=None, help=option.help)
         else:
             default = "" if option.default is None else f" Default: {option.default}."
             text = f"{option.help} Takes {option.kind.describe()}.{default}"

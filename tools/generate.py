@@ -4,11 +4,13 @@ import json
 from pathlib import Path
 
 from fedpipe.options import Option, Options
-from fedpipe.pipeline.config.check import PATH_OPTIONS
+from fedpipe.pipeline.config.check import PATH_OPTIONS, REPORT_OPTIONS
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS
 from fedpipe.pipeline.config.experiments import RESOURCE_OPTIONS, SPLIT_OPTIONS
 from fedpipe.sources.formats import FORMATS
 from fedpipe.training import settings as training
+from fedpipe.training.parts.arguments import declared_arguments
+from fedpipe.training.slots import SLOTS
 from tools.schema import schema_file
 
 ROOT = Path(__file__).parents[1]
@@ -29,8 +31,14 @@ def _section(title: str, options: Options) -> str:
 def _reference() -> str:
     sections = {
         "## Top level": PATH_OPTIONS,
+        "## `report`": REPORT_OPTIONS,
         "## An experiment": SPLIT_OPTIONS,
         "### Its `train`": training.OPTIONS,
+        **{
+            f"#### `{slot}_args` of `{name}`": declared_arguments(cls)
+            for slot, (built_in, _) in SLOTS.items()
+            for name, cls in built_in.items()
+        },
         "### Its `resources`": RESOURCE_OPTIONS,
         "## A dataset": COMMON_OPTIONS,
         "### Of any text": TEXT_OPTIONS,

@@ -18,6 +18,24 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "fednova": {"momentum": 0.5},
     "episode": {"clip": 0.005},
     "episodepp": {"clip": 0.005},
+    "feddyn": {"algorithm_args": {"alpha": 1}},
+    "dshb": {"lr": 1},
+}
+_ATTACKED = {"attackers": 1}
+# Beside the algorithms' step hooks: the others, and each kind of work on the updates.
+_PARTS: dict[str, dict[str, Any]] = {
+    "adamw": {"local_opt": "adamw", "local_opt_args": {"eps": 1e-3}, "weight_decay": 0.1},
+    "label_flip": {"attack": "label_flip", **_ATTACKED},
+    "a user's step hooks": {"algorithm": f"{_USER_CODE}:EveryStepHook", "finetune_epochs": 1},
+    "noise, median": {"attack": "gaussian", "aggregator": "median", **_ATTACKED},
+    "alie, geometric_median": {"attack": "alie", "aggregator": "geometric_median", **_ATTACKED},
+    "topk, clipping": {
+        "compress": "topk",
+        "compress_args": {"ratio": 1},
+        "dp_clip": 0.01,
+        "dp_noise": 0,
+    },
+    "buffer": {"buffer": 2, "speed_sigma": 1},
 }
 
 
@@ -40,15 +58,18 @@ def _models() -> list[Check]:
 
 
 def _algorithms() -> list[Check]:
+    chosen = {f"algorithm {n}": {"algorithm": n, **_FLAGS.get(n, {})} for n in ALGORITHMS}
+    chosen |= {f"part {name}": flags for name, flags in _PARTS.items()}
+    models = {"stacked": "layer_normed", "client by client": "normed"}
     return [
         _check(
-            f"algorithm {name}, {engine}",
+            f"{name}, {engine}",
             "agreement:captured_eager_and_cpu",
-            {"data": "features", "model": model, "algorithm": name, "rounds": 3}
-            | _FLAGS.get(name, {}),
+            {"data": "features", "model": f"{_USER_CODE}:{model}", "rounds": 3, **flags},
         )
-        for name in ALGORITHMS
-        for engine, model in (("stacked", "mlp"), ("client by client", f"{_USER_CODE}:normed"))
+        for name, flags in chosen.items()
+        for engine, model in models.items()
+        if "dp_clip" not in flags or engine == "stacked"  # privacy refuses running statistics
     ]
 
 
@@ -119,9 +140,9 @@ def _speed() -> list[Check]:
 def groups() -> list[CheckGroup]:
     """Return all checks. Quick groups come first, so their unused time goes to the slow ones."""
     return [
-        CheckGroup(0.12, _algorithms()),
-        CheckGroup(0.23, _models()),
-        CheckGroup(0.18, _options()),
-        CheckGroup(0.17, _processes()),
-        CheckGroup(0.30, _speed()),
+        CheckGroup(0.20, _algorithms()),
+        CheckGroup(0.21, _models()),
+        CheckGroup(0.17, _options()),
+        CheckGroup(0.16, _processes()),
+        CheckGroup(0.26, _speed()),
     ]

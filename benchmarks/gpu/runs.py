@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from benchmarks.gpu import inputs
 from benchmarks.gpu.outcomes import CheckContext, require
 from fedpipe.training import build_model, run
+from fedpipe.training.client import setup
 from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
 from fedpipe.training.engines.select import EngineChoice, choose_engine
-from fedpipe.training.server import round
 
 # Few steps at a low rate, since training magnifies rounding. Each shape of step still comes often
 # enough to be warmed up, checked and then replayed.
@@ -76,11 +76,12 @@ def track_graphs(context: CheckContext, capture: bool = True) -> Iterator[GraphS
 
             return counted
 
-    logger, handler = logging.getLogger("fedpipe"), BufferingHandler(capacity=1000)
+    logger = logging.getLogger("fedpipe.training.engines")
+    handler = BufferingHandler(capacity=1000)
     handler.setLevel(logging.WARNING)
     logger.addHandler(handler)
     try:
-        with patch.multiple(round, choose_engine=choose_and_record, CudaRecorder=CountingRecorder):
+        with patch.multiple(setup, choose_engine=choose_and_record, CudaRecorder=CountingRecorder):
             yield stats
     finally:
         logger.removeHandler(handler)
@@ -89,7 +90,7 @@ def track_graphs(context: CheckContext, capture: bool = True) -> Iterator[GraphS
 
 @dataclass(frozen=True)
 class TrainedModel:
-    changes: list[Tensor]  # from training: shaped (parameters,) and (buffers,)
+    changes: list[Tensor]  # of the parameters and of the buffers: the server's, then a client's
     losses: Tensor  # (rounds + 1,): each round's training loss, and then the test loss
     stats: GraphStats
 
@@ -146,7 +147,9 @@ class Workload:
     def _train(self, stats: GraphStats, **flags: Any) -> TrainedModel:
         fed = inputs.federation(self._context.folder, self._data)
         result = run(fed, model=self.model, **self._flags | flags)
-        changes = [a - b for a, b in zip(_vectors(result.model), _vectors(self.model), strict=True)]
+        # Without personal parameters, a client's model is the server's.
+        models = [_vectors(model) for model in (result.model, result.personal_model(1), self.model)]
+        changes = [torch.cat([a - start, b - start]) for a, b, start in zip(*models, strict=True)]
         require(changes[0].any(), "training did not move the model")
         losses = [line["train_loss"] for line in result.metrics] + [result.metrics[-1]["test_loss"]]
         return TrainedModel(changes, torch.tensor(losses, dtype=torch.float64), stats)

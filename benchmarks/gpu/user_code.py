@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fedpipe import DataSpec
-from fedpipe.training.algorithms.base import Round
+from fedpipe.training.algorithms.base import Algorithm, Round
 from fedpipe.training.algorithms.scaffold import Scaffold
+from fedpipe.training.client.stack import Stack
+from fedpipe.training.client.step import Step
 
 KILL_IN_ROUND = "FEDPIPE_CHECK_KILL_IN_ROUND"
 
@@ -17,6 +19,34 @@ def normed(spec: DataSpec) -> nn.Module:
     """Return a model whose batch norm rules out stacking, so clients are captured one at a time."""
     first = nn.Linear(spec.shape[0], 32)
     return nn.Sequential(first, nn.BatchNorm1d(32), nn.Tanh(), nn.Linear(32, spec.num_classes))
+
+
+def layer_normed(spec: DataSpec) -> nn.Module:
+    """Return a model that stacks, and has a norm layer for FedBN."""
+    first = nn.Linear(spec.shape[0], 32)
+    return nn.Sequential(first, nn.LayerNorm(32), nn.Tanh(), nn.Linear(32, spec.num_classes))
+
+
+class EveryStepHook(Algorithm):
+    """Uses each step hook, and a value that differs by client and round."""
+
+    feature_layers = ("head",)
+
+    def on_start(self, round: Round, stack: Stack) -> None:
+        stack.given |= {"x": round.x, "scale": 1 + round.uniform("scale", 1, stack.clients)}
+
+    def on_batch(self, step: Step) -> None:
+        step.data = step.data * step.given["scale"][:, None]
+
+    def on_scores(self, step: Step, scores: Tensor) -> Tensor:
+        return scores - step.outputs(step.given["x"]).scores / 2
+
+    def on_loss(self, step: Step, losses: Tensor) -> Tensor:
+        distance = (step.y - step.given["x"]).square().sum(1)
+        return losses + distance + step.mean(step.features["head"].square().mean(2))
+
+    def on_gradient(self, step: Step, g: Tensor) -> Tensor:
+        return (g + step.gradient_at(step.y - g / 10)) / 2
 
 
 class _Stateful(nn.Module):

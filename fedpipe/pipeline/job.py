@@ -32,5 +32,5 @@ class Job:
 
 
 def has_user_code(params: Params) -> bool:
-    """Whether a run has a model, loss or algorithm that is not built in."""
+    """Whether a run has a model, loss or part that is not built in."""
     return any(key.endswith("_sha256") for key in params)

@@ -18,8 +18,14 @@ _NIID_BENCH = (
     "arXiv:2102.02079"
 )
 _REDDI = "Reddi et al. (2021), Adaptive Federated Optimization, arXiv:2003.00295"
+_YIN = (
+    "Yin et al. (2018), Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates, "
+    "arXiv:1803.01498"
+)
 
-# By the value of `partition`, `sizes`, `algorithm` or `server_opt`.
+_NAMING_KEYS = "partition", "sizes", "algorithm", "server_opt", "aggregator", "attack", "compress"
+_SWITCHES = "dp_clip", "buffer"
+# By the value of one of the naming keys, or by a switch that is set.
 _PAPERS = {
     "heterogeneity": _SCAFFOLD,
     "dirichlet": _NIID_BENCH,
@@ -38,6 +44,42 @@ _PAPERS = {
     "Resampled Corrections for Federated Learning with Heterogeneous Data",
     "episodepp": "Crawshaw et al. (2023), Federated Learning with Client Subsampling, Data "
     "Heterogeneity, and Unbounded Smoothness: A New Algorithm and Lower Bounds",
+    "feddyn": "Acar et al. (2021), Federated Learning Based on Dynamic Regularization, "
+    "arXiv:2111.04263",
+    "fedsam": "Qu et al. (2022), Generalized Federated Learning via Sharpness Aware Minimization, "
+    "arXiv:2206.02618",
+    "moon": "Li et al. (2021), Model-Contrastive Federated Learning, arXiv:2103.16257",
+    "fedlc": "Zhang et al. (2022), Federated Learning with Label Distribution Skew via Logits "
+    "Calibration, arXiv:2209.00189",
+    "dshb": "Allouah et al. (2023), Fixing by Mixing: A Recipe for Optimal Byzantine ML under "
+    "Heterogeneity, arXiv:2302.01772",
+    "fedper": "Arivazhagan et al. (2019), Federated Learning with Personalization Layers, "
+    "arXiv:1912.00818",
+    "fedbn": "Li et al. (2021), FedBN: Federated Learning on Non-IID Features via Local Batch "
+    "Normalization, arXiv:2102.07623",
+    "fedrep": "Collins et al. (2021), Exploiting Shared Representations for Personalized "
+    "Federated Learning, arXiv:2102.07078",
+    "ditto": "Li et al. (2021), Ditto: Fair and Robust Federated Learning Through "
+    "Personalization, arXiv:2012.04221",
+    "median": _YIN,
+    "trimmed_mean": _YIN,
+    "krum": "Blanchard et al. (2017), Machine Learning with Adversaries: Byzantine Tolerant "
+    "Gradient Descent",
+    "geometric_median": "Pillutla et al. (2022), Robust Aggregation for Federated Learning, "
+    "arXiv:1912.13445",
+    "centered_clipping": "Karimireddy et al. (2021), Learning from History for Byzantine Robust "
+    "Optimization, arXiv:2012.10333",
+    "ipm": "Xie et al. (2019), Fall of Empires: Breaking Byzantine-tolerant SGD by Inner Product "
+    "Manipulation, arXiv:1903.03936",
+    "alie": "Baruch et al. (2019), A Little Is Enough: Circumventing Defenses For Distributed "
+    "Learning, arXiv:1902.06156",
+    "topk": "Stich et al. (2018), Sparsified SGD with Memory, arXiv:1809.07599",
+    "qsgd": "Alistarh et al. (2017), QSGD: Communication-Efficient SGD via Gradient Quantization "
+    "and Encoding, arXiv:1610.02132",
+    "dp_clip": "McMahan et al. (2018), Learning Differentially Private Recurrent Language Models, "
+    "arXiv:1710.06963",
+    "buffer": "Nguyen et al. (2022), Federated Learning with Buffered Asynchronous Aggregation, "
+    "arXiv:2106.06639",
     "adam": _REDDI,
     "yogi": _REDDI,
 }
@@ -58,5 +100,5 @@ def _cited_by(entry: ManifestEntry) -> Iterator[str]:
             if known.archive == vectors.get("name") or known.member == vectors.get("member"):
                 yield known.citation
     elif entry["stage"] in ("split", "run"):
-        used = (params.get(key) for key in ("partition", "sizes", "algorithm", "server_opt"))
+        used = [*map(params.get, _NAMING_KEYS), *filter(params.get, _SWITCHES)]
         yield from (_PAPERS[name] for name in used if name in _PAPERS)

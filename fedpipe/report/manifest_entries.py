@@ -8,7 +8,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.store.artifact import Artifact, settings_of
 from fedpipe.store.digest import file_sha256, json_digest
-from fedpipe.store.run import FILES, JOB, RECORD, RunFolder
+from fedpipe.store.run import CLIENT_FILES, FILES, JOB, RECORD, RunFolder
 
 # The values of an entry's "stage", in the order of the chain. Any other kind comes after them.
 _KINDS = ("source", "tokens", "vocab", "vectors", "data", "split", "run")
@@ -72,7 +72,7 @@ def _hdf5(path: Path) -> ManifestEntry:
 def _run(run: RunFolder) -> ManifestEntry:
     files, params = {}, None
     if (run.path / JOB).exists():
-        if altered := run.altered(*FILES):
+        if altered := run.altered(*FILES, *CLIENT_FILES):
             raise FedpipeError(
                 f"{altered[0]} is damaged or gone: it is not what the run left. Delete the run's "
                 "folder and build again."

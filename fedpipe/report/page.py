@@ -15,10 +15,11 @@ from matplotlib.figure import Figure
 
 from fedpipe.report import curves, markup
 from fedpipe.report.citations import citations
+from fedpipe.report.conditions import TUNED_FLAGS, format_params
 from fedpipe.report.manifest_entries import ManifestEntry
 from fedpipe.report.pictures import split_figure
 from fedpipe.report.runs import Run, read_runs, summary_csv
-from fedpipe.report.table import Table, format_params, split_labels, tabulate
+from fedpipe.report.table import Table, split_labels, tabulate
 from fedpipe.store.atomic import atomic_path, remove_leftovers
 from fedpipe.store.manifest import read_manifest
 from fedpipe.store.split import SplitFile
@@ -55,10 +56,12 @@ def write_report(manifest_path: Path, page: Path) -> None:
     results, folder = manifest_path.parent, page.parent
     manifest = read_manifest(manifest_path)
     entries = manifest["artifacts"]
-    runs = read_runs(results, entries)
+    runs = read_runs(results, entries, manifest["params"].get("labels", {}))
+    tune = manifest["params"].get("tune", TUNED_FLAGS)
     sections = []
     for name, group in itertools.groupby(entries, lambda entry: entry["dataset"]):
-        section = _section(name, list(group), [r for r in runs if r.entry["dataset"] == name])
+        own_runs = [run for run in runs if run.entry["dataset"] == name]
+        section = _section(name, list(group), own_runs, tune)
         _add_pictures(section, results)
         sections.append(section)
 
@@ -109,7 +112,9 @@ def _missing_runs_note(paths: Iterable[str]) -> list[str]:
     return [f"{len(absent):,} run(s) are missing: {', '.join(absent[:_MAX_MISSING_NAMED])}{more}."]
 
 
-def _section(name: str, entries: Sequence[ManifestEntry], runs: list[Run]) -> _Section:
+def _section(
+    name: str, entries: Sequence[ManifestEntry], runs: list[Run], tune: Sequence[str]
+) -> _Section:
     seeds: dict[str, list[ManifestEntry]] = {}
     for entry in entries:
         if entry["stage"] == "split":
@@ -124,7 +129,7 @@ def _section(name: str, entries: Sequence[ManifestEntry], runs: list[Run]) -> _S
             for setting, label in labels.items()
         },
         runs=runs,
-        table=tabulate(name, runs) if runs else None,
+        table=tabulate(name, runs, tune) if runs else None,
     )
 
 

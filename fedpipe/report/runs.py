@@ -20,6 +20,7 @@ class Run:
     split: ManifestEntry
     record: Mapping[str, Any]  # run.json
     rounds: Sequence[Mapping[str, Any]]  # metrics.jsonl
+    label: str | None = None  # from the config that the report is built for
 
     @property
     def seed(self) -> int:
@@ -41,13 +42,17 @@ class Run:
         return self.rounds[-1] if self.entry["status"] == "complete" else {}
 
 
-def read_runs(results: Path, entries: Sequence[ManifestEntry]) -> list[Run]:
+def read_runs(
+    results: Path, entries: Sequence[ManifestEntry], labels: Mapping[str, str]
+) -> list[Run]:
+    """`labels` is keyed by a run's path."""
     by_path = {entry["path"]: entry for entry in entries}
     runs = []
     for entry in entries:
         if entry["stage"] == "run":
             folder = RunFolder(results / entry["path"])
-            runs.append(Run(entry, by_path[split_of(entry)], folder.record(), folder.metrics()))
+            split, label = by_path[split_of(entry)], labels.get(entry["path"])
+            runs.append(Run(entry, split, folder.record(), folder.metrics(), label))
     return runs
 
 
@@ -69,6 +74,7 @@ def summary_csv(runs: Iterable[Run]) -> str:
 def _summary_row(run: Run) -> list[dict[str, Any]]:
     """Return a run's columns in four groups, so that a key that few runs have joins its group."""
     identity = {"setting": run.setting, "run": run.name, "status": run.entry["status"]}
+    identity |= {"label": run.label} if run.label else {}
     skew = {key: run.split["skew"].get(key) for key in ("hellinger", "jensen_shannon")}
     used = {key: run.record["settings"].get(key, v) for key, v in run.entry["params"].items()}
     metrics = {key: value for key, value in run.final.items() if key not in ("round", "seconds")}

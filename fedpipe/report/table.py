@@ -1,30 +1,22 @@
 """A dataset's results as a table of algorithm × split, tuned on validation data alone."""
 
-import json
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from fedpipe.options import Number
-from fedpipe.report.runs import Run
-from fedpipe.training.settings import ALGORITHM_OPTIONS
-
-# Where these flags are swept, the table shows the best values. Any other swept flag is a condition
-# under study, and each of its values gets a row.
-TUNED_FLAGS = (
-    "batch_size",
-    "clip",
-    "decay",
-    "lr",
-    "milestones",
-    "momentum",
-    "server_lr",
-    "server_momentum",
-    "weight_decay",
-    *(key for key, option in ALGORITHM_OPTIONS.items() if isinstance(option.kind, Number)),
+from fedpipe.report.conditions import (
+    TUNED_FLAGS,
+    Params,
+    comparable,
+    format_params,
+    is_tuned,
+    part_of,
+    varying_by_part,
+    varying_keys,
 )
+from fedpipe.report.runs import Run
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -41,10 +33,15 @@ class Metric:
     def value_in(self, line: Mapping[str, Any], part: str = "test") -> float | None:
         """Return the scaled metric of `part` in one line of metrics.jsonl, or None."""
         value = line.get(f"{part}_{self.key}")
+        if self is PERSONAL:
+            # The first release had no personal models, and wrote only the server's accuracy.
+            key = self.key if part == "test" else f"{part}_{self.key}"
+            value = line.get(key, line.get(f"{part}_accuracy"))
         return None if value is None else value * self.scale
 
 
 ACCURACY = Metric("accuracy", "test accuracy (%)", 100, 1)
+PERSONAL = Metric("personal_accuracy", "personal accuracy (%)", 100, 1)
 PERPLEXITY = Metric("perplexity", "test perplexity", 1, -1)
 
 
@@ -100,40 +97,36 @@ class Table:
         return [["algorithm", *self.columns], *body]
 
 
-def tabulate(dataset: str, runs: Sequence[Run]) -> Table:
-    """Return the table of `runs`, with the tuned flags of each cell chosen on validation data."""
-    metric = PERPLEXITY if any(PERPLEXITY.value_in(run.final) for run in runs) else ACCURACY
-    runs = sorted(runs, key=lambda run: (_sort_key(run.entry["params"]), run.seed))
-    varying = _varying_keys(run.entry["params"] for run in runs)
-    conditions = [key for key in varying if key not in (*TUNED_FLAGS, "algorithm")]
-    tuned = [key for key in varying if key in TUNED_FLAGS]
+def tabulate(dataset: str, runs: Sequence[Run], tune: Collection[str] = TUNED_FLAGS) -> Table:
+    """Return the table of `runs`, with the keys in `tune` chosen for each cell on validation."""
+    metric = _metric_for(runs)
+    params = {id(run): comparable(run.entry["params"], tune) for run in runs}
+    runs = sorted(runs, key=lambda run: (_sort_key(params[id(run)]), run.seed))
     column_of = split_labels({run.setting: run.split["params"] for run in runs})
-
-    def row_of(run: Run, keys: Sequence[str]) -> str:
-        params = run.entry["params"]
-        return ", ".join(filter(None, [params["algorithm"], format_params(params, keys)]))
+    row_of = _row_names(runs, params, tune)
 
     cells: dict[tuple[str, str], Cell] = {}
     notes = []
-    for row, in_row in _group_by(runs, lambda run: row_of(run, conditions)).items():
+    for row, in_row in _group_by(runs, lambda run: row_of[id(run)]).items():
         columns = {
             column: list(_group_by(group, lambda run: run.name).values())
             for column, group in _group_by(in_row, lambda run: column_of[run.setting]).items()
         }
-        keys = [key for key in _varying_keys(run.entry["params"] for run in in_row) if key in tuned]
+        keys = [k for k in varying_keys(params[id(run)] for run in in_row) if is_tuned(k, tune)]
         for column, candidates in columns.items():
             if best := candidates[0] if len(candidates) == 1 else _best(candidates, metric):
-                cells[row, column] = _cell(best, metric, keys, len(candidates))
+                chosen = format_params(params[id(best[0])], keys)
+                cells[row, column] = _cell(best, metric, chosen, len(candidates))
                 continue
             if any(run.final for candidate in candidates for run in candidate):
                 notes.append(_UNTUNED_NOTE)
             for candidate in candidates:
-                label = row_of(candidate[0], [*conditions, *keys])
-                cells[label, column] = _cell(candidate, metric, [], 1)
+                name = _joined(row, format_params(params[id(candidate[0])], keys))
+                cells[name, column] = _cell(candidate, metric, "", 1)
 
     choices = [f"{r} on {c}: {cell.chosen}" for (r, c), cell in cells.items() if cell.chosen]
     if any(cell.candidates > 1 for cell in cells.values()):
-        notes.append(_TUNED_NOTE.format(metric.key, "; ".join(choices)))
+        notes.append(_TUNED_NOTE.format(metric.key.replace("_", " "), "; ".join(choices)))
     elif choices:
         notes.append(f"Set for each cell: {'; '.join(choices)}.")
     rows = list(dict.fromkeys(row for row, _ in cells))
@@ -147,9 +140,43 @@ _UNTUNED_NOTE = (
 )
 
 
-def _cell(runs: Sequence[Run], metric: Metric, keys: Sequence[str], candidates: int) -> Cell:
+def _metric_for(runs: Sequence[Run]) -> Metric:
+    if any(PERPLEXITY.value_in(run.final) for run in runs):
+        return PERPLEXITY
+    # With personal parameters, the server's own are never trained, so its accuracy means nothing.
+    personalised = (run for run in runs if run.record.get("personalised"))
+    return PERSONAL if any(PERSONAL.key in run.final for run in personalised) else ACCURACY
+
+
+def _row_names(
+    runs: Sequence[Run], params: Mapping[int, Params], tune: Collection[str]
+) -> dict[int, str]:
+    """Return each run's row, by its id: its label or algorithm, and the conditions that vary.
+
+    A label speaks for all that its runs have in common.
+    """
+    names: dict[int, str] = {}
+    by_label = _group_by(runs, lambda run: run.label or "")
+    for label in sorted(by_label):
+        group, taken = by_label[label], set(names.values())
+        swept = varying_by_part(params[id(run)] for run in group)
+        varying = sorted({key for key, _ in swept if not is_tuned(key, tune)})
+        for run in group:
+            own = params[id(run)]
+            shown = [key for key in varying if key != "algorithm" or label]
+            shown = [key for key in shown if "." not in key or (key, part_of(key, own)) in swept]
+            name = _joined(label or own["algorithm"], format_params(own, shown))
+            names[id(run)] = f"{name} ({own['algorithm']})" if name in taken else name
+    return names
+
+
+def _joined(*words: str) -> str:
+    return ", ".join(filter(None, words))
+
+
+def _cell(runs: Sequence[Run], metric: Metric, chosen: str, candidates: int) -> Cell:
     values = [value for run in runs if (value := metric.value_in(run.final)) is not None]
-    return Cell(runs, values, format_params(runs[0].entry["params"], keys), candidates)
+    return Cell(runs, values, chosen, candidates)
 
 
 def _best(candidates: Sequence[Sequence[Run]], metric: Metric) -> Sequence[Run] | None:
@@ -175,7 +202,7 @@ def split_labels(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     """Return a label for each split setting, made of the keys that differ, in natural order."""
     # A key that only some partitions have is shown even with one value: `dirichlet, alpha 0.5`.
     shared = set.intersection(*map(set, settings.values())) if settings else set()
-    varying = set(_varying_keys(settings.values()))
+    varying = set(varying_keys(settings.values()))
     labels = {}
     for name, params in sorted(settings.items(), key=lambda item: _sort_key(item[1])):
         head = params["partition"]
@@ -184,28 +211,6 @@ def split_labels(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
         rest = format_params(params, sorted(keys))
         labels[name] = ", ".join(filter(None, [lead, rest]))
     return labels if len(set(labels.values())) == len(labels) else {name: name for name in labels}
-
-
-def format_params(params: Mapping[str, Any], keys: Iterable[str]) -> str:
-    """Return the `keys` of `params` as text, such as `lr 0.1, clip 2`."""
-    words = []
-    for key in keys:
-        value = params.get(key)
-        if isinstance(value, bool | None):
-            words += [key] if value else []
-        else:
-            words.append(f"{key} {value:.10g}" if isinstance(value, float) else f"{key} {value}")
-    return ", ".join(words)
-
-
-def _varying_keys(all_params: Iterable[Mapping[str, Any]]) -> list[str]:
-    """Return the keys that have several values. A key that is absent does not count as a value."""
-    values: dict[str, set[str]] = defaultdict(set)
-    for params in all_params:
-        for key, value in params.items():
-            values[key].add(json.dumps(value, sort_keys=True))
-    named = (key for key in values if not key.endswith("_sha256"))  # a hash varies with its file
-    return sorted(key for key in named if len(values[key]) > 1)
 
 
 def _sort_key(params: Mapping[str, Any]) -> list[tuple[str, bool, Any]]:

@@ -12,6 +12,9 @@ from fedpipe.data.federation import Federation
 from fedpipe.data.sampling.round_plan import RoundPlan, plan_round
 from fedpipe.training.settings import Settings
 
+# The purposes of seeded draws. They differ, so that measured gradients are independent of training.
+TRAINING, MEASURING, FINE_TUNING = "batches", "gradients", "fine-tuning"
+
 # A single client's next batches are gathered together, up to this many elements: they fit a cache.
 _PREFETCH_ELEMENTS = 1 << 18
 
@@ -30,6 +33,7 @@ class ClientBatches:
     def __init__(self, fed: Federation, settings: Settings, device: DeviceLike) -> None:
         self.rows_by_client, self._settings = fed.split.train, settings
         self.fixed_length = fed.data.framing.fixed_length
+        self._ahead: tuple[tuple[Any, ...], RoundPlan] | None = None
         self._elements_per_row = math.prod(fed.spec.shape)
         self.gather: Gatherer = fed.gatherer(
             "train", device, normalize=not settings.no_normalize, augment=not settings.no_augment
@@ -40,32 +44,54 @@ class ClientBatches:
         offsets = self.rows_by_client.offsets
         return offsets[clients + 1] - offsets[clients]
 
-    def steps(self, clients: np.ndarray, pooled: bool = False) -> np.ndarray:
-        """Return each client's number of local steps, shaped `(clients,)`.
+    def steps(
+        self, clients: np.ndarray, pooled: bool = False, epochs: int | None = None
+    ) -> np.ndarray:
+        """Return each client's number of local steps, or of steps in `epochs`: `(clients,)`.
 
         If `pooled`, a client stops after at most one epoch, so that no row comes twice.
         """
         settings = self._settings
         per_epoch = -(-self.sizes(clients) // settings.batch_size)
-        steps = per_epoch * (settings.local_epochs or 0) + (settings.local_steps or 0)
+        steps = per_epoch * (epochs or settings.local_epochs or 0)
+        steps += 0 if epochs else settings.local_steps or 0
         return np.minimum(steps, per_epoch) if pooled else steps
 
-    def plan(self, clients: np.ndarray, number: int, purpose: str, pooled: bool) -> RoundPlan:
+    def plan(
+        self,
+        clients: np.ndarray,
+        number: int,
+        purpose: str,
+        pooled: bool,
+        epochs: int | None = None,
+    ) -> RoundPlan:
         """Return the row indices of round `number`: `(steps, clients, batch)`, padded with -1."""
-        settings, steps = self._settings, self.steps(clients, pooled)
+        if self._ahead and self._ahead[0] == (clients.tobytes(), number, purpose, pooled, epochs):
+            return self._ahead[1]
+        settings, steps = self._settings, self.steps(clients, pooled, epochs)
+        passes = settings.local_epochs if epochs is None else epochs
         plan = plan_round(
             self.rows_by_client,
             clients,
             seed=settings.seed,
             round=number,
             batch_size=settings.batch_size,
-            steps=settings.local_steps,
-            epochs=settings.local_epochs and (1 if pooled else settings.local_epochs),
+            steps=settings.local_steps if epochs is None else None,
+            epochs=passes and (1 if pooled else passes),
             purpose=purpose,
         )
         rows, draws = plan.rows[: steps.max()], plan.draws[: steps.max()]
         rows[np.arange(len(rows))[:, None] >= steps] = -1
         return RoundPlan(rows, draws, steps)
+
+    def plan_ahead(self, clients: np.ndarray, number: int) -> None:
+        """Compute now what `plan` will return for the training of `clients` in round `number`."""
+        plan = self.plan(clients, number, TRAINING, pooled=False)
+        self._ahead = (clients.tobytes(), number, TRAINING, False, None), plan
+
+    def trial_input(self) -> Any:
+        """Return the model's input for a few training rows."""
+        return self.gather(np.resize(self.rows_by_client.values[:4], 4))[0]
 
     def padded_lengths(self, rows: np.ndarray, axes: int | tuple[int, ...]) -> list[np.ndarray]:
         """Return each text field's padded length, where `axes` of `rows` make up one batch."""

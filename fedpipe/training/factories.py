@@ -1,4 +1,4 @@
-"""Building a run's model, loss and algorithm from built-in names, import paths or objects."""
+"""Building a run's model and loss from built-in names, import paths or objects."""
 
 import inspect
 import pkgutil
@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -17,13 +17,12 @@ from fedpipe.data.batch.gather import Gatherer
 from fedpipe.data.federation import DataSpec, Federation
 from fedpipe.errors import FedpipeError, error_context, unknown_name
 from fedpipe.randomness import derive_seed
-from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.training.algorithms.base import Algorithm
 from fedpipe.training.models import MODELS
 from fedpipe.training.models.convolutional import MIN_SIDE
 from fedpipe.training.models.dense import Standardize
 from fedpipe.training.objective import OBJECTIVES, Objective
 from fedpipe.training.parameters import clone, trainable
+from fedpipe.training.population import Population
 from fedpipe.training.runtime.rng import seed_generators
 from fedpipe.training.settings import LOSSES, Settings
 from fedpipe.user_code.modules import user_location
@@ -45,7 +44,7 @@ def build_model(
 ) -> nn.Module:
     """Return a new module, as `--model` and `--model-args` build it. model.pt loads into it."""
     model = model or default_model(spec)
-    function = _resolve("model", model, MODELS)
+    function = resolve("model", model, MODELS)
     with explain_failure(f"building the model {name_of(model)}"):
         signature = inspect.signature(function)
         if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
@@ -62,7 +61,7 @@ def build_model(
 def initial_model(
     fed: Federation, model: Any, objective: Objective, settings: Settings, device: torch.device
 ) -> nn.Module:
-    """Return the model that round 1 starts from, after checking its output on two rows."""
+    """Return the model that round 1 starts from, in the modes it trains in, after a trial call."""
     seed_generators(device, derive_seed(settings.seed, "model"))
     if isinstance(model, nn.Module):
         if settings.model_args:
@@ -72,13 +71,14 @@ def initial_model(
         module = clone(model).to(device)
     else:
         module = build_model(fed.spec, model, **settings.model_args or {}).to(device)
-    rows = fed.split.train.values
+    rows = Population(fed, settings).rows.values
     if not len(rows):
         raise FedpipeError(f"the clients of {fed.split.path} have no rows to train on.")
     gather = fed.gatherer("train", device, resident=False)
     data, target = gather(np.resize(rows[:2], 2))
+    frozen_layers = [layer for layer in module.modules() if module.training > layer.training]
     # This call also gives lazy layers their weights.
-    with explain_failure("calling the model"), torch.no_grad():
+    with explain_failure("calling the model"), torch.no_grad(), _keeping_embeddings(module):
         objective.check(module.eval()(data), target, fed.spec)
     if not trainable(module):
         raise FedpipeError("the model has no parameters that require a gradient. Unfreeze some.")
@@ -86,7 +86,24 @@ def initial_model(
         if isinstance(layer, Standardize) and not settings.no_normalize:
             sample = rows[:: -(-len(rows) // _STANDARDIZE_ROWS)]
             layer.fit(_layer_inputs(layer, module, gather, sample))
+    module.train()
+    for layer in frozen_layers:
+        layer.training = False
     return module
+
+
+@contextmanager
+def _keeping_embeddings(module: nn.Module) -> Iterator[None]:
+    """Undo what a call does to the rows of embeddings with a `max_norm`."""
+    weights = [layer.weight for layer in module.modules() if _has_max_norm(layer)]
+    copies = [weight.clone() for weight in weights]
+    yield
+    for weight, copy in zip(weights, copies, strict=True):
+        weight.copy_(copy)
+
+
+def _has_max_norm(layer: nn.Module) -> TypeGuard[nn.Embedding | nn.EmbeddingBag]:
+    return isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm is not None
 
 
 @torch.no_grad()
@@ -107,25 +124,14 @@ def build_objective(fed: Federation, loss: Any, device: torch.device) -> Objecti
             f"{fed.data.path} holds {fed.data.task} data, and training takes only "
             f"{' or '.join(OBJECTIVES)}. Use its loaders in a loop of your own."
         )
-    loss = _resolve("loss", loss, LOSSES)
+    loss = resolve("loss", loss, LOSSES)
     with explain_failure("building the loss"):
         loss = loss() if isinstance(loss, type) else loss
     return kind(clone(loss).to(device) if isinstance(loss, nn.Module) else loss)
 
 
-def build_algorithm(algorithm: Any) -> Algorithm:
-    found = _resolve("algorithm", algorithm, ALGORITHMS)
-    with explain_failure("building the algorithm"):
-        found = found() if isinstance(found, type) else found
-    if not isinstance(found, Algorithm):
-        raise FedpipeError(
-            f"{name_of(algorithm)} must be a subclass of fedpipe.training.Algorithm."
-        )
-    return found
-
-
 def name_of(component: Any) -> str:
-    """Return the name that run.json records for a model, loss or algorithm."""
+    """Return the name that run.json records for a model, loss or part."""
     if isinstance(component, str):
         return component
     named = component if hasattr(component, "__qualname__") else type(component)
@@ -150,7 +156,7 @@ def explain_failure(action: str) -> Iterator[None]:
         raise FedpipeError(f"{action} failed{place}: {type(error).__name__}: {error}") from error
 
 
-def _resolve(what: str, value: Any, table: Mapping[str, Any]) -> Any:
+def resolve(what: str, value: Any, table: Mapping[str, Any]) -> Any:
     """Import the object that `value` names. A value that is not a string is returned as it is."""
     if not isinstance(value, str):
         return value

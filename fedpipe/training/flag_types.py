@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from fedpipe.options import Kind
+from fedpipe.options import Kind, ListOf, Text
 
 _IMPORT_PATH = r"^\w+(\.\w+)*:\w+(\.\w+)*$"
 _LITERALS = {"true": True, "false": False, "none": None, "null": None}
@@ -43,6 +43,31 @@ class DeviceName(Kind):
 
     def schema(self) -> dict[str, Any]:
         return {"type": "string", "pattern": self._PATTERN}
+
+
+class ParameterNames(ListOf):
+    """The value of `personal`: keywords and patterns, as a list or separated by commas."""
+
+    KEYWORDS = "head", "norm", "all"
+
+    def __init__(self) -> None:
+        super().__init__(Text())
+
+    def parse(self, value: Any) -> list[str]:
+        pieces = (piece.strip() for item in super().parse(value) for piece in item.split(","))
+        names = {name.casefold() if name.casefold() in self.KEYWORDS else name for name in pieces}
+        if not names - {""}:
+            raise ValueError(value)
+        return sorted(names - {""})
+
+    def is_sweep(self, items: Sequence[Any]) -> bool:
+        """Return whether a config's list names alternatives, as `[head, norm]` does."""
+        return all(str(item).casefold() in self.KEYWORDS for item in items) or any(
+            item in (None, "null") or isinstance(item, list | tuple) for item in items
+        )
+
+    def describe(self) -> str:
+        return "head, norm or all; or a list of layers and patterns, such as fc.*"
 
 
 class KeywordArguments(Kind):

@@ -12,10 +12,12 @@ from tqdm import tqdm
 
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.runtime.checkpoint import Checkpoint, read_checkpoint
+from fedpipe.training.runtime.outcome import Outcome
 from fedpipe.training.runtime.provenance import Provenance
-from fedpipe.training.runtime.run_writer import TRAINING_METRICS, RunWriter, divergence_error
+from fedpipe.training.runtime.run_writer import RunWriter, divergence_error
 from fedpipe.training.runtime.signals import Stopped, Watchdog
 from fedpipe.training.server.round import Server
+from fedpipe.training.server.saved_state import is_per_client
 from fedpipe.training.settings import Settings
 
 # Without `checkpoint_every`, the time between checkpoints is at least this many seconds, and at
@@ -53,7 +55,7 @@ class TrainingLoop:
             found, damaged[:] = read_checkpoint(writer.path)
             tensors.update(found.tensors if found else {})
             # The per-client vectors are large, and stay on rank 0.
-            shared = {name: t for name, t in tensors.items() if name != "memory/values"}
+            shared = {name: t for name, t in tensors.items() if not is_per_client(name)}
             return found and Checkpoint(found.metrics, shared)
 
         if found := self.ranks.run_on_rank_0(read):
@@ -65,8 +67,8 @@ class TrainingLoop:
             self.log(f"resuming after round {self._saved_round}")
         self._write(lambda writer: writer.start(self.metrics, damaged))
 
-    def run(self) -> None:
-        """Run the remaining rounds, and write the final checkpoint and model."""
+    def run(self) -> Outcome:
+        """Run the remaining rounds, and write the final checkpoint and what the run ends with."""
         done, rounds = len(self.metrics), self.settings.rounds
         self._next_checkpoint_time = time.monotonic() + _CHECKPOINT_SECONDS
         bar = tqdm(
@@ -79,29 +81,31 @@ class TrainingLoop:
         with self.watchdog.catching_signals(), bar:
             for number in range(done + 1, rounds + 1):
                 line = self._run_and_record_round(number)
+                if self.writer and number == done + 1:  # not only after hours of training
+                    self.server.check_can_save()
                 shown = ("train_loss", "test_accuracy", "test_perplexity")
                 bar.set_postfix({key: line[key] for key in shown if key in line}, refresh=False)
                 bar.update()
             self._save_checkpoint()
-            model = self.server.model()
-            self._write(lambda writer: writer.complete(model))
+            outcome = self.server.outcome(rounds)
+            self._write(lambda writer: writer.complete(outcome))
+        return outcome
 
     def _run_and_record_round(self, number: int) -> dict[str, Any]:
         """Run a round, evaluate and save if that is due, and return the round's metrics."""
         settings, start = self.settings, time.perf_counter()
         overdue = not settings.checkpoint_every and time.monotonic() > self._next_checkpoint_time
         try:
-            loss, overdue = self.server.run_round(number, wants_checkpoint=overdue)
+            trained, overdue = self.server.run_round(number, wants_checkpoint=overdue)
         except Stopped:
             self._save_checkpoint()
             saved = " That is saved: the same command resumes." if self._saved_round else ""
             stopped = Stopped(f"a signal stopped the run after round {number - 1}.{saved}")
             stopped.signal = self.watchdog.signal or stopped.signal
             raise stopped from None
-        seconds = time.perf_counter() - start
-        line: dict[str, Any] = dict(zip(TRAINING_METRICS, (number, seconds, loss), strict=True))
+        line: dict[str, Any] = {"round": number, "seconds": time.perf_counter() - start, **trained}
         if number % settings.eval_every == 0 or number == settings.rounds:
-            line |= self.server.evaluate()
+            line |= self.server.evaluate(number)
         if not all(value is None or math.isfinite(value) for value in line.values()):
             self._write(lambda writer: writer.write_status("diverged", diverged_in_round=number))
             raise divergence_error(number)

@@ -56,7 +56,11 @@ class Objective:
         losses = self.loss(scores, y)
         if losses.ndim == 0:
             losses = torch.vmap(self.loss)(scores[:, None], y[:, None])
-        return losses.view(mask.shape).masked_fill(~mask, 0).sum(1) / mask.sum(1).clamp(min=1)
+        return _masked_mean(losses.view(mask.shape), mask)
+
+    def mean(self, values: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+        """Return each client's mean of `values`, shaped like `y`, over the targets that count."""
+        return _masked_mean(values, mask)
 
     def weights_rows_equally(self, scores: Tensor, classes: int) -> bool:
         """Return whether `client_losses` agrees with `batch_loss`. Class weights can break that."""
@@ -94,6 +98,9 @@ class NextTokenObjective(Objective):
         real = mask[:, None] & (y > 0)
         return super().client_losses(scores.flatten(1, 2), y.flatten(1), real.flatten(1))
 
+    def mean(self, values: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+        return _masked_mean(values.flatten(1), (mask[:, None] & (y > 0)).flatten(1))
+
     def row_statistics(self, scores: Tensor, y: Tensor) -> Tensor:
         # Perplexity is defined by the cross-entropy, whichever loss the model was trained with.
         losses = cross_entropy(scores.flatten(0, 1), y.flatten()).view(y.shape)
@@ -103,6 +110,10 @@ class NextTokenObjective(Objective):
         perplexity = math.exp(min(loss / predictions, _MAX_EXPONENT))
         extra = {"perplexity": perplexity, "samples": round(predictions)}
         return super().metrics(loss, correct, predictions) | extra
+
+
+def _masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return values.masked_fill(~mask, 0).sum(1) / mask.sum(1).clamp(min=1)
 
 
 # Keyed by the `task` that data.h5 stores.

@@ -17,6 +17,21 @@ def clone(module: nn.Module) -> nn.Module:
     return deepcopy(module, derived)
 
 
+def training_modes(module: nn.Module) -> list[bool]:
+    """Return the mode in which each layer trains, for `set_training_modes`.
+
+    A layer that the user put in evaluation mode stays in it, unless the whole module is in it, as
+    a pretrained one often is.
+    """
+    return [layer.training or not module.training for layer in module.modules()]
+
+
+def set_training_modes(module: nn.Module, modes: Sequence[bool]) -> None:
+    module.train()  # which the user may have overridden, to keep some layers frozen
+    for layer, training in zip(module.modules(), modes, strict=False):
+        layer.training = layer.training and training
+
+
 def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
     """Return the parameters that require a gradient, by name."""
     return {name: p for name, p in module.named_parameters() if p.requires_grad}
@@ -24,6 +39,8 @@ def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
 
 def split_like(vectors: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
     """Split `vectors`, shaped `(..., elements)`, into a view `(..., *t.shape)` per t in `like`."""
+    if not like:
+        return []
     chunks = vectors.split([tensor.numel() for tensor in like], dim=-1)
     lead = vectors.shape[:-1]
     return [piece.view(lead + tensor.shape) for piece, tensor in zip(chunks, like, strict=True)]
@@ -45,9 +62,3 @@ def load_vector(tensors: Sequence[Tensor], vector: Tensor) -> None:
     """Copy the flat `vector` into `tensors`, rounding for those with an integer dtype."""
     for tensor, piece in zip(tensors, split_like(vector, tensors), strict=True):
         tensor.copy_(piece if tensor.is_floating_point() else piece.round())
-
-
-def load_model(module: nn.Module, x: Tensor, buffers: Tensor) -> None:
-    """Copy `x`, shaped `(parameters,)`, and `buffers`, shaped `(buffers,)`, into `module`."""
-    load_vector(list(trainable(module).values()), x)
-    load_vector(list(module.buffers()), buffers)

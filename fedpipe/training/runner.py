@@ -3,9 +3,9 @@
 import platform
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,17 +20,27 @@ from fedpipe.data.federation import Federation, load
 from fedpipe.data.lm_windows import DEFAULT_BPTT, WindowedFederation
 from fedpipe.errors import FedpipeError
 from fedpipe.store.digest import json_digest
-from fedpipe.store.run import MODEL, RunFolder
+from fedpipe.store.run import MODEL, RECORD, RunFolder
 from fedpipe.training import factories
+from fedpipe.training.assembly import build_chain, users_classes
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.loop import TrainingLoop
+from fedpipe.training.parts.base import Part
+from fedpipe.training.population import fixed_cohorts
 from fedpipe.training.runtime.device import choose_device, describe_hardware, torch_configured
+from fedpipe.training.runtime.identity import frozen_digest, settings_of
+from fedpipe.training.runtime.outcome import (
+    OwnTensors,
+    read_client_scores,
+    read_own_tensors,
+    with_own_tensors,
+)
 from fedpipe.training.runtime.provenance import Provenance
 from fedpipe.training.runtime.run_writer import RunWriter
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server.round import Server
-from fedpipe.training.server.sampling import check_sampling, fixed_cohorts
 from fedpipe.training.settings import SEED, Settings, identifying_settings, resolve_settings
+from fedpipe.training.slots import SLOTS
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,12 @@ class Result:
     model: nn.Module  # trained, on the CPU, in evaluation mode
     metrics: list[dict[str, Any]]  # the lines of metrics.jsonl
     out: Path | None
+    clients: list[dict[str, Any]] = field(default_factory=list, repr=False)  # as in clients.csv
+    _own_tensors: OwnTensors = field(default_factory=dict, repr=False)
+
+    def personal_model(self, client: int) -> nn.Module:
+        """Return a new module with the model that `client` is scored with, before fine-tuning."""
+        return with_own_tensors(self.model, self._own_tensors, client)
 
 
 def run(
@@ -47,31 +63,37 @@ def run(
     out: str | Path | Literal[True] | None = None,
     *,
     cohorts: Iterable[ArrayLike] | None = None,
+    parts: Sequence[Part] = (),
     progress: bool = True,
     **flags: Any,
 ) -> Result:
     """Train on a split. Under torchrun, call this on every rank.
 
     `flags` are train.py's flags, with _ for -. `model` may also be a module or a function, `loss` a
-    function, and `algorithm` an `Algorithm`. `cohorts` lists each round's clients, in place of
-    sampling. Without `out` nothing is written, and `out=True` names a folder under runs/ after the
-    split and the settings.
+    function, and `algorithm` or any other slot a class or an object. `parts` run after the
+    algorithm's hooks. `cohorts` lists each round's clients, in place of sampling. Without `out`
+    nothing is written, and `out=True` names a folder under runs/ after the split and the settings.
     """
     fed = split if isinstance(split, Federation) else load(split)
     fixed = None if cohorts is None else fixed_cohorts(cohorts, fed.num_clients)
-    chosen = {key: flags.get(key) for key in ("model", "loss", "algorithm")}
+    chosen = {key: flags.get(key) for key in ("model", "loss", *SLOTS)}
     objects = {key: value for key, value in chosen.items() if not isinstance(value, str | None)}
     names = {key: factories.name_of(value) for key, value in objects.items()}
-    resolved = _resolve_for_split(fed, flags | names, fixed)
-    settings, components = Settings(**resolved), resolved | objects
-    check_sampling(settings, fed.num_clients)
+    classes = users_classes(chosen)
+    resolved = _resolve_for_split(fed, flags | names, fixed, classes)
+    settings, components = Settings(**resolved), resolved | objects | classes
     device = choose_device(settings.device)
     ranks, watchdog, cores = Ranks(device), Watchdog(), torch.get_num_threads()
     record = _initial_record(fed, resolved, fixed)
-    path = _default_out(fed, record) if out is True else Path(out).expanduser() if out else None
-    writer = RunWriter(path, record) if path else None
 
     with ExitStack() as cleanup:
+        numbered = {f"parts[{index}]": part for index, part in enumerate(parts)}
+        if objects or parts:
+            record["objects"] = cleanup.enter_context(settings_of(objects | numbered))
+        if out is True:
+            out = ranks.run_on_rank_0(lambda: _default_out(fed, record))
+        path = Path(out).expanduser() if out else None
+        writer = RunWriter(path, record) if path else None
         cleanup.enter_context(watchdog.watching(settings.timeout))
         cleanup.enter_context(torch_configured(settings, device))
         complete = writer is not None and ranks.run_on_rank_0(writer.is_complete)
@@ -82,31 +104,39 @@ def run(
         objective = factories.build_objective(fed, components["loss"], device)
         model = factories.initial_model(fed, components["model"], objective, settings, device)
         verbose = progress and ranks.rank == 0
+        if writer:
+            writer.record |= frozen_digest(model)
         # Checked again under the lock, because another process may have finished the run since.
-        if writer and (
-            complete or ranks.run_on_rank_0(lambda: _lock_and_check_complete(writer, cleanup))
-        ):
+        if writer and ranks.run_on_rank_0(lambda: _is_complete(writer, complete, cleanup)):
             return _load_complete_run(writer.path, model, ranks, verbose)
 
         # If the user built a module on each rank, its initial weights differ between the ranks.
         ranks.broadcast([*model.parameters(), *model.buffers()])
-        algorithm = factories.build_algorithm(components["algorithm"])
-        server = Server(fed, settings, model, objective, algorithm, fixed, ranks, watchdog, cores)
+        chain = build_chain(settings, components, numbered)
+        server = Server(fed, settings, model, objective, chain, fixed, ranks, watchdog, cores)
         cleanup.enter_context(closing(server.threads))
-        provenance = Provenance(server.describe_engine, algorithm, ranks)
+        provenance = Provenance(server.describe_engine, chain.users_parts, ranks)
+        server.set_up()
         loop = TrainingLoop(server, settings, writer, provenance, ranks, watchdog, verbose)
         choice = server.engine_choice
         loop.log(f"engine: {choice.name}, because {choice.why}")
         if writer:
             loop.log(f"writing to {writer.path}")
             writer.record["hardware"] = describe_hardware(device, ranks.world_size, cores)
+            if chain.on_evaluate or settings.finetune_epochs:
+                writer.record["personalised"] = True
+            if settings.attackers:
+                writer.record["attacking_clients"] = server.population.attackers.tolist()
         loop.resume()
-        loop.run()
-        return Result(server.model(), loop.metrics, path)
+        model, clients, own_tensors = loop.run()
+        return Result(model, loop.metrics, path, clients, own_tensors)
 
 
 def _resolve_for_split(
-    fed: Federation, flags: Mapping[str, Any], cohorts: list[np.ndarray] | None
+    fed: Federation,
+    flags: Mapping[str, Any],
+    cohorts: list[np.ndarray] | None,
+    classes: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Return the complete settings, including the defaults that depend on the split."""
     values = {key: value for key, value in flags.items() if value is not None}
@@ -118,7 +148,10 @@ def _resolve_for_split(
         raise FedpipeError(
             "`bptt` is only for language-model data, and this dataset is for another task."
         )
-    resolved = resolve_settings({"rounds": len(cohorts)} | values if cohorts else values)
+    resolved = resolve_settings({"rounds": len(cohorts)} | values if cohorts else values, classes)
+    for key in ("dp_clip", "buffer", "unseen_clients") if cohorts else ():
+        if resolved.get(key):
+            raise FedpipeError(f"`cohorts` does not combine with `{key}`, which needs sampling.")
     if cohorts and (resolved["clients_per_round"] or resolved["sampling"] != "uniform"):
         raise FedpipeError("`cohorts` takes the place of `sampling` and `clients_per_round`.")
     if cohorts and resolved["rounds"] > len(cohorts):
@@ -145,7 +178,14 @@ def _default_out(fed: Federation, record: Mapping[str, Any]) -> Path:
     identity = identifying_settings(record["settings"])
     words = fed.split.params.get("dataset", "data"), identity["model"], identity["algorithm"]
     name = re.sub(r"[^\w-]+", "_", "-".join(words))[:100]
-    return Path("runs", f"{name}-{json_digest([fed.split.digest, identity])[:8]}")
+    path = Path("runs", f"{name}-{json_digest([fed.split.digest, identity])[:8]}")
+    # The first release named a folder without regard to an object's settings. So the first run of
+    # such a name keeps it, and each other one gets a suffix.
+    if (objects := record.get("objects")) is None:
+        return path
+    suffixed = path.with_name(f"{path.name}-{json_digest(objects)[:8]}")
+    stored = RunFolder(path).record() if (path / RECORD).exists() else {}
+    return suffixed if suffixed.exists() or stored.get("objects", objects) != objects else path
 
 
 def _verify_digests(fed: Federation) -> None:
@@ -153,19 +193,21 @@ def _verify_digests(fed: Federation) -> None:
     fed.data.verify()
 
 
-def _lock_and_check_complete(writer: RunWriter, cleanup: ExitStack) -> bool:
-    cleanup.enter_context(writer.locked())
+def _is_complete(writer: RunWriter, was_complete: bool, cleanup: ExitStack) -> bool:
+    if not was_complete:
+        cleanup.enter_context(writer.locked())
     return writer.is_complete()
 
 
 def _load_complete_run(path: Path, model: nn.Module, ranks: Ranks, verbose: bool) -> Result:
-    def read() -> tuple[Any, list[dict[str, Any]]]:
+    def read() -> tuple[Any, ...]:
         with factories.explain_failure(f"reading {path / MODEL}"):
-            return torch.load(path / MODEL, weights_only=True), RunFolder(path).metrics()
+            state = torch.load(path / MODEL, weights_only=True)
+        return state, RunFolder(path).metrics(), read_client_scores(path), read_own_tensors(path)
 
-    state, metrics = ranks.run_on_rank_0(read)
+    state, metrics, *of_clients = ranks.run_on_rank_0(read)
     with factories.explain_failure(f"loading {path / MODEL}"):
         model.load_state_dict(state)
     if verbose:
         print(f"{path} is complete. A larger --rounds would extend it.", file=sys.stderr)
-    return Result(model.cpu(), metrics, path)
+    return Result(model.cpu().eval(), metrics, path, *of_clients)

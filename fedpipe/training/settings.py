@@ -16,12 +16,16 @@ from fedpipe.options import (
     Number,
     Option,
     Options,
+    Text,
+    canonical_keys,
     parse_options,
 )
 from fedpipe.registry import Registry
+from fedpipe.training import combinations
 from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.training.flag_types import DeviceName, ImportPath, KeywordArguments
+from fedpipe.training.flag_types import DeviceName, ImportPath, KeywordArguments, ParameterNames
 from fedpipe.training.models import MODELS
+from fedpipe.training.slots import ARGUMENT_KEYS, SLOTS, resolve_arguments
 
 LOSSES: Registry[Any] = Registry(
     "fedpipe.training", {"cross_entropy": "losses:cross_entropy", "hinge": "losses:hinge"}
@@ -46,6 +50,14 @@ def _name_or_import_path(table: Mapping[str, Any]) -> Kind:
 def _flag(kind: Kind, help: str, default: Any = None) -> Any:
     """Declare a field of `Settings` that is also a flag and a config key."""
     return field(default=default, metadata={"option": Option(kind, help, default)})
+
+
+def _slot(slot: str, help: str, default: str | None = None) -> Any:
+    return _flag(_name_or_import_path(SLOTS[slot].built_in), help, default)
+
+
+def _arguments(slot: str) -> Any:
+    return _flag(KeywordArguments(), f"Arguments of `{slot}`.")
 
 
 def _with_algorithm_options(cls: type[T]) -> type[T]:
@@ -84,11 +96,19 @@ class Settings:
     clients_per_round: int | None = _flag(
         _COUNT, "Clients sampled in each round (the cohort). By default, all."
     )
-    sampling: str = _flag(
-        Choice("uniform", "size", "periodic"), "How clients are sampled.", "uniform"
-    )
+    sampling: str = _slot("sampling", "How clients are sampled.", "uniform")
+    sampling_args: Mapping[str, Any] | None = _arguments("sampling")
     sampling_param: Sequence[int] | None = _flag(
         ListOf(_COUNT), "A,K for periodic sampling: blocks of A clients take turns of K rounds."
+    )
+    unseen_clients: float = _flag(
+        Number(at_least=0, below=1), "The share of the clients that never train.", 0.0
+    )
+    buffer: int | None = _flag(
+        _COUNT, "Train asynchronously: a round ends when so many updates have arrived."
+    )
+    speed_sigma: float = _flag(
+        Number(at_least=0, at_most=20), "The deviation of the log of a client's time per step.", 0.0
     )
 
     local_steps: int | None = _flag(_COUNT, "Batches that each client trains on in a round.")
@@ -100,24 +120,54 @@ class Settings:
         _COUNT, "Tokens in each window of a language model's text. By default 35."
     )
     lr: float = _flag(_POSITIVE, "The clients' learning rate η.", 0.05)
+    local_opt: str = _slot("local_opt", "The clients' optimizer, reset each round.", "sgd")
+    local_opt_args: Mapping[str, Any] | None = _arguments("local_opt")
     momentum: float = _flag(_MOMENTUM, "The clients' momentum, reset each round.", 0.0)
     weight_decay: float = _flag(Number(at_least=0), "The weight decay λ.", 0.0)
     clip: float | None = _flag(_POSITIVE, "The length γ of a clipped step. By default, none.")
     milestones: Sequence[int] | None = _flag(ListOf(_COUNT), "Rounds after which η and γ decay.")
     decay: float = _flag(_POSITIVE, "The factor applied to η and γ at each milestone.", 0.1)
 
-    algorithm: str = _flag(_name_or_import_path(ALGORITHMS), "The federated algorithm.", "fedavg")
+    algorithm: str = _slot("algorithm", "The federated algorithm.", "fedavg")
+    algorithm_args: Mapping[str, Any] | None = _arguments("algorithm")
+    personal: Sequence[str] | None = _flag(
+        ParameterNames(), "Parameters that stay with each client, and are never sent."
+    )
+    finetune_epochs: int = _flag(
+        Integer(at_least=0), "Passes that a client makes over its rows before it is scored.", 0
+    )
     weighting: str = _flag(
         Choice("samples", "uniform"),
         "Average the clients' updates by their numbers of samples, or equally.",
         "samples",
     )
-    server_opt: str = _flag(Choice("sgd", "adam", "yogi"), "The server's optimizer.", "sgd")
+    server_opt: str = _slot("server_opt", "The server's optimizer.", "sgd")
+    server_opt_args: Mapping[str, Any] | None = _arguments("server_opt")
     server_lr: float = _flag(
-        _POSITIVE, "The server's learning rate. By default 1 for sgd, and else 0.01."
+        _POSITIVE, "The server's learning rate. By default 0.01 for adam and yogi, and else 1."
     )
     server_momentum: float = _flag(_MOMENTUM, "The momentum of the server's sgd.", 0.0)
 
+    attackers: int | None = _flag(Integer(at_least=0), "How many clients attack.")
+    attack: str | None = _slot("attack", "What the attackers do.")
+    attack_args: Mapping[str, Any] | None = _arguments("attack")
+    extra_attackers: bool = _flag(
+        Flag(), "The attackers come on top of the split's clients, and hold no data.", False
+    )
+    compress: str | None = _slot("compress", "How clients compress their updates.")
+    compress_args: Mapping[str, Any] | None = _arguments("compress")
+    aggregator: str = _slot("aggregator", "How the server combines the updates.", "mean")
+    aggregator_args: Mapping[str, Any] | None = _arguments("aggregator")
+
+    dp_clip: float | None = _flag(_POSITIVE, "For privacy, the length C of a clipped update.")
+    dp_noise: float | None = _flag(
+        Number(at_least=0), "The noise multiplier z: the sum of updates gets noise of deviation zC."
+    )
+    dp_epsilon: float | None = _flag(_POSITIVE, "The ε to spend in all, in place of `dp_noise`.")
+    dp_delta: float = _flag(Number(above=0, below=1), "The δ at which ε is given.", 1e-5)
+    dp_accountant: str = _flag(Choice("rdp", "prv"), "How ε is computed. prv is tighter.", "rdp")
+
+    label: str | None = _flag(Text(), "The run's name in tables. No part of its identity.")
     device: str = _flag(DeviceName(), "Where to train. auto takes a GPU if there is one.", "auto")
     engine: str = _flag(
         Choice("auto", "sequential", "stacked"),
@@ -143,12 +193,15 @@ class Settings:
 
 
 OPTIONS: Options = {f.name: f.metadata["option"] for f in fields(Settings) if f.metadata}
+_DEFAULTS = {key: option.default for key, option in OPTIONS.items()}
 
 # The seed is not a key of `train`, because in a config a run takes its split's seed.
 SEED = Option(Integer(at_least=0), "The seed of all randomness. By default, the split's.")
 
 # These keys affect how a run is computed and not what it computes, so a resume may change them.
-FREE_ON_RESUME = ("device", "engine", "stack_size", "eval_every", "checkpoint_every", "timeout")
+FREE_ON_RESUME = (
+    *("device", "engine", "stack_size", "eval_every", "checkpoint_every", "timeout", "label"),
+)
 
 # The hash in the default folder's name always covers these keys. It covers any other key only if
 # its value is not the default, so a release that adds a key still finds the previous release's
@@ -160,55 +213,76 @@ _ALWAYS_IN_NAME = (
     *("init_corrections", "weighting", "server_opt", "server_lr", "server_momentum", "precision"),
     "deterministic",
 )
+FIRST_RELEASE_KEYS = frozenset({*_ALWAYS_IN_NAME, *FREE_ON_RESUME, "rounds"} - {"label"})
 
 
 def identifying_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that identify a run: those that every command resuming it must share."""
+    # The noise that spends `dp_epsilon` depends on the rounds, so such a run cannot be extended.
+    free = FREE_ON_RESUME if settings.get("dp_epsilon") else (*FREE_ON_RESUME, "rounds")
     return {
         key: value
         for key, value in settings.items()
-        if key not in (*FREE_ON_RESUME, "rounds")
+        if key not in free
         and (key in _ALWAYS_IN_NAME or key not in OPTIONS or value != OPTIONS[key].default)
     }
 
 
-def _unmet_requirement(key: str, values: Mapping[str, Any]) -> str | None:
-    """Return what `key` needs to have an effect and `values` lack, or None if it has an effect."""
-    chosen = {name: values.get(name) or option.default for name, option in OPTIONS.items()}
-    # A user's algorithm is not imported here, so every algorithm's options are taken to apply.
-    built_in = ALGORITHMS.get(chosen["algorithm"])
-    if built_in and key in ALGORITHM_OPTIONS and key not in built_in.options:
-        owners = [name for name, cls in ALGORITHMS.items() if key in cls.options]
-        return f"the algorithm {' or '.join(owners)}"
-    satisfied, need = {
-        "momentum": (not built_in or built_in.moves, "an algorithm with local steps"),
-        "sampling_param": (chosen["sampling"] == "periodic", "periodic sampling"),
-        "decay": (chosen["milestones"], "`milestones`"),
-        "server_momentum": (chosen["server_opt"] == "sgd", "the server optimizer sgd"),
-        "stack_size": (chosen["engine"] != "sequential", "the stacked engine"),
-    }.get(key, (True, None))
-    return None if satisfied else need
+def _unmet_requirements(values: Mapping[str, Any], algorithm: Any) -> dict[str, str]:
+    """Return, for each key that would have no effect, what it needs."""
+    unmet = combinations.unmet_requirements(values, algorithm)
+    # The options of every algorithm are taken to apply to a user's.
+    if built_in := ALGORITHMS.get(values.get("algorithm", "fedavg")):
+        for key in ALGORITHM_OPTIONS.keys() - built_in.options.keys():
+            owners = [name for name, cls in ALGORITHMS.items() if key in cls.options]
+            unmet[key] = f"the algorithm {' or '.join(owners)}"
+    return unmet
 
 
 def applies(key: str, values: Mapping[str, Any]) -> bool:
     """Return whether `key` has any effect in this combination of parsed values."""
-    return _unmet_requirement(key, values) is None
+    algorithm = ALGORITHMS.get(values.get("algorithm", "fedavg"))
+    fixed = algorithm.fixed_settings if algorithm else {}
+    overruled = key in fixed and fixed[key] != values.get(key)
+    overruled |= key == "local_opt_args" and "local_opt" in fixed
+    return not overruled and key not in _unmet_requirements(values, algorithm)
 
 
-def resolve_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Return complete, canonical settings for `flags`, without the keys that have no effect."""
+def resolve_settings(
+    flags: Mapping[str, Any], users_classes: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Return complete, canonical settings for `flags`, without the keys that have no effect.
+
+    `users_classes` holds, by slot, the user's own classes or objects once they are imported.
+    """
+    given = {key for key, value in canonical_keys(OPTIONS, flags).items() if value is not None}
     values = parse_options(OPTIONS, flags)
     values["milestones"] = sorted(values["milestones"] or ()) or None
-    values["model_args"] = values["model_args"] or None
-    for key, option in OPTIONS.items():
-        if (need := _unmet_requirement(key, values)) and values.pop(key) not in (option.default, 0):
+    for key in ("model_args", "attackers", *ARGUMENT_KEYS):
+        values[key] = values[key] or None
+    classes = {slot: SLOTS[slot].built_in.get(values[slot]) for slot in SLOTS}
+    for key, need in _unmet_requirements(values, classes["algorithm"]).items():
+        if values.pop(key) not in (OPTIONS[key].default, 0):
             raise FedpipeError(f"`{key}` has no effect without {need}. Leave it out.")
+    if users_classes and "algorithm" in users_classes:
+        # A build resolves the settings without the user's class, and then passes its defaults.
+        given -= {k for k in given if values.get(k) == {**_DEFAULTS, "local_epochs": 1}[k]}
+    classes |= users_classes or {}
+    for key, value, reason in combinations.implied_settings(values, classes["algorithm"]):
+        if key in given and values.get(key, value) != value:
+            shown = json.dumps(value).strip('"')
+            raise FedpipeError(f"`{key}` must be {shown}, as {reason}. Leave it out.")
+        values[key] = value
+    for key, slot in ARGUMENT_KEYS.items():
+        if key in values:
+            values[key] = resolve_arguments(slot, values[slot], values[key] or {}) or None
+    combinations.refuse_unsound(values, classes)
     if values["local_steps"] and values["local_epochs"]:
         raise FedpipeError("`local_steps` and `local_epochs` exclude each other. Keep one.")
     if not values["local_steps"]:
         values["local_epochs"] = values["local_epochs"] or 1
     if values["server_lr"] is None:
-        values["server_lr"] = 1.0 if values["server_opt"] == "sgd" else 0.01
+        values["server_lr"] = 0.01 if values["server_opt"] in ("adam", "yogi") else 1.0
     if values["sampling"] == "periodic":
         _check_periodic(values["sampling_param"], values["clients_per_round"])
     return values

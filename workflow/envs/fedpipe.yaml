@@ -12,6 +12,7 @@ dependencies:
       - attrs==26.1.0
       - certifi==2026.10.19.post1
       - charset-normalizer==3.5.3
+      - cloudpickle==3.1.3
       - conda-inject==1.3.2
       - configargparse==1.10.2
       - connection-pool==0.0.3
@@ -42,6 +43,8 @@ dependencies:
       - nbformat==5.11.1
       - networkx==3.6.1
       - numpy==2.4.6
+      - opacus==1.6.0
+      - opt-einsum==3.4.0
       - packaging==25.0
       - pillow==13.0.0
       - platformdirs==4.16.0
@@ -56,6 +59,7 @@ dependencies:
       - referencing==0.37.0
       - requests==2.34.2
       - rpds-py==2026.9.1
+      - scipy==1.17.1
       - setuptools==84.2.1
       - smart-open==7.7.1
       - smmap==5.0.3

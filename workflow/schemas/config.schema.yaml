@@ -305,7 +305,7 @@ properties:
   experiments:
     description: What to build. A list of values is swept.
     anyOf:
-    - &id053
+    - &id077
       type: object
       properties:
         dataset:
@@ -453,7 +453,7 @@ properties:
         train:
           description: Flags of train.py. Without it, nothing is trained.
           anyOf:
-          - &id052
+          - &id076
             type: object
             properties:
               model:
@@ -522,228 +522,435 @@ properties:
                 default: uniform
                 anyOf:
                 - &id025
-                  enum: [uniform, size, periodic]
+                  anyOf:
+                  - enum: [uniform, size, periodic, poisson]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
                   items: *id025
+                  minItems: 1
+              sampling_args:
+                description: Arguments of `sampling`.
+                anyOf:
+                - &id026
+                  type: [object, string]
+                - type: array
+                  items: *id026
                   minItems: 1
               sampling_param:
                 description: 'A,K for periodic sampling: blocks of A clients take turns of K rounds.'
                 anyOf:
-                - &id026
+                - &id027
                   anyOf:
                   - {type: integer, minimum: 1}
                   - type: array
                     items: {type: integer, minimum: 1}
                 - type: array
-                  items: *id026
-                  minItems: 1
-              local_steps:
-                description: Batches that each client trains on in a round.
-                anyOf:
-                - &id027 {type: integer, minimum: 1}
-                - type: array
                   items: *id027
                   minItems: 1
-              local_epochs:
-                description: Passes over a client's rows in a round, in place of `local_steps`. By default
-                  1.
+              unseen_clients:
+                description: The share of the clients that never train.
+                default: 0.0
                 anyOf:
-                - &id028 {type: integer, minimum: 1}
+                - &id028 {type: number, minimum: 0, exclusiveMaximum: 1}
                 - type: array
                   items: *id028
                   minItems: 1
-              batch_size:
-                description: Rows in a client's batch.
-                default: 32
+              buffer:
+                description: 'Train asynchronously: a round ends when so many updates have arrived.'
                 anyOf:
                 - &id029 {type: integer, minimum: 1}
                 - type: array
                   items: *id029
                   minItems: 1
+              speed_sigma:
+                description: The deviation of the log of a client's time per step.
+                default: 0.0
+                anyOf:
+                - &id030 {type: number, minimum: 0, maximum: 20}
+                - type: array
+                  items: *id030
+                  minItems: 1
+              local_steps:
+                description: Batches that each client trains on in a round.
+                anyOf:
+                - &id031 {type: integer, minimum: 1}
+                - type: array
+                  items: *id031
+                  minItems: 1
+              local_epochs:
+                description: Passes over a client's rows in a round, in place of `local_steps`. By default
+                  1.
+                anyOf:
+                - &id032 {type: integer, minimum: 1}
+                - type: array
+                  items: *id032
+                  minItems: 1
+              batch_size:
+                description: Rows in a client's batch.
+                default: 32
+                anyOf:
+                - &id033 {type: integer, minimum: 1}
+                - type: array
+                  items: *id033
+                  minItems: 1
               bptt:
                 description: Tokens in each window of a language model's text. By default 35.
                 anyOf:
-                - &id030 {type: integer, minimum: 1}
+                - &id034 {type: integer, minimum: 1}
                 - type: array
-                  items: *id030
+                  items: *id034
                   minItems: 1
               lr:
                 description: The clients' learning rate η.
                 default: 0.05
                 anyOf:
-                - &id031 {type: number, exclusiveMinimum: 0}
+                - &id035 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id031
+                  items: *id035
+                  minItems: 1
+              local_opt:
+                description: The clients' optimizer, reset each round.
+                default: sgd
+                anyOf:
+                - &id036
+                  anyOf:
+                  - enum: [sgd, adam, adamw]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id036
+                  minItems: 1
+              local_opt_args:
+                description: Arguments of `local_opt`.
+                anyOf:
+                - &id037
+                  type: [object, string]
+                - type: array
+                  items: *id037
                   minItems: 1
               momentum:
                 description: The clients' momentum, reset each round.
                 default: 0.0
                 anyOf:
-                - &id032 {type: number, minimum: 0, exclusiveMaximum: 1}
+                - &id038 {type: number, minimum: 0, exclusiveMaximum: 1}
                 - type: array
-                  items: *id032
+                  items: *id038
                   minItems: 1
               weight_decay:
                 description: The weight decay λ.
                 default: 0.0
                 anyOf:
-                - &id033 {type: number, minimum: 0}
+                - &id039 {type: number, minimum: 0}
                 - type: array
-                  items: *id033
+                  items: *id039
                   minItems: 1
               clip:
                 description: The length γ of a clipped step. By default, none.
                 anyOf:
-                - &id034 {type: number, exclusiveMinimum: 0}
+                - &id040 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id034
+                  items: *id040
                   minItems: 1
               milestones:
                 description: Rounds after which η and γ decay.
                 anyOf:
-                - &id035
+                - &id041
                   anyOf:
                   - {type: integer, minimum: 1}
                   - type: array
                     items: {type: integer, minimum: 1}
                 - type: array
-                  items: *id035
+                  items: *id041
                   minItems: 1
               decay:
                 description: The factor applied to η and γ at each milestone.
                 default: 0.1
                 anyOf:
-                - &id036 {type: number, exclusiveMinimum: 0}
+                - &id042 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id036
+                  items: *id042
                   minItems: 1
               algorithm:
                 description: The federated algorithm.
                 default: fedavg
                 anyOf:
-                - &id037
+                - &id043
                   anyOf:
-                  - enum: [fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch]
+                  - enum: [fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn,
+                      fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id037
+                  items: *id043
                   minItems: 1
               prox_mu:
                 description: The weight μ of FedProx's proximal term.
                 default: 0.01
                 anyOf:
-                - &id038 {type: number, minimum: 0}
+                - &id044 {type: number, minimum: 0}
                 - type: array
-                  items: *id038
+                  items: *id044
                   minItems: 1
               init_corrections:
                 description: Start the control variates from gradients at the first model, not at 0.
                 default: false
                 anyOf:
-                - &id039 {type: boolean}
+                - &id045 {type: boolean}
                 - type: array
-                  items: *id039
+                  items: *id045
+                  minItems: 1
+              algorithm_args:
+                description: Arguments of `algorithm`.
+                anyOf:
+                - &id046
+                  type: [object, string]
+                - type: array
+                  items: *id046
+                  minItems: 1
+              personal:
+                description: Parameters that stay with each client, and are never sent.
+                anyOf:
+                - &id047
+                  anyOf:
+                  - type: [string, integer]
+                  - type: array
+                    items:
+                      type: [string, integer]
+                - type: array
+                  items: *id047
+                  minItems: 1
+              finetune_epochs:
+                description: Passes that a client makes over its rows before it is scored.
+                default: 0
+                anyOf:
+                - &id048 {type: integer, minimum: 0}
+                - type: array
+                  items: *id048
                   minItems: 1
               weighting:
                 description: Average the clients' updates by their numbers of samples, or equally.
                 default: samples
                 anyOf:
-                - &id040
+                - &id049
                   enum: [samples, uniform]
                 - type: array
-                  items: *id040
+                  items: *id049
                   minItems: 1
               server_opt:
                 description: The server's optimizer.
                 default: sgd
                 anyOf:
-                - &id041
-                  enum: [sgd, adam, yogi]
+                - &id050
+                  anyOf:
+                  - enum: [sgd, adam, yogi]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id041
+                  items: *id050
+                  minItems: 1
+              server_opt_args:
+                description: Arguments of `server_opt`.
+                anyOf:
+                - &id051
+                  type: [object, string]
+                - type: array
+                  items: *id051
                   minItems: 1
               server_lr:
-                description: The server's learning rate. By default 1 for sgd, and else 0.01.
+                description: The server's learning rate. By default 0.01 for adam and yogi, and else 1.
                 anyOf:
-                - &id042 {type: number, exclusiveMinimum: 0}
+                - &id052 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id042
+                  items: *id052
                   minItems: 1
               server_momentum:
                 description: The momentum of the server's sgd.
                 default: 0.0
                 anyOf:
-                - &id043 {type: number, minimum: 0, exclusiveMaximum: 1}
+                - &id053 {type: number, minimum: 0, exclusiveMaximum: 1}
                 - type: array
-                  items: *id043
+                  items: *id053
+                  minItems: 1
+              attackers:
+                description: How many clients attack.
+                anyOf:
+                - &id054 {type: integer, minimum: 0}
+                - type: array
+                  items: *id054
+                  minItems: 1
+              attack:
+                description: What the attackers do.
+                anyOf:
+                - &id055
+                  anyOf:
+                  - enum: [label_flip, sign_flip, gaussian, ipm, alie]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id055
+                  minItems: 1
+              attack_args:
+                description: Arguments of `attack`.
+                anyOf:
+                - &id056
+                  type: [object, string]
+                - type: array
+                  items: *id056
+                  minItems: 1
+              extra_attackers:
+                description: The attackers come on top of the split's clients, and hold no data.
+                default: false
+                anyOf:
+                - &id057 {type: boolean}
+                - type: array
+                  items: *id057
+                  minItems: 1
+              compress:
+                description: How clients compress their updates.
+                anyOf:
+                - &id058
+                  anyOf:
+                  - enum: [topk, qsgd]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id058
+                  minItems: 1
+              compress_args:
+                description: Arguments of `compress`.
+                anyOf:
+                - &id059
+                  type: [object, string]
+                - type: array
+                  items: *id059
+                  minItems: 1
+              aggregator:
+                description: How the server combines the updates.
+                default: mean
+                anyOf:
+                - &id060
+                  anyOf:
+                  - enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id060
+                  minItems: 1
+              aggregator_args:
+                description: Arguments of `aggregator`.
+                anyOf:
+                - &id061
+                  type: [object, string]
+                - type: array
+                  items: *id061
+                  minItems: 1
+              dp_clip:
+                description: For privacy, the length C of a clipped update.
+                anyOf:
+                - &id062 {type: number, exclusiveMinimum: 0}
+                - type: array
+                  items: *id062
+                  minItems: 1
+              dp_noise:
+                description: 'The noise multiplier z: the sum of updates gets noise of deviation zC.'
+                anyOf:
+                - &id063 {type: number, minimum: 0}
+                - type: array
+                  items: *id063
+                  minItems: 1
+              dp_epsilon:
+                description: The ε to spend in all, in place of `dp_noise`.
+                anyOf:
+                - &id064 {type: number, exclusiveMinimum: 0}
+                - type: array
+                  items: *id064
+                  minItems: 1
+              dp_delta:
+                description: The δ at which ε is given.
+                default: 1.0e-05
+                anyOf:
+                - &id065 {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
+                - type: array
+                  items: *id065
+                  minItems: 1
+              dp_accountant:
+                description: How ε is computed. prv is tighter.
+                default: rdp
+                anyOf:
+                - &id066
+                  enum: [rdp, prv]
+                - type: array
+                  items: *id066
+                  minItems: 1
+              label:
+                description: The run's name in tables. No part of its identity.
+                anyOf:
+                - &id067
+                  type: [string, integer]
+                - type: array
+                  items: *id067
                   minItems: 1
               device:
                 description: Where to train. auto takes a GPU if there is one.
                 default: auto
                 anyOf:
-                - &id044 {type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}
+                - &id068 {type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}
                 - type: array
-                  items: *id044
+                  items: *id068
                   minItems: 1
               engine:
                 description: Train clients one at a time (sequential) or many at once (stacked).
                 default: auto
                 anyOf:
-                - &id045
+                - &id069
                   enum: [auto, sequential, stacked]
                 - type: array
-                  items: *id045
+                  items: *id069
                   minItems: 1
               stack_size:
                 description: The most clients to train at once. By default, as many as fit in memory.
                 anyOf:
-                - &id046 {type: integer, minimum: 1}
+                - &id070 {type: integer, minimum: 1}
                 - type: array
-                  items: *id046
+                  items: *id070
                   minItems: 1
               precision:
                 description: The floating-point precision of the model.
                 default: fp32
                 anyOf:
-                - &id047
+                - &id071
                   enum: [fp32, tf32, bf16]
                 - type: array
-                  items: *id047
+                  items: *id071
                   minItems: 1
               deterministic:
                 description: Give bit-identical results on any number of processes.
                 default: false
                 anyOf:
-                - &id048 {type: boolean}
+                - &id072 {type: boolean}
                 - type: array
-                  items: *id048
+                  items: *id072
                   minItems: 1
               eval_every:
                 description: Evaluate every so many rounds, and after the last.
                 default: 1
                 anyOf:
-                - &id049 {type: integer, minimum: 1}
+                - &id073 {type: integer, minimum: 1}
                 - type: array
-                  items: *id049
+                  items: *id073
                   minItems: 1
               checkpoint_every:
                 description: Save a checkpoint every so many rounds. By default, about once a minute.
                 anyOf:
-                - &id050 {type: integer, minimum: 1}
+                - &id074 {type: integer, minimum: 1}
                 - type: array
-                  items: *id050
+                  items: *id074
                   minItems: 1
               timeout:
                 description: End the run after this many seconds in which no rank makes progress.
                 default: 300
                 anyOf:
-                - &id051 {type: integer, minimum: 1}
+                - &id075 {type: integer, minimum: 1}
                 - type: array
-                  items: *id051
+                  items: *id075
                   minItems: 1
             additionalProperties: false
           - type: array
-            items: *id052
+            items: *id076
             minItems: 1
         resources:
           description: What each run needs. No part of its identity.
@@ -765,6 +972,20 @@ properties:
       additionalProperties: false
       required: [dataset]
     - type: array
-      items: *id053
+      items: *id077
       minItems: 1
+  report:
+    description: How the report's tables are made.
+    type: object
+    properties:
+      tune:
+        description: The swept keys that tables choose on validation data. Any other gets a row for each
+          value. By default batch_size, clip, decay, lr, milestones, momentum, server_lr, server_momentum,
+          weight_decay, prox_mu.
+        anyOf:
+        - type: [string, integer]
+        - type: array
+          items:
+            type: [string, integer]
+    additionalProperties: false
 additionalProperties: false

@@ -1,7 +1,8 @@
 """Reading and checking a config.
 
-file.py         YAML or JSON, to a mapping
-check.py        The whole mapping, to a `Config`
-datasets.py     Its `datasets`
-experiments.py  Its `experiments`, with their sweeps expanded
+file.py            YAML or JSON, to a mapping
+check.py           The whole mapping, to a `Config`
+datasets.py        Its `datasets`
+experiments.py     Its `experiments`, with their sweeps expanded
+part_arguments.py  The sweeps inside `algorithm_args` and its like
 """

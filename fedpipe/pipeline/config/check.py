@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedpipe.errors import FedpipeError, error_context
+from fedpipe.errors import FedpipeError, error_context, unknown_name
 from fedpipe.options import Flag, ListOf, Option, Options, Section, Text, canonical_keys
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS, DatasetConfigs
 from fedpipe.pipeline.config.experiments import (
@@ -15,6 +15,7 @@ from fedpipe.pipeline.config.experiments import (
     read_experiment,
 )
 from fedpipe.pipeline.config.file import read_config_file
+from fedpipe.report.conditions import TUNED_FLAGS, TunedKeys, comparable
 from fedpipe.sources.formats import FORMATS
 from fedpipe.training import settings as training
 
@@ -24,9 +25,17 @@ PATH_OPTIONS: Options = {
     "mirrors": Option(ListOf(Text()), "Folders or base URLs, tried before the catalog's own."),
     "offline": Option(Flag(), "Use mirrors and local files only, never the catalog's URLs.", False),
 }
+REPORT_OPTIONS: Options = {
+    "tune": Option(
+        TunedKeys(),
+        "The swept keys that tables choose on validation data. Any other gets a row for each "
+        f"value. By default {', '.join(TUNED_FLAGS)}.",
+    ),
+}
 _SECTIONS: Options = {
     "datasets": Option(Section({}), "Overrides of catalog entries, and your own data, by name."),
     "experiments": Option(ListOf(Section({})), "What to build. A list of values is swept."),
+    "report": Option(Section(REPORT_OPTIONS), "How the report's tables are made."),
 }
 OPTIONS: Options = {**PATH_OPTIONS, **_SECTIONS}
 # The keys whose values end up in artifacts.
@@ -42,6 +51,7 @@ class Config:
     offline: bool
     datasets: DatasetConfigs
     experiments: list[Experiment]
+    tune: list[str] | None = None
 
 
 def check_config(mapping: Mapping[Any, Any]) -> Config:
@@ -66,6 +76,8 @@ def check_config(mapping: Mapping[Any, Any]) -> Config:
             for name in experiments[-1].datasets:
                 datasets[name]
             check_size(jobs := jobs + experiments[-1].jobs)
+    tune = (OPTIONS["report"].parse("report", given.get("report")) or {}).get("tune")
+    _check_tuned_arguments(tune or [], experiments)
     return Config(
         Path(paths["results"]).expanduser(),
         Path(paths["downloads"]).expanduser(),
@@ -73,7 +85,19 @@ def check_config(mapping: Mapping[Any, Any]) -> Config:
         paths["offline"],
         datasets,
         experiments,
+        tune,
     )
+
+
+def _check_tuned_arguments(tune: list[str], experiments: list[Experiment]) -> None:
+    """Refuse an argument in `tune` that no run has, as a misspelt one would quietly get rows."""
+    if not (wanted := [key for key in tune if "." in key]):
+        return
+    runs = (run for experiment in experiments for run in experiment.runs)
+    known = {key for run in runs for key in comparable(run, tune) if "." in key}
+    for key in (key for key in wanted if key not in known):
+        with error_context("`report`: `tune`"):
+            raise unknown_name("argument", key, sorted(known) or ["(none)"])
 
 
 def with_demo(mapping: Mapping[Any, Any], demo_file: Path) -> Mapping[Any, Any]:

@@ -21,7 +21,10 @@ from fedpipe.options import (
     parse_options,
 )
 from fedpipe.partition import settings as partition
+from fedpipe.pipeline.config import part_arguments
 from fedpipe.training import settings as training
+from fedpipe.training.flag_types import ParameterNames
+from fedpipe.training.slots import ARGUMENT_KEYS
 
 MAX_JOBS = 100_000
 
@@ -123,18 +126,26 @@ def _sweep(
 ) -> list[_Values]:
     """Return every distinct combination of the values, each without the keys that it ignores."""
     axes = {key: _values(key, options[key], v) for key, v in canonical_keys(options, given).items()}
-    check_size(math.prod(map(len, axes.values())))
     unused = {key for key, values in axes.items() if values != [None]}
+    for key in axes.keys() & ARGUMENT_KEYS.keys():
+        inner = [part_arguments.axes_of(key, arguments) for arguments in axes[key]]
+        check_size(sum(math.prod(map(len, one.values())) for one in inner))
+        axes[key] = [arguments for one in inner for arguments in part_arguments.expand(one)]
+        unused = unused - {key} | {f"{key}.{name}" for one in inner for name in one}
+    check_size(math.prod(map(len, axes.values())))
     kept = []
     for values in itertools.product(*axes.values()):
         chosen = {key: v for key, v in zip(axes, values, strict=True) if v is not None}
-        kept.append({key: value for key, value in chosen.items() if applies(key, chosen)})
-        unused -= kept[-1].keys()
+        kept.append(used := {key: value for key, value in chosen.items() if applies(key, chosen)})
+        unused -= used.keys()
+        for key in used.keys() & ARGUMENT_KEYS.keys():
+            used[key] = part_arguments.taken(key, used)
+            unused -= {f"{key}.{name}" for name in used[key]}
     if unused:
         key = min(unused)
         raise FedpipeError(
             f"`{key}` applies to none of these combinations. Remove it, or name what it belongs "
-            f"to. ({options[key].help})"
+            f"to. ({options[key.partition('.')[0]].help})"
         )
     return list({json.dumps(one, sort_keys=True): one for one in map(resolve, kept)}.values())
 
@@ -142,7 +153,8 @@ def _sweep(
 def _values(key: str, option: Option, given: Any) -> list[Any]:
     """Return one key's checked values. A list is swept, unless the key's value is itself a list."""
     swept = isinstance(given, list | tuple)
-    if swept and _takes_a_list(option.kind):
+    alternatives = swept and isinstance(option.kind, ParameterNames) and option.kind.is_sweep(given)
+    if swept and not alternatives and _takes_a_list(option.kind):
         try:
             return [option.parse(key, given)]
         except FedpipeError:

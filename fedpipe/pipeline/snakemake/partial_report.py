@@ -28,6 +28,6 @@ def write_partial_report(jobs: Mapping[Path, Job]) -> int:
         for name, path in manifest.inputs.items()
         if path not in stale and name.partition("/")[0] in datasets
     }
-    execute(replace(manifest, params={"missing": missing}, inputs=built))
+    execute(replace(manifest, params={**manifest.params, "missing": missing}, inputs=built))
     execute(report)
     return len(missing)

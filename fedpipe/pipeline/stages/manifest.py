@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job, has_user_code
@@ -18,7 +19,15 @@ _log = logging.getLogger(__name__)
 
 def plan_manifest(plan: Plan) -> Iterator[Job]:
     artifacts = {path.relative_to(plan.results).as_posix(): path for path in sorted(plan.jobs)}
-    yield Job(STAGE.name, STAGE.path(plan.results), {}, artifacts)
+    # These two change the report, and no run.
+    labels = {
+        name.removesuffix("/done"): label
+        for name, path in artifacts.items()
+        if (label := plan.jobs[path].context.get("label"))
+    }
+    params: dict[str, Any] = {"labels": labels} if labels else {}
+    params |= {} if plan.config.tune is None else {"tune": plan.config.tune}
+    yield Job(STAGE.name, STAGE.path(plan.results), params, artifacts)
 
 
 def manifest(job: Job) -> None:

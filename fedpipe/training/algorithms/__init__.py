@@ -1,9 +1,10 @@
 """The federated algorithms, one in each file. `base.py` has FedAvg and the hooks to override.
 
-To add an algorithm, write a file like `fedprox.py` and add a line to ALGORITHMS. The flags and
-config keys of its hyperparameters follow from the class's `options`.
+To add an algorithm, write a file like `fedsam.py` and add a line to ALGORITHMS. Its fields are its
+`algorithm_args`. A hyperparameter that deserves a flag of its own goes in `options`, as in
+`fedprox.py`.
 
-Planning a build imports these files to read their options, and importing torch takes seconds. So an
+Planning a build imports these files to read these, and importing torch takes seconds. So an
 algorithm's file imports torch only under TYPE_CHECKING, or inside the function that needs it.
 """
 
@@ -20,5 +21,15 @@ ALGORITHMS: Registry[type[Algorithm]] = Registry(
         "episode": "episode:Episode",
         "episodepp": "episodepp:EpisodePlusPlus",
         "minibatch": "minibatch:Minibatch",
+        "feddyn": "feddyn:FedDyn",
+        "fedsam": "fedsam:FedSam",
+        "moon": "moon:Moon",
+        "fedlc": "fedlc:FedLc",
+        "dshb": "dshb:HeavyBall",
+        "fedper": "partly_personal:FedPer",
+        "fedbn": "partly_personal:FedBn",
+        "local": "partly_personal:LocalOnly",
+        "fedrep": "fedrep:FedRep",
+        "ditto": "ditto:Ditto",
     },
 )

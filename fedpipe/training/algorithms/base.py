@@ -13,22 +13,28 @@ what a client sends back, weighted     `report`
 the server's pseudo-gradient           `aggregate`, from the reports' sums over the cohort
 server state, as SCAFFOLD's c          `state`
 client state, as SCAFFOLD's cᵢ         `memory`
+another loss, or a second gradient     `on_loss`, `on_gradient` and the other hooks of `Part`
+phases, or a second local model        `on_train`
+
+`inputs`, `direction`, `report` and `aggregate` see only the shared parameters.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from fedpipe.options import Options
+from fedpipe.training.parts.base import Part
+from fedpipe.training.parts.context import Round as Round
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fedpipe.training.client.state import ClientMemory
+    from fedpipe.training.client.stack import Stack
 
 Tensors = Mapping[str, "Tensor"]
 
@@ -45,27 +51,6 @@ class Direction(NamedTuple):
     z: Tensor | None = None
 
 
-class MeasureGradients(Protocol):
-    def __call__(self, clients: np.ndarray, pooled: bool) -> Tensor:
-        """Write each client's gradient at x to `memory`, and return their sum, `(parameters,)`.
-
-        With I local steps and batch size B, a gradient is the mean over I batches or, if `pooled`,
-        over one large batch of up to I × B distinct rows.
-        """
-
-
-@dataclass(frozen=True)
-class Round:
-    """What the hooks know of the current round. It is the same on every rank."""
-
-    number: int  # counted from 1
-    x: Tensor  # (parameters,): the server's model
-    lr: float  # the clients' learning rate η, after any milestones
-    cohort: np.ndarray  # (cohort,): the ids of the sampled clients that have training data
-    num_clients: int  # in the whole split
-    measure: MeasureGradients
-
-
 @dataclass(frozen=True)
 class Local:
     """A stack of clients after their local steps. On an idle rank the stack has no clients."""
@@ -77,29 +62,25 @@ class Local:
     gradient: Tensor  # (clients, parameters): mean raw gradients, if the algorithm `needs_gradient`
 
 
-class Algorithm:
-    """FedAvg. Subclass it, and override the hooks that differ. A round calls them in this order.
+class Algorithm(Part):
+    """FedAvg. Subclass it, and override the hooks that differ, here or in `Part`.
 
-    Keep whatever must outlast a round in `state` (the server's tensors) or in `memory` (a vector
-    for each client), because checkpoints hold both. Change `state` only in `prepare` and
-    `aggregate`. These two run identically on every rank, while the other hooks run only on the rank
-    that trains the stack.
+    A round calls `prepare`; for each stack `on_start`, `inputs`, `on_train`, `on_finish`, `on_send`
+    and `report`; and then `aggregate`, which is one of the server's hooks.
     """
 
     moves = True  # if False, clients compute gradients at x and never update their models
     needs_gradient = False  # whether `Local.gradient` is filled
-    needs_memory = False  # whether `memory` is used
+    personal_parameters: Sequence[str] = ()  # added to the run's `personal`
+    # Whether clients send more than their updates. Overriding `report` says so too.
+    sends_more = False
+    fixed_settings: ClassVar[
+        Mapping[str, Any]
+    ] = {}  # what the method's definition leaves no say in
 
-    # A built-in algorithm's own hyperparameters. Each key becomes a flag of train.py, a key of a
-    # config's `train`, a keyword of `run` and an attribute of `settings`.
+    # Hyperparameters that are flags of train.py, keys of a config's `train`, keywords of `run` and
+    # attributes of `settings`. Only a built-in can have them: see `algorithm_args` for the others.
     options: ClassVar[Options] = {}
-
-    settings: Any  # the run's `Settings`. A type checker cannot see the fields that `options` adds
-    state: dict[str, Tensor]
-    memory: ClientMemory
-
-    def prepare(self, round: Round) -> None:
-        """Run at the start of a round, before any client trains."""
 
     def inputs(self, round: Round, clients: np.ndarray) -> Tensors:
         """Return the tensors that `direction` receives as `given` for this stack of clients.
@@ -108,6 +89,13 @@ class Algorithm:
         a tensor with fewer axes.
         """
         return {}
+
+    def on_train(self, round: Round, stack: Stack) -> None:
+        """Take the clients' local steps."""
+        if self.moves:
+            stack.train()
+        else:
+            stack.mean_gradient()
 
     def direction(self, d: Tensor, y: Tensor, given: Tensors) -> Direction:
         """Return the direction of one local step from the local models `y`.

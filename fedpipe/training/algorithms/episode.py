@@ -10,17 +10,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedpipe.training.algorithms.base import Algorithm, Direction, Round, Tensors
+from fedpipe.training.algorithms.base import Direction, Round, Tensors
+from fedpipe.training.algorithms.corrections import Corrected
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Episode(Algorithm):
-    needs_memory = True
-
+class Episode(Corrected):
     def prepare(self, round: Round) -> None:
-        self.state["G"] = round.measure(round.cohort, pooled=True) / len(round.cohort)
+        super().prepare(round)
+        if self.corrections == "weighted":
+            self.state["G"] = round.measure(round.cohort, pooled=True, weights=round.weights)
+        else:
+            self.state["G"] = round.measure(round.cohort, pooled=True) / len(round.cohort)
 
     def inputs(self, round: Round, clients: np.ndarray) -> Tensors:
         return {"correction": self.state["G"] - self.memory.read(clients), "G": self.state["G"]}

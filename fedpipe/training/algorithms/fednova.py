@@ -6,15 +6,22 @@ cover, in units of one plain step, if the gradient is constant. `a` is shaped `(
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
+from fedpipe.training.parts.context import BYTES_PER_NUMBER
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
 class FedNova(Algorithm):
+    fixed_settings: ClassVar[Mapping[str, Any]] = {"local_opt": "sgd"}  # aᵢ is derived for SGD
+
+    def prepare(self, round: Round) -> None:
+        round.count_bytes(up=BYTES_PER_NUMBER)  # aᵢ
+
     def report(self, round: Round, local: Local) -> Tensors:
         rho, tau = self.settings.momentum, local.steps.double()
         a = ((tau - rho * (1 - rho**tau) / (1 - rho)) / (1 - rho)).to(local.p.dtype)

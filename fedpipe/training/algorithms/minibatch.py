@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
 from fedpipe.training.algorithms.clipping import clip_factor
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 class Minibatch(Algorithm):
     moves = False
     needs_gradient = True
+    fixed_settings: ClassVar[Mapping[str, Any]] = {"local_opt": "sgd"}
 
     def report(self, round: Round, local: Local) -> Tensors:
         return {"g": local.p @ local.gradient}

@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from fedpipe.options import Flag, Option, Options
-from fedpipe.training.algorithms.base import Algorithm, Direction, Local, Round, Tensors
+from fedpipe.training.algorithms.base import Direction, Local, Round, Tensors
+from fedpipe.training.algorithms.corrections import Corrected
+from fedpipe.training.parts.context import BYTES_PER_NUMBER
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Scaffold(Algorithm):
+class Scaffold(Corrected):
     needs_gradient = True
-    needs_memory = True
     options: ClassVar[Options] = {
         "init_corrections": Option(
             Flag(), "Start the control variates from gradients at the first model, not at 0.", False
@@ -27,9 +28,12 @@ class Scaffold(Algorithm):
     }
 
     def prepare(self, round: Round) -> None:
+        super().prepare(round)
         if self.settings.init_corrections and "c" not in self.state:
-            all_clients = np.arange(round.num_clients)
-            self.state["c"] = round.measure(all_clients, pooled=False) / round.num_clients
+            everyone, size = round.population, BYTES_PER_NUMBER * len(round.x)
+            weights = everyone.sizes if self.corrections == "weighted" else None
+            self.state["c"] = round.measure(everyone.ids, False, weights) / self._total(round)
+            round.count_bytes(up=size, down=size, clients=int(np.sum(everyone.rows.sizes > 0)))
 
     def inputs(self, round: Round, clients: np.ndarray) -> Tensors:
         # Until c exists, the round is the same as FedAvg's.
@@ -43,8 +47,15 @@ class Scaffold(Algorithm):
     def report(self, round: Round, local: Local) -> Tensors:
         change = local.gradient - self.memory.read(local.clients)
         self.memory.write(local.clients, local.gradient)
+        if self.corrections == "weighted":
+            change *= change.new_tensor(round.population.sizes(local.clients))[:, None]
         return {**super().report(round, local), "change": change.sum(0)}
 
     def aggregate(self, round: Round, sums: Tensors) -> Tensor:
-        self.state["c"] = self.state.get("c", 0) + sums["change"] / round.num_clients
+        self.state["c"] = self.state.get("c", 0) + sums["change"] / self._total(round)
         return sums["move"]
+
+    def _total(self, round: Round) -> int:
+        """Return the sum of all clients' weights in c."""
+        rows = round.population.rows
+        return len(rows.values) if self.corrections == "weighted" else len(rows)

@@ -1,9 +1,10 @@
 """Training a round's cohort: each rank runs the local steps of the stacks assigned to it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, takewhile
+from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,39 +12,31 @@ import torch
 from torch import Tensor
 
 from fedpipe.data.device import to_device
-from fedpipe.data.sampling.round_plan import RoundPlan
 from fedpipe.randomness import derive_seed
-from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
-from fedpipe.training.batches import ClientBatches
-from fedpipe.training.client.local_steps import LocalTrainer, StepMode
+from fedpipe.training.algorithms.base import Local, Tensors
+from fedpipe.training.batches import MEASURING, TRAINING, ClientBatches
+from fedpipe.training.chain import Chain
+from fedpipe.training.client.journal import StackEffects, deferring_effects
+from fedpipe.training.client.local_steps import LocalTrainer
+from fedpipe.training.client.reports import Reporter, Sent
+from fedpipe.training.client.stack import Stack
+from fedpipe.training.client.state import ClientStore
 from fedpipe.training.client.threads import ClientThreads
 from fedpipe.training.distributed.balance import assign_stacks
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.distributed.reduce import Reducer
-from fedpipe.training.engines.select import EngineChoice
-from fedpipe.training.parameters import load_vector, read_buffers
-from fedpipe.training.runtime.rng import seed_generators
+from fedpipe.training.parts.context import Round, Updates, WeightsOf
+from fedpipe.training.runtime.rng import host_fingerprint, seed_generators
 from fedpipe.training.runtime.signals import Watchdog
 
 T = TypeVar("T")
-WeightsOf = Callable[[np.ndarray], np.ndarray]  # from client ids to averaging weights: (clients,)
-
-# The purposes of seeded draws. They differ, so that measured gradients are independent of training.
-_TRAINING, _MEASURING = "batches", "gradients"
-
-
-class RoundStart(NamedTuple):
-    """The global model that every client of a round starts from."""
-
-    number: int
-    x: Tensor  # (parameters,)
-    buffers: Tensor  # (buffers,)
 
 
 class StackReport(NamedTuple):
-    """What one stack of clients sends to the server, already summed over the stack's clients."""
+    """What one stack of clients sends to the server."""
 
-    terms: Tensors  # from `Algorithm.report`
+    terms: Tensors  # from `Algorithm.report`, so already summed over the stack's clients
+    sent: Sent | None  # in place of `terms`, if a part needs the whole cohort's updates
     loss: Tensor  # a scalar: the loss, summed over the rows of all local steps
     num_rows: Tensor  # a scalar: how many rows those were
     buffer_change: Tensor | None  # (buffers,), weighted. None if no buffer can change
@@ -53,117 +46,166 @@ class StackReport(NamedTuple):
 class CohortTrainer:
     """Groups clients into stacks, and runs this rank's stacks. All ranks call its methods alike."""
 
-    algorithm: Algorithm
+    chain: Chain
     batches: ClientBatches
-    engine_choice: EngineChoice
     threads: ClientThreads
+    store: ClientStore
     ranks: Ranks
     watchdog: Watchdog
-    # What `plan_ahead` computed, under the key (round, client ids, purpose).
-    _next_plan: tuple[tuple[int, bytes, str], RoundPlan] | None = None
+    _hooks_draw: bool = False  # whether a user's hook has drawn from a global generator
 
-    def train(self, start: RoundStart, round: Round, weights: WeightsOf) -> Iterator[StackReport]:
-        """Run the local steps of this rank's part of the cohort. Yield a report for each stack."""
-        return self._map_stacks(partial(self._train_stack, start, round, weights), round.cohort)
+    def __post_init__(self) -> None:
+        self.reporter = Reporter(self.chain)
 
-    def measure_gradients(self, start: RoundStart, clients: np.ndarray, pooled: bool) -> Tensor:
+    def train(
+        self, round: Round, clients: np.ndarray, now: int, buffers: Tensor
+    ) -> Iterator[StackReport]:
+        """Train this rank's share of `clients` from `round.model`. Yield a report for each stack.
+
+        Their updates arrive in round `now`, when the server's model has `buffers`.
+        """
+        train_stack = partial(self._train_stack, round, now - round.number, buffers)
+        return self.map_stacks(train_stack, round, clients, TRAINING)
+
+    def measure_gradients(
+        self, round: Round, clients: np.ndarray, pooled: bool, weights: WeightsOf | None = None
+    ) -> Tensor:
         """Implement `Round.measure`: store gradients at x, and return their sum `(parameters,)`."""
-        clients = clients[self.batches.sizes(clients) > 0]
-        reducer = Reducer(self.algorithm.settings.deterministic, like=start.x)
-        for terms in self._map_stacks(partial(self._measure_stack, start, pooled), clients):
+
+        def measure(stack: Stack, _: LocalTrainer) -> Tensors:
+            for on_start in self.chain.on_start:
+                on_start(round, stack)
+            g = stack.mean_gradient(MEASURING, pooled)[:, : len(round.x)]
+            self.chain.algorithm.memory.write(stack.clients, g)
+            if weights is None:
+                return {"g": g.sum(0)}
+            return {"g": _as_tensors_like(g, weights(stack.clients))[0] @ g}
+
+        clients = np.asarray(clients)
+        clients = clients[(self.batches.sizes(clients) > 0)]
+        clients = clients[~np.isin(clients, round.population.unseen)]
+        reducer = Reducer(self.chain.settings.deterministic, like=round.x)
+        for terms in self.map_stacks(measure, round, clients, MEASURING):
             reducer.add(terms)
-        self.algorithm.memory.commit()
+        self.store.commit()
+        # Each rank has drawn for its own clients.
+        self.chain.seed_generators(round.x.device, round.number, "after measuring")
         return reducer.all_reduce(self.ranks)["g"]
 
     def plan_ahead(self, number: int, cohort: np.ndarray) -> None:
         """Plan the batches of this rank's first stack in round `number`, before that round."""
         for clients in self._stacks_by_rank(cohort)[self.ranks.rank][:1]:
-            plan = self.batches.plan(clients, number, _TRAINING, pooled=False)
-            self._next_plan = (number, clients.tobytes(), _TRAINING), plan
+            self.batches.plan_ahead(clients, number)
 
     def why_graphs_disabled(self) -> str | None:
         """Return why this rank has disabled its CUDA graphs, or None if it has not."""
         reasons = (trainer.why_graphs_disabled for trainer in self.threads.trainers)
         return next(filter(None, reasons), None)
 
+    def map_stacks(
+        self,
+        function: Callable[[Stack, LocalTrainer], T],
+        round: Round,
+        clients: np.ndarray,
+        purpose: str,
+        evaluating: bool = False,
+    ) -> Iterator[T]:
+        """Yield `function(stack, its trainer)` for this rank's stacks of `clients`.
+
+        A signal ends this early. While `evaluating` it does not, and the hooks change nothing.
+        """
+        by_rank = self._stacks_by_rank(clients)
+        if self.chain.uses_memory and self.ranks.world_size > 1:
+            self.store.redistribute([np.concatenate([clients[:0], *s]).tolist() for s in by_rank])
+        # An idle rank runs a stack of no clients, which gives it zeros of the right shapes to sum.
+        stacks = by_rank[self.ranks.rank] or [clients[:0]]
+
+        def heartbeat() -> bool:
+            return self.watchdog.heartbeat() or evaluating
+
+        def run(seeded: bool, trainer: LocalTrainer, ids: np.ndarray) -> tuple[T, StackEffects]:
+            if seeded:
+                keys = round.number, round.repeat, *ids[:1]
+                seed_generators(round.x.device, derive_seed(round.seed, f"hooks: {purpose}", *keys))
+            with deferring_effects(ids) as effects:
+                return function(Stack(round, ids, trainer, heartbeat), trainer), effects
+
+        for result, effects in self._in_order(run, stacks, heartbeat):
+            for effect in () if evaluating else effects.deferred:
+                effect()
+            yield result
+
+    def _in_order(
+        self,
+        run: Callable[[bool, LocalTrainer, np.ndarray], T],
+        stacks: list[np.ndarray],
+        heartbeat: Callable[[], bool],
+    ) -> Iterator[T]:
+        """Yield each stack's result. A user's hooks get generators that are seeded for the stack.
+
+        Threads share those generators. So stacks run in parallel only until a hook has drawn from
+        one; the unfinished stacks are then run again, one at a time.
+        """
+
+        def remaining(done: int) -> Iterator[np.ndarray]:
+            numbered = enumerate(stacks[done:], done)
+            return (ids for _, ids in takewhile(lambda n: not n[0] or heartbeat(), numbered))
+
+        watching, done = bool(self.chain.users_parts), 0
+        if not watching or (len(self.threads.trainers) > 1 and not self._hooks_draw):
+            before = watching and host_fingerprint()
+            with closing(self.threads.map(partial(run, False), remaining(0))) as results:
+                for result in results:
+                    if watching and host_fingerprint() != before:
+                        self._hooks_draw = True
+                        break
+                    done += 1
+                    yield result
+                else:
+                    return
+        yield from (run(True, self.threads.trainers[0], ids) for ids in remaining(done))
+
     def _stacks_by_rank(self, clients: np.ndarray) -> list[list[np.ndarray]]:
         """Return each rank's list of stacks. A stack is an array of client ids."""
         by_rank = assign_stacks(
             self.batches.steps(clients),
             self.ranks.world_size,
-            self.engine_choice.stack_size,
-            self.algorithm.settings.deterministic,
+            len(self.threads.trainers[0].y),
+            self.chain.settings.deterministic,
         )
         return [[clients[stack] for stack in stacks] for stacks in by_rank]
 
-    def _map_stacks(
-        self, function: Callable[[LocalTrainer, np.ndarray], T], clients: np.ndarray
-    ) -> Iterator[T]:
-        """Yield `function(trainer, stack)` for this rank's stacks, stopping early on a signal."""
-        by_rank = self._stacks_by_rank(clients)
-        if self.algorithm.needs_memory:
-            wanted = [np.concatenate([clients[:0], *stacks]).tolist() for stacks in by_rank]
-            self.algorithm.memory.redistribute(wanted)
-        # An idle rank runs a stack of no clients, which gives it zeros of the right shapes to sum.
-        first, *rest = by_rank[self.ranks.rank] or [clients[:0]]
-        stacks = chain([first], takewhile(lambda _: self.watchdog.heartbeat(), rest))
-        return self.threads.map(function, stacks)
-
     def _train_stack(
-        self,
-        start: RoundStart,
-        round: Round,
-        weights: WeightsOf,
-        trainer: LocalTrainer,
-        clients: np.ndarray,
+        self, round: Round, staleness: int, buffers: Tensor, stack: Stack, trainer: LocalTrainer
     ) -> StackReport:
-        algorithm, count = self.algorithm, len(clients)
-        mode = StepMode.UPDATE if algorithm.moves else StepMode.SUM_OVER_BATCHES
-        trainer.reset(round.x, round.lr, algorithm.inputs(round, clients), count, mode)
-        num_steps, num_rows = self._run_steps(trainer, start, clients, _TRAINING, pooled=False)
-        p, steps, rows = _as_tensors_like(round.x, weights(clients), num_steps, num_rows)
-        gradient = trainer.gradients[:count].div_(steps[:, None])
-        terms = algorithm.report(round, Local(clients, trainer.y[:count], p, steps, gradient))
+        chain, clients, shared = self.chain, stack.clients, len(round.x)
+        for on_start in chain.on_start:
+            on_start(round, stack)
+        stack.given |= chain.algorithm.inputs(round, clients)
+        chain.algorithm.on_train(round, stack)
+        for on_finish in chain.on_finish:
+            on_finish(round, stack)
+
+        weights = round.weights(clients)
+        p, steps, rows = _as_tensors_like(round.x, weights, stack.steps, stack.num_rows)
         buffer_change = None
-        if not self.engine_choice.stacked and len(old := start.buffers):
+        if len(buffers) and not trainer.engine.stacked:
             # Changes are averaged, not values, so that a constant stays exact, even if infinite.
-            new = read_buffers(trainer.engine.model)
-            buffer_change = p.sum() * (new - old).masked_fill_(new == old, 0)
-        return StackReport(terms, trainer.loss[:count].sum(), rows.sum(), buffer_change)
+            new = stack.model(0).buffers if len(clients) else buffers
+            buffer_change = p.sum() * (new - buffers).masked_fill_(new == buffers, 0)
+        totals = stack.loss.sum(), rows.sum(), buffer_change
 
-    def _measure_stack(
-        self, start: RoundStart, pooled: bool, trainer: LocalTrainer, clients: np.ndarray
-    ) -> Tensors:
-        mode = StepMode.SUM_OVER_ROWS if pooled else StepMode.SUM_OVER_BATCHES
-        trainer.reset(start.x, 0, {}, len(clients), mode)
-        num_steps, num_rows = self._run_steps(trainer, start, clients, _MEASURING, pooled)
-        [counts] = _as_tensors_like(start.x, num_rows if pooled else num_steps)
-        gradient = trainer.gradients[: len(clients)].div_(counts[:, None])
-        self.algorithm.memory.write(clients, gradient)
-        return {"g": gradient.sum(0)}
-
-    def _run_steps(
-        self,
-        trainer: LocalTrainer,
-        start: RoundStart,
-        clients: np.ndarray,
-        purpose: str,
-        pooled: bool,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Run a stack's local steps. Return its counts of steps and of rows, each `(clients,)`."""
-        if not len(clients):
-            return clients, clients
-        if self._next_plan and self._next_plan[0] == (start.number, clients.tobytes(), purpose):
-            plan = self._next_plan[1]
-        else:
-            plan = self.batches.plan(clients, start.number, purpose, pooled)
-        if len(start.buffers):
-            load_vector(list(trainer.engine.model.buffers()), start.buffers)
-        if self.engine_choice.random:
-            keys = f"model's draws on {purpose}", start.number, clients[0]
-            seed_generators(start.x.device, derive_seed(self.algorithm.settings.seed, *keys))
-        trainer.run_local_steps(plan, self.watchdog)
-        return plan.steps, (plan.rows >= 0).sum((0, 2))
+        y, gradient = stack.y[:, :shared], stack.gradient[:, :shared]
+        if not chain.on_send and not chain.on_send_cohort:
+            local = Local(clients, y, p, steps, gradient)
+            return StackReport(self.reporter.of_models(round, local), None, *totals)
+        updates = Updates(clients, y - round.x, p, np.full(len(clients), staleness))
+        for on_send in chain.on_send:
+            on_send(round, updates)
+        sent = Sent(updates, steps, gradient)
+        if chain.on_send_cohort:
+            return StackReport({}, sent, *totals)
+        return StackReport(self.reporter.of_updates(round, sent), None, *totals)
 
 
 def _as_tensors_like(x: Tensor, *arrays: np.ndarray) -> tuple[Tensor, ...]:

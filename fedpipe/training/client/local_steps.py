@@ -1,27 +1,33 @@
-"""The local SGD steps of one stack of clients.
+"""The local steps of one stack of clients.
 
 Every tensor that a step reads or writes stays at one address, so a CUDA graph can replay the step.
 """
 
+from collections.abc import Callable, Hashable
 from enum import Enum, auto
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 from fedpipe.data.device import to_device
 from fedpipe.data.sampling.round_plan import RoundPlan
-from fedpipe.training.algorithms.base import Algorithm, Tensors
-from fedpipe.training.algorithms.clipping import clip_factor
+from fedpipe.errors import FedpipeError
+from fedpipe.training.algorithms.base import Tensors
 from fedpipe.training.batches import ClientBatches, StepShape
+from fedpipe.training.chain import Chain
+from fedpipe.training.client.local_update import LocalUpdate
+from fedpipe.training.client.step import Step, StepTools
 from fedpipe.training.engines.base import Engine
-from fedpipe.training.engines.cuda_graphs.compare import StepState
+from fedpipe.training.engines.cuda_graphs.compare import StepState, preserve_attributes
 from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture
 from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
-from fedpipe.training.runtime.signals import Watchdog
+from fedpipe.training.engines.select import EngineChoice
+from fedpipe.training.layout import Layout
+from fedpipe.training.runtime.rng import preserve_generators
 from fedpipe.training.settings import Settings
 
 # How far a graph's replay may differ from the eager step. Both launch the same kernels, so only the
@@ -37,97 +43,112 @@ class StepMode(Enum):
     SUM_OVER_ROWS = auto()  # stay at x, and sum gradients with equal weight for each row
 
 
-class LocalTrainer:
-    """Buffers for training up to `size` clients at once, and the local steps that update them.
+class Phase(NamedTuple):
+    """How a series of local steps runs. Each phase has CUDA graphs of its own."""
 
-    Call `reset` and then `run_local_steps`. After training n clients, `[:n]` of these tensors
+    mode: StepMode
+    sums_gradients: bool
+    only: tuple[str, ...] | None = None  # the parameters that train, if not all
+    hooks: bool = True  # whether the step hooks and the algorithm's `direction` apply
+
+
+class LocalTrainer:
+    """Buffers for training up to `stack_size` clients at once, and the steps that update them.
+
+    Put n clients' models into `y[:n]`, and call `run_local_steps`. Then `[:n]` of these tensors
     holds the results:
 
-    - `y`, `(size, parameters)`: the local models
-    - `loss`, `(size,)`: each client's loss, summed over the rows of its batches
-    - `gradients`, `(size, parameters)`: the summed gradients. It has no columns until it is needed
+    - `y`, `(stack_size, parameters)`: the local models
+    - `loss`, `(stack_size,)`: each client's loss, summed over the rows of its batches
+    - `gradients`, like `y`: the summed gradients. It has no columns until it is needed
     """
 
     def __init__(
         self,
-        engine: Engine,
-        algorithm: Algorithm,
+        build_engine: Callable[[], Engine],
+        choice: EngineChoice,
+        chain: Chain,
+        layout: Layout,
         batches: ClientBatches,
-        x: Tensor,
-        size: int,
         graphs: StepGraphs | None,
     ) -> None:
-        self.engine, self._algorithm = engine, algorithm
-        self._batches, self._graphs = batches, graphs
-        self._settings: Settings = algorithm.settings
-        self.y = x.new_empty(size, len(x))
-        self.loss = x.new_empty(size)
-        self.gradients = x.new_empty(size, 0)
-        self._momentum_buffer = x.new_empty(size, len(x) if self._settings.momentum else 0)
-        self._lr = x.new_empty(())
-        # Copies of the tensors from `Algorithm.inputs`, and the keys of the current stack's.
-        self._inputs: dict[str, Tensor] = {}
-        self._input_keys: tuple[str, ...] = ()
-        self._probed_input_keys: set[tuple[str, ...]] = set()
-        self._mode, self._sums_gradients = StepMode.UPDATE, False
-
-    def reset(self, x: Tensor, lr: float, inputs: Tensors, count: int, mode: StepMode) -> None:
-        """Start `count` clients at the global model `x`, shaped `(parameters,)`."""
-        self._mode, self._input_keys = mode, tuple(inputs)
-        self._sums_gradients = mode is not StepMode.UPDATE or self._algorithm.needs_gradient
-        if self._sums_gradients and not self.gradients.numel():
-            self.gradients = torch.empty_like(self.y)
-        self.y[:count] = x
-        self._lr.fill_(lr)
-        for total in (self.loss, self.gradients, self._momentum_buffer):
-            total[:count].zero_()
-        for key, value in inputs.items():
-            if key not in self._inputs:
-                shape = (len(self.y), *value.shape[1:]) if value.ndim > 1 else value.shape
-                self._inputs[key] = value.new_empty(shape)
-            _first_clients(self._inputs[key], count).copy_(value)
-        calls_direction = count and mode is StepMode.UPDATE
-        unprobed = calls_direction and self._input_keys not in self._probed_input_keys
-        if self._graphs and not self.why_graphs_disabled and unprobed:
-            # A user's algorithm may branch on a tensor's value, which no graph can replay.
-            self._probed_input_keys.add(self._input_keys)
-            d, y = torch.ones_like(self.y[:count]), self.y[:count]
-            if op := obstacle_to_capture(lambda: self._algorithm.direction(d, y, inputs), y.device):
-                self._graphs.disable(
-                    f"{op} in the algorithm's `direction` synchronizes with the CPU"
-                )
+        self.engine, self.chain, self.batches = build_engine(), chain, batches
+        self.model_is_random, self._graphs = choice.random, graphs
+        self._tools = StepTools(self.engine, layout, chain, cache(lambda: build_engine().eval()))
+        self._settings: Settings = chain.settings
+        leaves = list(self.engine.parameters.values())
+        self.y = leaves[0].new_empty(choice.stack_size, sum(map(torch.numel, leaves)))
+        self.loss = self.y.new_empty(len(self.y))
+        self.gradients = self.y.new_empty(len(self.y), 0)
+        self._update = LocalUpdate(chain, layout, self.y)
+        self._lr = self.y.new_empty(())
+        # Copies of the tensors of `Stack.given`, by name and row shape, and the current stack's.
+        self._copies: dict[Hashable, Tensor] = {}
+        self._given: dict[str, Tensor] = {}
+        self._phase = Phase(StepMode.UPDATE, False)
+        self._variant: Hashable = None  # all but the shape that tells one graph from another
+        self._probed: set[Hashable] = set()
+        self._unchecked_padding = (
+            choice.stacked and chain.has_step_hooks and bool(chain.users_step_hooks)
+        )
 
     @property
     def why_graphs_disabled(self) -> str | None:
         """Why this trainer has disabled its CUDA graphs. None if it has not, or never had any."""
         return self._graphs.why_disabled if self._graphs else None
 
-    def run_local_steps(self, plan: RoundPlan, watchdog: Watchdog) -> None:
+    def run_local_steps(
+        self,
+        plan: RoundPlan,
+        phase: Phase,
+        lr: float,
+        given: Tensors,
+        heartbeat: Callable[[], bool],
+    ) -> None:
         """Take a step on each batch of `plan`, whose row indices are `(steps, clients, batch)`."""
+        self._reset(len(plan.steps), phase, lr, given if phase.hooks else {})
         # A rank with disabled graphs keeps their batch shapes, so that its results stay bitwise
         # identical to those of a rank that replays them.
         if self.engine.stacked or self._graphs:
-            self._run_masked_steps(plan, watchdog)
+            self._run_masked_steps(plan, heartbeat)
         else:
-            self._run_single_client(plan, watchdog)
+            self._run_single_client(plan, heartbeat)
 
-    def _run_single_client(self, plan: RoundPlan, watchdog: Watchdog) -> None:
+    def _reset(self, count: int, phase: Phase, lr: float, given: Tensors) -> None:
+        if phase.sums_gradients:
+            if not self.gradients.numel():
+                self.gradients = torch.empty_like(self.y)
+            self.gradients[:count].zero_()
+        self.loss[:count].zero_()
+        self._lr.fill_(lr)
+        self._update.reset(count, phase.only, phase.hooks)
+        self._given, keys = {}, []
+        for name, value in given.items():
+            shape = (len(self.y), *value.shape[1:]) if value.ndim > 1 else value.shape
+            keys.append(key := (name, tuple(shape), value.dtype))
+            if key not in self._copies:
+                self._copies[key] = value.new_empty(shape, device=self.y.device)
+            self._given[name] = self._copies[key]
+            _first_clients(self._given[name], count).copy_(value.detach())
+        self._phase, self._variant = phase, (phase, *keys)
+
+    def _run_single_client(self, plan: RoundPlan, heartbeat: Callable[[], bool]) -> None:
         """Train one client with few torch calls, since at each one threads queue for the GIL."""
-        for num_rows, data, target in self._batches.single_client_batches(plan):
-            if not watchdog.heartbeat():
+        for num_rows, data, target in self.batches.single_client_batches(plan):
+            if not heartbeat():
                 return
-            g, loss = self.engine.gradient(self.y, data, target, None)
+            g, loss = self._gradient(self.y, data, target, None)
             self.loss.add_(loss, alpha=num_rows)
             self._use_gradient(self.y, g, num_rows, self._lr)
 
-    def _run_masked_steps(self, plan: RoundPlan, watchdog: Watchdog) -> None:
+    def _run_masked_steps(self, plan: RoundPlan, heartbeat: Callable[[], bool]) -> None:
         """Train on padded batches, in which a row index of -1 marks the padding."""
-        gather = self._batches.gather
+        gather = self.batches.gather
         # Row indices and their augmentation bits, shaped (steps, 2, clients, batch).
         indices = to_device(np.stack([plan.rows, plan.draws], 1), self.y.device)
         bucketed = self._graphs is not None and self.engine.stacked
-        for t, shape in enumerate(self._batches.step_shapes(plan, bucketed)):
-            if not watchdog.heartbeat():
+        for t, shape in enumerate(self.batches.step_shapes(plan, bucketed)):
+            if not heartbeat():
                 return
             active = slice(shape.num_clients) if self.engine.stacked else 0, slice(shape.batch_size)
             inputs = [indices[t, :, *active]]
@@ -138,23 +159,58 @@ class LocalTrainer:
                 leaves, structure = tree_flatten(batch)
                 step = partial(self._step_on_batch, shape, structure)
                 inputs += leaves
+            if self._unchecked_padding and self._phase.hooks:
+                self._check_padding(plan.rows[t, *active], plan.draws[t, *active], shape)
             if self._graphs is None:
                 step(*inputs)
-            else:
-                key = shape, self._mode, self._input_keys
-                self._graphs.run(key, step, inputs, partial(self._step_state, shape.num_clients))
+                continue
+            state = partial(self._step_state, shape.num_clients)
+            if self._variant not in self._probed and not self.why_graphs_disabled:
+                self._probed.add(self._variant)
+                self._probe(self._graphs, partial(step, *inputs), state())
+            self._graphs.run((shape, self._variant), step, inputs, state)
+
+    def _check_padding(self, rows: np.ndarray, draws: np.ndarray, shape: StepShape) -> None:
+        """On the first short batch, make sure that a user's hooks ignore what pads it."""
+        if not len(short := np.flatnonzero((rows[:, 0] >= 0) & (rows[:, -1] < 0))):
+            return
+        self._unchecked_padding, mask, found = False, to_device(rows >= 0, self.y.device), []
+        for padded in (rows, np.where(rows < 0, rows[:, :1], rows)):
+            batch = self.batches.gather(padded, draws, shape.lengths)
+            with preserve_generators(self.y.device):
+                found.append(self._gradient(self.y[: len(rows)].clone(), *batch, mask)[0][short])
+        if (found[0] - found[1]).norm() > _REPLAY_TOLERANCES[self._settings.precision] * found[
+            0
+        ].norm():
+            raise FedpipeError(
+                f"the padding of a short batch enters {' or '.join(self.chain.users_step_hooks)}. "
+                "Average over rows with `step.mean`, or use --engine sequential."
+            )
+
+    def _probe(self, graphs: StepGraphs, step: Callable[[], None], state: StepState) -> None:
+        """Try a step without keeping it, as a user's hook may branch on a tensor's value."""
+        if not (hooks := self.chain.users_step_hooks):
+            return
+        copies = [tensor.clone() for tensor in state.tensors]
+        with preserve_generators(self.y.device), preserve_attributes(state.model):
+            op = obstacle_to_capture(step, self.y.device)
+        for tensor, copy in zip(state.tensors, copies, strict=True):
+            tensor.detach().copy_(copy)
+        if op:
+            graphs.disable(f"{op} in {' or '.join(hooks)} synchronizes with the CPU")
 
     def _step_state(self, count: int) -> StepState:
         """Return everything that a step of the first `count` clients may change."""
-        own = [t[:count] for t in (self.y, self.loss, self.gradients, self._momentum_buffer)]
-        inputs = [_first_clients(self._inputs[key], count) for key in self._input_keys]
+        own = [self.y[:count], self.loss[:count], *self._update.state(count)]
+        own += [self.gradients[:count]] if self._phase.sums_gradients else []
         model, settings = self.engine.model, self._settings
         tolerance = 0 if settings.deterministic else _REPLAY_TOLERANCES[settings.precision]
-        return StepState([*own, *inputs, *model.buffers()], model, tolerance)
+        tensors = [*own, *self._given_to(count).values(), *model.buffers()]
+        return StepState(tensors, model, tolerance)
 
     def _gather_and_step(self, shape: StepShape, indices: Tensor) -> None:
         rows, draws = indices
-        self._step(shape.num_clients, rows, *self._batches.gather(rows, draws, shape.lengths))
+        self._step(shape.num_clients, rows, *self.batches.gather(rows, draws, shape.lengths))
 
     def _step_on_batch(
         self, shape: StepShape, structure: Any, indices: Tensor, *leaves: Tensor
@@ -167,40 +223,37 @@ class LocalTrainer:
         `rows` holds its row indices: `(count, batch)`, or `(batch,)` for the sequential engine.
         """
         y, mask = self.y[:count], rows >= 0
-        g, losses = self.engine.gradient(y, data, target, mask)
+        g, losses = self._gradient(y, data, target, mask)
         num_rows = mask.sum(-1, dtype=y.dtype).view(count, 1)
         self.loss[:count].addcmul_(losses, num_rows[:, 0])
         self._use_gradient(y, g, num_rows, self._lr * num_rows.clamp(max=1))
 
+    def _gradient(
+        self, y: Tensor, data: Any, target: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Return what `Engine.gradient` does, through the step hooks if there are any."""
+        phase, tools = self._phase, self._tools
+        if not (phase.hooks and self.chain.has_step_hooks):
+            return self.engine.gradient(y, data, target, mask, phase.only)
+        if not self.engine.stacked:
+            data, target = tree_map(lambda tensor: tensor[None], (data, target))
+            mask = target.new_ones(1, target.shape[-1], dtype=torch.bool)
+        assert mask is not None
+        return Step(y, data, target, mask, self._given_to(len(y)), tools, phase.only).compute()
+
     def _use_gradient(self, y: Tensor, g: Tensor, num_rows: Tensor | int, lr: Tensor) -> None:
-        if self._sums_gradients:  # g is zero for a client that has no batches left
-            by_rows = self._mode is StepMode.SUM_OVER_ROWS
-            self.gradients[: len(y)].add_(g * num_rows if by_rows else g)
-        if self._mode is StepMode.UPDATE:
-            self._sgd_update(y, g, lr)
+        phase = self._phase
+        if phase.sums_gradients:
+            # A hook may have made the gradient of a client with no batches left other than zero.
+            weight = num_rows if phase.mode is StepMode.SUM_OVER_ROWS else None
+            if weight is None and self.chain.has_step_hooks and isinstance(num_rows, Tensor):
+                weight = num_rows.clamp(max=1)
+            self.gradients[: len(y)].add_(g if weight is None else g * weight)
+        if phase.mode is StepMode.UPDATE:
+            self._update(y, g, lr, self._given_to(len(y)))
 
-    def _sgd_update(self, y: Tensor, g: Tensor, lr: Tensor) -> None:
-        """Update `y` in place, with weight decay, the algorithm's direction, clipping and momentum.
-
-        `y` and `g` are shaped `(clients, parameters)`. `lr` is a scalar or `(clients, 1)`, and is
-        zero for a client that has no batches left.
-        """
-        settings = self._settings
-        if settings.weight_decay:
-            g.add_(y, alpha=settings.weight_decay)
-        inputs = {key: _first_clients(self._inputs[key], len(y)) for key in self._input_keys}
-        d, correction, z = self._algorithm.direction(g, y, inputs)
-        corrected = d if correction is None else d + correction
-        factor = clip_factor(settings, corrected, z) if settings.clip else None
-        clipped_lr = lr if factor is None else lr * factor
-        if not settings.momentum:
-            y.addcmul_(corrected, clipped_lr, value=-1)
-            return
-        buffer = self._momentum_buffer[: len(y)]
-        torch.add(d if factor is None else d * factor, buffer, alpha=settings.momentum, out=buffer)
-        y.addcmul_(buffer, lr, value=-1)
-        if correction is not None:
-            y.addcmul_(correction, clipped_lr, value=-1)
+    def _given_to(self, count: int) -> dict[str, Tensor]:
+        return {name: _first_clients(tensor, count) for name, tensor in self._given.items()}
 
 
 def _first_clients(tensor: Tensor, count: int) -> Tensor:

@@ -1,108 +1,210 @@
 """Per-client state that outlasts a round, such as SCAFFOLD's control variates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedpipe.data.device import memory_budget, to_device
+from fedpipe.data.device import memory_budget
+from fedpipe.errors import FedpipeError
+from fedpipe.training.client.journal import current_stack
+from fedpipe.training.client.table import ClientTable
 from fedpipe.training.distributed.group import Ranks
 
 _EXCHANGE_BYTES = 1 << 28
 
 
 class ClientMemory:
-    """A vector, shaped `(parameters,)`, for each client that has taken part in a round.
+    """A part's vector for each client. `memory["name"]` is another memory, of any width.
 
-    Algorithms use `read` and `write`. A client's vector is kept on the rank that last trained it.
+    A client's hook may use the vectors of its stack, and what it writes is there once the round's
+    clients have trained. A hook of the server may use any client's, and its writes are immediate.
     """
+
+    def __init__(self, store: "ClientStore", key: str) -> None:
+        self._store, self.key = store, key
+
+    def __getitem__(self, name: str) -> "ClientMemory":
+        return ClientMemory(self._store, f"{self.key}/{name}")
+
+    def read(self, clients: np.ndarray, default: Tensor | None = None) -> Tensor:
+        """Return a copy of the vectors: `(clients, width)`.
+
+        A client never written to reads as `default`, a vector or a row for each client, or else as
+        zeros like x.
+        """
+        return self._store.read(self.key, np.asarray(clients), default)
+
+    def write(self, clients: np.ndarray, values: Tensor) -> None:
+        """Store a copy of `values`, shaped `(clients, width)`."""
+        self._store.write(self.key, np.asarray(clients), values.detach())
+
+    def clear(self) -> None:
+        """In a hook of the server, forget every client's vector."""
+        self._store.clear(self.key)
+
+
+class ClientStore:
+    """Every `ClientMemory` of a run. A client's vectors lie on the rank that last used them."""
 
     def __init__(self, like: Tensor, num_clients: int, ranks: Ranks, stack_bytes: int = 0) -> None:
         """`stack_bytes` of the device's memory look free, but the local steps will need them."""
         self._ranks, self._device, self._num_clients = ranks, like.device, num_clients
-        # The table, a round's pending writes and the copy made to grow the table may all coexist.
-        needed = 3 * num_clients * like.nbytes
+        self._zeros = like.new_zeros(()).expand(len(like))
         # The budget is half of the free memory, so half of the stack's bytes are taken from it.
-        fits = not like.is_cpu and needed <= memory_budget(like.device) - stack_bytes // 2
-        self._table = like.new_empty((0, len(like)), device=like.device if fits else "cpu")
-        self._clients_per_exchange = max(1, _EXCHANGE_BYTES // like.nbytes)
-        self._rank_of_client: dict[int, int] = {}  # the same on every rank
-        self._row_of_client: dict[int, int] = {}
-        self._pending_writes: list[tuple[np.ndarray, Tensor]] = []
+        self._budget = 0 if like.is_cpu else memory_budget(like.device) - stack_bytes // 2
+        self._promised = 0  # how much of the budget the tables may grow into
+        self._tables: dict[str, ClientTable] = {}
+        self._pending: list[tuple[str, list[int], Tensor]] = []
+        # From `begin_round` to `end_round`: how to undo each change so far, oldest first.
+        self._undo: list[tuple[ClientTable, list[int], list[int], Tensor]] | None = None
+        self._changed = False
 
-    def read(self, clients: np.ndarray) -> Tensor:
-        """Return the vectors `(clients, parameters)`. A client never written to reads as zeros."""
-        return to_device(self._table[self._table_rows(clients.tolist())], self._device)
+    def read(self, key: str, clients: np.ndarray, default: Tensor | None) -> Tensor:
+        in_stack, ids = self._in_stack(clients), clients.tolist()
+        if not in_stack:
+            self.redistribute([ids], keys=[key])
+        vectors = self._table(key).get(ids, self._zeros if default is None else default)
+        if not in_stack:
+            self._ranks.broadcast([vectors])
+        return vectors
 
-    def write(self, clients: np.ndarray, values: Tensor) -> None:
-        """Store `values`, shaped `(clients, parameters)`.
+    def write(self, key: str, clients: np.ndarray, values: Tensor) -> None:
+        ids = clients.tolist()
+        if values.shape == self._zeros.shape:
+            values = values.expand(len(ids), -1)
+        if values.ndim != 2 or len(values) != len(ids):
+            raise FedpipeError(
+                f"`memory.write` takes a row for each of its {len(ids)} clients, not a tensor "
+                f"shaped {tuple(values.shape)}. For one number each, add an axis: `[:, None]`."
+            )
+        if self._in_stack(clients) and (stack := current_stack.get()):
+            table = self._table(key).values
+            copy = values.to(table.device if len(table) else values.device, copy=True)
+            stack.deferred.append(partial(self._pending.append, (key, ids, copy)))
+        else:
+            self._changed = True
+            self._change(self._table(key), ids, values if self._ranks.rank == 0 else None)
 
-        The write takes effect at `commit`, so that an interrupted round changes nothing.
-        """
-        self._pending_writes.append((clients, values.to(self._table.device, copy=True)))
+    def clear(self, key: str) -> None:
+        if current_stack.get():
+            raise FedpipeError("`memory.clear` belongs in `prepare` or `aggregate`.")
+        self._changed = True
+        self._change(self._table(key), self._table(key).clients, None)
 
-    def clear(self) -> None:
-        """Forget every client's vector."""
-        self._rank_of_client.clear()
-        self._row_of_client.clear()
-        self._pending_writes.clear()
+    def begin_round(self) -> None:
+        self._undo, self._changed = [], False
 
     def commit(self) -> None:
-        """Apply the pending writes."""
-        while self._pending_writes:
-            clients, values = self._pending_writes.pop()
-            self._table[self._table_rows(clients.tolist())] = values
+        """Apply the clients' writes. Every rank must call this."""
+        self._changed = True
+        self._pending.reverse()
+        while self._pending:
+            key, clients, values = self._pending.pop()
+            self._change(self._table(key), clients, values)
 
-    def redistribute(self, wanted: Sequence[Sequence[int]]) -> None:
+    def end_round(self) -> None:
+        """Apply the clients' writes for good."""
+        self._undo = None
+        self.commit()
+
+    def roll_back(self) -> None:
+        """Return to the state at `begin_round`."""
+        self._pending.clear()
+        for table, clients, held, vectors in reversed(self._undo or []):
+            table.drop(clients)
+            table.put(held, vectors)
+        self._undo = None
+
+    def known_clients(self, keys: Sequence[str]) -> np.ndarray:
+        """Return the sorted clients with a vector under `keys` or below them, on any rank."""
+        prefixes = tuple(f"{key}/" for key in keys)
+        tables = [table for key, table in self._tables.items() if f"{key}/".startswith(prefixes)]
+        by_rank = self._ranks.run_on_all(lambda: [c for table in tables for c in table.clients])
+        return np.unique(np.concatenate([np.array(ids, np.int64) for ids in by_rank]))
+
+    def redistribute(
+        self, wanted: Sequence[Sequence[int]], keys: Iterable[str] | None = None
+    ) -> None:
         """Move the vectors of the clients `wanted[r]` to rank r. All ranks pass the same lists."""
-        self._pending_writes.clear()
-        this_rank = self._ranks.rank
-        self._reserve(wanted[this_rank])
-        moves = sorted(
-            (source, target, client)
-            for target, clients in enumerate(wanted)
-            for client in clients
-            if (source := self._rank_of_client.get(client, target)) != target
-        )
-        # Vectors are sent through the device in chunks, because they may not all fit on it.
-        for start in range(0, len(moves), self._clients_per_exchange):
-            sources, targets, moved = np.array(moves[start : start + self._clients_per_exchange]).T
-            leaving, arriving = sources == this_rank, targets == this_rank
-            arrived = self._ranks.all_to_all(
-                self.read(moved[leaving]), targets[leaving], sources[arriving]
-            )
-            self._table[self._table_rows(moved[arriving].tolist())] = arrived.to(self._table.device)
-        for rank, clients in enumerate(wanted):
-            self._rank_of_client |= dict.fromkeys(clients, rank)
+        ranks = self._ranks
+        if ranks.world_size == 1:
+            return
+        target = {c: rank for rank, ids in enumerate(wanted) if rank != ranks.rank for c in ids}
+        leaving = {
+            key: (table.values.shape[1], table.values.dtype, [(target[c], c) for c in held])
+            for key in (list(self._tables) if keys is None else keys)
+            if (held := (table := self._table(key)).held(list(target)))
+        }
+        offers = ranks.run_on_all(lambda: leaving)
+        for key in sorted({key for offer in offers for key in offer}):
+            senders = [(rank, offer[key]) for rank, offer in enumerate(offers) if key in offer]
+            moves = sorted((rank, *move) for rank, (_, _, own) in senders for move in own)
+            width, dtype, _ = senders[0][1]
+            self._exchange(self._table(key), moves, self._zeros.new_empty(width, dtype=dtype))
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Gather all vectors on rank 0. Every rank must call this.
+        """Gather all vectors on rank 0, as `<key>/clients` and `<key>/values`. All ranks call."""
+        if self._ranks.world_size > 1:
+            tables = self._tables.values()
+            by_rank = self._ranks.run_on_all(lambda: [c for t in tables for c in t.clients])
+            self.redistribute([[client for ids in by_rank[1:] for client in ids]])
+        state = {}
+        for key, table in self._tables.items():
+            if table.clients:
+                state[f"{key}/clients"], state[f"{key}/values"] = table.contents()
+        return state
 
-        Returns the ids as `clients`, shaped `(clients,)`, and `values`, `(clients, parameters)`.
-        """
-        self.redistribute([list(self._rank_of_client)] + [[]] * (self._ranks.world_size - 1))
-        clients = torch.tensor(list(self._row_of_client), dtype=torch.int64)
-        return {"clients": clients, "values": self._table[: len(clients)]}
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Load what `state_dict` returned on rank 0. The other ranks pass no vectors."""
+        self._tables, self._promised = {}, 0
+        for key in (name.removesuffix("/values") for name in state if name.endswith("/values")):
+            self._table(key).put(state[f"{key}/clients"].tolist(), state[f"{key}/values"])
 
-    def restore(self, clients: Tensor, values: Tensor | None) -> None:
-        """Load what `state_dict` returned. Only rank 0 needs the `values`."""
-        self.redistribute([clients.tolist()] + [[]] * (self._ranks.world_size - 1))
-        if values is not None:
-            self._table[: len(values)] = values
+    def _exchange(self, table: ClientTable, moves: Sequence[tuple[int, ...]], like: Tensor) -> None:
+        """Carry out `moves`, each of which is (source rank, target rank, client)."""
+        rank, per_exchange = self._ranks.rank, max(1, _EXCHANGE_BYTES // max(1, like.nbytes))
+        # Vectors are sent through the device in chunks, because they may not all fit on it.
+        for start in range(0, len(moves), per_exchange):
+            sources, targets, moved = np.array(moves[start : start + per_exchange]).T
+            leaving, arriving = sources == rank, targets == rank
+            sent = table.get(moved[leaving].tolist(), like)
+            arrived = self._ranks.all_to_all(sent, targets[leaving], sources[arriving])
+            self._change(table, moved[leaving].tolist(), None)
+            self._change(table, moved[arriving].tolist(), arrived)
 
-    def _reserve(self, clients: Sequence[int]) -> None:
-        """Give each new client a zeroed row of the table, growing the table if necessary."""
-        used = len(self._row_of_client)
-        for client in clients:
-            self._row_of_client.setdefault(client, len(self._row_of_client))
-        if len(self._row_of_client) > len(self._table):
-            rows = min(max(len(self._row_of_client), 2 * len(self._table)), self._num_clients)
-            grown = self._table.new_empty((rows, self._table.shape[1]))
-            grown[:used] = self._table[:used]
-            self._table = grown
-        self._table[used : len(self._row_of_client)].zero_()
+    def _change(self, table: ClientTable, clients: list[int], vectors: Tensor | None) -> None:
+        """Set the vectors of `clients` on this rank, or with None drop them."""
+        # A move needs undoing only if it follows a change, which it would carry to another rank.
+        if self._undo is not None and self._changed:
+            held = table.held(clients)
+            self._undo.append((table, clients, held, table.take(held)))
+        if vectors is None:
+            table.drop(clients)
+        else:
+            table.put(clients, vectors)
 
-    def _table_rows(self, clients: Sequence[int]) -> Tensor:
-        rows = np.fromiter(map(self._row_of_client.__getitem__, clients), np.int64)
-        return to_device(rows, self._table.device)
+    def _in_stack(self, clients: np.ndarray) -> bool:
+        if (stack := current_stack.get()) is None:
+            return False
+        if self._ranks.world_size > 1 and not np.isin(clients, stack.clients).all():
+            raise FedpipeError(
+                "a client's hook used the `memory` of a client outside its stack, which may lie "
+                "on another rank. Do that in `prepare` or `aggregate`."
+            )
+        return True
+
+    def _table(self, key: str) -> ClientTable:
+        if key not in self._tables:
+            self._tables.setdefault(key, ClientTable(self._num_clients, self._place))
+        return self._tables[key]
+
+    def _place(self, bytes_per_client: int) -> torch.device:
+        # The table, a round's pending writes and the copy made to grow the table may all coexist.
+        needed = 3 * self._num_clients * bytes_per_client
+        if self._promised + needed > self._budget:
+            return torch.device("cpu")
+        self._promised += needed
+        return self._device

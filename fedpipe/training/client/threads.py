@@ -1,8 +1,8 @@
 """A thread pool that trains several clients in parallel on a CPU."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
@@ -30,18 +30,24 @@ class ClientThreads:
         limit_threads = partial(torch.set_num_threads, torch.get_num_threads())
         self._pool = ThreadPoolExecutor(len(trainers), initializer=limit_threads)
 
-    def map(self, function: Callable[[LocalTrainer, T], R], items: Iterable[T]) -> Iterator[R]:
+    def map(
+        self, function: Callable[[LocalTrainer, T], R], items: Iterable[T]
+    ) -> Generator[R, None, None]:
         """Yield `function(trainer, item)` in the order of `items`, so that sums are repeatable."""
         if len(self.trainers) == 1:
             yield from (function(self.trainers[0], item) for item in items)
             return
         pending: deque[Future[R]] = deque()
-        for item in items:
-            pending.append(self._pool.submit(self._call_with_idle_trainer, function, item))
-            if len(pending) > _PENDING_PER_THREAD * len(self.trainers):
+        try:
+            for item in items:
+                pending.append(self._pool.submit(self._call_with_idle_trainer, function, item))
+                if len(pending) > _PENDING_PER_THREAD * len(self.trainers):
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        except GeneratorExit:  # the caller stopped early, and may now use the trainers itself
+            wait([future for future in pending if not future.cancel()])
+            raise
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

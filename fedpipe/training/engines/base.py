@@ -1,37 +1,83 @@
 """The interface of an engine, and the mixed precision that both engines share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from fedpipe.training.objective import Objective
-from fedpipe.training.parameters import clone, trainable
+from fedpipe.training.parameters import (
+    clone,
+    load_vector,
+    set_training_modes,
+    split_like,
+    trainable,
+    training_modes,
+)
+
+Names = Collection[str] | None  # of parameters
+
+
+class Wiring(NamedTuple):
+    """What a run asks of an engine, beyond gradients in the module's own order."""
+
+    order: Sequence[str] = ()  # `Layout.names`
+    feature_layers: Mapping[str, str] = {}  # the module's name for each layer of `Step.features`
+    # Whether a forward pass may change the weights, as `max_norm` does. No built-in model's does.
+    changes_weights: bool = True
+
+
+DEFAULT_WIRING = Wiring()
+
+
+class Outputs(NamedTuple):
+    scores: Tensor  # (clients, batch, classes)
+    features: dict[str, Tensor]  # the input of each of `feature_layers`, with a client axis
 
 
 class Engine(ABC):
     """Computes the gradients of a stack of clients, on its own copy of the model."""
 
-    stacked: bool  # whether its batches have a leading client axis
+    stacked: bool  # whether the batches of `gradient` have a leading client axis
 
-    def __init__(self, model: nn.Module, objective: Objective, precision: str) -> None:
-        self.model = clone(model).train()
+    def __init__(
+        self,
+        model: nn.Module,
+        objective: Objective,
+        precision: str,
+        wiring: Wiring = DEFAULT_WIRING,
+    ) -> None:
+        self.model, self._modes = clone(model), training_modes(model)
+        self.train()
         self.objective = objective
-        self.parameters = trainable(self.model)
+        named = trainable(self.model)
+        self.parameters = {name: named[name] for name in wiring.order or named}
         self.device = next(iter(self.parameters.values())).device
+        self._features: dict[str, Tensor] = {}
+        for key, name in wiring.feature_layers.items():
+            self.model.get_submodule(name).register_forward_pre_hook(partial(self._capture, key))
         self._bf16 = precision == "bf16"
         if self._bf16 and self.device.type == "cuda":
             for layer in self.model.modules():
                 if isinstance(layer, nn.RNNBase):
                     vars(layer)["forward"] = partial(_outside_autocast, layer, layer.forward)
 
+    def train(self) -> None:
+        set_training_modes(self.model, self._modes)
+
+    def eval(self) -> Self:
+        self.model.eval()
+        return self
+
     @abstractmethod
     def gradient(
-        self, y: Tensor, data: Any, target: Tensor, mask: Tensor | None
+        self, y: Tensor, data: Any, target: Tensor, mask: Tensor | None, only: Names = None
     ) -> tuple[Tensor, Tensor]:
         """Return the gradients `(clients, parameters)` and mean losses `(clients,)` of one step.
 
@@ -39,17 +85,89 @@ class Engine(ABC):
         - `data`: `(clients, batch, *features)`, or text with words `(clients, time, batch, ...)`
         - `target`: `(clients, batch)`, or `(clients, time, batch)` for a language model
         - `mask`: `(clients, batch)`, False on padding rows
+        - `only`: the parameters to differentiate, if not all. The other gradients are zero
 
         The sequential engine's batch has no client axis and no padding rows, so it ignores `mask`.
         """
 
-    def scores(self, forward: Any, *arguments: Any) -> Tensor:
+    # `forward`, `losses` and `backward` are the three thirds of `gradient`, for the step hooks to
+    # go between. Their batches have a client axis in both engines.
+
+    @abstractmethod
+    def forward(self, y: Tensor, data: Any) -> tuple[Outputs, list[Tensor]]:
+        """Return the outputs of the models `y`, and the leaves to differentiate them by."""
+
+    @abstractmethod
+    def losses(self, scores: Tensor, target: Tensor, mask: Tensor) -> Tensor: ...
+
+    def backward(self, loss: Tensor, leaves: list[Tensor], y: Tensor, only: Names) -> Tensor:
+        """Return the gradient by `leaves` and, if a hook has used it directly, by `y`."""
+        g = torch.empty_like(y, memory_format=torch.contiguous_format)
+        views = split_like(g if self.stacked else g[0], list(self.parameters.values()))
+        direct = self._differentiate(loss, leaves, views, only, y if y.requires_grad else None)
+        return g if direct is None else g.add_(direct)
+
+    def adopt_buffers(self, source: "Engine | Tensor") -> None:
+        """Take the buffers of another engine, or of a vector. A stacked model's never change."""
+        if self.stacked or not (buffers := list(self.model.buffers())):
+            return
+        if isinstance(source, Tensor):
+            load_vector(buffers, source.reshape(-1))
+        else:
+            for own, other in zip(buffers, source.model.buffers(), strict=True):
+                own.copy_(other)
+
+    @contextmanager
+    def preserving_buffers(self) -> Iterator[None]:
+        copies = [] if self.stacked else [buffer.clone() for buffer in self.model.buffers()]
+        yield
+        for buffer, copy in zip(self.model.buffers(), copies, strict=False):
+            buffer.detach().copy_(copy)
+
+    def scores(self, forward: Any, *arguments: Any) -> Any:
         """Return `forward(*arguments)`, computed in the run's precision."""
         if not self._bf16:
             return forward(*arguments)
         # A cached cast would outlive the weights it was made from when a graph is replayed.
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
-            return forward(*arguments).float()
+            result = forward(*arguments)
+        return tree_map_only(Tensor, lambda t: t.float() if t.is_floating_point() else t, result)
+
+    def _differentiate(
+        self,
+        loss: Tensor,
+        leaves: list[Tensor],
+        out: list[Tensor],
+        only: Names,
+        extra: Tensor | None = None,
+    ) -> Tensor | None:
+        """Write the gradients by `leaves` to `out`. Return that by `extra`, if `loss` has one."""
+        zeros: list[Tensor] = []
+        if only is not None:
+            wanted = [name in only for name in self.parameters]
+            zeros = [view for view, trains in zip(out, wanted, strict=True) if not trains]
+            leaves, out = list(compress(leaves, wanted)), list(compress(out, wanted))
+        inputs = leaves if extra is None else [*leaves, extra]
+        found: Sequence[Any] = torch.autograd.grad(loss, inputs, allow_unused=True)
+        views, gradients = [], []
+        for view, g in zip(out, found, strict=False):
+            if g is None:
+                zeros.append(view)
+            else:
+                views.append(view)
+                gradients.append(g.to_dense() if g.is_sparse else g)
+        if views:
+            torch._foreach_copy_(views, gradients)
+        if zeros:
+            torch._foreach_zero_(zeros)
+        return None if extra is None else found[-1]
+
+    def _capture(self, key: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        self._features[key] = inputs[0]
+
+    def _take_features(self) -> dict[str, Tensor]:
+        features, self._features = self._features, {}
+        return features
 
 
 def _outside_autocast(

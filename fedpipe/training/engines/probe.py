@@ -38,7 +38,10 @@ class ModelProbe:
         states, buffers = generator_states(plain.device), list(plain.model.buffers())
         counting = _count_saved_bytes(plain.model.parameters())
         with explain_failure("training the model"), counting as sizes, self._without_tf32():
-            self._reference = plain.gradient(*self._gradient_arguments(plain))
+            y, *batch = self._gradient_arguments(plain)
+            g, loss = plain.gradient(y, *batch)
+        self._reference = g.clone(), loss
+        self._changes_weights = not torch.allclose(y, self._x, rtol=0, atol=0, equal_nan=True)
         self.bytes_per_row = sum(size // _ROWS for size in sizes)
         after = generator_states(plain.device)
         drawn = {name for name, state in states.items() if state != after[name]}
@@ -61,6 +64,8 @@ class ModelProbe:
             return "the model draws random numbers, which are seeded client by client"
         if self._changes_buffers:
             return "the model keeps running statistics, which a short batch's padding would enter"
+        if self._changes_weights:
+            return "the model changes its own weights, which a short batch's padding could affect"
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", ".*batching rule")
@@ -70,13 +75,16 @@ class ModelProbe:
                 engine = VmapEngine(self._model, self._objective, "fp32")
                 with self._without_tf32():
                     g, losses = engine.gradient(*self._gradient_arguments(engine))
+                    # vmap can be right for the first client alone.
+                    rows = np.resize(self._rows, _ROWS + _PADDING)
+                    batch = self._gather(rows, None, self.lengths)
+                    second = self._engine.gradient(self._x / 2, *batch, None)
         except Exception as error:  # a user's module may raise anything
             return f"vmap cannot run the model ({' '.join(str(error).split()).split('. ')[0]})"
-        plain_g, plain_loss = self._reference
-        # The tolerance is loose for gradients, because rounding may flip a ReLU or a maximum.
-        gradients_agree = (g[0] - plain_g[0]).norm() <= 1e-2 * plain_g.norm()
-        if not gradients_agree or not torch.allclose(losses[:1], plain_loss, rtol=1e-4, atol=1e-6):
+        if not _agree(g[:1], losses[:1], *self._reference):
             return "padding a batch changes the model's loss"
+        if second[0].isfinite().all() and not _agree(g[1:], losses[1:], *second):
+            return "under vmap, the model's gradient is wrong for a stack's second client"
         with torch.no_grad():
             scores = self._engine.model(self._gather(self._rows, None, self.lengths)[0])
         if classes and not self._objective.weights_rows_equally(scores, classes):
@@ -101,8 +109,9 @@ class ModelProbe:
         """
         batch = np.resize(self._rows, (1, rows) if engine.stacked else rows)
         data, target = self._gather(batch, None, self.lengths)
-        with _count_saved_bytes([self._x, *engine.model.parameters()]) as sizes:
-            engine.gradient(self._x, data, target, to_device(batch >= 0, engine.device))
+        y = self._x.clone()
+        with _count_saved_bytes([y, *engine.model.parameters()]) as sizes:
+            engine.gradient(y, data, target, to_device(batch >= 0, engine.device))
         return sum(sizes)
 
     def _gradient_arguments(self, engine: Engine) -> tuple[Tensor, Any, Tensor, Tensor]:
@@ -111,7 +120,7 @@ class ModelProbe:
         For a stacked engine the batch gains padding rows, padding tokens and a second client, none
         of which may change the first client's result.
         """
-        y, rows, lengths = self._x, self._rows, self.lengths
+        y, rows, lengths = self._x.clone(), self._rows, self.lengths
         if engine.stacked:
             rows = np.stack([np.append(rows, [-1] * _PADDING), np.resize(rows, _ROWS + _PADDING)])
             y, lengths = torch.cat([y, y / 2]), [length + self._padding for length in lengths]
@@ -121,6 +130,12 @@ class ModelProbe:
         """Turn off TF32, whose rounding could hide a real difference or cause a false one."""
         deterministic = torch.are_deterministic_algorithms_enabled()
         return gpu_backend_flags("fp32", deterministic) if self._x.is_cuda else nullcontext()
+
+
+def _agree(g: Tensor, loss: Tensor, plain_g: Tensor, plain_loss: Tensor) -> bool:
+    # The tolerance is loose for gradients, because rounding may flip a ReLU or a maximum.
+    gradients_agree = bool((g - plain_g).norm() <= 1e-2 * plain_g.norm())
+    return gradients_agree and torch.allclose(loss, plain_loss, rtol=1e-4, atol=1e-6)
 
 
 @contextmanager

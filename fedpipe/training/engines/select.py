@@ -14,7 +14,7 @@ from torch import nn
 from fedpipe.data.device import memory_budget
 from fedpipe.data.federation import Federation
 from fedpipe.training.batches import ClientBatches, bucketed_text_lengths
-from fedpipe.training.engines.base import Engine
+from fedpipe.training.engines.base import DEFAULT_WIRING, Engine, Wiring
 from fedpipe.training.engines.probe import ModelProbe
 from fedpipe.training.engines.sequential import SequentialEngine
 from fedpipe.training.engines.vmap import VmapEngine
@@ -56,10 +56,16 @@ class EngineChoice:
         why = f"{self.why}; no CUDA graph{when}, as {reason}"
         return replace(self, why=why.replace(_CAPTURED, ""), captured=False)
 
-    def build_engine(self, model: nn.Module, objective: Objective, precision: str) -> Engine:
+    def build_engine(
+        self,
+        model: nn.Module,
+        objective: Objective,
+        precision: str,
+        wiring: Wiring = DEFAULT_WIRING,
+    ) -> Engine:
         if self.stacked:
-            return VmapEngine(model, objective, precision)
-        return SequentialEngine(model, objective, precision, self.channels_last)
+            return VmapEngine(model, objective, precision, wiring)
+        return SequentialEngine(model, objective, precision, self.channels_last, wiring)
 
 
 def choose_engine(

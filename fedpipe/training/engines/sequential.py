@@ -1,12 +1,15 @@
 """The engine for one client at a time. It calls the module directly, so any module works."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._pytree import tree_map
 
-from fedpipe.training.engines.base import Engine
+from fedpipe.errors import FedpipeError
+from fedpipe.training.engines.base import DEFAULT_WIRING, Engine, Names, Outputs, Wiring
 from fedpipe.training.objective import Objective
 from fedpipe.training.parameters import split_like
 
@@ -17,13 +20,21 @@ class SequentialEngine(Engine):
     stacked = False
 
     def __init__(
-        self, model: nn.Module, objective: Objective, precision: str, channels_last: bool = False
+        self,
+        model: nn.Module,
+        objective: Objective,
+        precision: str,
+        channels_last: bool = False,
+        wiring: Wiring = DEFAULT_WIRING,
     ) -> None:
-        super().__init__(model, objective, precision)
+        super().__init__(model, objective, precision, wiring)
+        self._changes_weights = wiring.changes_weights
         if channels_last:
             self.model.to(memory_format=torch.channels_last)
-        for layer in self.model.modules():
-            if isinstance(layer, _BatchNorm) and layer.training:  # a frozen layer stays frozen
+        for name, layer in self.model.named_modules():
+            if isinstance(layer, _BatchNorm) and layer.running_mean is None:
+                layer.register_forward_pre_hook(partial(_refuse_one_row, name))
+            elif isinstance(layer, _BatchNorm) and layer.training:  # a frozen layer stays frozen
                 layer.register_forward_pre_hook(self._use_running_stats_for_one_row)
             if isinstance(layer, nn.RNNBase):
                 layer.flatten_parameters()
@@ -33,21 +44,41 @@ class SequentialEngine(Engine):
         self._y, self._y_views = self._g, self._g_views
 
     def gradient(
-        self, y: Tensor, data: Any, target: Tensor, mask: Tensor | None
+        self, y: Tensor, data: Any, target: Tensor, mask: Tensor | None, only: Names = None
     ) -> tuple[Tensor, Tensor]:
+        loss = self.objective.batch_loss(self._call(y, data), target)
+        self._differentiate(loss, self._leaves, self._g_views, only)
+        return self._g, loss.detach()[None]
+
+    def forward(self, y: Tensor, data: Any) -> tuple[Outputs, list[Tensor]]:
+        scores = self._call(y, tree_map(lambda tensor: tensor[0], data))
+        features = {key: value[None] for key, value in self._take_features().items()}
+        return Outputs(scores[None], features), self._leaves
+
+    def losses(self, scores: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+        return self.objective.batch_loss(scores[0], target[0])[None]
+
+    def _call(self, y: Tensor, data: Any) -> Tensor:
         if y.data_ptr() != self._y.data_ptr():
             self._y, self._y_views = y, split_like(y[0], self._leaves)
         # Copied and not viewed, so that the module keeps the memory layout that suits it.
         with torch.no_grad():
             torch._foreach_copy_(self._leaves, self._y_views)
-        loss = self.objective.batch_loss(self.scores(self.model, data), target)
-        gradients = torch.autograd.grad(loss, self._leaves, materialize_grads=True)
-        with torch.no_grad():
-            torch._foreach_copy_(
-                self._g_views, [g.to_dense() if g.is_sparse else g for g in gradients]
-            )
-        return self._g, loss.detach()[None]
+        scores = self.scores(self.model, data)
+        if self._changes_weights and self.model.training:
+            with torch.no_grad():
+                torch._foreach_copy_(self._y_views, self._leaves)
+        return scores
 
     def _use_running_stats_for_one_row(self, norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         # An epoch may end in a batch of one row, for which torch refuses to compute statistics.
         norm.training = self.model.training and inputs[0].numel() > inputs[0].shape[1]
+
+
+def _refuse_one_row(name: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    if inputs[0].numel() == inputs[0].shape[1]:
+        raise FedpipeError(
+            f"the batch norm {name!r} keeps no running statistics, so it cannot normalize a batch "
+            "of one row, and a client's rows or the test rows end in one. Set "
+            "`track_running_stats=True`, or use a layer or group norm."
+        )

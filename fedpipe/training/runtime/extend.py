@@ -5,7 +5,7 @@ from pathlib import Path
 from fedpipe.store.atomic import write_json
 from fedpipe.store.run import RECORD, RunFolder
 from fedpipe.training.runtime.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from fedpipe.training.runtime.run_writer import TRAINING_METRICS
+from fedpipe.training.runtime.metric_names import is_of_evaluation
 
 
 def copy_checkpoint(shorter: Path, longer: Path) -> int:
@@ -17,7 +17,7 @@ def copy_checkpoint(shorter: Path, longer: Path) -> int:
     record = RunFolder(shorter).record()
     *lines, last = found.metrics
     if last["round"] % record["settings"]["eval_every"]:  # evaluated only because it was the last
-        last = {key: last[key] for key in TRAINING_METRICS}
+        last = {key: value for key, value in last.items() if not is_of_evaluation(key)}
     write_json(longer / RECORD, record | {"status": "running", "model_digest": None})
     write_checkpoint(longer, Checkpoint([*lines, last], found.tensors))
     return last["round"]

@@ -1,12 +1,11 @@
 """The entries of run.json that become known only while the run goes on."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.training.algorithms.base import Algorithm
 from fedpipe.training.distributed.group import Ranks
+from fedpipe.training.parts.base import Part
 from fedpipe.training.settings import Settings
 from fedpipe.user_code.modules import CodeHashes
 from fedpipe.user_code.recording import edited_files, merge_hashes, recorded_hashes
@@ -15,9 +14,9 @@ _log = logging.getLogger(__name__)
 
 
 class _WatchedSettings(Settings):
-    """Settings that record whether a user's algorithm has read `rounds`.
+    """Settings that record whether a user's part has read `rounds`.
 
-    Such an algorithm may have a schedule over the rounds, so a longer run must not start from its
+    Such a part may have a schedule over the rounds, so a longer run must not start from its
     checkpoint.
     """
 
@@ -33,14 +32,17 @@ class Provenance:
     """Tracks the engine in use, the hashes of the user's code, and any reading of `rounds`."""
 
     def __init__(
-        self, describe_engine: Callable[[], dict[str, Any]], algorithm: Algorithm, ranks: Ranks
+        self,
+        describe_engine: Callable[[], dict[str, Any]],
+        users_parts: Sequence[Part],
+        ranks: Ranks,
     ) -> None:
         self._describe_engine, self._ranks = describe_engine, ranks
         self._earlier_code: CodeHashes = {}
         self._read_earlier = False
         self._watched: _WatchedSettings | None = None
-        if algorithm.settings.algorithm not in ALGORITHMS:
-            algorithm.settings = self._watched = _WatchedSettings(**vars(algorithm.settings))
+        for part in users_parts:
+            part.settings = self._watched = self._watched or _WatchedSettings(**vars(part.settings))
 
     def resume(self, stored: Mapping[str, Any]) -> None:
         """Take over what the stored run.json says about the rounds before the checkpoint."""

@@ -26,6 +26,17 @@ def generator_states(device: torch.device) -> dict[str, Any]:
     return {"cpu": torch.get_rng_state().tolist(), **on_host, **on_gpu}
 
 
+def host_fingerprint() -> tuple[Any, ...]:
+    """Return a value that changes when any generator on the CPU draws. It is quick to compute."""
+    _, key, *rest = np.random.get_state()
+    return (
+        torch.get_rng_state().numpy().tobytes(),
+        np.asarray(key).tobytes(),
+        *rest,
+        random.getstate(),
+    )
+
+
 @contextmanager
 def preserve_generators(device: torch.device) -> Iterator[None]:
     """Restore the state of every generator afterwards."""

@@ -7,19 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import explain_write_errors, remove_leftovers, write_json, write_text
-from fedpipe.store.run import LOCK, METRICS, MODEL, RECORD, RunFolder, is_locked
+from fedpipe.store.run import CLIENT_FILES, LOCK, METRICS, MODEL, RECORD, RunFolder, is_locked
 from fedpipe.training.runtime import checkpoint
+from fedpipe.training.runtime.outcome import Outcome
 from fedpipe.training.settings import FREE_ON_RESUME, OPTIONS, flag_name
 
 FORMAT, FORMAT_VERSION = "fedpipe-run", 1
-
-# The keys of a line of metrics.jsonl, in a round without evaluation.
-TRAINING_METRICS = ("round", "seconds", "train_loss")
 
 # How long to wait for the lock. After torchrun is killed, its ranks take a moment to save and exit.
 _LOCK_SECONDS = 3.0
@@ -79,9 +75,9 @@ class RunWriter:
         """Reset the folder to its state after the rounds in `metrics`."""
         self._write_record()
         with explain_write_errors(self.path):
-            for name in (RECORD, METRICS, MODEL, checkpoint.LATEST):
+            for name in (RECORD, METRICS, MODEL, *CLIENT_FILES, checkpoint.LATEST):
                 remove_leftovers(self.path / name)
-            for path in (self.path / MODEL, *damaged):
+            for path in (*(self.path / name for name in (MODEL, *CLIENT_FILES)), *damaged):
                 path.unlink(missing_ok=True)
         write_text(self.path / METRICS, "".join(map(_json_line, metrics)))
 
@@ -99,9 +95,10 @@ class RunWriter:
             write_json(self.path / RECORD, self.record)
             self._written = dict(self.record)
 
-    def complete(self, model: nn.Module) -> None:
-        """Write model.pt, and mark the run as complete."""
-        state = model.state_dict()
+    def complete(self, outcome: Outcome) -> None:
+        """Write model.pt and the clients' files, and mark the run as complete."""
+        outcome.write_client_files(self.path)
+        state = outcome.model.state_dict()
         checkpoint.torch_save_atomically(self.path / MODEL, state)
         (self.path / checkpoint.PREVIOUS).unlink(missing_ok=True)
         self.write_status("complete", model_digest=checkpoint.tensor_digest(state))
@@ -137,8 +134,15 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[s
     old, new = defaults | stored["settings"], defaults | wanted["settings"]
     for key in sorted((old.keys() | new.keys()) - set(FREE_ON_RESUME)):
         was, now = old.get(key), new.get(key)
-        if now < was if key == "rounds" else now != was:
+        if now < was if key == "rounds" and not new["dp_epsilon"] else now != was:
             found.append(f"{flag_name(key)} was {was} and is now {now}")
+    # The first release recorded neither of the next two.
+    old, new = stored.get("objects", wanted.get("objects", {})), wanted.get("objects", {})
+    for key in sorted(old.keys() | new.keys()):
+        if old.get(key) != new.get(key):
+            found.append(f"{key} was {old.get(key)} and is now {new.get(key)}")
+    if len({stored.get("frozen_digest"), wanted.get("frozen_digest")} - {None}) > 1:
+        found.append("the model's frozen weights have changed")
     return found
 
 

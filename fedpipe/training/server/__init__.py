@@ -1,8 +1,9 @@
 """The server's side of a round.
 
 - round.py: `Server.run_round`, which runs the steps of a round in order
-- sampling.py: choosing the round's cohort of clients
+- schedule.py: which clients' updates arrive in each round, and when on the simulated clock
 - aggregation.py: averaging the clients' updates
-- optimizers.py: the server's step along the average
 - evaluation.py: test and validation metrics of the server's model
+- client_scores.py: each client's accuracy, with a model of its own if it has one
+- saved_state.py: the parts' states as a checkpoint's tensors
 """

@@ -1,8 +1,8 @@
 """Averaging the clients' updates: a weighted sum over the cohort, in one all-reduce.
 
 Each client gets a weight pᵢ, and the weights sum to 1. `Algorithm.report` weights the updates of
-one stack of clients, which for FedAvg gives Σpᵢ(x − yᵢ). The `Aggregator` sums these terms over all
-stacks and ranks, so the cohort's models are never gathered in one place.
+one stack of clients, which for FedAvg gives Σpᵢ(x − yᵢ). `RoundSums` adds these terms over all
+stacks and ranks, so the cohort's updates are gathered in one place only if a part `needs_cohort`.
 """
 
 from typing import NamedTuple
@@ -11,11 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpipe.training.algorithms.base import Round
-from fedpipe.training.batches import ClientBatches
+from fedpipe.data.device import to_device
 from fedpipe.training.client.cohort import StackReport
+from fedpipe.training.client.reports import Sent
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.distributed.reduce import Reducer
+from fedpipe.training.parts.context import Updates, WeightsOf
+from fedpipe.training.population import Population
 from fedpipe.training.settings import Settings
 
 # These are summed along with the algorithm's terms, under keys that it is unlikely to use.
@@ -36,19 +38,24 @@ class RoundTotals(NamedTuple):
     graphs_disabled: bool
 
 
-class Aggregator:
+def averaging_weights(cohort: np.ndarray, population: Population, settings: Settings) -> WeightsOf:
+    """Return the function that gives some of the cohort's clients their weights pᵢ."""
+
+    def raw(clients: np.ndarray) -> np.ndarray:
+        return population.sizes(clients) if by_samples else np.ones(len(clients))
+
+    by_samples = settings.weighting == "samples"
+    total = raw(cohort).sum()
+    return lambda clients: raw(clients) / total
+
+
+class RoundSums:
     """The weighted mean of one round's updates. Call `add` for each stack, then `all_reduce`."""
 
-    def __init__(self, round: Round, settings: Settings, batches: ClientBatches) -> None:
-        self._x, self._batches = round.x, batches
-        self._by_samples = settings.weighting == "samples"
-        self._total_weight = self._raw_weights(round.cohort).sum()
-        self._reducer = Reducer(settings.deterministic, like=round.x)
+    def __init__(self, x: Tensor, settings: Settings) -> None:
+        self._x = x
+        self._reducer = Reducer(settings.deterministic, like=x)
         self._reduced: dict[str, Tensor] = {}
-
-    def weights(self, clients: np.ndarray) -> np.ndarray:
-        """Return the weights pᵢ of some of the cohort's clients, shaped `(clients,)`."""
-        return self._raw_weights(clients) / self._total_weight
 
     def add(self, report: StackReport) -> None:
         """Add one stack's weighted updates to this rank's sum."""
@@ -82,5 +89,32 @@ class Aggregator:
             sums, buffer_change, loss, num_rows, bool(stop), checkpoint > 0, any(disabled)
         )
 
-    def _raw_weights(self, clients: np.ndarray) -> np.ndarray:
-        return self._batches.sizes(clients) if self._by_samples else np.ones(len(clients))
+
+class CohortUpdates:
+    """All of a round's updates on every rank, in the order of the round's cohort."""
+
+    def __init__(self, x: Tensor, cohort: np.ndarray, staleness: np.ndarray) -> None:
+        self._cohort, self._staleness = cohort, staleness
+        self._delta = x.new_empty(len(cohort), len(x))
+        self._p_and_steps = x.new_empty(len(cohort), 2)
+        self._gradient = x.new_empty(len(cohort), 0)
+        self._is_local = np.zeros(len(cohort), bool)
+
+    def add(self, sent: Sent, positions: np.ndarray) -> None:
+        """Put one stack's updates at their `positions` in the cohort."""
+        if sent.gradient.shape[1] > self._gradient.shape[1]:
+            self._gradient = torch.empty_like(self._delta)
+        rows = to_device(positions, self._delta.device)
+        self._delta[rows], self._gradient[rows] = sent.updates.delta, sent.gradient
+        self._p_and_steps[rows] = torch.stack([sent.updates.p, sent.steps], 1)
+        self._is_local[positions] = True
+
+    def all_gather(self, ranks: Ranks) -> Sent:
+        if ranks.world_size > 1:
+            elsewhere = to_device(np.flatnonzero(~self._is_local), self._delta.device)
+            for matrix in filter(torch.numel, (self._delta, self._p_and_steps, self._gradient)):
+                # Added to zeros as integers, a row keeps every bit, also those of −0 and NaN.
+                ranks.all_reduce(matrix.index_fill_(0, elsewhere, 0).view(-1).view(torch.uint8))
+        p, steps = self._p_and_steps.T.contiguous()
+        updates = Updates(self._cohort, self._delta, p, self._staleness)
+        return Sent(updates, steps, self._gradient)

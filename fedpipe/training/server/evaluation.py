@@ -1,5 +1,7 @@
 """Evaluating the global model on the test and validation rows, with each row counted once."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,11 +12,12 @@ from torch import Tensor
 from fedpipe.data.batch.gather import Gatherer
 from fedpipe.data.federation import Federation
 from fedpipe.randomness import derive_seed
-from fedpipe.store.ragged import Ragged
 from fedpipe.training.client.local_steps import LocalTrainer
 from fedpipe.training.client.threads import ClientThreads
 from fedpipe.training.distributed.group import Ranks
-from fedpipe.training.parameters import load_model
+from fedpipe.training.engines.base import Engine
+from fedpipe.training.layout import Layout
+from fedpipe.training.parts.context import Model
 from fedpipe.training.runtime.rng import seed_generators
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.settings import Settings
@@ -48,38 +51,52 @@ class Evaluator:
 
     def __init__(
         self,
-        fed: Federation,
         parts: EvaluationParts,
         settings: Settings,
+        layout: Layout,
         threads: ClientThreads,
         ranks: Ranks,
         watchdog: Watchdog,
-        model_is_random: bool,
     ) -> None:
-        self._parts, self._client_test_rows, self._settings = parts, fed.split.test, settings
+        self._parts, self._settings, self._layout = parts, settings, layout
         self._threads, self._ranks, self._watchdog = threads, ranks, watchdog
-        self._device, self._model_is_random = threads.trainers[0].engine.device, model_is_random
+        self._device = threads.trainers[0].engine.device
         factor = _BATCH_FACTOR_ON_CPU if self._device.type == "cpu" else _BATCH_FACTOR_ON_GPU
         if settings.bptt:  # a language model's (time, batch, vocab) scores would soon fill a GPU
             factor = 1
         self._batch_size = max(_MIN_BATCH_SIZE, factor * settings.batch_size)
 
-    def __call__(self, x: Tensor, buffers: Tensor) -> dict[str, Any]:
-        """Return the metrics of the model with `x` `(parameters,)` and `buffers` `(buffers,)`."""
+    def __call__(self, model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Return the metrics of `model`, and each part's `row_statistics`, shaped `(3, rows)`."""
         engines = [trainer.engine for trainer in self._threads.trainers]
-        for engine in engines:
-            load_model(engine.model.eval(), x, buffers)
         metrics: dict[str, Any] = {}
-        for name, (gather, rows) in self._parts.items():
-            stats = self._evaluate_part(gather, rows)
-            of_part = engines[0].objective.metrics(*stats.sum(1, dtype=np.float64).tolist())
-            of_part.setdefault("samples", len(rows))
+        with ExitStack() as loaded:
+            for engine in engines:
+                loaded.enter_context(self.loaded(engine, model))
+            stats = {name: self._evaluate_part(*part) for name, part in self._parts.items()}
+        for name, of_rows in stats.items():
+            of_part = engines[0].objective.metrics(*of_rows.sum(1, dtype=np.float64).tolist())
+            of_part.setdefault("samples", of_rows.shape[1])
             metrics |= {f"{name}_{key}": value for key, value in of_part.items()}
-            if name == "test":
-                metrics |= client_accuracies(self._client_test_rows, stats[1], stats[2])
-        for engine in engines:
-            engine.model.train()
-        return metrics
+        return metrics, stats
+
+    @contextmanager
+    def loaded(self, engine: Engine, model: Model) -> Iterator[None]:
+        """Put `model` into `engine`, in evaluation mode, for the length of the block."""
+        # In this order, as a layer may derive something from its weights when its mode changes.
+        self._layout.load(engine.model, model)
+        engine.eval()
+        yield
+        engine.train()
+
+    def count_correct(self, trainer: LocalTrainer, part: str, positions: np.ndarray) -> Tensor:
+        """Return how many of these rows of `part` the `loaded` model gets right, as a scalar."""
+        gather, rows = self._parts[part]
+        batch = partial(self._evaluate_batch, gather, rows[positions], trainer)
+        starts = range(0, len(positions), self._batch_size)
+        return sum(
+            (batch(start)[1].sum() for start in starts), torch.zeros((), device=self._device)
+        )
 
     def _evaluate_part(self, gather: Gatherer, rows: np.ndarray) -> np.ndarray:
         """Return `Objective.row_statistics` for all of `rows`, shaped `(3, rows)`."""
@@ -97,27 +114,8 @@ class Evaluator:
         self, gather: Gatherer, rows: np.ndarray, trainer: LocalTrainer, start: int
     ) -> Tensor:
         self._watchdog.heartbeat()
-        if self._model_is_random:
+        if trainer.model_is_random:
             seed_generators(self._device, derive_seed(self._settings.seed, "evaluation", start))
         data, target = gather(rows[start : start + self._batch_size])
         engine = trainer.engine
         return engine.objective.row_statistics(engine.scores(engine.model, data), target)
-
-
-def client_accuracies(
-    client_rows: Ragged, correct: np.ndarray, predictions: np.ndarray
-) -> dict[str, float]:
-    """Return statistics of accuracy over the clients that have test rows, weighted equally.
-
-    `correct` and `predictions` count the predictions for each test row, and are shaped `(rows,)`.
-    """
-    owners, rows = client_rows.owners, client_rows.values
-    hits, counts = (np.bincount(owners, column[rows]) for column in (correct, predictions))
-    accuracies = np.sort(hits[counts > 0] / counts[counts > 0])
-    if not len(accuracies):
-        return {}
-    return {
-        "client_accuracy_mean": float(accuracies.mean()),
-        "client_accuracy_std": float(accuracies.std()),
-        "client_accuracy_worst_tenth": float(accuracies[: -(-len(accuracies) // 10)].mean()),
-    }

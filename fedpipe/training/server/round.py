@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -13,189 +13,287 @@ from torch import Tensor, nn
 
 from fedpipe.data.federation import Federation
 from fedpipe.errors import FedpipeError
-from fedpipe.training.algorithms.base import Algorithm, Round
 from fedpipe.training.batches import ClientBatches
-from fedpipe.training.client.cohort import CohortTrainer, RoundStart
-from fedpipe.training.client.local_steps import LocalTrainer
-from fedpipe.training.client.state import ClientMemory
-from fedpipe.training.client.threads import ClientThreads
+from fedpipe.training.chain import Chain
+from fedpipe.training.client.cohort import CohortTrainer
+from fedpipe.training.client.journal import Journal
+from fedpipe.training.client.setup import build_threads
+from fedpipe.training.client.state import ClientMemory, ClientStore
+from fedpipe.training.combinations import personal_selectors
 from fedpipe.training.distributed.group import Ranks
-from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
-from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
-from fedpipe.training.engines.select import choose_engine
+from fedpipe.training.layout import Layout
 from fedpipe.training.objective import Objective
-from fedpipe.training.parameters import load_model, read_buffers, read_parameters
+from fedpipe.training.parts.context import BYTES_PER_NUMBER, Model, Round
+from fedpipe.training.population import Population
+from fedpipe.training.runtime.outcome import Outcome
 from fedpipe.training.runtime.signals import Stopped, Watchdog
-from fedpipe.training.server.aggregation import Aggregator
+from fedpipe.training.server import saved_state
+from fedpipe.training.server.aggregation import CohortUpdates, RoundSums, averaging_weights
+from fedpipe.training.server.client_scores import ClientScorer, ClientScores
 from fedpipe.training.server.evaluation import Evaluator, evaluation_parts
-from fedpipe.training.server.optimizers import server_step
-from fedpipe.training.server.sampling import sample_cohort
+from fedpipe.training.server.schedule import BufferedSchedule, Schedule, Wave
 from fedpipe.training.settings import Settings
 
 
 class Server:
-    """Holds the global model and runs rounds. Every rank has an identical copy of the server.
-
-    The global model is `x`, shaped `(parameters,)`, and `buffers`, shaped `(buffers,)`.
-    """
+    """Holds the global `model` and runs rounds. Every rank has an identical copy of the server."""
 
     def __init__(
         self,
         fed: Federation,
         settings: Settings,
-        model: nn.Module,
+        module: nn.Module,
         objective: Objective,
-        algorithm: Algorithm,
+        chain: Chain,
         cohorts: Sequence[np.ndarray] | None,
         ranks: Ranks,
         watchdog: Watchdog,
         cores: int,
     ) -> None:
-        self._settings, self._model, self._fixed_cohorts = settings, model, cohorts
+        self._settings, self._module, self._chain = settings, module, chain
         self._num_clients, self._ranks, self._watchdog = fed.num_clients, ranks, watchdog
-        self.x, self.buffers = read_parameters(model), read_buffers(model)
-        self._optimizer_state: dict[str, Tensor] = {}
-        self._algorithm = algorithm
-        algorithm.settings, algorithm.state = settings, {}
+        self._device = device = next(module.parameters()).device
+        self.population = population = Population(fed, settings)
         # GPU memory goes first to the data, then to the stack, and last to the per-client state.
-        self._batches = batches = ClientBatches(fed, settings, self.x.device)
-        parts = evaluation_parts(fed, settings, self.x.device)
+        batches, parts = (
+            ClientBatches(fed, settings, device),
+            evaluation_parts(fed, settings, device),
+        )
+        personal = personal_selectors(vars(settings), chain.algorithm)
+        self._layout = layout = Layout(module, personal, batches.trial_input)
+        self.model = self._first = layout.read(module)
+        self._earlier: dict[int, Model] = {}  # by round: the models that clients still work from
+        self._clock: float | None = 0.0
+        self._schedule = (
+            BufferedSchedule(chain.sampler, population, batches)
+            if settings.buffer
+            else Schedule(chain.sampler, population, batches, cohorts)
+        )
+        size = self._schedule.largest_cohort()
+        self.threads, self.engine_choice = threads, choice = build_threads(
+            fed, module, objective, chain, layout, batches, ranks, size, cores
+        )
+        x, stack_bytes = (
+            self.model.parameters[: layout.shared],
+            choice.stack_size * choice.client_bytes,
+        )
+        self._store = ClientStore(x, fed.num_clients, ranks, stack_bytes)
+        for slot, part in chain.parts.items():
+            part.memory = ClientMemory(self._store, saved_state.memory_key(slot))
+        self._trainer = CohortTrainer(chain, batches, threads, self._store, ranks, watchdog)
+        self._evaluator = Evaluator(parts, settings, layout, threads, ranks, watchdog)
+        self._scorer = ClientScorer(fed, self._evaluator, self._trainer)
+        self._scores: ClientScores | None = None  # of the current model, once it is evaluated
 
-        # Each rank must be able to compute the others' stacks, so all ranks adopt one choice.
-        choices = ranks.run_on_all(lambda: choose_engine(fed, model, objective, batches, settings))
-        choice = min(choices, key=lambda choice: choice.stack_size)
-        cohort_size = max(map(len, cohorts or [sample_cohort(settings, batches.rows_by_client, 1)]))
-        choice = replace(choice, stack_size=min(choice.stack_size, cohort_size))
-        self.engine_choice = choice
-        stack_bytes = choice.stack_size * choice.client_bytes
-        algorithm.memory = ClientMemory(self.x, fed.num_clients, ranks, stack_bytes)
-        trainers = [
-            LocalTrainer(
-                choice.build_engine(model, objective, settings.precision),
-                algorithm,
-                batches,
-                self.x,
-                choice.stack_size,
-                StepGraphs(CudaRecorder()) if choice.captured else None,
+    def set_up(self) -> None:
+        """Let the parts check the run, before any round."""
+        round, settings = self._round(0), self._settings
+        if settings.sampling == "size" and settings.weighting == "samples":
+            round.journal.warn(
+                "`sampling: size` with `weighting: samples` counts a client's size twice. For the "
+                "optimum over all rows, set `weighting: uniform`."
             )
-            for _ in range(self._divide_cores(cores, -(-cohort_size // ranks.world_size)))
-        ]
-        self.threads = threads = ClientThreads(trainers)
-        self._cohort_trainer = CohortTrainer(algorithm, batches, choice, threads, ranks, watchdog)
-        self._evaluator = Evaluator(fed, parts, settings, threads, ranks, watchdog, choice.random)
+        self._chain.seed_generators(self._device, 0, "on_setup")
+        for on_setup in self._chain.on_setup:
+            on_setup(round)
 
-    def run_round(self, number: int, wants_checkpoint: bool = False) -> tuple[float | None, bool]:
-        """Run one round. Return its mean training loss, and whether any rank wants a checkpoint.
+    def run_round(self, number: int, wants_checkpoint: bool = False) -> tuple[dict[str, Any], bool]:
+        """Run one round. Return its metrics, and whether any rank wants a checkpoint.
 
-        The loss is NaN if the model diverged, and None if no sampled client has training data.
+        `train_loss` is NaN if the model diverged, and None if no sampled client has training data.
         After a signal this raises Stopped, and the state is still that of the previous round.
         """
-        settings, algorithm = self._settings, self._algorithm
-        cohort_trainer, uses_graphs = self._cohort_trainer, self.engine_choice.captured
+        chain, trainer, uses_graphs = self._chain, self._trainer, self.engine_choice.captured
+        states, self._scores = chain.copy_states(), None
+        self._store.begin_round()
 
         # 1. Sample the clients.
-        cohort = self._cohort(number)
-        if not len(cohort):
-            return None, False
-        lr = settings.lr * settings.decay ** bisect_left(settings.milestones or [], number)
-        start = RoundStart(number, self.x, self.buffers)
-        measure = partial(cohort_trainer.measure_gradients, start)
-        round = Round(number, self.x, lr, cohort, self._num_clients, measure)
-        previous_state = dict(algorithm.state)
-        algorithm.prepare(round)
+        chain.seed_generators(self._device, number, "sample")
+        waves, clock, under_way = self._schedule.arrivals(number, self._clock)
+        round = self._round(number, np.concatenate([wave.clients for wave in waves]))
+        if not len(round.cohort) and not (chain.on_average or chain.on_send_cohort):
+            self._store.end_round()
+            self._clock = clock
+            return self._line(round, None, waves), False
+        size = BYTES_PER_NUMBER * len(round.x)
+        round.count_bytes(up=size, down=size)
+        chain.seed_generators(self._device, number, "prepare")
+        for prepare in chain.prepare:
+            prepare(round)
 
         # 2. The clients take their local steps, one stack after another.
-        aggregator = Aggregator(round, settings, self._batches)
-        for report in cohort_trainer.train(start, round, aggregator.weights):
-            aggregator.add(report)
+        sums, gathered = self._train(round, waves)
 
         # 3. Average their updates over all ranks.
-        aggregator.all_reduce(
+        sums.all_reduce(
             self._ranks,
             stop=bool(self._watchdog.signal),
             checkpoint=wants_checkpoint,
-            graphs_disabled=bool(cohort_trainer.why_graphs_disabled()) if uses_graphs else None,
+            graphs_disabled=bool(trainer.why_graphs_disabled()) if uses_graphs else None,
         )
-        if uses_graphs and number < settings.rounds:  # while the GPU is still busy
-            cohort_trainer.plan_ahead(number + 1, self._cohort(number + 1))
-        totals = aggregator.totals()
+        if uses_graphs and number < self._settings.rounds and self._schedule.is_predictable:
+            trainer.plan_ahead(number + 1, self._schedule.cohort(number + 1))  # the GPU is busy
+        totals = sums.totals()
         if totals.graphs_disabled:
             self._record_disabled_graphs(number)
         if totals.stop:
-            algorithm.state = previous_state
+            chain.restore_states(states)
+            self._store.roll_back()
             raise Stopped
+        self._store.end_round()
+        chain.seed_generators(self._device, number, "aggregate")
+        terms = totals.sums
+        if gathered:
+            sent = gathered.all_gather(self._ranks)
+            for on_send in chain.on_send_cohort:
+                on_send(round, sent.updates)
+            terms = dict(trainer.reporter.of_updates(round, sent))
+        for on_average in chain.on_average if "move" in terms else ():
+            terms["move"] = on_average(round, terms["move"])
 
         # 4. Take the server's step.
-        algorithm.memory.commit()
-        self.buffers = self.buffers + totals.buffer_change
-        pseudo_gradient = algorithm.aggregate(round, totals.sums)
-        self.x = server_step(settings, self._optimizer_state, self.x, pseudo_gradient)
-        loss = totals.loss / totals.num_rows if self.x.sum().isfinite() else math.nan
-        return loss, totals.checkpoint
+        x = chain.server_optimizer.step(round.x, chain.algorithm.aggregate(round, terms))
+        models = self._earlier | {number: self.model}
+        self._earlier, self._clock = {n: models[n] for n in sorted(under_way)}, clock
+        personal = self.model.parameters[len(x) :]
+        parameters = torch.cat([x, personal]) if len(personal) else x
+        self.model = Model(parameters, self.model.buffers + totals.buffer_change)
+        loss = totals.loss / totals.num_rows if totals.num_rows else None
+        if "aggregator" in chain.parts and not math.isfinite(loss or 0):
+            loss = None  # a robust rule outlives a client that has diverged
+        return self._line(round, loss if x.sum().isfinite() else math.nan, waves), totals.checkpoint
 
-    def evaluate(self) -> dict[str, float]:
-        """Return the global model's test and validation metrics."""
-        return self._evaluator(self.x, self.buffers)
+    def evaluate(self, number: int) -> dict[str, float]:
+        """Return the test and validation metrics after round `number`."""
+        metrics, stats = self._evaluator(self.model)
+        self._scores = self._scorer(self._round(number), stats)
+        return metrics | self._scores.metrics()
 
-    def model(self) -> nn.Module:
-        """Return the global model as a module on the CPU."""
-        load_model(self._model, self.x, self.buffers)
-        return self._model.cpu()
+    def outcome(self, number: int) -> Outcome:
+        """Return what the run ends with after round `number`, on the CPU."""
+        if self._scores is None:
+            self.evaluate(number)
+        assert self._scores is not None
+        own_tensors = self._scorer.own_tensors(self._round(number))
+        self._layout.load(self._module, self.model)
+        return Outcome(self._module.cpu().eval(), self._scores.table(), own_tensors)
 
     def describe_engine(self) -> dict[str, Any]:
         """Return run.json's `engine`. It is the same on all ranks, and needs no communication."""
         return self.engine_choice.describe()
 
+    def check_can_save(self) -> None:
+        saved_state.check_can_save(self._chain)
+
     def state_dict(self) -> dict[str, Tensor]:
         """Return all that the next round depends on.
 
-        Every rank must call this. Only rank 0's result has every client's vector.
+        Every rank must call this. Only rank 0's result has every client's vectors.
         """
-        groups = {
-            "model": {"x": self.x, "buffers": self.buffers},
-            "server": self._optimizer_state,
-            "algorithm": self._algorithm.state,
-            "memory": self._algorithm.memory.state_dict(),
-        }
-        return {f"{group}/{key}": t for group, named in groups.items() for key, t in named.items()}
+        models = {"model": self.model, **{f"model {n}": m for n, m in self._earlier.items()}}
+        models |= {"first model": self._first} if self._chain.uses_memory else {}
+        state = saved_state.save_states(self._chain) | self._store.state_dict()
+        for name, (parameters, buffers) in models.items():
+            state |= {f"{name}/x": parameters, f"{name}/buffers": buffers}
+        clock = (
+            {} if self._clock is None else {"clock": torch.tensor(self._clock, dtype=torch.float64)}
+        )
+        return state | clock
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        """Restore what `state_dict` returned. Only rank 0 needs the key `memory/values`."""
+        """Restore what `state_dict` returned. Only rank 0 needs what `is_per_client`."""
 
-        def group(prefix: str) -> dict[str, Tensor]:
-            keys = (key for key in state if key.startswith(prefix))
-            return {key.removeprefix(prefix): state[key].to(self.x.device) for key in keys}
+        def model(name: str) -> Model:
+            return Model(*(state[f"{name}/{key}"].to(self._device) for key in ("x", "buffers")))
 
-        model = group("model/")
-        if (model["x"].shape, model["buffers"].shape) != (self.x.shape, self.buffers.shape):
+        if [t.shape for t in model("model")] != [t.shape for t in self.model]:
             raise FedpipeError(
                 "the checkpoint is of a model of another size, so the model's code has changed. "
                 "Change the code back, or choose another --out."
             )
-        self.x, self.buffers = model["x"], model["buffers"]
-        self._optimizer_state, self._algorithm.state = group("server/"), group("algorithm/")
-        self._algorithm.memory.restore(state["memory/clients"], state.get("memory/values"))
+        self.model = model("model")
+        self._first = model("first model") if "first model/x" in state else self._first
+        earlier = {key.split("/")[0] for key in state if key.startswith("model ")}
+        self._earlier = {int(name.split()[1]): model(name) for name in earlier}
+        self._clock = state["clock"].item() if "clock" in state else None
+        saved_state.load_states(self._chain, state, self._device)
+        self._store.load_state_dict({k: t for k, t in state.items() if k.startswith("memory")})
 
-    def _cohort(self, number: int) -> np.ndarray:
-        """Return the round's sampled clients, without those that have no training data."""
-        if self._fixed_cohorts:
-            cohort = self._fixed_cohorts[number - 1]
-        else:
-            cohort = sample_cohort(self._settings, self._batches.rows_by_client, number)
-        return cohort[self._batches.sizes(cohort) > 0]
+    def _round(self, number: int, cohort: np.ndarray | None = None) -> Round:
+        """Return what the hooks are told of round `number`, from the current model."""
+        cohort = np.arange(0) if cohort is None else cohort
+        round = Round(
+            number=number,
+            x=self.model.parameters[: self._layout.shared],
+            lr=self._lr(number),
+            cohort=cohort,
+            num_clients=self._num_clients,
+            measure=_unmeasured,
+            weights=averaging_weights(cohort, self.population, self._settings),
+            model=self.model,
+            first=self._first,
+            layout=self._layout,
+            population=self.population,
+            journal=Journal(self._ranks.rank),
+            seed=self._settings.seed,
+        )
+        # A round that referred to itself would keep its model until the next garbage collection.
+        return replace(round, measure=partial(self._trainer.measure_gradients, round))
+
+    def _lr(self, number: int) -> float:
+        settings = self._settings
+        return settings.lr * settings.decay ** bisect_left(settings.milestones or [], number)
+
+    def _train(self, round: Round, waves: list[Wave]) -> tuple[RoundSums, CohortUpdates | None]:
+        """Train this rank's share of each wave, from the model that the wave started with."""
+        sums, gathered, offset = RoundSums(round.x, self._settings), None, 0
+        if self._chain.on_send_cohort:
+            gathered = CohortUpdates(round.x, round.cohort, _staleness(round, waves))
+        for started, repeat, clients in waves:
+            if offset:  # a fast client may be in the next wave again
+                self._store.commit()
+            model = self._earlier.get(started, self.model)
+            x, lr = model.parameters[: len(round.x)], self._lr(started)
+            theirs = replace(round, number=started, x=x, lr=lr, model=model, repeat=repeat)
+            for report in self._trainer.train(theirs, clients, round.number, self.model.buffers):
+                sums.add(report)
+                if gathered and (sent := report.sent):
+                    gathered.add(sent, offset + clients.searchsorted(sent.updates.clients))
+            offset += len(clients)
+        return sums, gathered
+
+    def _line(self, round: Round, loss: float | None, waves: list[Wave]) -> dict[str, Any]:
+        """Return the round's entries of metrics.jsonl. Every rank must call this."""
+        logs = [round.journal.client_values()]
+        if self._chain.users_parts and self._ranks.world_size > 1:
+            # Integers, as equal floats may have unequal bits, and NaN is unequal to itself.
+            bits = self.model.parameters.detach().view(torch.int16).sum(dtype=torch.int64).item()
+            by_rank = self._ranks.run_on_all(lambda: (bits, logs[0]))
+            logs = [of_rank for _, of_rank in by_rank]
+            if any(other != bits for other, _ in by_rank):
+                raise FedpipeError(
+                    f"the ranks' models differ after round {round.number}. A hook of the server "
+                    "must do the same on every rank: draw noise with `round.normal`, keep values "
+                    "in `state` or `memory`, and change `state` only in the server's hooks."
+                )
+        line = {"train_loss": loss, **round.journal.line(logs), "clock": self._clock}
+        if self._settings.buffer:
+            line["staleness"] = float(_staleness(round, waves).mean())
+        return line
 
     def _record_disabled_graphs(self, number: int) -> None:
         """Note for run.json which rank disabled its CUDA graphs, and why. All ranks call this."""
-        reasons = self._ranks.run_on_all(self._cohort_trainer.why_graphs_disabled)
+        reasons = self._ranks.run_on_all(self._trainer.why_graphs_disabled)
         rank, reason = next((rank, reason) for rank, reason in enumerate(reasons) if reason)
         where = f" on rank {rank}" if self._ranks.world_size > 1 else ""
         when = f"{where} from round {number}"
         self.engine_choice = self.engine_choice.without_graphs(reason, when)
 
-    def _divide_cores(self, cores: int, clients: int) -> int:
-        """Return how many clients train in parallel, and divide torch's threads among them."""
-        # Threads share torch's generator, so a model that draws random numbers gets one thread.
-        serial = self.x.is_cuda or self.engine_choice.stacked or self.engine_choice.random
-        parallel = 1 if serial else min(cores, clients)
-        torch.set_num_threads(1 if self._settings.deterministic else cores // parallel)
-        return parallel
+
+def _unmeasured(*_: Any, **__: Any) -> NoReturn:
+    raise FedpipeError("`round.measure` cannot be called by the hooks that it runs itself.")
+
+
+def _staleness(round: Round, waves: list[Wave]) -> np.ndarray:
+    """Return how many of the server's steps each of the cohort's updates has missed."""
+    return np.concatenate([np.full(len(w.clients), round.number - w.started) for w in waves])

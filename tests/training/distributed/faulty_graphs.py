@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+from fedpipe.training.client import setup
 from fedpipe.training.engines.select import choose_engine
-from fedpipe.training.server import round
 from tests.training.engines.cuda_graphs.tape import TapeRecorder
 from tests.training.support import train
 
@@ -21,7 +21,7 @@ class Recorder(TapeRecorder):
 
 def main(split, out):
     with patch.multiple(
-        round, choose_engine=partial(choose_engine, as_on_gpu=True), CudaRecorder=Recorder
+        setup, choose_engine=partial(choose_engine, as_on_gpu=True), CudaRecorder=Recorder
     ):
         train(split, out, deterministic=True, stack_size=2, batch_size=6, rounds=3)
 

@@ -10,8 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import fedpipe
 from fedpipe.data import device as data_device
 from fedpipe.training import factories
+from fedpipe.training.assembly import build_chain
 from fedpipe.training.batches import ClientBatches
-from fedpipe.training.client import state
+from fedpipe.training.client import setup, state
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.engines.select import EngineChoice, choose_engine
 from fedpipe.training.parameters import read_parameters
@@ -76,13 +77,12 @@ def test_per_client_state_takes_only_the_memory_that_the_stack_leaves(
     # The vectors may come to 40% of what is free.
     free = int(3 * fed.num_clients * read_parameters(model).nbytes / 0.4)
     choice = EngineChoice(True, "", stack_size=2, client_bytes=int(stack_share * free / 2))
-    monkeypatch.setattr(round, "choose_engine", lambda *_: choice)
+    monkeypatch.setattr(setup, "choose_engine", lambda *_: choice)
     monkeypatch.setattr(state, "memory_budget", lambda _: free // 2)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
-    algorithm = factories.build_algorithm("scaffold")
-    server = round.Server(
-        fed, settings, model, objective, algorithm, None, Ranks(META), Watchdog(), 1
-    )
+    chain = build_chain(settings)
+    server = round.Server(fed, settings, model, objective, chain, None, Ranks(META), Watchdog(), 1)
+    chain.algorithm.memory.write([0], torch.zeros(server.model.parameters.shape))
     assert server.state_dict()["memory/values"].device.type == place
 
 

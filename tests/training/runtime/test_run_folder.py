@@ -42,7 +42,7 @@ def test_metrics_are_those_of_the_saved_model(tmp_path):
     (out / "job.json").write_text("{}")
     train(fed, out, rounds=3, eval_every=2)
     first, _, last = read_metrics(out)
-    assert list(first) == ["round", "seconds", "train_loss"]
+    assert list(first) == ["round", "seconds", "train_loss", "bytes_up", "bytes_down", "clock"]
 
     model = build_model(fed.spec)
     model.load_state_dict(torch.load(out / "model.pt", weights_only=True))

@@ -8,7 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import fedpipe
 from fedpipe.data.device import DeviceCache
 from fedpipe.training import factories
-from fedpipe.training.client import state
+from fedpipe.training.assembly import build_chain
+from fedpipe.training.client import setup, state
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.engines.select import EngineChoice
 from fedpipe.training.runtime.signals import Watchdog
@@ -58,14 +59,14 @@ def test_a_round_stays_on_its_device_and_reads_back_only_at_its_end(
     fed = fedpipe.load(tiny(kind))
     settings = Settings(**resolve_settings({"local_steps": 1, **flags}))
     choice = EngineChoice(stacked, "", stack_size=2 if stacked else 1)
-    monkeypatch.setattr(round, "choose_engine", lambda *_: choice)
+    monkeypatch.setattr(setup, "choose_engine", lambda *_: choice)
     monkeypatch.setattr(DeviceCache, "fits", lambda *_: resident)
     monkeypatch.setattr(state, "memory_budget", lambda _: resident << 30)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
     model = factories.build_model(fed.spec, settings.model, **settings.model_args or {}).to(META)
     parts = (
         factories.build_objective(fed, settings.loss, META),
-        factories.build_algorithm(settings.algorithm),
+        build_chain(settings),
     )
     server = round.Server(
         fed, settings, model, *parts, [np.arange(2)] * 2, Ranks(META), Watchdog(), 1
@@ -78,5 +79,5 @@ def test_a_round_stays_on_its_device_and_reads_back_only_at_its_end(
         assert (watched.reads > 2) if settings.init_corrections else (watched.reads == 2)
         server.load_state_dict({name: tensor.cpu() for name, tensor in server.state_dict().items()})
         server.run_round(2)
-        assert server.evaluate()["test_samples"] == 53
-    assert server.x.is_meta
+        assert server.evaluate(2)["test_samples"] == 53
+    assert server.model.parameters.is_meta

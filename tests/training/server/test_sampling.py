@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 
 from fedpipe.store.ragged import Ragged
-from fedpipe.training.server.sampling import sample_cohort
+from fedpipe.training.parts import SAMPLERS
 from fedpipe.training.settings import Settings
 
 
 def cohorts(sizes, rounds, **flags):
     clients = Ragged.from_sizes(np.empty(sum(sizes), np.int8), sizes)
-    return [tuple(sample_cohort(Settings(**flags), clients, r + 1).tolist()) for r in range(rounds)]
+    settings = Settings(**flags)
+    sampler = SAMPLERS[settings.sampling]()
+    sampler.settings = settings
+    return [tuple(sampler.sample(r + 1, clients).tolist()) for r in range(rounds)]
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,11 @@ def plan_train(plan: Plan) -> Iterable[Job]:
 def _larger_resources(one: Params, other: Params) -> dict[str, Any]:
     """A run that two experiments name gets the most that either gives, whichever comes first."""
     values = {key: {one[key], other[key]} - {None} for key in one}
+    if len(values["label"]) > 1:
+        raise FedpipeError(
+            f"one run has two labels, {one['label']!r} and {other['label']!r}. A `label` is no "
+            "part of a run's identity: change a setting too, or keep one."
+        )
     most = {key: max(values[key], default=None) for key in values}
     return most | {"processes": most["gpus"] or most["processes"]}  # each needs a GPU of its own
 

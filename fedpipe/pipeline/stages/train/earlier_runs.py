@@ -12,7 +12,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.folder_names import may_differ_in_rounds_alone
 from fedpipe.pipeline.job import Params
 from fedpipe.pipeline.origin import first_difference
-from fedpipe.store.run import FILES, JOB, LOCK, RECORD, RunFolder
+from fedpipe.store.run import CLIENT_FILES, FILES, JOB, LOCK, RECORD, RunFolder
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.settings import OPTIONS
 from fedpipe.user_code.modules import UserFiles
@@ -32,7 +32,7 @@ def stale_reason(run: RunFolder, params: Params, user_files: UserFiles) -> str |
             return f"{file} changed"
         if key := first_difference(run.job()["params"], params, [OPTIONS]):
             return "its split changed" if key == "built_from" else f"`{key}` changed"
-        return "it is damaged" if run.altered(*FILES) else None
+        return "it is damaged" if run.altered(*FILES, *CLIENT_FILES) else None
     except FedpipeError:
         return "it is damaged"
 
@@ -75,6 +75,7 @@ def shorter_runs(run: RunFolder, params: Params, user_files: UserFiles) -> list[
             rounds = other.job()["params"]["rounds"]
             if (
                 rounds < params["rounds"]
+                and not params.get("dp_epsilon")  # its noise depends on the rounds
                 and other.checkpoints()
                 and not stale_reason(other, {**params, "rounds": rounds}, user_files)
                 and not other.record().get("reads_rounds", params["algorithm"] not in ALGORITHMS)

@@ -6,10 +6,11 @@ from fedpipe.errors import error_context
 from fedpipe.pipeline.folder_names import default_values, folder_name
 from fedpipe.pipeline.job import Params
 from fedpipe.training.settings import OPTIONS, resolve_settings
+from fedpipe.training.slots import SLOTS
 from fedpipe.user_code.modules import module_sha256
 
 # Flags that leave no trace in a run's results. Raising one must resume the run, not begin another.
-NOT_IN_IDENTITY = ("checkpoint_every", "timeout")
+NOT_IN_IDENTITY = ("checkpoint_every", "timeout", "label")
 
 
 def name_and_params(settings: Params) -> tuple[str, dict[str, Any]]:
@@ -23,11 +24,11 @@ def name_and_params(settings: Params) -> tuple[str, dict[str, Any]]:
 
 
 def user_code_hashes(params: Params) -> dict[str, Any]:
-    """Return the hash of each module that defines the run's own model, loss or algorithm."""
+    """Return the hash of each module that defines the run's own model, loss or other part."""
     hashes = {}
-    for key in ("model", "loss", "algorithm"):
+    for key in ("model", "loss", *SLOTS):
         # Finding one of torch's own modules could import torch, in every build and cluster job.
-        if ":" in (code := params[key] or "") and not code.startswith("torch."):
+        if ":" in (code := params.get(key) or "") and not code.startswith("torch."):
             with error_context(f"train: `{key}`"):
                 hashes[f"{key}_sha256"] = module_sha256(code)
     return hashes

@@ -44,7 +44,7 @@ def record_and_compare(
     _swap(tensors, copies)
     outer_error = sys.exception()
     try:
-        with preserve_generators(device), _preserve_attributes(state.model):
+        with preserve_generators(device), preserve_attributes(state.model):
             generator.set_state(rng_before)
             replay = record()
             replay()
@@ -92,7 +92,7 @@ def _finite_norm(scratch: Tensor) -> float:
 
 
 @contextmanager
-def _preserve_attributes(model: nn.Module) -> Iterator[None]:
+def preserve_attributes(model: nn.Module) -> Iterator[None]:
     """Restore the model's Python attributes, because a capture calls `forward` one extra time."""
     before = [(vars(layer), dict(vars(layer))) for layer in model.modules()]
     try:

@@ -10,8 +10,8 @@ from torch import nn
 from benchmarks.gpu import inputs
 from fedpipe.data.device import DeviceCache
 from fedpipe.training import Algorithm, Direction
+from fedpipe.training.client import setup
 from fedpipe.training.engines import select
-from fedpipe.training.server import round
 from tests.training.engines.cuda_graphs.tape import TapeRecorder
 from tests.training.support import Scaled, assert_same_model, batch_norm_model, read_record, train
 
@@ -22,6 +22,9 @@ CASES = [
     ("features", {"algorithm": "fedprox", "prox_mu": 1, "loss": "hinge", **TINY}),
     ("features", {"algorithm": "episodepp", "clip": 0.02, "stack_size": 2, **TINY}),
     ("features", {"algorithm": "episode", "clip": 0.02, **TINY}),
+    ("features", {"algorithm": "fedrep", "local_opt": "adamw", "weight_decay": 0.1, **TINY}),
+    ("features", {"algorithm": "ditto", "attack": "label_flip", "attackers": 2, **TINY}),
+    ("ids", {"algorithm": "moon", **TINY}),
     ("features", {"algorithm": "minibatch", **TINY}),
     ("ids", {"algorithm": "scaffold", "init_corrections": True, **TINY}),
     ("pairs", {"model": "birnn", "local_steps": 2, **TINY}),
@@ -34,8 +37,8 @@ CASES = [
 def as_on_a_gpu(monkeypatch):
     def switch(resident=True):
         monkeypatch.setattr(DeviceCache, "fits", lambda *_: resident)
-        monkeypatch.setattr(round, "choose_engine", partial(select.choose_engine, as_on_gpu=True))
-        monkeypatch.setattr(round, "CudaRecorder", TapeRecorder)
+        monkeypatch.setattr(setup, "choose_engine", partial(select.choose_engine, as_on_gpu=True))
+        monkeypatch.setattr(setup, "CudaRecorder", TapeRecorder)
         monkeypatch.setattr(TapeRecorder, "replays", 0)
 
     return switch
@@ -64,6 +67,18 @@ def test_an_algorithm_that_branches_on_a_tensor_is_not_recorded(tiny, tmp_path, 
     engine = read_record(tmp_path)["engine"]
     assert TapeRecorder.replays == 0 and not engine["captured"]
     assert engine["why"].startswith("it was asked for; no CUDA graph from round 1, as aten.")
+
+
+def test_a_step_hook_that_branches_on_a_tensor_is_not_recorded(tiny, tmp_path, as_on_a_gpu):
+    class Branching(Algorithm):
+        def on_loss(self, step, losses):
+            return losses if losses.sum() > 2 else 2 * losses
+
+    flags = SCHEDULE | {"algorithm": Branching, "engine": "stacked", "stack_size": 1}
+    eager = train(tiny("features"), **flags)
+    as_on_a_gpu()
+    assert_same_model(train(tiny("features"), tmp_path, **flags).model, eager.model, 1e-4)
+    assert "`on_loss` of Branching" in read_record(tmp_path)["engine"]["why"]
 
 
 def test_a_correct_capture_is_kept_and_described(tiny, tmp_path, as_on_a_gpu, caplog):
@@ -124,6 +139,7 @@ def test_a_faulty_graph_changes_no_bit(
     tiny, tmp_path, as_on_a_gpu, monkeypatch, caplog, fault, reason, kind, model, good_graphs
 ):
     flags = SCHEDULE | {"model": model, "algorithm": "scaffold", "momentum": 0.5, "lr": 0.01}
+    flags["algorithm_args"] = {"corrections": "weighted"}
     as_on_a_gpu()
     uninterrupted = train(tiny(kind), **flags)
     assert TapeRecorder.replays >= 5 and not caplog.records

@@ -1,0 +1,125 @@
+"""A run's settings as a table sees them: which of them are tuned, and which name its row."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.options import ListOf, Number, Text, normalize_name
+from fedpipe.training.algorithms import ALGORITHMS
+from fedpipe.training.combinations import implied_settings
+from fedpipe.training.parts.arguments import declared_arguments
+from fedpipe.training.settings import ALGORITHM_OPTIONS, FIRST_RELEASE_KEYS, OPTIONS
+from fedpipe.training.slots import ARGUMENT_KEYS, SLOTS
+
+Params = Mapping[str, Any]
+
+# Where these flags are swept, the table shows the best values. Any other swept flag is a condition
+# under study, and each of its values gets a row. A config's `report.tune` replaces the list.
+TUNED_FLAGS = (
+    "batch_size",
+    "clip",
+    "decay",
+    "lr",
+    "milestones",
+    "momentum",
+    "server_lr",
+    "server_momentum",
+    "weight_decay",
+    *(key for key, option in ALGORITHM_OPTIONS.items() if isinstance(option.kind, Number)),
+)
+
+
+class TunedKeys(ListOf):
+    """The value of `report.tune`: keys of `train`, and arguments as `algorithm_args.alpha`."""
+
+    def __init__(self) -> None:
+        super().__init__(Text("a key of `train`, or an argument such as algorithm_args.alpha"))
+
+    def parse(self, value: Any) -> list[str]:
+        keys = {normalize_name(key): key for key in OPTIONS if key not in ("algorithm", "label")}
+        found = set()
+        for piece in filter(str.strip, ",".join(super().parse(value)).split(",")):
+            written, dot, argument = piece.strip().partition(".")
+            if (key := keys.get(normalize_name(written))) is None:
+                raise unknown_name("key", written, keys.values())
+            if dot and not key.endswith("_args"):
+                raise FedpipeError(
+                    f"`{key}` has no arguments. Did you mean `{key}_args.{argument}`?"
+                )
+            found.add(key + dot + argument)
+        return sorted(found)
+
+
+def is_tuned(key: str, tune: Collection[str]) -> bool:
+    return key in tune or key.partition(".")[0] in tune
+
+
+def comparable(params: Params, tune: Collection[str] = ()) -> dict[str, Any]:
+    """Return a run's params with each argument under a key of its own, as `compress_args.ratio`.
+
+    A later key that is absent gets its default, so that no attack differs from an attack. What
+    another setting implies is left out, as it tells no two runs apart.
+    """
+    flat = {key: o.default for key, o in OPTIONS.items() if key not in FIRST_RELEASE_KEYS} | {
+        **params
+    }
+    for implied in list(implied_settings(flat, ALGORITHMS.get(flat["algorithm"]))):
+        flat.pop(implied.key, None)
+    for key, slot in ARGUMENT_KEYS.items():
+        built_in = SLOTS[slot].built_in.get(flat.get(slot) or "")
+        defaults = (
+            {n: o.default for n, o in declared_arguments(built_in).items()} if built_in else {}
+        )
+        flat |= {f"{key}.{name}": v for name, v in (defaults | (flat.pop(key) or {})).items()}
+    if any(key.startswith("model_args.") for key in tune):
+        flat |= {
+            f"model_args.{name}": v for name, v in (flat.pop("model_args", None) or {}).items()
+        }
+    return flat
+
+
+def varying_keys(all_params: Iterable[Params]) -> list[str]:
+    """Return the keys that have several values. A key that is absent does not count as a value."""
+    return sorted({key for key, _ in varying_by_part(all_params)})
+
+
+def varying_by_part(all_params: Iterable[Params]) -> set[tuple[str, str | None]]:
+    """Return each of `varying_keys` with the `part_of` the runs among which it varies.
+
+    An argument is compared among the runs of one part, and there being absent does count.
+    """
+    runs = list(all_params)
+    absent = dict.fromkeys(key for params in runs for key in params if "." in key)
+    values: dict[tuple[str, str | None], set[str]] = defaultdict(set)
+    for params in runs:
+        for key, value in {**absent, **params}.items():
+            if not key.endswith("_sha256"):  # a hash varies with its file
+                values[key, part_of(key, params)].add(repr(value))
+    return {pair for pair, seen in values.items() if len(seen) > 1}
+
+
+def part_of(key: str, params: Params) -> str | None:
+    """Return the name of the part that the argument `key` goes to, or None for any other key."""
+    return params.get(key.partition("_args.")[0]) if "." in key else None
+
+
+def format_params(params: Params, keys: Iterable[str]) -> str:
+    """Return the `keys` of `params` as text, such as `lr 0.1, clip 2`."""
+    words, keys = [], list(keys)
+    for key in keys:
+        value, name = params.get(key), _shortened(key, keys)
+        if isinstance(value, bool | None):
+            words += [name] if value else [f"no {name}"] if value is False and "." in key else []
+        elif key == "personal":
+            words.append(f"{name} {'+'.join(value)}")
+        else:
+            words.append(f"{name} {value:.10g}" if isinstance(value, float) else f"{name} {value}")
+    return ", ".join(words)
+
+
+def _shortened(key: str, keys: Sequence[str]) -> str:
+    """Return an argument's bare name, unless that could mean something else."""
+    name = key.partition(".")[2]
+    namesakes = sum(other.partition(".")[2] == name for other in keys)
+    return name if name and name not in OPTIONS and namesakes == 1 else key

@@ -1,0 +1,96 @@
+"""What the hooks log and count in a round, and which stack a hook is running for."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpipe.errors import FedpipeError
+from fedpipe.training.runtime.metric_names import is_reserved
+
+_log = logging.getLogger(__name__)
+
+
+class StackEffects(NamedTuple):
+    """The writes and logs of one stack's hooks. They are applied in the order of the stacks."""
+
+    clients: np.ndarray
+    deferred: list[Callable[[], None]]
+
+
+# None while a hook of the server runs.
+current_stack: ContextVar[StackEffects | None] = ContextVar("current_stack", default=None)
+
+
+@contextmanager
+def deferring_effects(clients: np.ndarray) -> Iterator[StackEffects]:
+    token = current_stack.set(effects := StackEffects(clients, []))
+    try:
+        yield effects
+    finally:
+        current_stack.reset(token)
+
+
+class Journal:
+    """Backs `Round.log` and `Round.count_bytes`."""
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+        self.bytes_up = self.bytes_down = 0
+        self._of_server: dict[str, Tensor] = {}
+        self._of_clients: dict[str, list[Tensor]] = defaultdict(list)
+
+    def warn(self, text: str) -> None:
+        """Log a warning once, however many ranks there are."""
+        if self._rank == 0:
+            _log.warning("%s", text)
+
+    def count_bytes(self, up: int, down: int, clients: int) -> None:
+        if current_stack.get():
+            raise FedpipeError("`count_bytes` belongs in `prepare`, not in a client's hook.")
+        self.bytes_up += int(up * clients)
+        self.bytes_down += int(down * clients)
+
+    def log(self, values: Mapping[str, Any]) -> None:
+        stack = current_stack.get()
+        count = len(stack.clients) if stack else 1
+        for name, value in values.items():
+            if is_reserved(name):
+                raise FedpipeError(f"`log`: metrics.jsonl has its own `{name}`. Use another name.")
+            # A tensor stays on its device until the round ends, so the host does not wait here.
+            numbers = torch.as_tensor(value, dtype=torch.float64).detach().clone().view(-1)
+            if len(numbers) not in (1, count):
+                wanted = "a number for each client of the stack" if stack else "one number"
+                raise FedpipeError(f"`log`: `{name}` must be {wanted}, not {len(numbers)} numbers.")
+            if stack:
+                stack.deferred.append(self._appender(name, numbers.expand(count)))
+            else:
+                self._of_server[name] = numbers
+
+    def client_values(self) -> dict[str, list[float]]:
+        """Return what the clients on this rank logged."""
+        return {
+            name: [value for piece in pieces for value in piece.tolist()]
+            for name, pieces in self._of_clients.items()
+        }
+
+    def line(self, by_rank: list[dict[str, list[float]]]) -> dict[str, Any]:
+        """Return the entries for metrics.jsonl, given each rank's `client_values`."""
+        logged = {name: value.item() for name, value in self._of_server.items()}
+        for name in sorted({name for of_rank in by_rank for name in of_rank}):
+            values = [value for of_rank in by_rank for value in of_rank.get(name, ())]
+            if values:  # fsum gives the same bits in any order
+                finite = all(map(math.isfinite, values))
+                logged[name] = math.fsum(values) / len(values) if finite else math.nan
+        line = {name: value if math.isfinite(value) else None for name, value in logged.items()}
+        return {"bytes_up": self.bytes_up, "bytes_down": self.bytes_down, **line}
+
+    def _appender(self, name: str, numbers: Tensor) -> Callable[[], None]:
+        return lambda: self._of_clients[name].append(numbers)

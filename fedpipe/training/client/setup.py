@@ -1,0 +1,52 @@
+"""Choosing the engine that all ranks use, and building this rank's trainers on it."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import nn
+
+from fedpipe.data.federation import Federation
+from fedpipe.training.batches import ClientBatches
+from fedpipe.training.chain import Chain
+from fedpipe.training.client.local_steps import LocalTrainer
+from fedpipe.training.client.threads import ClientThreads
+from fedpipe.training.distributed.group import Ranks
+from fedpipe.training.engines.base import Wiring
+from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
+from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
+from fedpipe.training.engines.select import EngineChoice, choose_engine
+from fedpipe.training.layout import Layout
+from fedpipe.training.models import MODELS
+from fedpipe.training.objective import Objective
+
+
+def build_threads(
+    fed: Federation,
+    model: nn.Module,
+    objective: Objective,
+    chain: Chain,
+    layout: Layout,
+    batches: ClientBatches,
+    ranks: Ranks,
+    cohort_size: int,
+    cores: int,
+) -> tuple[ClientThreads, EngineChoice]:
+    """Return the trainers for cohorts of `cohort_size`. This divides torch's threads among them."""
+    settings = chain.settings
+    # Each rank must be able to compute the others' stacks, so all ranks adopt one choice.
+    choices = ranks.run_on_all(lambda: choose_engine(fed, model, objective, batches, settings))
+    choice = min(choices, key=lambda choice: choice.stack_size)
+    choice = replace(choice, stack_size=min(choice.stack_size, cohort_size))
+
+    # Threads share torch's generator, so a model that draws random numbers gets one thread.
+    serial = next(model.parameters()).is_cuda or choice.stacked or choice.random
+    parallel = 1 if serial else min(cores, -(-cohort_size // ranks.world_size))
+    torch.set_num_threads(1 if settings.deterministic else cores // parallel)
+
+    layers = {name: layout.layer(name) for name in chain.feature_layers}
+    wiring = Wiring(layout.names, layers, changes_weights=settings.model not in MODELS)
+    build = partial(choice.build_engine, model, objective, settings.precision, wiring)
+    graphs = [StepGraphs(CudaRecorder()) if choice.captured else None for _ in range(parallel)]
+    trainers = [LocalTrainer(build, choice, chain, layout, batches, own) for own in graphs]
+    return ClientThreads(trainers), choice

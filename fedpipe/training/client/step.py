@@ -1,0 +1,106 @@
+"""One local step of a stack of clients, as the step hooks see it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fedpipe.errors import FedpipeError
+from fedpipe.training.chain import Chain
+from fedpipe.training.engines.base import Engine, Outputs
+from fedpipe.training.layout import Layout
+
+
+class StepTools(NamedTuple):
+    """What all the steps of one trainer share."""
+
+    engine: Engine
+    layout: Layout
+    chain: Chain
+    evaluating_engine: Callable[[], Engine]  # a second one, as a pass of the first is under way
+
+
+@dataclass(eq=False)
+class Step:
+    """Under either engine, each tensor has a leading client axis.
+
+    A short batch is padded with rows that must not count, so average over rows with `mean`.
+    """
+
+    y: Tensor  # (clients, all parameters): the local models. `on_loss` may differentiate them
+    data: Any  # (clients, batch, *features), or text as in `Engine.gradient`
+    target: Tensor  # (clients, batch), or (clients, time, batch) for a language model
+    mask: Tensor  # (clients, batch): False on padding
+    given: Mapping[str, Tensor]  # `Stack.given`, for these clients
+    _tools: StepTools
+    _only: tuple[str, ...] | None  # the parameters that train, if not all
+    # During `on_scores` and `on_loss`: the model's own scores, and each of `feature_layers`' input.
+    scores: Tensor = field(init=False)
+    features: Mapping[str, Tensor] = field(init=False)
+
+    @property
+    def parameters(self) -> dict[str, Tensor]:
+        """Views of `y` by name, each shaped `(clients, *shape)`."""
+        return self._tools.layout.by_name(self.y)
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Return each client's mean of `values`, which are shaped like `target`: `(clients,)`."""
+        return self._tools.engine.objective.mean(values, self.target, self.mask)
+
+    @torch.no_grad()
+    def outputs(self, y: Tensor, buffers: Tensor | None = None) -> Outputs:
+        """Return the `scores` and `features` of other models on this batch, as constants.
+
+        `y` is a model for each client, or one for all, such as x. They run in evaluation mode,
+        with `buffers` or else with the local models'.
+        """
+        own, other = self._tools.engine, self._tools.evaluating_engine()
+        y = y.expand(len(self.y), -1)
+        if y.shape[1] < self.y.shape[1]:
+            y = torch.cat([y, self.y[:, y.shape[1] :]], 1)
+        other.adopt_buffers(own if buffers is None else buffers)
+        return other.forward(y, self.data)[0]
+
+    def gradient_at(self, y: Tensor) -> Tensor:
+        """In `on_gradient`, return the gradients of this batch's loss at the models `y`.
+
+        Running statistics stay as the step's first pass left them.
+        """
+        with self._tools.engine.preserving_buffers():
+            return self._differentiate(y)[0]
+
+    def compute(self) -> tuple[Tensor, Tensor]:
+        """Run the hooks. Return the gradients, and the losses as they were before `on_loss`."""
+        chain = self._tools.chain
+        for on_batch in chain.on_batch:
+            on_batch(self)
+        g, losses = self._differentiate(self.y)
+        for on_gradient in chain.on_gradient:
+            g = on_gradient(self, g)
+        return g, losses
+
+    def _differentiate(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        engine, chain, local_models = self._tools.engine, self._tools.chain, self.y
+        (self.scores, self.features), leaves = engine.forward(y, self.data)
+        self.y = y.detach().requires_grad_()
+        scores = self.scores
+        for on_scores in chain.on_scores:
+            scores = on_scores(self, scores)
+        total = losses = engine.losses(scores, self.target, self.mask)
+        for on_loss in chain.on_loss:
+            total = _one_for_each_client(on_loss(self, total), losses)
+        g = engine.backward(total.sum(), leaves, self.y, self._only)
+        self.y = local_models
+        return g, losses.detach()
+
+
+def _one_for_each_client(returned: Tensor, losses: Tensor) -> Tensor:
+    if getattr(returned, "shape", None) != losses.shape:
+        found = tuple(returned.shape) if isinstance(returned, Tensor) else returned
+        raise FedpipeError(
+            f"`on_loss` must return a loss for each client, shaped {tuple(losses.shape)}, not "
+            f"{found}. Average over a batch's rows with `step.mean`."
+        )
+    return returned

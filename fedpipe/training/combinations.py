@@ -1,0 +1,108 @@
+"""Which keys have an effect together, what they imply, and which are refused as unsound.
+
+`values` holds parsed settings, in which a key may be missing. `classes` holds the class or object
+in each slot. It lacks a user's until the run has imported it, and the rules then apply again.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from fedpipe.errors import FedpipeError
+from fedpipe.training.algorithms.base import Algorithm
+from fedpipe.training.parts.base import overrides
+
+Values = Mapping[str, Any]
+
+_PRIVACY = "dp_clip", "dp_noise", "dp_epsilon", "dp_delta", "dp_accountant"
+_SENDING = "compress", "compress_args", "aggregator", "aggregator_args", "buffer", *_PRIVACY
+
+
+class Implied(NamedTuple):
+    """A value that another setting leaves no choice about."""
+
+    key: str
+    value: Any
+    reason: str
+
+
+def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
+    """Return, for each key that would have no effect, what it needs."""
+    get = values.get
+    attacked = get("attack") and get("attackers")
+    noised = get("dp_noise") is not None or get("dp_epsilon")
+    rules = [
+        (["momentum"], get("local_opt", "sgd") not in ("adam", "adamw"), "`local_opt: sgd`"),
+        (["momentum"], not algorithm or algorithm.moves, "an algorithm with local steps"),
+        (["sampling_param"], get("sampling") == "periodic", "periodic sampling"),
+        (["decay"], get("milestones"), "`milestones`"),
+        (
+            ["server_momentum"],
+            get("server_opt") not in ("adam", "yogi"),
+            "the server optimizer sgd",
+        ),
+        (["stack_size"], get("engine") != "sequential", "the stacked engine"),
+        (["attack_args", "extra_attackers"], attacked, "`attack` and `attackers`"),
+        (["attack"], get("attackers"), "`attackers`"),
+        (["attackers"], get("attack"), "`attack`"),
+        (["compress_args"], get("compress"), "`compress`"),
+        (_PRIVACY, noised, "`dp_noise` or `dp_epsilon`"),
+        (_PRIVACY[1:], get("dp_clip"), "`dp_clip`"),
+        (_SENDING, "all" not in personal_selectors(values, algorithm), "shared parameters"),
+    ]
+    return {key: need for keys, satisfied, need in rules if not satisfied for key in keys}
+
+
+def personal_selectors(values: Values, algorithm: Any) -> list[str]:
+    """Return all that is personal, by the run's `personal` or by the algorithm."""
+    own = getattr(algorithm, "personal_parameters", ())
+    return [*(values.get("personal") or ()), *([own] if isinstance(own, str) else own)]
+
+
+def implied_settings(values: Values, algorithm: Any) -> Iterator[Implied]:
+    for key, value in getattr(algorithm, "fixed_settings", {}).items():
+        yield Implied(key, value, f"{values['algorithm']} is defined so")
+    if values.get("dp_clip"):
+        yield Implied("sampling", "poisson", "the privacy accountant assumes it")
+        yield Implied("weighting", "uniform", "privacy bounds every client's share alike")
+        yield Implied("no_normalize", True, "scales fitted on all clients' rows are not private")
+    if values.get("buffer"):
+        yield Implied("sampling", "uniform", "with `buffer`, any idle client may start")
+        yield Implied("weighting", "uniform", "with `buffer`, all updates weigh the same")
+
+
+def refuse_unsound(values: Values, classes: Values) -> None:
+    get, algorithm, attack = values.get, classes.get("algorithm"), classes.get("attack")
+    aggregates = get("aggregator", "mean") != "mean" or get("aggregator_args")
+
+    def refuse(key: str, other: str, reason: str) -> FedpipeError:
+        first, second = (f"`{name}: {_text(values[name])}`" for name in (key, other))
+        return FedpipeError(f"{first} does not combine with {second}, as {reason}.")
+
+    if get("dp_noise") is not None and get("dp_epsilon"):
+        raise FedpipeError("`dp_noise` and `dp_epsilon` exclude each other. Keep one.")
+    if get("dp_clip") and aggregates:
+        raise refuse("dp_clip", "aggregator", "the noise is calibrated to a plain sum")
+    if get("dp_clip") and get("buffer"):
+        raise refuse("dp_clip", "buffer", "the privacy accountant assumes independent rounds")
+    if get("extra_attackers") and getattr(attack, "needs_data", False):
+        raise refuse("extra_attackers", "attack", "that attack needs data")
+    if algorithm is None:
+        return
+    if algorithm.sends_more or overrides(algorithm, Algorithm, "report"):
+        reason = "its clients send values that would bypass"
+        for key, used, what in (
+            ("dp_clip", get("dp_clip"), "the clipping"),
+            ("aggregator", aggregates, "the aggregator"),
+            ("buffer", get("buffer"), "the discount of late updates"),
+            ("extra_attackers", get("extra_attackers"), "the attack"),
+        ):
+            if used:
+                raise refuse("algorithm", key, f"{reason} {what}")
+    if not algorithm.moves:
+        for key in ("personal", "compress", "attack"):
+            if get(key) and values[key] != "label_flip":
+                raise refuse("algorithm", key, "its clients never change their models")
+
+
+def _text(value: Any) -> str:
+    return ",".join(value) if isinstance(value, list) else str(value).replace("True", "true")

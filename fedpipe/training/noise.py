@@ -1,0 +1,58 @@
+"""Noise that is a function of a key and a position, so it is the same on every rank and device.
+
+Each key starts a SplitMix64 stream (Steele, Lea and Flood, 2014). torch's own float32 normal draws
+come from 24 bits, which cuts their tails off near 5.8 deviations.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpipe.data.device import to_device
+
+# torch has few operations on uint64, so these are the constants' bits as int64.
+_GAMMA, _FIRST, _SECOND = (
+    constant - 2**64 for constant in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+# The elements of a block. On a CPU, its temporaries fit the cache.
+_BLOCK_ON_CPU, _BLOCK_ON_GPU = 1 << 16, 1 << 24
+
+
+def normal(keys: np.ndarray, size: int, like: Tensor) -> Tensor:
+    """Return standard normal noise `(*keys.shape, size)`, with the dtype and device of `like`."""
+
+    def from_bits(bits: Tensor) -> Tensor:
+        # 53 bits give a probability of at most a half, and another bit gives the sign.
+        tail = (bits & (2**53 - 1)).double().add_(0.5).mul_(2.0**-54)
+        return torch.special.ndtri(tail).copysign_(bits)
+
+    return _draw(keys, size, like, from_bits)
+
+
+def uniform(keys: np.ndarray, size: int, like: Tensor) -> Tensor:
+    """Return noise on [0, 1) in the way of `normal`."""
+    # With more bits than the dtype holds, a value could round up to 1.
+    digits = 1 - int(np.log2(torch.finfo(like.dtype).eps))
+    return _draw(
+        keys, size, like, lambda bits: _high(bits, 64 - digits).to(like.dtype).mul_(2.0**-digits)
+    )
+
+
+def _draw(keys: np.ndarray, size: int, like: Tensor, convert: Callable[[Tensor], Tensor]) -> Tensor:
+    starts = to_device(keys.reshape(-1, 1).view(np.int64), like.device)
+    noise = like.new_empty(len(starts), size)
+    width = max(1, (_BLOCK_ON_CPU if like.is_cpu else _BLOCK_ON_GPU) // max(1, len(starts)))
+    for first in range(0, size, width):
+        last = min(first + width, size)
+        bits = starts + torch.arange(first + 1, last + 1, device=like.device) * _GAMMA
+        bits.bitwise_xor_(_high(bits, 30)).mul_(_FIRST)
+        bits.bitwise_xor_(_high(bits, 27)).mul_(_SECOND)
+        noise[:, first:last] = convert(bits.bitwise_xor_(_high(bits, 31)))
+    return noise.view(*keys.shape, size)
+
+
+def _high(bits: Tensor, shift: int) -> Tensor:
+    """Shift right as if unsigned."""
+    return (bits >> shift).bitwise_and_((1 << 64 - shift) - 1)

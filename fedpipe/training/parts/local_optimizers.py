@@ -1,0 +1,99 @@
+"""The clients' optimizers. Each starts afresh whenever a client starts to train."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from fedpipe.options import Number
+from fedpipe.training.parts.arguments import argument
+from fedpipe.training.parts.base import Part
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_BETA = Number(at_least=0, below=1)
+
+
+class Move(NamedTuple):
+    """One local step: the algorithm's `Direction`, and how far to go along it."""
+
+    d: Tensor
+    correction: Tensor | None
+    corrected: Tensor  # their sum
+    factor: Tensor | None  # (clients, 1): what `clip` scales the direction by
+    lr: Tensor  # zero for a client that has no batches left, and for frozen parameters
+
+
+class LocalOptimizer(Part):
+    """Override `velocity`. It is replayed in a CUDA graph, so it changes its vectors in place."""
+
+    num_vectors = 0  # how many vectors each client needs, such as Adam's two moments
+    decays_weights = False  # if True, weight decay is left to the optimizer and stays out of d
+
+    def velocity(self, d: Tensor, vectors: Sequence[Tensor], t: Tensor) -> Tensor:
+        """Return v for the step y ← y − η·v.
+
+        `d` and each of `vectors`, which start at zero, are `(clients, parameters)`. The scalar `t`
+        counts the steps from 1.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define `velocity`")
+
+    def update(self, y: Tensor, move: Move, vectors: Sequence[Tensor], t: Tensor) -> None:
+        """Take the step, in place. `t` holds the number of steps before this one."""
+        d = move.corrected if move.factor is None else move.corrected * move.factor
+        y.addcmul_(self.velocity(d, vectors, t.add_(1)), move.lr, value=-1)
+
+
+class Sgd(LocalOptimizer):
+    """SGD with `momentum`. A correction stays out of the momentum buffer."""
+
+    @property
+    def num_vectors(self) -> int:  # type: ignore[override]
+        return 1 if self.settings.momentum else 0
+
+    def update(self, y: Tensor, move: Move, vectors: Sequence[Tensor], t: Tensor) -> None:
+        d, correction, corrected, factor, lr = move
+        clipped_lr = lr if factor is None else lr * factor
+        if not vectors:
+            y.addcmul_(corrected, clipped_lr, value=-1)
+            return
+        import torch
+
+        [buffer], momentum = vectors, self.settings.momentum
+        torch.add(d if factor is None else d * factor, buffer, alpha=momentum, out=buffer)
+        y.addcmul_(buffer, lr, value=-1)
+        if correction is not None:
+            y.addcmul_(correction, clipped_lr, value=-1)
+
+
+@dataclass(eq=False)
+class Adam(LocalOptimizer):
+    """`torch.optim.Adam`."""
+
+    beta1: float = argument(_BETA, "The decay of the first moment.", 0.9)
+    beta2: float = argument(_BETA, "The decay of the second moment.", 0.999)
+    eps: float = argument(Number(above=0), "Added to the denominator.", 1e-8)
+
+    num_vectors = 2
+
+    def velocity(self, d: Tensor, vectors: Sequence[Tensor], t: Tensor) -> Tensor:
+        m, v = vectors
+        m.lerp_(d, 1 - self.beta1)
+        v.mul_(self.beta2).addcmul_(d, d, value=1 - self.beta2)
+        # `t` is float64, in which 1 − βᵗ keeps its digits. Both bias corrections are folded into
+        # two scalars, which saves a pass over the parameters.
+        first, second = 1 - self.beta1**t, (1 - self.beta2**t).sqrt()
+        return m / v.sqrt().add_(self.eps * second).mul_(first / second)
+
+
+class AdamW(Adam):
+    """`torch.optim.AdamW`."""
+
+    decays_weights = True
+
+    def update(self, y: Tensor, move: Move, vectors: Sequence[Tensor], t: Tensor) -> None:
+        if decay := self.settings.weight_decay:
+            y.mul_(1 - decay * move.lr)
+        super().update(y, move, vectors, t)

@@ -1,0 +1,91 @@
+"""What a run ends with: the server's model, each client's scores and the clients' own models."""
+
+import csv
+import io
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fedpipe.errors import FedpipeError
+from fedpipe.store.artifact import NewerFormatError
+from fedpipe.store.atomic import write_text
+from fedpipe.store.run import CLIENT_SCORES, MODEL, PERSONAL_MODELS
+from fedpipe.training.parameters import clone
+from fedpipe.training.runtime.checkpoint import torch_save_atomically
+
+FORMAT, FORMAT_VERSION = "fedpipe-personal-models", 1
+
+# For each parameter or buffer, by name: the sorted `clients` in whose models it is not the
+# server's, and their `values`, shaped `(clients, *shape)`.
+OwnTensors = dict[str, dict[str, Tensor]]
+
+
+class Outcome(NamedTuple):
+    model: nn.Module
+    clients: list[dict[str, Any]]
+    own_tensors: OwnTensors
+
+    def write_client_files(self, folder: Path) -> None:
+        if self.clients:
+            table = csv.DictWriter(text := io.StringIO(), self.clients[0], lineterminator="\n")
+            table.writeheader()
+            table.writerows(self.clients)
+            write_text(folder / CLIENT_SCORES, text.getvalue())
+        if self.own_tensors:
+            header = {"format": FORMAT, "format_version": FORMAT_VERSION}
+            torch_save_atomically(folder / PERSONAL_MODELS, header | {"tensors": self.own_tensors})
+
+
+def load_personal_model(out: str | Path, model: nn.Module, client: int) -> nn.Module:
+    """Return a copy of `model`, as `build_model` gives it, with a client's weights from a run.
+
+    A client without a model of its own gets the server's.
+    """
+    folder, module = Path(out).expanduser(), clone(model)
+    if not (folder / MODEL).exists():
+        raise FedpipeError(f"{folder} holds no {MODEL}, so it is not a complete run.")
+    module.load_state_dict(torch.load(folder / MODEL, weights_only=True))
+    return with_own_tensors(module, read_own_tensors(folder), client)
+
+
+@torch.no_grad()
+def with_own_tensors(model: nn.Module, own_tensors: OwnTensors, client: int) -> nn.Module:
+    module = clone(model)
+    named: dict[str, Tensor] = {**dict(module.named_parameters()), **dict(module.named_buffers())}
+    for name, own in own_tensors.items():
+        for [row] in (own["clients"] == client).nonzero().tolist():
+            named[name].copy_(own["values"][row])
+    return module.eval()
+
+
+def read_own_tensors(folder: Path) -> OwnTensors:
+    if not (path := folder / PERSONAL_MODELS).exists():
+        return {}
+    try:
+        stored = torch.load(path, weights_only=True, mmap=True)
+        version, tensors = stored["format_version"], stored["tensors"]
+    except Exception as error:  # damage comes out of the unpickler as any kind of error
+        raise _damaged(path) from error
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(f"a later release wrote {path}. Upgrade fedpipe.")
+    return tensors
+
+
+def read_client_scores(folder: Path) -> list[dict[str, Any]]:
+    if not (path := folder / CLIENT_SCORES).exists():
+        return []
+    try:
+        rows = csv.DictReader(path.read_text().splitlines())
+        return [{key: json.loads(cell or "null") for key, cell in row.items()} for row in rows]
+    except (ValueError, TypeError) as error:
+        raise _damaged(path) from error
+
+
+def _damaged(path: Path) -> FedpipeError:
+    return FedpipeError(
+        f"{path} is not as the run wrote it. Delete {MODEL} beside it and run the same command, "
+        "which writes both anew from the checkpoint."
+    )

@@ -1,0 +1,197 @@
+"""Each client's accuracy on its own test and validation rows, with its own model if it has one."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpipe.data.federation import Federation
+from fedpipe.partition.client_test_sets import matching_test_sets, user_test_sets
+from fedpipe.store.ragged import Ragged
+from fedpipe.training.batches import FINE_TUNING
+from fedpipe.training.client.cohort import CohortTrainer
+from fedpipe.training.client.local_steps import LocalTrainer
+from fedpipe.training.client.stack import Stack
+from fedpipe.training.parts.context import Round
+from fedpipe.training.population import Population
+from fedpipe.training.runtime.outcome import OwnTensors
+from fedpipe.training.server.evaluation import Evaluator
+
+_EVALUATION = "evaluation"
+
+
+class Tally(NamedTuple):
+    """Counts for each client of the split, on its rows of one part."""
+
+    rows: np.ndarray
+    servers_hits: np.ndarray
+    own_hits: np.ndarray
+
+
+class ClientScores(NamedTuple):
+    tallies: dict[str, Tally]  # by part. Empty if no client has test rows
+    population: Population
+
+    def metrics(self) -> dict[str, float]:
+        metrics: dict[str, float] = {}
+        seen, unseen = self.population.ids, self.population.unseen
+        for part, (rows, servers_hits, own_hits) in self.tallies.items():
+            prefix = "" if part == "test" else f"{part}_"
+            if part == "test":
+                metrics |= _spread("client_accuracy", servers_hits, rows, with_std=True)
+            for name, group in (("personal_accuracy", seen), ("unseen_accuracy", unseen)):
+                if total := rows[group].sum():
+                    metrics[prefix + name] = float(own_hits[group].sum() / total)
+            metrics |= _spread(f"{prefix}personal_accuracy", own_hits[seen], rows[seen])
+        return metrics
+
+    def table(self) -> list[dict[str, Any]]:
+        """Return the rows of clients.csv."""
+        if not self.tallies:
+            return []
+        population, clients = self.population, np.arange(len(self.tallies["test"].rows))
+        columns = {
+            "client": clients.tolist(),
+            "train_rows": population.sizes(clients).tolist(),
+            "unseen": np.isin(clients, population.unseen).astype(int).tolist(),
+            "attacker": np.isin(clients, population.attackers).astype(int).tolist(),
+        }
+        for part, (rows, servers_hits, own_hits) in self.tallies.items():
+            counts = columns[f"{part}_rows"] = rows.tolist()
+            own = "personal_accuracy" if part == "test" else f"{part}_personal_accuracy"
+            for name, hits in ((f"{part}_accuracy", servers_hits), (own, own_hits)):
+                pairs = zip(hits.tolist(), counts, strict=True)
+                columns[name] = [right / count if count else None for right, count in pairs]
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+@dataclass(eq=False)
+class ClientScorer:
+    """All ranks call its methods alike. Only clients with a model of their own cost a pass."""
+
+    fed: Federation
+    evaluator: Evaluator
+    trainer: CohortTrainer
+
+    def __call__(self, round: Round, stats: Mapping[str, np.ndarray]) -> ClientScores:
+        """`stats` holds the `row_statistics` of the server's model on each part."""
+        tallies = {}
+        for part, owned in self._rows_by_client.items():
+            hits = np.bincount(owned.owners, stats[part][1][owned.values], len(owned))
+            tallies[part] = Tally(owned.sizes, hits, hits.copy())
+        if tallies:
+            clients = self._with_own_models(round, self.trainer.chain.settings.finetune_epochs > 0)
+            clients = clients[sum(tally.rows[clients] for tally in tallies.values()) > 0]
+            if len(clients):
+                for tally, hits in zip(tallies.values(), self._hits(round, clients), strict=True):
+                    tally.own_hits[clients] = hits
+        return ClientScores(tallies, round.population)
+
+    def own_tensors(self, round: Round) -> OwnTensors:
+        """Return all in which the clients' own models differ from the server's, on the CPU."""
+        if not len(clients := self._with_own_models(round, fine_tuning=False)):
+            return {}
+        stacks = self.trainer.map_stacks(
+            partial(self._differences, round), round, clients, _EVALUATION, evaluating=True
+        )
+        local = [found for of_stack in stacks for found in of_stack]
+        by_name = defaultdict(list)
+        for of_rank in self.trainer.ranks.run_on_all(lambda: local):
+            for name, ids, values in of_rank:
+                by_name[name].append((ids, values))
+        own = {}
+        for name in sorted(by_name):
+            ids, values = (torch.cat(pieces) for pieces in zip(*by_name.pop(name), strict=True))
+            own[name] = {"clients": ids.sort().values, "values": values[ids.argsort()]}
+        return own
+
+    @cached_property
+    def _rows_by_client(self) -> dict[str, Ragged]:
+        """Each client's positions among the rows of `test` and of `val`."""
+        split = self.fed.split
+        if not len(split.test.values):
+            return {}
+        return {"test": split.test} | (
+            {"val": _validation_sets(self.fed)} if len(split.val) else {}
+        )
+
+    def _with_own_models(self, round: Round, fine_tuning: bool) -> np.ndarray:
+        parts, clients = self.trainer.chain.overriding("on_evaluate"), np.arange(0)
+        if fine_tuning or not all(part.evaluates_from_memory for part in parts):
+            clients = np.arange(round.num_clients)
+        elif parts:
+            clients = self.trainer.store.known_clients([part.memory.key for part in parts])
+        clients = clients[clients < round.num_clients]
+        return clients[round.population.sizes(clients) > 0]
+
+    def _hits(self, round: Round, clients: np.ndarray) -> np.ndarray:
+        """Return each own model's correct predictions, shaped `(parts, clients)`."""
+        hits = round.x.new_zeros(len(self._rows_by_client), len(clients), dtype=torch.float64)
+        score = partial(self._score_stack, round)
+        for scored in self.trainer.map_stacks(score, round, clients, _EVALUATION, evaluating=True):
+            for client, counts in scored:
+                hits[:, clients.searchsorted(client)] = counts
+        return self.trainer.ranks.all_reduce(hits).cpu().numpy()
+
+    def _score_stack(
+        self, round: Round, stack: Stack, trainer: LocalTrainer
+    ) -> list[tuple[int, Tensor]]:
+        self._choose_models(round, stack)
+        if epochs := self.trainer.chain.settings.finetune_epochs:
+            stack.train(epochs, purpose=FINE_TUNING, hooks=False)
+        scored, count = [], partial(self.evaluator.count_correct, trainer)
+        for index, client in enumerate(stack.clients.tolist()):
+            with self.evaluator.loaded(trainer.engine, stack.model(index)):
+                hits = [count(part, owned[client]) for part, owned in self._rows_by_client.items()]
+            scored.append((client, torch.stack(hits)))
+        return scored
+
+    def _differences(
+        self, round: Round, stack: Stack, _: LocalTrainer
+    ) -> list[tuple[str, Tensor, Tensor]]:
+        self._choose_models(round, stack)
+        layout, found = round.layout, []
+        servers = layout.by_name(round.model.parameters) | layout.buffers_by_name(
+            round.model.buffers
+        )
+        for name, values in (stack.parameters | layout.buffers_by_name(stack.buffers)).items():
+            differs = (values != servers[name])[..., None].flatten(1).any(1)
+            if differs.any():
+                ids = torch.from_numpy(stack.clients)[differs.cpu()]
+                found.append((name, ids, values[differs].cpu()))
+        return found
+
+    def _choose_models(self, round: Round, stack: Stack) -> None:
+        for on_evaluate in self.trainer.chain.on_evaluate:
+            on_evaluate(round, stack)
+
+
+def _validation_sets(fed: Federation) -> Ragged:
+    """Give the validation rows owners by the rule that the test rows got theirs by."""
+    split = fed.split
+    train, val = fed.data.parts["train"], fed.data.parts[split.val_part]
+    by_user = split.info.get("test_sets") == "by user"
+    if by_user and train.users is not None and val.users is not None:
+        owned = user_test_sets(train.users, split.train, val.users[split.val])
+        if owned is not None:
+            return owned
+    seed = split.params.get("seed", 0)
+    return matching_test_sets(train.labels, split.train, val.labels[split.val], seed=seed)
+
+
+def _spread(
+    name: str, hits: np.ndarray, rows: np.ndarray, with_std: bool = False
+) -> dict[str, float]:
+    """Return statistics of accuracy over the clients that have rows, weighted equally."""
+    if not len(accuracies := np.sort(hits[rows > 0] / rows[rows > 0])):
+        return {}
+    return {
+        f"{name}_mean": float(accuracies.mean()),
+        **({f"{name}_std": float(accuracies.std())} if with_std else {}),
+        f"{name}_worst_tenth": float(accuracies[: -(-len(accuracies) // 10)].mean()),
+    }

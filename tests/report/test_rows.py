@@ -1,0 +1,68 @@
+"""Which keys a table tunes and which name its rows, and when it shows personal accuracy."""
+
+from dataclasses import replace
+
+from fedpipe.report.table import tabulate
+from tests.report.fake import fake_run
+
+
+def ours(test, val, label=None, **flags):
+    return replace(fake_run(test, val, algorithm="mine:Ours", **flags), label=label)
+
+
+def test_an_argument_gets_rows_unless_it_is_tuned():
+    runs = [
+        ours(0.9, 0.5, algorithm_args={"alpha": 1}),
+        ours(0.6, 0.7, algorithm_args={"alpha": 2}),
+    ]
+    runs += [ours(0.3, 0.1), fake_run(0.4, 0.4, algorithm="feddyn", weighting="uniform")]
+    runs += [fake_run(0.2, 0.2, weighting="samples")]
+    assert sorted(tabulate("data", runs).rows) == [
+        *("fedavg", "feddyn", "mine:Ours", "mine:Ours, alpha 1", "mine:Ours, alpha 2"),
+    ]
+    for tune in (["algorithm_args.alpha"], ["algorithm_args"]):
+        table = tabulate("data", runs, tune)
+        assert table.text()[1:] == [
+            ["fedavg", "20.00 (1)"],
+            ["feddyn", "40.00 (1)"],
+            ["mine:Ours", "60.00 (1)"],
+        ]
+        assert "alpha 2" in table.notes[0]
+
+
+def test_a_default_argument_is_named_beside_another_value():
+    runs = [fake_run(0.5, compress="topk", compress_args=a) for a in (None, {"ratio": 0.1})]
+    assert tabulate("data", [*runs, fake_run(0.6)]).rows == [
+        *("fedavg", "fedavg, compress topk, ratio 0.01", "fedavg, compress topk, ratio 0.1"),
+    ]
+
+
+def test_a_flag_left_out_of_tune_gets_rows():
+    runs = [fake_run(0.9, 0.5, lr=0.1), fake_run(0.6, 0.7, lr=0.01)]
+    assert tabulate("data", runs, tune=[]).rows == ["fedavg, lr 0.01", "fedavg, lr 0.1"]
+
+
+def test_no_attack_is_never_tuned_against_an_attack():
+    runs = [fake_run(0.9, 0.9), fake_run(0.1, 0.1, attack="ipm", attackers=2)]
+    assert tabulate("data", runs).rows == ["fedavg", "fedavg, attack ipm, attackers 2"]
+
+
+def test_a_label_stands_for_all_that_its_runs_share():
+    runs = [ours(0.9, 0.9, "Ours", aggregator="median", clients_per_round=n) for n in (2, 4)]
+    runs += [fake_run(0.5, 0.5, clients_per_round=2), ours(0.1, 0.1, "fedavg")]
+    assert sorted(tabulate("data", runs).rows) == [
+        *("Ours, clients_per_round 2", "Ours, clients_per_round 4", "fedavg", "fedavg (mine:Ours)"),
+    ]
+
+
+def test_a_personalised_run_turns_the_table_to_personal_accuracy():
+    def personal(lr, test, val):
+        run = fake_run(0.1, 1 - val, algorithm="fedper", lr=lr)
+        run.rounds[-1].update(personal_accuracy=test, val_personal_accuracy=val)
+        return replace(run, record={**run.record, "personalised": True})
+
+    table = tabulate(
+        "data", [personal(1, 0.95, 0.8), personal(2, 0.85, 0.9), fake_run(0.6, 0.6, lr=1)]
+    )
+    assert table.text()[1:] == [["fedavg", "60.00 (1)"], ["fedper", "85.00 (1)"]]
+    assert "personal accuracy" in table.caption and "validation personal accuracy" in table.notes[0]

@@ -1,0 +1,119 @@
+"""One rank, two ranks and an interrupted run give the same bits, for every part and many mixes."""
+
+import os
+import random
+
+import pytest
+import torch
+from torch import nn
+
+from fedpipe.errors import FedpipeError
+from fedpipe.training import Algorithm, check
+from fedpipe.training.conformance import check_all
+from fedpipe.training.settings import applies, resolve_settings
+from fedpipe.training.slots import SLOTS
+from tests.training.methods.test_contract import Noisy, Stateful
+
+pytestmark = pytest.mark.slow
+
+NEEDS = {
+    "attack": {"attackers": 2},
+    "centered_clipping": {"aggregator_args": {"tau": 0.1}},
+    "periodic": {"sampling_param": [5, 2]},
+}
+EXTRAS = [
+    {"personal": "head"},
+    {"finetune_epochs": 1},
+    {"unseen_clients": 0.2},
+    {"dp_clip": 0.1, "dp_noise": 0.5},
+    {"buffer": 3, "speed_sigma": 1},
+    {"attack": "alie", "attackers": 2, "extra_attackers": True},
+    {"aggregator": "median", "aggregator_args": {"mix": True, "clip": 0.1}},
+    {
+        "algorithm": "scaffold",
+        "algorithm_args": {"corrections": "weighted"},
+        "init_corrections": True,
+    },
+]
+
+
+def stackable(spec):
+    return nn.Sequential(nn.Linear(6, 5), nn.LayerNorm(5), nn.Tanh(), nn.Linear(5, 3))
+
+
+def with_statistics(spec):
+    return nn.Sequential(nn.Linear(6, 5), nn.BatchNorm1d(5), nn.Dropout(0.2), nn.Linear(5, 3))
+
+
+WAYS = [
+    {"model": stackable, "engine": "stacked", "stack_size": 2},
+    {"model": stackable, "engine": "sequential"},
+    {"model": with_statistics},
+]
+SINGLE = [
+    {slot: name, **NEEDS.get(slot, {}), **NEEDS.get(name, {})}
+    for slot, (built_in, _) in SLOTS.items()
+    for name in built_in
+] + EXTRAS
+
+
+def mixes(count):
+    rng = random.Random(0)
+    while count:
+        flags = {
+            k: v for one in rng.sample(SINGLE, 4) + rng.sample(EXTRAS, 1) for k, v in one.items()
+        }
+        flags = {key: value for key, value in flags.items() if applies(key, flags)}
+        try:
+            resolve_settings(flags)
+        except FedpipeError:
+            continue
+        count -= 1
+        yield flags
+
+
+def test_every_built_in_and_a_sample_of_combinations(fed):
+    cases = []
+    for index, flags in enumerate([*SINGLE, *mixes(24)]):
+        # Privacy refuses running statistics.
+        way = WAYS[index % (2 if "dp_clip" in flags else 3)]
+        cases.append({"batch_size": 16, "clients_per_round": 4, **way, **flags})
+    cases += [way | {"algorithm": own} for way in WAYS for own in (Noisy, Stateful)]
+    faults = check_all([(fed.split.path, flags) for flags in cases])
+    assert [(flags, fault) for flags, fault in zip(cases, faults, strict=True) if fault] == []
+
+
+def test_check_passes_a_class_that_no_other_process_could_import(fed):
+    class Local(Algorithm):
+        def aggregate(self, round, sums):
+            return sums["move"] + 0.01 * round.normal("mine", len(round.x))
+
+    check(fed, algorithm=Local)
+    with pytest.raises(FedpipeError, match=r"on one rank failed: `lr` must be"):
+        check(fed, algorithm=Local, lr=-1)
+
+
+def test_check_finds_what_is_not_repeatable(fed):
+    class Forgetful(Algorithm):
+        total = 0
+
+        def aggregate(self, round, sums):
+            self.total = self.total / 2 + sums["move"]
+            return self.total
+
+    class CountsOnItsRank(Algorithm):
+        def on_finish(self, round, stack):
+            self.state["n"] = self.state.get("n", 0) + int(stack.clients.sum())
+
+        def aggregate(self, round, sums):
+            return sums["move"] / self.state["n"]
+
+    class Unseeded(Algorithm):
+        def on_finish(self, round, stack):
+            stack.y += torch.tensor(list(os.urandom(4))).sum() * 1e-6
+
+    kinds = Forgetful, CountsOnItsRank, Unseeded
+    faults = check_all([(fed.split.path, {"algorithm": kind, "stack_size": 2}) for kind in kinds])
+    assert "interrupted and resumed differs" in faults[0] and "of round 2" in faults[0]
+    assert "two ranks failed: the ranks' models differ after round 1" in faults[1]
+    assert "two ranks differs" in faults[2]

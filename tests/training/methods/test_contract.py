@@ -1,0 +1,369 @@
+"""What a user's own method can do, and what it is stopped from doing by mistake."""
+
+import os
+import signal
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import fedpipe
+from fedpipe.errors import FedpipeError
+from fedpipe.training import (
+    Aggregator,
+    Algorithm,
+    Attack,
+    Compressor,
+    Direction,
+    LocalOptimizer,
+    Part,
+    Sampler,
+    ServerOptimizer,
+)
+from fedpipe.training.runtime.signals import Stopped
+from tests.training.methods.plain import Net, assert_close
+from tests.training.support import Quadratic, assert_same_run, feature_split, train
+
+HERE = __name__
+
+
+class Proximal(Algorithm):
+    def __init__(self, mu=0.0):
+        self.mu = mu
+
+    def inputs(self, round, clients):
+        return {"x": round.x}
+
+    def on_loss(self, step, losses):
+        return losses + self.mu / 2 * (step.y - step.given["x"]).square().sum(1)
+
+
+def test_a_loss_on_the_weights_is_differentiated(fed, engine):
+    flags = {"model": Net(), "engine": engine, "momentum": 0.5}
+    ours = train(fed, algorithm=f"{HERE}:Proximal", algorithm_args="mu=0.7", **flags)
+    built_in = train(fed, algorithm="fedprox", prox_mu=0.7, **flags)
+    assert_close(ours.model, built_in.model)
+    assert ours.metrics[-1]["train_loss"] == pytest.approx(built_in.metrics[-1]["train_loss"])
+
+
+def test_hooks_see_parameters_buffers_counts_and_features_by_name(fed, engine):
+    model, seen = Net(partial(nn.BatchNorm1d, eps=0.1)), set()
+    model.norm.eval().running_mean.fill_(0.25)
+
+    class Looking(Algorithm):
+        feature_layers = ("norm", "head")
+
+        def on_start(self, round, stack):
+            for index, client in enumerate(stack.clients):
+                assert torch.equal(stack.parameters["hidden.bias"][index], model.hidden.bias)
+                labels = [int(y) for _, y in fed.client(client)]
+                assert stack.label_counts[index].tolist() == list(map(labels.count, range(3)))
+            assert (round.layout.buffers_by_name(stack.buffers)["norm.running_mean"] == 0.25).all()
+            assert round.layout.by_name(round.x).keys() == stack.parameters.keys() - {
+                "out.weight",
+                "out.bias",
+            }
+            stack.given["x"] = round.x
+
+        def on_scores(self, step, scores):
+            weight, bias = step.parameters["out.weight"], step.parameters["out.bias"]
+            torch.testing.assert_close(step.features["head"] @ weight.mT + bias[:, None], scores)
+            at_x = step.outputs(step.given["x"]).features["norm"]
+            torch.testing.assert_close(at_x, model.hidden(step.data.double()))
+            seen.add(step.mask.shape == step.target.shape)
+            return scores
+
+    train(fed, model=model, algorithm=Looking, personal="head", rounds=1, engine=engine)
+    assert seen == {True}
+
+
+def test_every_slot_takes_a_users_class(fed, engine):
+    class Last(Sampler):
+        def __init__(self, count):
+            self.count = count
+
+        def sample(self, number, rows_by_client):
+            return np.arange(len(rows_by_client))[::-1][: self.count]
+
+    class Heavy(LocalOptimizer):
+        num_vectors = 1
+
+        def velocity(self, d, vectors, t):
+            return vectors[0].mul_(0.5).add_(d)
+
+    class Negate(Attack):
+        def forge(self, round, clients, own, honest):
+            return -own
+
+    class Doubled(Compressor):
+        def compress(self, round, clients, delta):
+            return 2 * delta
+
+        def num_bytes(self, size):
+            return 11
+
+    class Middle(Aggregator):
+        def combine(self, round, deltas, p, f):
+            return deltas.quantile(0.5, dim=0)
+
+    class Halving(ServerOptimizer):
+        def step(self, x, gradient):
+            return x - gradient / 2
+
+    flags = {"model": Net(), "engine": engine, "attackers": 3}
+    own = {"local_opt": Heavy, "attack": Negate(), "compress": Doubled, "aggregator": Middle}
+    ours = train(fed, sampling=Last, sampling_args={"count": 4}, server_opt=Halving, **own, **flags)
+    built_in = {"momentum": 0.5, "attack": "sign_flip", "aggregator": "median"}
+    assert_close(ours.model, train(fed, cohorts=[[3, 4, 5, 6]] * 2, **built_in, **flags).model)
+    assert ours.metrics[0]["bytes_up"] == 4 * 11
+
+
+def test_a_part_gets_every_update_in_cohort_order(fed, engine):
+    class Marking(Algorithm):
+        def on_train(self, round, stack):
+            stack.y += torch.from_numpy(stack.clients)[:, None]
+
+    class Reading(Part):
+        needs_cohort = True
+
+        def on_send(self, round, updates):
+            assert updates.clients.tolist() == round.cohort.tolist() == [1, 2, 3, 6]
+            assert updates.delta[:, 0].tolist() == pytest.approx([1, 2, 3, 6])
+            round.log(weight=updates.p[1])
+
+    flags = {
+        "cohorts": [[6, 1, 3, 2]],
+        "rounds": 1,
+        "stack_size": 3 if engine == "stacked" else None,
+    }
+    [line] = train(
+        fed, model=Net(), algorithm=Marking, parts=[Reading], engine=engine, **flags
+    ).metrics
+    assert line["weight"] == 2 / (25 + 2 + 32 + 21)
+
+
+def test_logs_and_bytes(fed, engine):
+    class Logging(Algorithm):
+        def prepare(self, round):
+            round.log(lr=round.lr, undefined=float("nan"))
+            round.count_bytes(up=10, down=3)
+
+        def on_finish(self, round, stack):
+            round.log(client=stack.clients, steps=stack.steps)
+
+    flags = {"model": Net(), "cohorts": [[0, 1, 5]], "rounds": 1, "engine": engine}
+    [line] = train(fed, algorithm=Logging, **flags).metrics
+    assert [line[key] for key in ("lr", "undefined", "client", "steps")] == [0.05, None, 2, 2]
+    assert (line["bytes_up"], line["bytes_down"]) == (3 * (4 * 63 + 10), 3 * (4 * 63 + 3))
+
+
+@pytest.mark.parametrize(
+    "flags, up, down",
+    [
+        ({}, 4 * 63, 4 * 63),
+        ({"algorithm": "scaffold"}, 8 * 63, 8 * 63),
+        ({"algorithm": "fednova"}, 4 * 64, 4 * 63),
+        ({"algorithm": "fedper"}, 4 * 45, 4 * 45),
+        ({"algorithm": "local"}, 0, 0),
+        ({"compress": "topk", "compress_args": "ratio=0.1"}, 8 * 7, 4 * 63),
+        ({"compress": "qsgd", "compress_args": "levels=4,bucket=16"}, 32 + 4 * 4, 4 * 63),
+        ({"compress": "qsgd"}, 71 + 4, 4 * 63),
+    ],
+    ids=str,
+)
+def test_bytes_of_each_client(fed, flags, up, down):
+    line = train(fed, model=Net(), clients_per_round=3, **flags).metrics[-1]
+    assert (line["bytes_up"], line["bytes_down"]) == (3 * up, 3 * down)
+
+
+class Stateful(Algorithm):
+    """Uses `state` and `memory` in all the ways that an interruption could go wrong with."""
+
+    def on_setup(self, round):
+        self.state |= {"k": torch.ones(()), "count": 0, "seen": {0: [np.int64(1), np.ones(2)]}}
+
+    def prepare(self, round):
+        self.state["k"] *= 0.5
+        self.state["count"] += 1
+        self.state["seen"][0].append(round.number)
+        everyone, turns = np.arange(round.num_clients), self.memory["turns"]
+        turns.write(everyone, turns.read(everyone, torch.zeros(1)) + 1)
+        round.log(kept=self.memory.read(everyone).sum(), seen=len(self.state["seen"][0]))
+        round.log(k=self.state["k"], count=self.state["count"])
+
+    def report(self, round, local):
+        round.log(turns=self.memory["turns"].read(local.clients, torch.zeros(1))[:, 0])
+        if str(round.number) == os.environ.get("STOP_IN_ROUND"):
+            os.kill(os.getpid(), signal.SIGTERM)
+        return super().report(round, local)
+
+    def aggregate(self, round, sums):
+        self.memory.write([6], self.memory.read([6]) + 1)
+        return sums["move"]
+
+
+def test_state_and_memory_work_in_every_hook_and_across_a_stop(fed, tmp_path, monkeypatch, engine):
+    flags = {"model": Net(), "algorithm": Stateful, "rounds": 3, "engine": engine}
+    lines = train(fed, tmp_path / "whole", clients_per_round=2, **flags).metrics
+    keys = "k", "count", "seen", "turns", "kept"
+    assert [lines[-1][key] for key in keys] == [1 / 8, 3, 5, 3, 2 * 63]
+    with monkeypatch.context() as patched, pytest.raises(Stopped):
+        patched.setenv("STOP_IN_ROUND", "2")
+        train(fed, tmp_path / "stopped", clients_per_round=2, **flags)
+    train(fed, tmp_path / "stopped", clients_per_round=2, **flags)
+    assert_same_run(tmp_path / "stopped", tmp_path / "whole")
+
+
+class Noisy(Algorithm):
+    def direction(self, d, y, given):
+        return Direction(d + torch.randn_like(d) / 100)
+
+    def report(self, round, local):
+        noise = torch.randn_like(local.y) + np.random.rand()
+        round.log(noise=noise[:, 0], square=noise[:, 0] ** 2)
+        return {"move": local.p @ (round.x - local.y + noise / 100)}
+
+    def aggregate(self, round, sums):
+        return sums["move"] + torch.randn_like(round.x) / 100
+
+
+def test_the_global_generators_are_seeded_for_each_client_and_round(fed, engine):
+    flags = {"model": Net(), "algorithm": Noisy, "engine": engine}
+    one, other = (train(fed, **flags) for _ in range(2))
+    assert_close(one.model, other.model, 0)
+    assert one.metrics[0]["noise"] != one.metrics[1]["noise"]
+    assert all(line["square"] - line["noise"] ** 2 > 0.1 for line in one.metrics)
+    assert train(fed, seed=1, **flags).metrics[0]["noise"] != one.metrics[0]["noise"]
+
+
+def faulty(**hooks):
+    return type("Faulty", (Algorithm,), hooks)
+
+
+@pytest.mark.parametrize(
+    "algorithm, message",
+    [
+        (faulty(report=lambda _, round, local: {"move": round.x - local.y}), "`aggregator`"),
+        (faulty(report=lambda _, round, local: {"move": round.x, "p": local.p}), "under 'p'"),
+        (faulty(on_loss=lambda _, step, losses: losses.sum()), "a loss for each client"),
+        (faulty(prepare=lambda _, round: round.log(test_accuracy=1)), "another name"),
+        (faulty(prepare=lambda _, round: round.log(all=round.x)), "one number"),
+        (faulty(prepare=lambda self, round: self.state.update(f=print)), r"state\['f'\]"),
+        (
+            faulty(on_start=lambda self, _, stack: self.memory.write(stack.clients, stack.loss)),
+            "axis",
+        ),
+        (faulty(on_train=lambda _, round, stack: stack.train(only="outt")), "matches nothing"),
+        (faulty(feature_layers=["hiden"]), "Did you mean 'hidden'"),
+    ],
+)
+def test_a_mistake_gets_a_message(fed, tmp_path, engine, algorithm, message):
+    with pytest.raises(FedpipeError, match=message):
+        train(fed, tmp_path, model=Net(), algorithm=algorithm, engine=engine)
+
+
+def test_a_term_may_have_as_many_rows_as_the_stack_has_clients(fed, engine):
+    rows = 7 if engine == "stacked" else 1
+
+    class Clustered(Algorithm):
+        def report(self, round, local):
+            return {"move": super().report(round, local)["move"].expand(rows, -1)}
+
+        def aggregate(self, round, sums):
+            return sums["move"][0]
+
+    flags = {"model": Net(), "engine": engine}
+    assert_close(train(fed, algorithm=Clustered, **flags).model, train(fed, **flags).model)
+
+
+def test_a_loss_that_counts_the_padding_is_refused(fed):
+    careless = faulty(on_loss=lambda _, step, losses: losses + step.scores.square().mean((1, 2)))
+    with pytest.raises(FedpipeError, match=r"padding.*step\.mean"):
+        train(fed, model=Net(), algorithm=careless, engine="stacked")
+    careful = faulty(
+        on_loss=lambda _, step, losses: losses + step.mean(step.scores.square().mean(2))
+    )
+    stacked = train(fed, model=Net(), algorithm=careful, engine="stacked")
+    assert_close(
+        stacked.model, train(fed, model=Net(), algorithm=careless, engine="sequential").model
+    )
+
+
+def smoothed(amount):
+    return lambda scores, y: nn.functional.cross_entropy(scores, y, label_smoothing=amount)
+
+
+@pytest.mark.parametrize(
+    "key, build",
+    [
+        ("algorithm", lambda value: Proximal(mu=value)),
+        ("loss", lambda value: nn.CrossEntropyLoss(label_smoothing=value)),
+        ("loss", lambda value: nn.CrossEntropyLoss(torch.tensor([1, 1, 1 + value]))),
+        ("loss", lambda value: partial(nn.functional.cross_entropy, label_smoothing=value)),
+        ("loss", smoothed),
+        ("model", lambda value: nn.Sequential(nn.Linear(6, 3), nn.LeakyReLU(value))),
+    ],
+)
+def test_an_objects_settings_are_part_of_its_identity(fed, tmp_path, monkeypatch, key, build):
+    monkeypatch.chdir(tmp_path)
+    first, second, again = (train(fed, True, **{key: build(v)}) for v in (0.1, 0.9, 0.1))
+    assert first.out == again.out != second.out == train(fed, True, **{key: build(0.9)}).out
+    assert first.metrics == again.metrics
+    assert first.metrics[-1]["test_loss"] != second.metrics[-1]["test_loss"]
+    with pytest.raises(FedpipeError, match=f"other settings: {key}"):
+        train(fed, first.out, **{key: build(0.9)})
+
+
+def test_what_a_run_changes_in_an_object_is_no_setting(fed, tmp_path):
+    class Counting(Algorithm):
+        def __init__(self):
+            self.calls = 0
+
+        def prepare(self, round):
+            self.calls, self.latest = self.calls + 1, round.x
+
+    algorithm = Counting()
+    for rounds in (1, 2, 3):
+        train(fed, tmp_path, algorithm=algorithm, rounds=rounds)
+    assert algorithm.calls == 3
+
+
+@pytest.fixture(scope="module")
+def nine_and_one(tmp_path_factory):
+    """Nine rows at 0 and one at 10, so the optimum is 1 by rows and 5 by clients."""
+    rows = np.array([[1, 0]] * 9 + [[1, 10]], float)
+    folder = tmp_path_factory.mktemp("unequal")
+    return fedpipe.load(feature_split(folder, rows, np.zeros(10, int), [9, 1]))
+
+
+def optimum(fed, **flags):
+    quadratic = {"model": Quadratic([0.0]), "loss": lambda scores, y: scores[:, 0]}
+    flags = {"rounds": 60, "lr": 0.1, "local_steps": 3, "eval_every": 99, **quadratic, **flags}
+    return train(fed, **flags).model.x.item()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *({"algorithm": name} for name in ("scaffold", "episode", "episodepp")),
+        {"algorithm": "scaffold", "init_corrections": True},
+    ],
+    ids=str,
+)
+def test_weighted_corrections_reach_the_optimum_of_fedavg(nine_and_one, caplog, flags):
+    weighted = optimum(nine_and_one, algorithm_args={"corrections": "weighted"}, **flags)
+    assert weighted == pytest.approx(1, abs=1e-4)
+    assert optimum(nine_and_one, weighting="uniform", **flags) == pytest.approx(5, abs=1e-4)
+    assert not caplog.records
+    assert optimum(nine_and_one, **flags) == pytest.approx(5, abs=1e-4)
+    [warning] = caplog.messages
+    assert "corrections: weighted" in warning
+
+
+def test_sampling_by_size_warns_of_counting_size_twice(fed, caplog):
+    train(fed, sampling="size", clients_per_round=2, weighting="uniform")
+    assert not caplog.records
+    train(fed, sampling="size", clients_per_round=2)
+    assert "weighting: uniform" in caplog.text
