@@ -19,7 +19,7 @@ import torch
 
 from benchmarks import round_baselines as baselines
 from benchmarks.measure import alone, duration, race, row, speedup
-from benchmarks.method_baselines import METHODS, with_batch_norm
+from benchmarks.method_baselines import METHODS, FedAvg, with_batch_norm
 from benchmarks.rounds import BATCH, STEPS, WARM_UP, compare, features, fedpipe_rounds, images
 from fedpipe.training import build_model, run
 from fedpipe.training.parts import AGGREGATORS
@@ -88,10 +88,11 @@ def _median_round(worker: Any, flags: dict[str, Any]) -> float:
 def method_rows(folder: Path) -> None:
     fed = images(folder, (1, 28, 28), 10)
     tensors = baselines.resident_batches(fed, "cpu", STEPS, BATCH)
-    for name, flags, loop in METHODS:
+    for name, flags, loop in [("fedavg", {}, FedAvg), *METHODS]:
         model = build_model(fed.spec, "lenet")
-        model = with_batch_norm(model) if name == "fedbn" else model
-        ours = partial(fedpipe_rounds, fed, device="cpu", model=model, **flags)
+        if name == "fedbn":
+            flags = flags | {"model": (model := with_batch_norm(model))}
+        ours = partial(fedpipe_rounds, fed, device="cpu", **{"model": "lenet", **flags})
         seconds = compare({"ours": ours, "loop": loop(model, tensors).rounds}, WARM_UP + 2)
         speedup(f"Round of {name}", "plain loop", seconds["loop"], seconds["ours"], "1.3×")
 
@@ -117,7 +118,6 @@ def aggregator_rows(_: Path) -> None:
     import byzfl
 
     deltas, f = torch.randn(100, 1_000_000), 10
-    nearest = byzfl.NNM(f)
     # byzfl's geometric median stops after three iterations, and ours when it has converged.
     peers: list[tuple[str, dict[str, Any], Any]] = [
         ("mean", {}, byzfl.Average()),
@@ -126,14 +126,13 @@ def aggregator_rows(_: Path) -> None:
         ("krum", {}, byzfl.Krum(f)),
         ("geometric_median", {}, byzfl.GeometricMedian()),
         ("centered_clipping", {"tau": 100}, byzfl.CenteredClipping(tau=100.0)),
-        ("mean", {"mix": True}, lambda updates: byzfl.Average()(nearest(updates))),
     ]
     for name, arguments, theirs in peers:
         rule = AGGREGATORS[name](**arguments)
         rule.state = {}
         ours = partial(rule, None, deltas, torch.full((100,), 0.01), f)
         seconds = race({"ours": ours, "byzfl": partial(theirs, deltas)}, repeats=3)
-        work = f"{name}{' after mix' * ('mix' in arguments)}, 100 updates of a million numbers"
+        work = f"{name}, 100 updates of a million numbers"
         speedup(work, "byzfl", seconds["byzfl"], seconds["ours"], "1×")
 
 

@@ -17,6 +17,8 @@ TRAINING, MEASURING, FINE_TUNING = "batches", "gradients", "fine-tuning"
 
 # A single client's next batches are gathered together, up to this many elements: they fit a cache.
 _PREFETCH_ELEMENTS = 1 << 18
+# The most row indices that are planned before they are needed.
+_PLANNED_ROWS = 1 << 21
 
 
 class StepShape(NamedTuple):
@@ -33,7 +35,7 @@ class ClientBatches:
     def __init__(self, fed: Federation, settings: Settings, device: DeviceLike) -> None:
         self.rows_by_client, self._settings = fed.split.train, settings
         self.fixed_length = fed.data.framing.fixed_length
-        self._ahead: tuple[tuple[Any, ...], RoundPlan] | None = None
+        self._ahead: tuple[int, dict[int, int], RoundPlan] | None = None  # round, columns, plan
         self._elements_per_row = math.prod(fed.spec.shape)
         self.gather: Gatherer = fed.gatherer(
             "train", device, normalize=not settings.no_normalize, augment=not settings.no_augment
@@ -66,8 +68,18 @@ class ClientBatches:
         epochs: int | None = None,
     ) -> RoundPlan:
         """Return the row indices of round `number`: `(steps, clients, batch)`, padded with -1."""
-        if self._ahead and self._ahead[0] == (clients.tobytes(), number, purpose, pooled, epochs):
-            return self._ahead[1]
+        if self._ahead and (number, purpose, pooled, epochs) == (
+            self._ahead[0],
+            TRAINING,
+            False,
+            None,
+        ):
+            _, column_of, ahead = self._ahead
+            columns = [column_of[client] for client in clients.tolist() if client in column_of]
+            if len(columns) == len(clients):
+                steps = ahead.steps[columns]
+                used = slice(steps.max()), columns
+                return RoundPlan(ahead.rows[used], ahead.draws[used], steps)
         settings, steps = self._settings, self.steps(clients, pooled, epochs)
         passes = settings.local_epochs if epochs is None else epochs
         plan = plan_round(
@@ -85,9 +97,10 @@ class ClientBatches:
         return RoundPlan(rows, draws, steps)
 
     def plan_ahead(self, clients: np.ndarray, number: int) -> None:
-        """Compute now what `plan` will return for the training of `clients` in round `number`."""
-        plan = self.plan(clients, number, TRAINING, pooled=False)
-        self._ahead = (clients.tobytes(), number, TRAINING, False, None), plan
+        """Compute now, and at once, what `plan` returns for any of `clients` in round `number`."""
+        if self.steps(clients).max() * len(clients) * self._settings.batch_size <= _PLANNED_ROWS:
+            plan = self.plan(clients, number, TRAINING, pooled=False)
+            self._ahead = number, {client: i for i, client in enumerate(clients.tolist())}, plan
 
     def trial_input(self) -> Any:
         """Return the model's input for a few training rows."""

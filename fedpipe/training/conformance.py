@@ -58,7 +58,9 @@ def check_all(cases: Sequence[Case]) -> list[str | None]:
         folder = Path(name)
         (folder / "cases").write_bytes(cloudpickle.dumps(list(map(cloudpickle.dumps, cases))))
         search = {"PYTHONPATH": os.pathsep.join(sys.path)}
-        command = [sys.executable, "-c", f"import {__name__} as c; c._serve()", name]
+        # Imported before the forks, each of which would otherwise spend seconds on it.
+        preload = "import opacus; " * any(flags.get("dp_clip") for _, flags in cases)
+        command = [sys.executable, "-c", f"{preload}import {__name__} as c; c._serve()", name]
         if subprocess.run(command, env=os.environ | search).returncode:
             raise FedpipeError("the check's own process failed, as printed above.")
         return pickle.loads((folder / "faults").read_bytes())

@@ -64,6 +64,9 @@ class CohortTrainer:
 
         Their updates arrive in round `now`, when the server's model has `buffers`.
         """
+        # Planning one client takes nearly as long as planning many, and threads would queue for it.
+        if len(self.threads.trainers) > 1 and len(clients) > 1 and self.ranks.world_size == 1:
+            self.batches.plan_ahead(clients, round.number)
         train_stack = partial(self._train_stack, round, now - round.number, buffers)
         return self.map_stacks(train_stack, round, clients, TRAINING)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from fedpipe.data.device import to_device
 from fedpipe.data.sampling.round_plan import RoundPlan
@@ -21,7 +21,7 @@ from fedpipe.training.batches import ClientBatches, StepShape
 from fedpipe.training.chain import Chain
 from fedpipe.training.client.local_update import LocalUpdate
 from fedpipe.training.client.step import Step, StepTools
-from fedpipe.training.engines.base import Engine
+from fedpipe.training.engines.base import Engine, map_batch
 from fedpipe.training.engines.cuda_graphs.compare import StepState, preserve_attributes
 from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture
 from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
@@ -236,7 +236,7 @@ class LocalTrainer:
         if not (phase.hooks and self.chain.has_step_hooks):
             return self.engine.gradient(y, data, target, mask, phase.only)
         if not self.engine.stacked:
-            data, target = tree_map(lambda tensor: tensor[None], (data, target))
+            data, target = map_batch(lambda tensor: tensor[None], data), target[None]
             mask = target.new_ones(1, target.shape[-1], dtype=torch.bool)
         assert mask is not None
         return Step(y, data, target, mask, self._given_to(len(y)), tools, phase.only).compute()

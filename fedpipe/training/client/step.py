@@ -69,7 +69,7 @@ class Step:
         Running statistics stay as the step's first pass left them.
         """
         with self._tools.engine.preserving_buffers():
-            return self._differentiate(y)[0]
+            return self._differentiate(y, keep=True)[0]
 
     def compute(self) -> tuple[Tensor, Tensor]:
         """Run the hooks. Return the gradients, and the losses as they were before `on_loss`."""
@@ -81,17 +81,17 @@ class Step:
             g = on_gradient(self, g)
         return g, losses
 
-    def _differentiate(self, y: Tensor) -> tuple[Tensor, Tensor]:
+    def _differentiate(self, y: Tensor, keep: bool = False) -> tuple[Tensor, Tensor]:
         engine, chain, local_models = self._tools.engine, self._tools.chain, self.y
         (self.scores, self.features), leaves = engine.forward(y, self.data)
-        self.y = y.detach().requires_grad_()
+        self.y = y.detach().requires_grad_(bool(chain.on_scores or chain.on_loss))
         scores = self.scores
         for on_scores in chain.on_scores:
             scores = on_scores(self, scores)
         total = losses = engine.losses(scores, self.target, self.mask)
         for on_loss in chain.on_loss:
             total = _one_for_each_client(on_loss(self, total), losses)
-        g = engine.backward(total.sum(), leaves, self.y, self._only)
+        g = engine.backward(total.sum(), leaves, self.y, self._only, keep)
         self.y = local_models
         return g, losses.detach()
 

@@ -59,6 +59,7 @@ class Engine(ABC):
         named = trainable(self.model)
         self.parameters = {name: named[name] for name in wiring.order or named}
         self.device = next(iter(self.parameters.values())).device
+        self._buffers_vary = not self.stacked and any(True for _ in self.model.buffers())
         self._features: dict[str, Tensor] = {}
         for key, name in wiring.feature_layers.items():
             self.model.get_submodule(name).register_forward_pre_hook(partial(self._capture, key))
@@ -100,17 +101,22 @@ class Engine(ABC):
     @abstractmethod
     def losses(self, scores: Tensor, target: Tensor, mask: Tensor) -> Tensor: ...
 
-    def backward(self, loss: Tensor, leaves: list[Tensor], y: Tensor, only: Names) -> Tensor:
-        """Return the gradient by `leaves` and, if a hook has used it directly, by `y`."""
-        g = torch.empty_like(y, memory_format=torch.contiguous_format)
-        views = split_like(g if self.stacked else g[0], list(self.parameters.values()))
+    def backward(
+        self, loss: Tensor, leaves: list[Tensor], y: Tensor, only: Names, keep: bool = False
+    ) -> Tensor:
+        """Return the gradient by `leaves` and, if a hook has used it directly, by `y`.
+
+        Unless the caller would `keep` it, the next gradient may overwrite it.
+        """
+        g, views = self._room_for_gradient(y, keep)
         direct = self._differentiate(loss, leaves, views, only, y if y.requires_grad else None)
         return g if direct is None else g.add_(direct)
 
     def adopt_buffers(self, source: "Engine | Tensor") -> None:
         """Take the buffers of another engine, or of a vector. A stacked model's never change."""
-        if self.stacked or not (buffers := list(self.model.buffers())):
+        if not self._buffers_vary:
             return
+        buffers = list(self.model.buffers())
         if isinstance(source, Tensor):
             load_vector(buffers, source.reshape(-1))
         else:
@@ -119,9 +125,9 @@ class Engine(ABC):
 
     @contextmanager
     def preserving_buffers(self) -> Iterator[None]:
-        copies = [] if self.stacked else [buffer.clone() for buffer in self.model.buffers()]
+        copies = [buffer.clone() for buffer in self.model.buffers()] if self._buffers_vary else []
         yield
-        for buffer, copy in zip(self.model.buffers(), copies, strict=False):
+        for copy, buffer in zip(copies, self.model.buffers(), strict=False):
             buffer.detach().copy_(copy)
 
     def scores(self, forward: Any, *arguments: Any) -> Any:
@@ -132,6 +138,10 @@ class Engine(ABC):
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
             result = forward(*arguments)
         return tree_map_only(Tensor, lambda t: t.float() if t.is_floating_point() else t, result)
+
+    def _room_for_gradient(self, y: Tensor, keep: bool) -> tuple[Tensor, list[Tensor]]:
+        g = torch.empty_like(y, memory_format=torch.contiguous_format)
+        return g, split_like(g if self.stacked else g[0], list(self.parameters.values()))
 
     def _differentiate(
         self,
@@ -168,6 +178,11 @@ class Engine(ABC):
     def _take_features(self) -> dict[str, Tensor]:
         features, self._features = self._features, {}
         return features
+
+
+def map_batch(function: Callable[[Tensor], Tensor], data: Any) -> Any:
+    """Apply `function` to each tensor of a batch's input. A lone one skips torch's slow trees."""
+    return function(data) if isinstance(data, Tensor) else tree_map_only(Tensor, function, data)
 
 
 def _outside_autocast(

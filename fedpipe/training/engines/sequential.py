@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils._pytree import tree_map
 
 from fedpipe.errors import FedpipeError
-from fedpipe.training.engines.base import DEFAULT_WIRING, Engine, Names, Outputs, Wiring
+from fedpipe.training.engines.base import DEFAULT_WIRING, Engine, Names, Outputs, Wiring, map_batch
 from fedpipe.training.objective import Objective
 from fedpipe.training.parameters import split_like
+
+_REMEMBERED_MODELS = 3
 
 
 class SequentialEngine(Engine):
@@ -41,7 +42,8 @@ class SequentialEngine(Engine):
         self._leaves: list[Tensor] = list(self.parameters.values())
         self._g = self._leaves[0].new_empty(1, sum(p.numel() for p in self._leaves))
         self._g_views = split_like(self._g[0], self._leaves)
-        self._y, self._y_views = self._g, self._g_views
+        # By address. A few, because a method may alternate between models, as MOON does.
+        self._views_of: dict[int, list[Tensor]] = {}
 
     def gradient(
         self, y: Tensor, data: Any, target: Tensor, mask: Tensor | None, only: Names = None
@@ -51,23 +53,28 @@ class SequentialEngine(Engine):
         return self._g, loss.detach()[None]
 
     def forward(self, y: Tensor, data: Any) -> tuple[Outputs, list[Tensor]]:
-        scores = self._call(y, tree_map(lambda tensor: tensor[0], data))
+        scores = self._call(y, map_batch(lambda tensor: tensor[0], data))
         features = {key: value[None] for key, value in self._take_features().items()}
         return Outputs(scores[None], features), self._leaves
 
     def losses(self, scores: Tensor, target: Tensor, mask: Tensor) -> Tensor:
         return self.objective.batch_loss(scores[0], target[0])[None]
 
+    def _room_for_gradient(self, y: Tensor, keep: bool) -> tuple[Tensor, list[Tensor]]:
+        return super()._room_for_gradient(y, keep) if keep else (self._g, self._g_views)
+
     def _call(self, y: Tensor, data: Any) -> Tensor:
-        if y.data_ptr() != self._y.data_ptr():
-            self._y, self._y_views = y, split_like(y[0], self._leaves)
+        if (views := self._views_of.get(y.data_ptr())) is None:
+            if len(self._views_of) == _REMEMBERED_MODELS:
+                self._views_of.clear()
+            views = self._views_of[y.data_ptr()] = split_like(y.detach()[0], self._leaves)
         # Copied and not viewed, so that the module keeps the memory layout that suits it.
         with torch.no_grad():
-            torch._foreach_copy_(self._leaves, self._y_views)
+            torch._foreach_copy_(self._leaves, views)
         scores = self.scores(self.model, data)
         if self._changes_weights and self.model.training:
             with torch.no_grad():
-                torch._foreach_copy_(self._y_views, self._leaves)
+                torch._foreach_copy_(views, self._leaves)
         return scores
 
     def _use_running_stats_for_one_row(self, norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:

@@ -31,7 +31,7 @@ class VmapEngine(Engine):
         wiring: Wiring = DEFAULT_WIRING,
     ) -> None:
         super().__init__(model, objective, precision, wiring)
-        self._watches_lookups = True
+        self._watches_lookups, self._has_features = True, bool(wiring.feature_layers)
         for layer in self.model.modules():
             if isinstance(layer, RecurrentEncoder):
                 layer.unrolled = True
@@ -61,17 +61,18 @@ class VmapEngine(Engine):
         # evaluation it also keeps attention off torch's fused path, which vmap cannot run.
         watching = self._watches_lookups or not self.model.training
         with _EmbeddingOptions() if watching else nullcontext() as mode:
-            scores, features = self.scores(torch.vmap(self._forward), leaves, data)
+            result = self.scores(torch.vmap(self._forward), leaves, data)
         self._watches_lookups = mode is not None and mode.was_needed
-        return Outputs(scores, features), leaves
+        return Outputs(*result) if self._has_features else Outputs(result, {}), leaves
 
     def losses(self, scores: Tensor, target: Tensor, mask: Tensor) -> Tensor:
         return self.objective.client_losses(scores, target, mask)
 
-    def _forward(self, leaves: list[Tensor], data: Any) -> tuple[Tensor, dict[str, Tensor]]:
+    def _forward(self, leaves: list[Tensor], data: Any) -> Any:
         weights = {name: leaves[index] for name, index in self._index_by_name.items()}
         scores = functional_call(self.model, weights, (data,), tie_weights=False)
-        return scores, self._take_features()
+        # vmap handles a lone tensor much faster than a structure.
+        return (scores, self._take_features()) if self._has_features else scores
 
 
 class _EmbeddingOptions(TorchFunctionMode):

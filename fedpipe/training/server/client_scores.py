@@ -96,19 +96,23 @@ class ClientScorer:
         """Return all in which the clients' own models differ from the server's, on the CPU."""
         if not len(clients := self._with_own_models(round, fine_tuning=False)):
             return {}
-        stacks = self.trainer.map_stacks(
-            partial(self._differences, round), round, clients, _EVALUATION, evaluating=True
-        )
-        local = [found for of_stack in stacks for found in of_stack]
-        by_name = defaultdict(list)
-        for of_rank in self.trainer.ranks.run_on_all(lambda: local):
-            for name, ids, values in of_rank:
-                by_name[name].append((ids, values))
-        own = {}
-        for name in sorted(by_name):
-            ids, values = (torch.cat(pieces) for pieces in zip(*by_name.pop(name), strict=True))
-            own[name] = {"clients": ids.sort().values, "values": values[ids.argsort()]}
-        return own
+        # Each stack's rows go straight to their places, as there may be a great many of them.
+        values: dict[str, Tensor] = {}
+        filled: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(clients), bool))
+        compare = partial(self._differences, round)
+        for found in self.trainer.map_stacks(compare, round, clients, _EVALUATION, evaluating=True):
+            for name, ids, rows in found:
+                if name not in values:
+                    values[name] = rows.new_empty(len(clients), *rows.shape[1:])
+                places = clients.searchsorted(ids)
+                values[name][places], filled[name][places] = rows, True
+        local = {
+            name: (clients[filled[name]], rows if filled[name].all() else rows[filled[name]])
+            for name, rows in values.items()
+        }
+        by_rank = self.trainer.ranks.run_on_all(lambda: local)
+        names = sorted({name for of_rank in by_rank for name in of_rank})
+        return {n: _joined([of_rank[n] for of_rank in by_rank if n in of_rank]) for n in names}
 
     @cached_property
     def _rows_by_client(self) -> dict[str, Ragged]:
@@ -153,7 +157,7 @@ class ClientScorer:
 
     def _differences(
         self, round: Round, stack: Stack, _: LocalTrainer
-    ) -> list[tuple[str, Tensor, Tensor]]:
+    ) -> list[tuple[str, np.ndarray, Tensor]]:
         self._choose_models(round, stack)
         layout, found = round.layout, []
         servers = layout.by_name(round.model.parameters) | layout.buffers_by_name(
@@ -162,13 +166,21 @@ class ClientScorer:
         for name, values in (stack.parameters | layout.buffers_by_name(stack.buffers)).items():
             differs = (values != servers[name])[..., None].flatten(1).any(1)
             if differs.any():
-                ids = torch.from_numpy(stack.clients)[differs.cpu()]
+                ids = stack.clients[differs.cpu().numpy()]
                 found.append((name, ids, values[differs].cpu()))
         return found
 
     def _choose_models(self, round: Round, stack: Stack) -> None:
         for on_evaluate in self.trainer.chain.on_evaluate:
             on_evaluate(round, stack)
+
+
+def _joined(pieces: list[tuple[np.ndarray, Tensor]]) -> dict[str, Tensor]:
+    """Return the ranks' clients and their rows of one tensor, in the order of the clients."""
+    ids, rows = np.concatenate([ids for ids, _ in pieces]), pieces[0][1]
+    if len(pieces) > 1:
+        rows = torch.cat([rows for _, rows in pieces])[ids.argsort()]
+    return {"clients": torch.from_numpy(np.sort(ids)), "values": rows}
 
 
 def _validation_sets(fed: Federation) -> Ragged:
