@@ -213,6 +213,8 @@ class Option:
         except FedpipeError as error:
             raise FedpipeError(f"`{key}`: {error}") from None
         except (ValueError, TypeError, OverflowError):
+            if normalize_name(value) == "none" and self.default is None and not self.required:
+                return None
             raise FedpipeError(f"`{key}` must be {self.kind.describe()}, not {value!r}.") from None
 
 

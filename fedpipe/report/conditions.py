@@ -55,6 +55,11 @@ def is_tuned(key: str, tune: Collection[str]) -> bool:
     return key in tune or key.partition(".")[0] in tune
 
 
+def is_later_default(key: str, value: Any) -> bool:
+    """Return whether a row's name leaves this out. It names the first release's keys regardless."""
+    return key in OPTIONS and key not in FIRST_RELEASE_KEYS and value == OPTIONS[key].default
+
+
 def comparable(params: Params, tune: Collection[str] = ()) -> dict[str, Any]:
     """Return a run's params with each argument under a key of its own, as `compress_args.ratio`.
 

@@ -11,6 +11,7 @@ from fedpipe.report.conditions import (
     Params,
     comparable,
     format_params,
+    is_later_default,
     is_tuned,
     part_of,
     varying_by_part,
@@ -124,6 +125,8 @@ def tabulate(dataset: str, runs: Sequence[Run], tune: Collection[str] = TUNED_FL
                 name = _joined(row, format_params(params[id(candidate[0])], keys))
                 cells[name, column] = _cell(candidate, metric, "", 1)
 
+    if metric is not PERSONAL and any(run.record.get("personalised") and run.final for run in runs):
+        notes.append(_UNSCORED_NOTE)
     choices = [f"{r} on {c}: {cell.chosen}" for (r, c), cell in cells.items() if cell.chosen]
     if any(cell.candidates > 1 for cell in cells.values()):
         notes.append(_TUNED_NOTE.format(metric.key.replace("_", " "), "; ".join(choices)))
@@ -134,6 +137,10 @@ def tabulate(dataset: str, runs: Sequence[Run], tune: Collection[str] = TUNED_FL
 
 
 _TUNED_NOTE = "Swept flags were chosen by mean validation {}, never on test data. {}."
+_UNSCORED_NOTE = (
+    "No client has test rows of its own, so a personalised run shows only the server's model, in "
+    "which personal parameters are untrained. Do not compare it with the others."
+)
 _UNTUNED_NOTE = (
     "Where no run has a validation score, each swept value has its own row: nothing is chosen "
     "on test data. Set val_ratio to have the best one chosen."
@@ -165,6 +172,7 @@ def _row_names(
             own = params[id(run)]
             shown = [key for key in varying if key != "algorithm" or label]
             shown = [key for key in shown if "." not in key or (key, part_of(key, own)) in swept]
+            shown = [key for key in shown if not is_later_default(key, own.get(key))]
             name = _joined(label or own["algorithm"], format_params(own, shown))
             names[id(run)] = f"{name} ({own['algorithm']})" if name in taken else name
     return names

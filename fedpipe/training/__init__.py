@@ -5,12 +5,12 @@
 - client/: the clients' local steps and per-client state
 - algorithms/, parts/: the built-in methods, and the hooks that a user's own can override
 - slots.py: which key names which part; combinations.py: which of them go together
-- assembly.py: building a run's parts; chain.py: their hooks, in order
+- assembly.py: building a run's parts; chain.py: their hooks, in order; hook_checks.py: a user's
 - models/, losses.py: the built-in ones; factories.py builds them from their names
 - engines/: gradients for one client at a time, or for many under vmap; CUDA graphs
 - distributed/: several ranks under torchrun
 - runtime/: the run's folder, checkpoints, signals and device
-- settings.py, flag_types.py: the flags of train.py
+- settings.py, flag_types.py: the flags of train.py; resolve.py: completing and checking them
 - batches.py: each client's batches; objective.py: loss and metrics from a model's scores
 - parameters.py: a module as flat vectors; layout.py: which of their elements are personal
 - population.py: unseen clients and attackers; noise.py: seeded noise

@@ -1,6 +1,7 @@
 """A run's parts in the order of a round, and for each hook the parts that override it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from fedpipe.randomness import derive_seed
 from fedpipe.training.algorithms.base import Algorithm
+from fedpipe.training.hook_checks import checked
 from fedpipe.training.parts.base import Part, overrides
 from fedpipe.training.runtime.rng import seed_generators
 from fedpipe.training.settings import Settings
@@ -43,11 +45,14 @@ class Chain:
         # From the first part that needs the cohort on, all of them run on the server.
         senders = self.overriding("on_send")
         first = next((i for i, part in enumerate(senders) if part.needs_cohort), len(senders))
-        self.on_send = [part.on_send for part in senders[:first]]
-        self.on_send_cohort = [part.on_send for part in senders[first:]]
+        self.on_send = [self.method(part, "on_send") for part in senders[:first]]
+        self.cohort_senders = senders[first:]
 
     def overriding(self, hook: str) -> list[Any]:
         return [part for part in self.parts.values() if overrides(part, Part, hook)]
+
+    def method(self, part: Part, hook: str) -> Callable[..., Any]:
+        return getattr(part, hook) if is_built_in(type(part)) else checked(part, hook)
 
     @property
     def users_step_hooks(self) -> list[str]:
@@ -74,17 +79,26 @@ class Chain:
             for slot, part in self.parts.items()
         }
 
+    def state_stamps(self) -> list[dict[str, Any]]:
+        """Return, for each of `users_parts`, what changes when a value of its `state` does."""
+        return [
+            {key: (id(value), getattr(value, "_version", 0)) for key, value in part.state.items()}
+            for part in self.users_parts
+        ]
+
     def restore_states(self, states: Mapping[str, dict[str, Any]]) -> None:
         for slot, part in self.parts.items():
             part.state = states[slot]
 
     def _methods(self, hook: str) -> list[Callable[..., Any]]:
-        return [getattr(part, hook) for part in self.overriding(hook)]
+        return [self.method(part, hook) for part in self.overriding(hook)]
 
 
 def _deep_copy(state: dict[str, Any]) -> dict[str, Any]:
-    # deepcopy refuses a tensor with a history, and would copy all of a view's storage.
-    return {
-        key: value.detach().clone() if isinstance(value, Tensor) else deepcopy(value)
-        for key, value in state.items()
-    }
+    copy = dict(state)
+    for key, value in state.items():
+        # A checkpoint refuses what cannot be copied, and a run without `out` may keep anything.
+        with suppress(TypeError, RuntimeError):
+            # deepcopy refuses a tensor with a history, and would copy all of a view's storage.
+            copy[key] = value.detach().clone() if isinstance(value, Tensor) else deepcopy(value)
+    return copy

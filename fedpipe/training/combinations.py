@@ -15,6 +15,12 @@ Values = Mapping[str, Any]
 
 _PRIVACY = "dp_clip", "dp_noise", "dp_epsilon", "dp_delta", "dp_accountant"
 _SENDING = "compress", "compress_args", "aggregator", "aggregator_args", "buffer", *_PRIVACY
+_ON_UPDATES = {
+    "dp_clip": "the clipping",
+    "aggregator": "the aggregator",
+    "buffer": "the discount of late updates",
+    "extra_attackers": "the attack",
+}
 
 
 class Implied(NamedTuple):
@@ -72,7 +78,6 @@ def implied_settings(values: Values, algorithm: Any) -> Iterator[Implied]:
 
 def refuse_unsound(values: Values, classes: Values) -> None:
     get, algorithm, attack = values.get, classes.get("algorithm"), classes.get("attack")
-    aggregates = get("aggregator", "mean") != "mean" or get("aggregator_args")
 
     def refuse(key: str, other: str, reason: str) -> FedpipeError:
         first, second = (f"`{name}: {_text(values[name])}`" for name in (key, other))
@@ -80,7 +85,7 @@ def refuse_unsound(values: Values, classes: Values) -> None:
 
     if get("dp_noise") is not None and get("dp_epsilon"):
         raise FedpipeError("`dp_noise` and `dp_epsilon` exclude each other. Keep one.")
-    if get("dp_clip") and aggregates:
+    if get("dp_clip") and "aggregator" in _bypassed(values):
         raise refuse("dp_clip", "aggregator", "the noise is calibrated to a plain sum")
     if get("dp_clip") and get("buffer"):
         raise refuse("dp_clip", "buffer", "the privacy accountant assumes independent rounds")
@@ -89,19 +94,26 @@ def refuse_unsound(values: Values, classes: Values) -> None:
     if algorithm is None:
         return
     if algorithm.sends_more or overrides(algorithm, Algorithm, "report"):
-        reason = "its clients send values that would bypass"
-        for key, used, what in (
-            ("dp_clip", get("dp_clip"), "the clipping"),
-            ("aggregator", aggregates, "the aggregator"),
-            ("buffer", get("buffer"), "the discount of late updates"),
-            ("extra_attackers", get("extra_attackers"), "the attack"),
-        ):
-            if used:
-                raise refuse("algorithm", key, f"{reason} {what}")
+        for key, what in _bypassed(values).items():
+            raise refuse("algorithm", key, f"its clients send values that would bypass {what}")
     if not algorithm.moves:
         for key in ("personal", "compress", "attack"):
             if get(key) and values[key] != "label_flip":
                 raise refuse("algorithm", key, "its clients never change their models")
+
+
+def refuse_measuring(values: Values) -> None:
+    for key, what in _bypassed(values).items():
+        raise FedpipeError(
+            f"`round.measure` does not combine with `{key}`, as its gradients would bypass {what}."
+        )
+
+
+def _bypassed(values: Values) -> dict[str, str]:
+    """Return the keys in use that rest on clients sending only updates, and what each does."""
+    used = {**values, "aggregator": values.get("aggregator", "mean") != "mean"}
+    used["aggregator"] |= bool(values.get("aggregator_args"))
+    return {key: what for key, what in _ON_UPDATES.items() if used.get(key)}
 
 
 def _text(value: Any) -> str:

@@ -153,6 +153,8 @@ def _rank(rank: int, case: bytes, out: Path, interruptible: bool, ranks: int, sh
     try:
         split, flags = pickle.loads(case)
         flags = {"rounds": len(flags.get("cohorts", ())) or _ROUNDS, **flags, **_FIXED}
+        if flags.get("engine") != "sequential":  # in one large stack, one rank would train them all
+            flags.setdefault("stack_size", 2)
         if flags["rounds"] < 3:
             raise FedpipeError("`rounds` must be at least 3, to leave room for two interruptions.")
         if interruptible:

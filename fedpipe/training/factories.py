@@ -147,7 +147,8 @@ def explain_failure(action: str) -> Iterator[None]:
         raise
     except Exception as error:
         libraries = tuple(
-            str(Path(path).parent) for path in (torch.__file__, Path(__file__).parent)
+            str(Path(path).parent)
+            for path in (torch.__file__, pkgutil.__file__, Path(__file__).parent)
         )
         frames = traceback.extract_tb(error.__traceback__)[1:]
         user_frames = [f for f in frames if not f.filename.startswith((*libraries, "<frozen"))]

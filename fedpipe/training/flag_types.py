@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -45,6 +46,14 @@ class DeviceName(Kind):
         return {"type": "string", "pattern": self._PATTERN}
 
 
+class Label(Text):
+    """The value of `label`. Two that look the same are the same."""
+
+    def parse(self, value: Any) -> str:
+        text = str(value) if isinstance(value, float) else super().parse(value)
+        return super().parse(" ".join(unicodedata.normalize("NFC", text).split()))
+
+
 class ParameterNames(ListOf):
     """The value of `personal`: keywords and patterns, as a list or separated by commas."""
 
@@ -56,14 +65,15 @@ class ParameterNames(ListOf):
     def parse(self, value: Any) -> list[str]:
         pieces = (piece.strip() for item in super().parse(value) for piece in item.split(","))
         names = {name.casefold() if name.casefold() in self.KEYWORDS else name for name in pieces}
-        if not names - {""}:
+        if not {name.casefold() for name in names} - {"", "none"}:
             raise ValueError(value)
         return sorted(names - {""})
 
     def is_sweep(self, items: Sequence[Any]) -> bool:
         """Return whether a config's list names alternatives, as `[head, norm]` does."""
         return all(str(item).casefold() in self.KEYWORDS for item in items) or any(
-            item in (None, "null") or isinstance(item, list | tuple) for item in items
+            str(item).casefold() in ("none", "null") or isinstance(item, list | tuple)
+            for item in items
         )
 
     def describe(self) -> str:

@@ -120,6 +120,7 @@ class TrainingLoop:
         if self.writer is None or self._saved_round == len(self.metrics):
             return
         start = time.monotonic()
+        self.server.check_can_save()
         checkpoint = Checkpoint(self.metrics, self.server.state_dict())
         self._write(lambda writer: writer.save_checkpoint(checkpoint))
         self._saved_round, now = len(self.metrics), time.monotonic()

@@ -1,6 +1,6 @@
 """Converting between a module and two flat vectors: its trainable parameters and its buffers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 
 import torch
@@ -14,7 +14,16 @@ def clone(module: nn.Module) -> nn.Module:
     derived = {
         id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf
     }
-    return deepcopy(module, derived)
+    copy = deepcopy(module, derived)
+    # It also drops the hooks on their gradients, with which a pruning mask is often applied.
+    for old, new in zip(module.parameters(), copy.parameters(), strict=True):
+        for hook in gradient_hooks(old) if new.requires_grad else ():
+            new.register_hook(hook)
+    return copy
+
+
+def gradient_hooks(parameter: Tensor) -> list[Callable[[Tensor], Tensor | None]]:
+    return list((parameter._backward_hooks or {}).values())
 
 
 def training_modes(module: nn.Module) -> list[bool]:

@@ -27,8 +27,9 @@ from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.loop import TrainingLoop
 from fedpipe.training.parts.base import Part
 from fedpipe.training.population import fixed_cohorts
+from fedpipe.training.resolve import resolve_settings
 from fedpipe.training.runtime.device import choose_device, describe_hardware, torch_configured
-from fedpipe.training.runtime.identity import frozen_digest, settings_of
+from fedpipe.training.runtime.identity import frozen_digest, settings_of, stored_objects
 from fedpipe.training.runtime.outcome import (
     OwnTensors,
     read_client_scores,
@@ -39,7 +40,7 @@ from fedpipe.training.runtime.provenance import Provenance
 from fedpipe.training.runtime.run_writer import RunWriter
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server.round import Server
-from fedpipe.training.settings import SEED, Settings, identifying_settings, resolve_settings
+from fedpipe.training.settings import SEED, Settings, identifying_settings
 from fedpipe.training.slots import SLOTS
 
 
@@ -88,8 +89,7 @@ def run(
 
     with ExitStack() as cleanup:
         numbered = {f"parts[{index}]": part for index, part in enumerate(parts)}
-        if objects or parts:
-            record["objects"] = cleanup.enter_context(settings_of(objects | numbered))
+        record["objects"] = cleanup.enter_context(settings_of(objects | numbered))
         if out is True:
             out = ranks.run_on_rank_0(lambda: _default_out(fed, record))
         path = Path(out).expanduser() if out else None
@@ -181,11 +181,10 @@ def _default_out(fed: Federation, record: Mapping[str, Any]) -> Path:
     path = Path("runs", f"{name}-{json_digest([fed.split.digest, identity])[:8]}")
     # The first release named a folder without regard to an object's settings. So the first run of
     # such a name keeps it, and each other one gets a suffix.
-    if (objects := record.get("objects")) is None:
-        return path
+    objects = record["objects"]
     suffixed = path.with_name(f"{path.name}-{json_digest(objects)[:8]}")
-    stored = RunFolder(path).record() if (path / RECORD).exists() else {}
-    return suffixed if suffixed.exists() or stored.get("objects", objects) != objects else path
+    stored = RunWriter(path, record).read_record() if (path / RECORD).exists() else record
+    return suffixed if suffixed.exists() or stored_objects(stored, objects) != objects else path
 
 
 def _verify_digests(fed: Federation) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-from fedpipe.errors import FedpipeError
 from fedpipe.options import (
     Choice,
     Either,
@@ -16,16 +15,18 @@ from fedpipe.options import (
     Number,
     Option,
     Options,
-    Text,
-    canonical_keys,
-    parse_options,
 )
 from fedpipe.registry import Registry
-from fedpipe.training import combinations
 from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.training.flag_types import DeviceName, ImportPath, KeywordArguments, ParameterNames
+from fedpipe.training.flag_types import (
+    DeviceName,
+    ImportPath,
+    KeywordArguments,
+    Label,
+    ParameterNames,
+)
 from fedpipe.training.models import MODELS
-from fedpipe.training.slots import ARGUMENT_KEYS, SLOTS, resolve_arguments
+from fedpipe.training.slots import SLOTS
 
 LOSSES: Registry[Any] = Registry(
     "fedpipe.training", {"cross_entropy": "losses:cross_entropy", "hinge": "losses:hinge"}
@@ -167,7 +168,7 @@ class Settings:
     dp_delta: float = _flag(Number(above=0, below=1), "The δ at which ε is given.", 1e-5)
     dp_accountant: str = _flag(Choice("rdp", "prv"), "How ε is computed. prv is tighter.", "rdp")
 
-    label: str | None = _flag(Text(), "The run's name in tables. No part of its identity.")
+    label: str | None = _flag(Label(), "The run's name in tables. No part of its identity.")
     device: str = _flag(DeviceName(), "Where to train. auto takes a GPU if there is one.", "auto")
     engine: str = _flag(
         Choice("auto", "sequential", "stacked"),
@@ -193,7 +194,6 @@ class Settings:
 
 
 OPTIONS: Options = {f.name: f.metadata["option"] for f in fields(Settings) if f.metadata}
-_DEFAULTS = {key: option.default for key, option in OPTIONS.items()}
 
 # The seed is not a key of `train`, because in a config a run takes its split's seed.
 SEED = Option(Integer(at_least=0), "The seed of all randomness. By default, the split's.")
@@ -226,79 +226,6 @@ def identifying_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         if key not in free
         and (key in _ALWAYS_IN_NAME or key not in OPTIONS or value != OPTIONS[key].default)
     }
-
-
-def _unmet_requirements(values: Mapping[str, Any], algorithm: Any) -> dict[str, str]:
-    """Return, for each key that would have no effect, what it needs."""
-    unmet = combinations.unmet_requirements(values, algorithm)
-    # The options of every algorithm are taken to apply to a user's.
-    if built_in := ALGORITHMS.get(values.get("algorithm", "fedavg")):
-        for key in ALGORITHM_OPTIONS.keys() - built_in.options.keys():
-            owners = [name for name, cls in ALGORITHMS.items() if key in cls.options]
-            unmet[key] = f"the algorithm {' or '.join(owners)}"
-    return unmet
-
-
-def applies(key: str, values: Mapping[str, Any]) -> bool:
-    """Return whether `key` has any effect in this combination of parsed values."""
-    algorithm = ALGORITHMS.get(values.get("algorithm", "fedavg"))
-    fixed = algorithm.fixed_settings if algorithm else {}
-    overruled = key in fixed and fixed[key] != values.get(key)
-    overruled |= key == "local_opt_args" and "local_opt" in fixed
-    return not overruled and key not in _unmet_requirements(values, algorithm)
-
-
-def resolve_settings(
-    flags: Mapping[str, Any], users_classes: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
-    """Return complete, canonical settings for `flags`, without the keys that have no effect.
-
-    `users_classes` holds, by slot, the user's own classes or objects once they are imported.
-    """
-    given = {key for key, value in canonical_keys(OPTIONS, flags).items() if value is not None}
-    values = parse_options(OPTIONS, flags)
-    values["milestones"] = sorted(values["milestones"] or ()) or None
-    for key in ("model_args", "attackers", *ARGUMENT_KEYS):
-        values[key] = values[key] or None
-    classes = {slot: SLOTS[slot].built_in.get(values[slot]) for slot in SLOTS}
-    for key, need in _unmet_requirements(values, classes["algorithm"]).items():
-        if values.pop(key) not in (OPTIONS[key].default, 0):
-            raise FedpipeError(f"`{key}` has no effect without {need}. Leave it out.")
-    if users_classes and "algorithm" in users_classes:
-        # A build resolves the settings without the user's class, and then passes its defaults.
-        given -= {k for k in given if values.get(k) == {**_DEFAULTS, "local_epochs": 1}[k]}
-    classes |= users_classes or {}
-    for key, value, reason in combinations.implied_settings(values, classes["algorithm"]):
-        if key in given and values.get(key, value) != value:
-            shown = json.dumps(value).strip('"')
-            raise FedpipeError(f"`{key}` must be {shown}, as {reason}. Leave it out.")
-        values[key] = value
-    for key, slot in ARGUMENT_KEYS.items():
-        if key in values:
-            values[key] = resolve_arguments(slot, values[slot], values[key] or {}) or None
-    combinations.refuse_unsound(values, classes)
-    if values["local_steps"] and values["local_epochs"]:
-        raise FedpipeError("`local_steps` and `local_epochs` exclude each other. Keep one.")
-    if not values["local_steps"]:
-        values["local_epochs"] = values["local_epochs"] or 1
-    if values["server_lr"] is None:
-        values["server_lr"] = 0.01 if values["server_opt"] in ("adam", "yogi") else 1.0
-    if values["sampling"] == "periodic":
-        _check_periodic(values["sampling_param"], values["clients_per_round"])
-    return values
-
-
-def _check_periodic(param: list[int] | None, cohort: int | None) -> None:
-    if param is None or len(param) != 2:
-        raise FedpipeError(
-            "periodic sampling needs `sampling_param` A,K: blocks of A clients take turns of "
-            "K rounds."
-        )
-    if cohort and cohort > param[0]:
-        raise FedpipeError(
-            f"`clients_per_round` is {cohort}, but a block of `sampling_param` has only "
-            f"{param[0]} clients. Lower `clients_per_round`, or use larger blocks."
-        )
 
 
 def flag_name(key: str) -> str:

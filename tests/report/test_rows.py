@@ -43,8 +43,9 @@ def test_a_flag_left_out_of_tune_gets_rows():
 
 
 def test_no_attack_is_never_tuned_against_an_attack():
-    runs = [fake_run(0.9, 0.9), fake_run(0.1, 0.1, attack="ipm", attackers=2)]
-    assert tabulate("data", runs).rows == ["fedavg", "fedavg, attack ipm, attackers 2"]
+    runs = [fake_run(0.9, 0.9), fake_run(0.1, 0.1, attack="ipm", attackers=2, speed_sigma=1)]
+    rows = ["fedavg", "fedavg, attack ipm, attackers 2, speed_sigma 1"]
+    assert tabulate("data", runs).rows == rows
 
 
 def test_a_label_stands_for_all_that_its_runs_share():
@@ -66,3 +67,9 @@ def test_a_personalised_run_turns_the_table_to_personal_accuracy():
     )
     assert table.text()[1:] == [["fedavg", "60.00 (1)"], ["fedper", "85.00 (1)"]]
     assert "personal accuracy" in table.caption and "validation personal accuracy" in table.notes[0]
+
+
+def test_a_personalised_run_without_personal_scores_gets_a_note():
+    run = fake_run(0.1, algorithm="fedper")
+    [note] = tabulate("data", [replace(run, record={"personalised": True})]).notes
+    assert "only the server's model" in note

@@ -209,6 +209,14 @@ def test_a_module_trains_as_in_a_plain_loop(fed, tmp_path, name, engine):
         assert read_record(tmp_path)["engine"]["stacked"] == stacks
 
 
+@pytest.mark.parametrize("engine", ["sequential", "stacked"])
+def test_a_hook_on_a_gradient_holds(fed, engine):
+    model, mask = build(Zoo), torch.arange(WIDTH) % 2
+    model.head.weight.register_hook(lambda g: g * mask)
+    moved = train(fed, model=model, engine=engine).model.head.weight != model.head.weight
+    assert torch.equal(moved, mask.bool().expand(3, -1))
+
+
 def test_a_module_that_is_all_in_eval_mode_trains_in_train_mode(fed):
     model = build(lambda: Zoo(trained_norm()))
     assert_close(

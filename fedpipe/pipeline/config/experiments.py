@@ -22,6 +22,7 @@ from fedpipe.options import (
 )
 from fedpipe.partition import settings as partition
 from fedpipe.pipeline.config import part_arguments
+from fedpipe.training import resolve
 from fedpipe.training import settings as training
 from fedpipe.training.flag_types import ParameterNames
 from fedpipe.training.slots import ARGUMENT_KEYS
@@ -80,7 +81,7 @@ def read_experiment(entry: Any) -> Experiment:
             run
             for sweep in sweeps
             for run in _sweep(
-                training.OPTIONS, _mapping(sweep), training.applies, training.resolve_settings
+                training.OPTIONS, _mapping(sweep), resolve.applies, resolve.resolve_settings
             )
         ]
     with error_context("resources"):
@@ -122,7 +123,7 @@ def _sweep(
     options: Options,
     given: Mapping[Any, Any],
     applies: Callable[[str, _Values], bool],
-    resolve: Callable[[_Values], _Values],
+    complete: Callable[[_Values], _Values],
 ) -> list[_Values]:
     """Return every distinct combination of the values, each without the keys that it ignores."""
     axes = {key: _values(key, options[key], v) for key, v in canonical_keys(options, given).items()}
@@ -143,11 +144,17 @@ def _sweep(
             unused -= {f"{key}.{name}" for name in used[key]}
     if unused:
         key = min(unused)
-        raise FedpipeError(
-            f"`{key}` applies to none of these combinations. Remove it, or name what it belongs "
-            f"to. ({options[key.partition('.')[0]].help})"
-        )
-    return list({json.dumps(one, sort_keys=True): one for one in map(resolve, kept)}.values())
+        hint = f"Remove it, or name what it belongs to. ({options[key.partition('.')[0]].help})"
+        hint = _why_unused(key, chosen, kept) if options is training.OPTIONS else hint
+        raise FedpipeError(f"`{key}` applies to none of these combinations. {hint}")
+    return list({json.dumps(one, sort_keys=True): one for one in map(complete, kept)}.values())
+
+
+def _why_unused(key: str, example: _Values, kept: list[_Values]) -> str:
+    key, _, argument = key.partition(".")
+    if takers := [values for values in kept if argument and key in values]:
+        return part_arguments.why_not_taken(key, argument, takers)
+    return resolve.why_ignored(key, example)
 
 
 def _values(key: str, option: Option, given: Any) -> list[Any]:

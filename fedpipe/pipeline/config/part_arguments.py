@@ -10,13 +10,14 @@ import os
 import pkgutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fedpipe.errors import FedpipeError
+from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.options import normalize_name
+from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.settings import OPTIONS
 from fedpipe.training.slots import ARGUMENT_KEYS, SLOTS, argument_names
 from fedpipe.user_code.modules import importing, search_path
@@ -40,13 +41,32 @@ def expand(axes: Mapping[str, list[Any]]) -> list[dict[str, Any] | None]:
 
 def taken(key: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """Return those of `values[key]` that the constructor in this combination's slot takes."""
+    name, names = _constructor(key, values)
+    spelled = normalize_name if name in SLOTS[ARGUMENT_KEYS[key]].built_in else str
+    known = set(map(spelled, values[key] if names is None else names))
+    return {
+        argument: value for argument, value in values[key].items() if spelled(argument) in known
+    }
+
+
+def why_not_taken(key: str, argument: str, combinations: Sequence[Mapping[str, Any]]) -> str:
+    """Return a sentence that lists what the constructors of these combinations do take."""
+    found = dict(_constructor(key, values) for values in combinations)
+    names = [name for of_one in found.values() for name in of_one or ()]
+    if key == "algorithm_args":  # the first release's hyperparameters are keys of their own
+        own = [
+            option for name in found if name in ALGORITHMS for option in ALGORITHMS[name].options
+        ]
+        names += [f"the key `{option}` beside `{key}`" for option in own]
+    return f"For {', '.join(found)}: {unknown_name('argument', argument, names or ['(none)'])}"
+
+
+def _constructor(key: str, values: Mapping[str, Any]) -> tuple[str, list[str] | None]:
+    """Return the name in the slot of `key`, and its `argument_names`."""
     slot = ARGUMENT_KEYS[key]
     name = values.get(slot, OPTIONS[slot].default)
-    if name in SLOTS[slot].built_in:
-        known = set(map(normalize_name, argument_names(SLOTS[slot].built_in[name]) or ()))
-        return {arg: value for arg, value in values[key].items() if normalize_name(arg) in known}
-    names = _users_arguments(name, Path.cwd())
-    return {arg: value for arg, value in values[key].items() if names is None or arg in names}
+    built_in = SLOTS[slot].built_in.get(name)
+    return name, argument_names(built_in) if built_in else _users_arguments(name, Path.cwd())
 
 
 @cache

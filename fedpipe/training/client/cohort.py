@@ -22,6 +22,7 @@ from fedpipe.training.client.reports import Reporter, Sent
 from fedpipe.training.client.stack import Stack
 from fedpipe.training.client.state import ClientStore
 from fedpipe.training.client.threads import ClientThreads
+from fedpipe.training.combinations import refuse_measuring
 from fedpipe.training.distributed.balance import assign_stacks
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.distributed.reduce import Reducer
@@ -84,6 +85,7 @@ class CohortTrainer:
                 return {"g": g.sum(0)}
             return {"g": _as_tensors_like(g, weights(stack.clients))[0] @ g}
 
+        refuse_measuring(vars(self.chain.settings))
         clients = np.asarray(clients)
         clients = clients[(self.batches.sizes(clients) > 0)]
         clients = clients[~np.isin(clients, round.population.unseen)]
@@ -199,14 +201,14 @@ class CohortTrainer:
         totals = stack.loss.sum(), rows.sum(), buffer_change
 
         y, gradient = stack.y[:, :shared], stack.gradient[:, :shared]
-        if not chain.on_send and not chain.on_send_cohort:
+        if not chain.on_send and not chain.cohort_senders:
             local = Local(clients, y, p, steps, gradient)
             return StackReport(self.reporter.of_models(round, local), None, *totals)
         updates = Updates(clients, y - round.x, p, np.full(len(clients), staleness))
         for on_send in chain.on_send:
             on_send(round, updates)
         sent = Sent(updates, steps, gradient)
-        if chain.on_send_cohort:
+        if chain.cohort_senders:
             return StackReport({}, sent, *totals)
         return StackReport(self.reporter.of_updates(round, sent), None, *totals)
 

@@ -42,10 +42,17 @@ class Journal:
     """Backs `Round.log` and `Round.count_bytes`."""
 
     def __init__(self, rank: int) -> None:
-        self._rank = rank
+        self._rank, self._is_for_whole_cohort = rank, False
         self.bytes_up = self.bytes_down = 0
         self._of_server: dict[str, Tensor] = {}
         self._of_clients: dict[str, list[Tensor]] = defaultdict(list)
+
+    @contextmanager
+    def for_whole_cohort(self) -> Iterator[None]:
+        """Take a value for each client, as from a stack, while the server runs a client's hook."""
+        self._is_for_whole_cohort = True
+        yield
+        self._is_for_whole_cohort = False
 
     def warn(self, text: str) -> None:
         """Log a warning once, however many ranks there are."""
@@ -66,6 +73,8 @@ class Journal:
                 raise FedpipeError(f"`log`: metrics.jsonl has its own `{name}`. Use another name.")
             # A tensor stays on its device until the round ends, so the host does not wait here.
             numbers = torch.as_tensor(value, dtype=torch.float64).detach().clone().view(-1)
+            if self._is_for_whole_cohort and not stack:
+                numbers = numbers.mean(0, keepdim=True)
             if len(numbers) not in (1, count):
                 wanted = "a number for each client of the stack" if stack else "one number"
                 raise FedpipeError(f"`log`: `{name}` must be {wanted}, not {len(numbers)} numbers.")

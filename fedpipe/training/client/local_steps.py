@@ -20,14 +20,14 @@ from fedpipe.training.algorithms.base import Tensors
 from fedpipe.training.batches import ClientBatches, StepShape
 from fedpipe.training.chain import Chain
 from fedpipe.training.client.local_update import LocalUpdate
-from fedpipe.training.client.step import Step, StepTools
+from fedpipe.training.client.step import Given, Step, StepTools
+from fedpipe.training.client.trials import padding_effect, short_batches, undone
 from fedpipe.training.engines.base import Engine, map_batch
-from fedpipe.training.engines.cuda_graphs.compare import StepState, preserve_attributes
+from fedpipe.training.engines.cuda_graphs.compare import StepState
 from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture
 from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
 from fedpipe.training.engines.select import EngineChoice
 from fedpipe.training.layout import Layout
-from fedpipe.training.runtime.rng import preserve_generators
 from fedpipe.training.settings import Settings
 
 # How far a graph's replay may differ from the eager step. Both launch the same kernels, so only the
@@ -88,9 +88,9 @@ class LocalTrainer:
         self._phase = Phase(StepMode.UPDATE, False)
         self._variant: Hashable = None  # all but the shape that tells one graph from another
         self._probed: set[Hashable] = set()
-        self._unchecked_padding = (
-            choice.stacked and chain.has_step_hooks and bool(chain.users_step_hooks)
-        )
+        self._has_users_hooks = bool(chain.users_step_hooks)
+        self._unchecked_padding = choice.stacked and self._has_users_hooks and chain.has_step_hooks
+        self._guards_finished_clients = False
 
     @property
     def why_graphs_disabled(self) -> str | None:
@@ -104,8 +104,11 @@ class LocalTrainer:
         lr: float,
         given: Tensors,
         heartbeat: Callable[[], bool],
-    ) -> None:
-        """Take a step on each batch of `plan`, whose row indices are `(steps, clients, batch)`."""
+    ) -> dict[str, Tensor]:
+        """Take a step on each batch of `plan`, whose row indices are `(steps, clients, batch)`.
+
+        Return the clients' tensors of `given` that the hooks may have changed.
+        """
         self._reset(len(plan.steps), phase, lr, given if phase.hooks else {})
         # A rank with disabled graphs keeps their batch shapes, so that its results stay bitwise
         # identical to those of a rank that replays them.
@@ -113,6 +116,7 @@ class LocalTrainer:
             self._run_masked_steps(plan, heartbeat)
         else:
             self._run_single_client(plan, heartbeat)
+        return {name: t.clone() for name, t in self._writable_given(len(plan.steps)).items()}
 
     def _reset(self, count: int, phase: Phase, lr: float, given: Tensors) -> None:
         if phase.sums_gradients:
@@ -124,6 +128,11 @@ class LocalTrainer:
         self._update.reset(count, phase.only, phase.hooks)
         self._given, keys = {}, []
         for name, value in given.items():
+            if value.ndim > 1 and len(value) not in (1, count):
+                raise FedpipeError(
+                    f"`given[{name!r}]` is shaped {tuple(value.shape)}, and with two axes it needs "
+                    f"a row for each of {count} clients. To share a matrix, give `matrix[None]`."
+                )
             shape = (len(self.y), *value.shape[1:]) if value.ndim > 1 else value.shape
             keys.append(key := (name, tuple(shape), value.dtype))
             if key not in self._copies:
@@ -159,8 +168,11 @@ class LocalTrainer:
                 leaves, structure = tree_flatten(batch)
                 step = partial(self._step_on_batch, shape, structure)
                 inputs += leaves
-            if self._unchecked_padding and self._phase.hooks:
-                self._check_padding(plan.rows[t, *active], plan.draws[t, *active], shape)
+            if self._has_users_hooks and self.engine.stacked:
+                rows = plan.rows[t, *active]
+                self._guards_finished_clients = bucketed or bool((rows[:, 0] < 0).any())
+                if self._unchecked_padding and self._phase.hooks and len(short_batches(rows)):
+                    self._check_padding(rows, plan.draws[t, *active], shape)
             if self._graphs is None:
                 step(*inputs)
                 continue
@@ -172,16 +184,13 @@ class LocalTrainer:
 
     def _check_padding(self, rows: np.ndarray, draws: np.ndarray, shape: StepShape) -> None:
         """On the first short batch, make sure that a user's hooks ignore what pads it."""
-        if not len(short := np.flatnonzero((rows[:, 0] >= 0) & (rows[:, -1] < 0))):
-            return
-        self._unchecked_padding, mask, found = False, to_device(rows >= 0, self.y.device), []
-        for padded in (rows, np.where(rows < 0, rows[:, :1], rows)):
-            batch = self.batches.gather(padded, draws, shape.lengths)
-            with preserve_generators(self.y.device):
-                found.append(self._gradient(self.y[: len(rows)].clone(), *batch, mask)[0][short])
-        if (found[0] - found[1]).norm() > _REPLAY_TOLERANCES[self._settings.precision] * found[
-            0
-        ].norm():
+        self._unchecked_padding, mask = False, to_device(rows >= 0, self.y.device)
+
+        def gradient(y: Tensor, padded: np.ndarray) -> Tensor:
+            return self._gradient(y, *self.batches.gather(padded, draws, shape.lengths), mask)[0]
+
+        effect = padding_effect(gradient, self.y[: len(rows)], rows, self._step_state(len(rows)))
+        if effect > _REPLAY_TOLERANCES[self._settings.precision]:
             raise FedpipeError(
                 f"the padding of a short batch enters {' or '.join(self.chain.users_step_hooks)}. "
                 "Average over rows with `step.mean`, or use --engine sequential."
@@ -191,11 +200,8 @@ class LocalTrainer:
         """Try a step without keeping it, as a user's hook may branch on a tensor's value."""
         if not (hooks := self.chain.users_step_hooks):
             return
-        copies = [tensor.clone() for tensor in state.tensors]
-        with preserve_generators(self.y.device), preserve_attributes(state.model):
+        with undone(state):
             op = obstacle_to_capture(step, self.y.device)
-        for tensor, copy in zip(state.tensors, copies, strict=True):
-            tensor.detach().copy_(copy)
         if op:
             graphs.disable(f"{op} in {' or '.join(hooks)} synchronizes with the CPU")
 
@@ -223,10 +229,18 @@ class LocalTrainer:
         `rows` holds its row indices: `(count, batch)`, or `(batch,)` for the sequential engine.
         """
         y, mask = self.y[:count], rows >= 0
+        guarded = (
+            [y, *self._writable_given(count).values()] if self._guards_finished_clients else []
+        )
+        copies = [tensor.clone() for tensor in guarded]
         g, losses = self._gradient(y, data, target, mask)
         num_rows = mask.sum(-1, dtype=y.dtype).view(count, 1)
         self.loss[:count].addcmul_(losses, num_rows[:, 0])
+        # A hook may turn the zero gradient of a client with no batches left into NaN.
+        g = g.where(num_rows > 0, 0) if guarded else g
         self._use_gradient(y, g, num_rows, self._lr * num_rows.clamp(max=1))
+        for tensor, copy in zip(guarded, copies, strict=True):
+            torch.where(num_rows.view(-1, *[1] * (tensor.ndim - 1)) > 0, tensor, copy, out=tensor)
 
     def _gradient(
         self, y: Tensor, data: Any, target: Tensor, mask: Tensor | None
@@ -239,18 +253,22 @@ class LocalTrainer:
             data, target = map_batch(lambda tensor: tensor[None], data), target[None]
             mask = target.new_ones(1, target.shape[-1], dtype=torch.bool)
         assert mask is not None
-        return Step(y, data, target, mask, self._given_to(len(y)), tools, phase.only).compute()
+        # Detached, so that a hook which adds a loss to one leaves no history on the trainer's copy.
+        given = Given({name: tensor.detach() for name, tensor in self._given_to(len(y)).items()})
+        return Step(y, data, target, mask, given, tools, phase.only).compute()
 
     def _use_gradient(self, y: Tensor, g: Tensor, num_rows: Tensor | int, lr: Tensor) -> None:
         phase = self._phase
-        if phase.sums_gradients:
-            # A hook may have made the gradient of a client with no batches left other than zero.
-            weight = num_rows if phase.mode is StepMode.SUM_OVER_ROWS else None
-            if weight is None and self.chain.has_step_hooks and isinstance(num_rows, Tensor):
-                weight = num_rows.clamp(max=1)
-            self.gradients[: len(y)].add_(g if weight is None else g * weight)
+        if phase.sums_gradients:  # g is zero for a client that has no batches left
+            by_rows = phase.mode is StepMode.SUM_OVER_ROWS
+            self.gradients[: len(y)].add_(g * num_rows if by_rows else g)
         if phase.mode is StepMode.UPDATE:
             self._update(y, g, lr, self._given_to(len(y)))
+
+    def _writable_given(self, count: int) -> dict[str, Tensor]:
+        """Return the clients' own tensors of `given`, if a user's hook may write to them."""
+        given = self._given_to(count) if self._has_users_hooks and self.chain.has_step_hooks else {}
+        return {name: tensor for name, tensor in given.items() if tensor.ndim > 1}
 
     def _given_to(self, count: int) -> dict[str, Tensor]:
         return {name: _first_clients(tensor, count) for name, tensor in self._given.items()}

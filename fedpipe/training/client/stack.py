@@ -25,7 +25,7 @@ class Stack:
     - `y`, `(clients, all parameters)`: their models, with the shared parameters first
     - `buffers`, `(clients, buffers)`: their running statistics, in float64
     - `given`: tensors for the step hooks and for `direction`. One with two or more axes has a row
-      for each client, and all clients share one with fewer
+      for each client, and the hooks may change it. All clients share one with fewer
 
     A stack's memory serves the next stack too, so copy what must last, as `memory.write` does.
     """
@@ -57,7 +57,9 @@ class Stack:
 
     @y.setter
     def y(self, models: Tensor) -> None:
-        self._y.copy_(models.detach())
+        """Assign whole models or, with a tensor as wide as x, their shared parameters."""
+        is_shared = models.shape[-1:] == self._round.x.shape
+        (self._y[:, : len(self._round.x)] if is_shared else self._y).copy_(models.detach())
 
     @property
     def buffers(self) -> Tensor:
@@ -73,6 +75,11 @@ class Stack:
     def parameters(self) -> dict[str, Tensor]:
         """Views of `y` by name, each shaped `(clients, *shape)`."""
         return self._round.layout.by_name(self._y)
+
+    @property
+    def mean_loss(self) -> Tensor:
+        """Each client's mean loss over the rows of its steps so far: `(clients,)`."""
+        return self.loss / to_device(self.num_rows, self._y.device)
 
     @cached_property
     def label_counts(self) -> Tensor:
@@ -151,7 +158,7 @@ class Stack:
         # The steps run at one address, which a fork borrows from the stack that it came from.
         if self._is_fork:
             _swap(self._y, trainer.y[:count])
-        trainer.run_local_steps(plan, phase, round.lr, self.given, self._heartbeat)
+        self.given |= trainer.run_local_steps(plan, phase, round.lr, self.given, self._heartbeat)
         if self._is_fork:
             _swap(self._y, trainer.y[:count])
 

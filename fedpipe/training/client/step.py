@@ -22,6 +22,16 @@ class StepTools(NamedTuple):
     evaluating_engine: Callable[[], Engine]  # a second one, as a pass of the first is under way
 
 
+class Given(dict[str, Tensor]):
+    """`Stack.given`, for the clients of one step. An assignment writes into the tensor."""
+
+    def __setitem__(self, name: str, value: Tensor) -> None:
+        if name not in self:
+            raise FedpipeError(f"`step.given` has no {name!r}. Put it into `stack.given` first.")
+        if value is not self[name]:
+            self[name].copy_(value.detach())
+
+
 @dataclass(eq=False)
 class Step:
     """Under either engine, each tensor has a leading client axis.
@@ -33,7 +43,7 @@ class Step:
     data: Any  # (clients, batch, *features), or text as in `Engine.gradient`
     target: Tensor  # (clients, batch), or (clients, time, batch) for a language model
     mask: Tensor  # (clients, batch): False on padding
-    given: Mapping[str, Tensor]  # `Stack.given`, for these clients
+    given: Given
     _tools: StepTools
     _only: tuple[str, ...] | None  # the parameters that train, if not all
     # During `on_scores` and `on_loss`: the model's own scores, and each of `feature_layers`' input.
@@ -90,17 +100,7 @@ class Step:
             scores = on_scores(self, scores)
         total = losses = engine.losses(scores, self.target, self.mask)
         for on_loss in chain.on_loss:
-            total = _one_for_each_client(on_loss(self, total), losses)
+            total = on_loss(self, total)
         g = engine.backward(total.sum(), leaves, self.y, self._only, keep)
         self.y = local_models
         return g, losses.detach()
-
-
-def _one_for_each_client(returned: Tensor, losses: Tensor) -> Tensor:
-    if getattr(returned, "shape", None) != losses.shape:
-        found = tuple(returned.shape) if isinstance(returned, Tensor) else returned
-        raise FedpipeError(
-            f"`on_loss` must return a loss for each client, shaped {tuple(losses.shape)}, not "
-            f"{found}. Average over a batch's rows with `step.mean`."
-        )
-    return returned

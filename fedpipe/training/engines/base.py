@@ -137,7 +137,10 @@ class Engine(ABC):
         # A cached cast would outlive the weights it was made from when a graph is replayed.
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
             result = forward(*arguments)
-        return tree_map_only(Tensor, lambda t: t.float() if t.is_floating_point() else t, result)
+        return tree_map_only(Tensor, self._widened, result)
+
+    def _widened(self, output: Tensor) -> Tensor:
+        return output.float() if self._bf16 and output.is_floating_point() else output
 
     def _room_for_gradient(self, y: Tensor, keep: bool) -> tuple[Tensor, list[Tensor]]:
         g = torch.empty_like(y, memory_format=torch.contiguous_format)

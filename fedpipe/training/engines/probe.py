@@ -17,7 +17,7 @@ from fedpipe.training.engines.sequential import SequentialEngine
 from fedpipe.training.engines.vmap import VmapEngine
 from fedpipe.training.factories import explain_failure
 from fedpipe.training.objective import Objective
-from fedpipe.training.parameters import read_buffers, read_parameters
+from fedpipe.training.parameters import gradient_hooks, read_buffers, read_parameters
 from fedpipe.training.runtime.device import gpu_backend_flags
 from fedpipe.training.runtime.rng import generator_states
 
@@ -64,6 +64,8 @@ class ModelProbe:
             return "the model draws random numbers, which are seeded client by client"
         if self._changes_buffers:
             return "the model keeps running statistics, which a short batch's padding would enter"
+        if any(map(gradient_hooks, self._model.parameters())):
+            return "a parameter has a hook on its gradient"
         if self._changes_weights:
             return "the model changes its own weights, which a short batch's padding could affect"
         try:

@@ -54,7 +54,7 @@ class SequentialEngine(Engine):
 
     def forward(self, y: Tensor, data: Any) -> tuple[Outputs, list[Tensor]]:
         scores = self._call(y, map_batch(lambda tensor: tensor[0], data))
-        features = {key: value[None] for key, value in self._take_features().items()}
+        features = {key: self._widened(t)[None] for key, t in self._take_features().items()}
         return Outputs(scores[None], features), self._leaves
 
     def losses(self, scores: Tensor, target: Tensor, mask: Tensor) -> Tensor:

@@ -54,10 +54,24 @@ class Aggregator(Part):
                 f"`aggregator_args`: with `f` {self.f}, {settings.aggregator} needs {fewest} "
                 f"updates, and a round has {n}. Lower `f`."
             )
+        attackers, most = settings.attackers or 0, max(0, self.bears(n))
+        if self.f is None and attackers > most and n >= len(round.population.ids):
+            round.journal.warn(
+                f"{settings.aggregator} bears only {most} of the {attackers} attackers among {n} "
+                f"clients, so its `f` is {most}."
+            )
+        if self.f is None and not attackers and (self.mix or isinstance(self, TrimmedMean)):
+            round.journal.warn(
+                f"without `attackers`, `f` is 0, and {settings.aggregator} gives the plain mean. "
+                "To see what the defence costs, set `f` in `aggregator_args`."
+            )
 
     def on_send(self, round: Round, updates: Updates) -> None:
         if n := len(updates.clients):
             combined = self(round, updates.delta, updates.p, self._faults(n))
+            if (shape := getattr(combined, "shape", None)) != round.x.shape:
+                found = type(combined).__name__ if shape is None else tuple(shape)
+                raise FedpipeError(f"`combine` must return one update like x, not {found}.")
             updates.delta, updates.p = combined[None], combined.new_ones(1)
             updates.clients, updates.staleness = np.array([-1]), np.zeros(1, int)
 

@@ -12,6 +12,7 @@ from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import explain_write_errors, remove_leftovers, write_json, write_text
 from fedpipe.store.run import CLIENT_FILES, LOCK, METRICS, MODEL, RECORD, RunFolder, is_locked
 from fedpipe.training.runtime import checkpoint
+from fedpipe.training.runtime.identity import stored_objects
 from fedpipe.training.runtime.outcome import Outcome
 from fedpipe.training.settings import FREE_ON_RESUME, OPTIONS, flag_name
 
@@ -136,8 +137,7 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[s
         was, now = old.get(key), new.get(key)
         if now < was if key == "rounds" and not new["dp_epsilon"] else now != was:
             found.append(f"{flag_name(key)} was {was} and is now {now}")
-    # The first release recorded neither of the next two.
-    old, new = stored.get("objects", wanted.get("objects", {})), wanted.get("objects", {})
+    old, new = stored_objects(stored, wanted["objects"]), wanted["objects"]
     for key in sorted(old.keys() | new.keys()):
         if old.get(key) != new.get(key):
             found.append(f"{key} was {old.get(key)} and is now {new.get(key)}")

@@ -5,6 +5,8 @@ one stack of clients, which for FedAvg gives Σpᵢ(x − yᵢ). `RoundSums` add
 stacks and ranks, so the cohort's updates are gathered in one place only if a part `needs_cohort`.
 """
 
+from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +14,13 @@ import torch
 from torch import Tensor
 
 from fedpipe.data.device import to_device
+from fedpipe.training.chain import Chain
 from fedpipe.training.client.cohort import StackReport
 from fedpipe.training.client.reports import Sent
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.distributed.reduce import Reducer
-from fedpipe.training.parts.context import Updates, WeightsOf
+from fedpipe.training.parts.base import Part
+from fedpipe.training.parts.context import Round, Updates, WeightsOf
 from fedpipe.training.population import Population
 from fedpipe.training.settings import Settings
 
@@ -118,3 +122,24 @@ class CohortUpdates:
         p, steps = self._p_and_steps.T.contiguous()
         updates = Updates(self._cohort, self._delta, p, self._staleness)
         return Sent(updates, steps, self._gradient)
+
+
+def send_on_server(chain: Chain, part: Part, round: Round, updates: Updates) -> None:
+    """Call `on_send` on gathered updates.
+
+    With `buffer`, a fast client may have sent several. A part that does not ask for the cohort gets
+    them one after another, as it would on that client.
+    """
+    on_send = chain.method(part, "on_send")
+    earlier: Counter[int] = Counter()
+    repeats = np.zeros(len(updates.clients), int)
+    for row, client in enumerate(updates.clients.tolist()):
+        repeats[row] = earlier[client]
+        earlier[client] += 1
+    if part.needs_cohort or not repeats.any():
+        return on_send(round, updates)
+    for repeat in range(repeats.max() + 1):
+        rows = np.flatnonzero(repeats == repeat)
+        some = Updates(**{name: values[rows] for name, values in vars(updates).items()})
+        on_send(replace(round, repeat=repeat), some)
+        updates.delta[rows], updates.p[rows] = some.delta, some.p

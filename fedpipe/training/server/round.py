@@ -28,10 +28,17 @@ from fedpipe.training.population import Population
 from fedpipe.training.runtime.outcome import Outcome
 from fedpipe.training.runtime.signals import Stopped, Watchdog
 from fedpipe.training.server import saved_state
-from fedpipe.training.server.aggregation import CohortUpdates, RoundSums, averaging_weights
+from fedpipe.training.server.aggregation import (
+    CohortUpdates,
+    RoundSums,
+    averaging_weights,
+    send_on_server,
+)
 from fedpipe.training.server.client_scores import ClientScorer, ClientScores
 from fedpipe.training.server.evaluation import Evaluator, evaluation_parts
+from fedpipe.training.server.models import ServerModels
 from fedpipe.training.server.schedule import BufferedSchedule, Schedule, Wave
+from fedpipe.training.server.setup_checks import check_run
 from fedpipe.training.settings import Settings
 
 
@@ -51,7 +58,7 @@ class Server:
         cores: int,
     ) -> None:
         self._settings, self._module, self._chain = settings, module, chain
-        self._num_clients, self._ranks, self._watchdog = fed.num_clients, ranks, watchdog
+        self._fed, self._ranks, self._watchdog = fed, ranks, watchdog
         self._device = device = next(module.parameters()).device
         self.population = population = Population(fed, settings)
         # GPU memory goes first to the data, then to the stack, and last to the per-client state.
@@ -61,8 +68,7 @@ class Server:
         )
         personal = personal_selectors(vars(settings), chain.algorithm)
         self._layout = layout = Layout(module, personal, batches.trial_input)
-        self.model = self._first = layout.read(module)
-        self._earlier: dict[int, Model] = {}  # by round: the models that clients still work from
+        self._models = ServerModels(layout.read(module))
         self._clock: float | None = 0.0
         self._schedule = (
             BufferedSchedule(chain.sampler, population, batches)
@@ -83,16 +89,16 @@ class Server:
         self._trainer = CohortTrainer(chain, batches, threads, self._store, ranks, watchdog)
         self._evaluator = Evaluator(parts, settings, layout, threads, ranks, watchdog)
         self._scorer = ClientScorer(fed, self._evaluator, self._trainer)
+        self._warned_of_state = False
         self._scores: ClientScores | None = None  # of the current model, once it is evaluated
+
+    @property
+    def model(self) -> Model:
+        return self._models.current
 
     def set_up(self) -> None:
         """Let the parts check the run, before any round."""
-        round, settings = self._round(0), self._settings
-        if settings.sampling == "size" and settings.weighting == "samples":
-            round.journal.warn(
-                "`sampling: size` with `weighting: samples` counts a client's size twice. For the "
-                "optimum over all rows, set `weighting: uniform`."
-            )
+        check_run(round := self._round(0), self._chain, self._fed)
         self._chain.seed_generators(self._device, 0, "on_setup")
         for on_setup in self._chain.on_setup:
             on_setup(round)
@@ -111,7 +117,7 @@ class Server:
         chain.seed_generators(self._device, number, "sample")
         waves, clock, under_way = self._schedule.arrivals(number, self._clock)
         round = self._round(number, np.concatenate([wave.clients for wave in waves]))
-        if not len(round.cohort) and not (chain.on_average or chain.on_send_cohort):
+        if not len(round.cohort) and not (chain.on_average or self._settings.extra_attackers):
             self._store.end_round()
             self._clock = clock
             return self._line(round, None, waves), False
@@ -122,7 +128,14 @@ class Server:
             prepare(round)
 
         # 2. The clients take their local steps, one stack after another.
+        stamps = chain.state_stamps()
         sums, gathered = self._train(round, waves)
+        if not self._warned_of_state and chain.state_stamps() != stamps:
+            self._warned_of_state = True
+            round.journal.warn(
+                "a client's hook changed `state`, so the result depends on the ranks and the "
+                "engine. Use `memory`, or return a sum from `report` for `aggregate` to keep."
+            )
 
         # 3. Average their updates over all ranks.
         sums.all_reduce(
@@ -145,19 +158,21 @@ class Server:
         terms = totals.sums
         if gathered:
             sent = gathered.all_gather(self._ranks)
-            for on_send in chain.on_send_cohort:
-                on_send(round, sent.updates)
-            terms = dict(trainer.reporter.of_updates(round, sent))
+            with round.journal.for_whole_cohort():
+                for part in chain.cohort_senders:
+                    send_on_server(chain, part, round, sent.updates)
+                terms = dict(trainer.reporter.of_updates(round, sent))
         for on_average in chain.on_average if "move" in terms else ():
             terms["move"] = on_average(round, terms["move"])
 
         # 4. Take the server's step.
         x = chain.server_optimizer.step(round.x, chain.algorithm.aggregate(round, terms))
-        models = self._earlier | {number: self.model}
-        self._earlier, self._clock = {n: models[n] for n in sorted(under_way)}, clock
         personal = self.model.parameters[len(x) :]
         parameters = torch.cat([x, personal]) if len(personal) else x
-        self.model = Model(parameters, self.model.buffers + totals.buffer_change)
+        self._models.advance(
+            Model(parameters, self.model.buffers + totals.buffer_change), under_way
+        )
+        self._clock = clock
         loss = totals.loss / totals.num_rows if totals.num_rows else None
         if "aggregator" in chain.parts and not math.isfinite(loss or 0):
             loss = None  # a robust rule outlives a client that has diverged
@@ -190,31 +205,14 @@ class Server:
 
         Every rank must call this. Only rank 0's result has every client's vectors.
         """
-        models = {"model": self.model, **{f"model {n}": m for n, m in self._earlier.items()}}
-        models |= {"first model": self._first} if self._chain.uses_memory else {}
-        state = saved_state.save_states(self._chain) | self._store.state_dict()
-        for name, (parameters, buffers) in models.items():
-            state |= {f"{name}/x": parameters, f"{name}/buffers": buffers}
-        clock = (
-            {} if self._clock is None else {"clock": torch.tensor(self._clock, dtype=torch.float64)}
-        )
-        return state | clock
+        state = self._models.state_dict(with_first=self._chain.uses_memory)
+        if self._clock is not None:
+            state["clock"] = torch.tensor(self._clock, dtype=torch.float64)
+        return state | saved_state.save_states(self._chain) | self._store.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Restore what `state_dict` returned. Only rank 0 needs what `is_per_client`."""
-
-        def model(name: str) -> Model:
-            return Model(*(state[f"{name}/{key}"].to(self._device) for key in ("x", "buffers")))
-
-        if [t.shape for t in model("model")] != [t.shape for t in self.model]:
-            raise FedpipeError(
-                "the checkpoint is of a model of another size, so the model's code has changed. "
-                "Change the code back, or choose another --out."
-            )
-        self.model = model("model")
-        self._first = model("first model") if "first model/x" in state else self._first
-        earlier = {key.split("/")[0] for key in state if key.startswith("model ")}
-        self._earlier = {int(name.split()[1]): model(name) for name in earlier}
+        self._models.load_state_dict(state)
         self._clock = state["clock"].item() if "clock" in state else None
         saved_state.load_states(self._chain, state, self._device)
         self._store.load_state_dict({k: t for k, t in state.items() if k.startswith("memory")})
@@ -227,11 +225,11 @@ class Server:
             x=self.model.parameters[: self._layout.shared],
             lr=self._lr(number),
             cohort=cohort,
-            num_clients=self._num_clients,
+            num_clients=self._fed.num_clients,
             measure=_unmeasured,
             weights=averaging_weights(cohort, self.population, self._settings),
             model=self.model,
-            first=self._first,
+            first=self._models.first,
             layout=self._layout,
             population=self.population,
             journal=Journal(self._ranks.rank),
@@ -247,12 +245,12 @@ class Server:
     def _train(self, round: Round, waves: list[Wave]) -> tuple[RoundSums, CohortUpdates | None]:
         """Train this rank's share of each wave, from the model that the wave started with."""
         sums, gathered, offset = RoundSums(round.x, self._settings), None, 0
-        if self._chain.on_send_cohort:
+        if self._chain.cohort_senders:
             gathered = CohortUpdates(round.x, round.cohort, _staleness(round, waves))
         for started, repeat, clients in waves:
             if offset:  # a fast client may be in the next wave again
                 self._store.commit()
-            model = self._earlier.get(started, self.model)
+            model = self._models.at_start_of(started)
             x, lr = model.parameters[: len(round.x)], self._lr(started)
             theirs = replace(round, number=started, x=x, lr=lr, model=model, repeat=repeat)
             for report in self._trainer.train(theirs, clients, round.number, self.model.buffers):

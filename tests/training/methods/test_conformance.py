@@ -10,7 +10,7 @@ from torch import nn
 from fedpipe.errors import FedpipeError
 from fedpipe.training import Algorithm, check
 from fedpipe.training.conformance import check_all
-from fedpipe.training.settings import applies, resolve_settings
+from fedpipe.training.resolve import applies, resolve_settings
 from fedpipe.training.slots import SLOTS
 from tests.training.methods.test_contract import Noisy, Stateful
 
@@ -113,7 +113,7 @@ def test_check_finds_what_is_not_repeatable(fed):
             stack.y += torch.tensor(list(os.urandom(4))).sum() * 1e-6
 
     kinds = Forgetful, CountsOnItsRank, Unseeded
-    faults = check_all([(fed.split.path, {"algorithm": kind, "stack_size": 2}) for kind in kinds])
+    faults = check_all([(fed.split.path, {"algorithm": kind}) for kind in kinds])
     assert "interrupted and resumed differs" in faults[0] and "of round 2" in faults[0]
     assert "two ranks failed: the ranks' models differ after round 1" in faults[1]
     assert "two ranks differs" in faults[2]

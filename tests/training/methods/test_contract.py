@@ -1,7 +1,9 @@
 """What a user's own method can do, and what it is stopped from doing by mistake."""
 
+import argparse
 import os
 import signal
+from collections import deque
 from functools import partial
 
 import numpy as np
@@ -22,6 +24,8 @@ from fedpipe.training import (
     Sampler,
     ServerOptimizer,
 )
+from fedpipe.training.resolve import resolve_settings
+from fedpipe.training.runtime.checkpoint import read_checkpoint
 from fedpipe.training.runtime.signals import Stopped
 from tests.training.methods.plain import Net, assert_close
 from tests.training.support import Quadratic, assert_same_run, feature_split, train
@@ -247,6 +251,10 @@ def faulty(**hooks):
     [
         (faulty(report=lambda _, round, local: {"move": round.x - local.y}), "`aggregator`"),
         (faulty(report=lambda _, round, local: {"move": round.x, "p": local.p}), "under 'p'"),
+        (faulty(on_gradient=lambda _, step, g: None), "`on_gradient` of Faulty must return"),
+        (faulty(on_average=lambda _, round, move: move[None]), r"shaped \(63,\), not \(1, 63\)"),
+        (faulty(on_send=lambda _, round, updates: 0 * updates.delta), "updates.delta"),
+        (faulty(inputs=lambda _, round, clients: {"m": torch.ones(9, 2)}), r"matrix\[None\]"),
         (faulty(on_loss=lambda _, step, losses: losses.sum()), "a loss for each client"),
         (faulty(prepare=lambda _, round: round.log(test_accuracy=1)), "another name"),
         (faulty(prepare=lambda _, round: round.log(all=round.x)), "one number"),
@@ -291,6 +299,167 @@ def test_a_loss_that_counts_the_padding_is_refused(fed):
     )
 
 
+def test_the_padding_is_noticed_in_a_penalty_that_is_zero_at_x(fed):
+    class Careless(Proximal):
+        def on_loss(self, step, losses):
+            return losses + (step.scores - step.outputs(step.given["x"]).scores).square().mean(
+                (1, 2)
+            )
+
+    with pytest.raises(FedpipeError, match="padding"):
+        train(fed, model=Net(), algorithm=Careless, engine="stacked")
+
+
+def test_a_hook_may_change_given_and_need_not_mind_finished_clients(fed):
+    class Normalized(Algorithm):
+        def on_train(self, round, stack):
+            stack.given["m"] = torch.zeros_like(stack.y)
+            stack.train(epochs=1)
+
+        def on_gradient(self, step, g):
+            return step.given["m"].mul_(0.9).add_(g / g.norm(dim=1, keepdim=True)).clone()
+
+    flags = {"model": Net(), "algorithm": Normalized, "local_steps": 2}
+    assert_close(
+        *(train(fed, engine=engine, **flags).model for engine in ("sequential", "stacked"))
+    )
+
+
+def test_what_a_step_hook_collects_in_given_comes_back(fed, engine):
+    class Collecting(Algorithm):
+        def on_start(self, round, stack):
+            stack.given |= {key: stack.y.new_zeros(len(stack.y), 1) for key in ("steps", "loss")}
+
+        def on_loss(self, step, losses):
+            step.given["steps"] = step.given["steps"] + 1
+            step.given["loss"] += (losses * step.mask.sum(1))[:, None]
+            return losses
+
+        def on_train(self, round, stack):
+            stack.train(epochs=1)
+            sizes = torch.from_numpy(round.population.sizes(stack.clients))
+            assert stack.given["steps"][:, 0].tolist() == (-(-sizes // 16)).tolist()
+            torch.testing.assert_close(stack.given["loss"][:, 0] / sizes, stack.mean_loss)
+            round.log(collected=1)
+
+    result = train(fed, model=Net(), algorithm=Collecting, local_steps=2, engine=engine)
+    assert result.metrics[-1]["collected"] == 1
+
+
+def test_assigning_a_model_like_x_leaves_the_personal_parameters(fed, engine):
+    restarting = faulty(on_start=lambda _, round, stack: setattr(stack, "y", round.x))
+    flags = {"model": Net(), "personal": "head", "engine": engine}
+    ours, fedper = train(fed, algorithm=restarting, **flags), train(fed, **flags)
+    assert_close(ours.personal_model(0), fedper.personal_model(0), 0)
+
+
+@pytest.mark.parametrize(
+    "flags, words",
+    [
+        ({"algorithm": faulty(on_gradients=lambda _, step, g: g)}, "Did you mean `on_gradient`"),
+        ({"algorithm": faulty(on_finish=lambda s, r, _: s.state.update(n=[r]))}, "changed `state`"),
+        ({"aggregator": "trimmed_mean"}, "plain mean"),
+        ({"aggregator": "krum", "attack": "ipm", "attackers": 3}, "only 2 of the 3"),
+    ],
+)
+def test_a_likely_mistake_gets_one_warning(fed, caplog, flags, words):
+    train(fed, **flags)
+    [warning] = caplog.messages
+    assert words in warning
+
+
+def test_features_are_as_wide_as_the_weights_under_bf16(fed, engine):
+    class Projecting(Algorithm):
+        feature_layers = ("head",)
+
+        def on_scores(self, step, scores):
+            return step.features["head"] @ step.parameters["5.weight"].mT
+
+    line = train(fed, model="mlp", algorithm=Projecting, precision="bf16", engine=engine).metrics[
+        -1
+    ]
+    assert line["test_accuracy"] > 0.5
+
+
+def test_a_compressor_behind_a_cohort_attack_sees_each_turn_apart(fed):
+    class Counting(Part):
+        def on_send(self, round, updates):
+            assert len(set(updates.clients)) == len(updates.clients)
+            turns = self.memory.read(updates.clients, torch.zeros(1))
+            self.memory.write(updates.clients, turns + 1)
+            round.log(client=updates.clients)
+
+        def on_average(self, round, move):
+            round.log(turns=self.memory.read(np.arange(7), torch.zeros(1)).sum())
+            return move
+
+    flags = {"attack": "ipm", "attackers": 1, "buffer": 12, "speed_sigma": 1}
+    assert [line["turns"] for line in train(fed, compress=Counting, **flags).metrics] == [12, 24]
+
+
+def test_an_empty_round_is_skipped_whatever_the_aggregator(fed):
+    flags = {"sampling": "poisson", "clients_per_round": 1, "server_momentum": 0.9, "rounds": 8}
+    plain, gathered = (train(fed, model=Net(), aggregator_args=a, **flags) for a in (None, "f=0"))
+    assert None in [line["train_loss"] for line in plain.metrics[1:-1]]
+    assert_close(plain.model, gathered.model)
+
+
+def test_state_that_no_checkpoint_could_give_back_is_never_saved(fed, tmp_path):
+    late = faulty(prepare=lambda self, round: round.number > 1 and self.state.update(q=deque()))
+    with pytest.raises(FedpipeError, match=r"state\['q'\]"):
+        train(fed, tmp_path, algorithm=late, checkpoint_every=1)
+    assert len(read_checkpoint(tmp_path)[0].metrics) == 1
+
+
+def test_measured_gradients_may_not_bypass_privacy(fed):
+    measuring = faulty(prepare=lambda _, round: round.measure(round.cohort, pooled=True))
+    with pytest.raises(FedpipeError, match=r"`round\.measure` does not combine with `dp_clip`"):
+        train(fed, algorithm=measuring, dp_clip=1, dp_noise=0)
+
+
+def test_fixed_settings_hold_after_a_build_has_filled_in_the_defaults():
+    own = {"algorithm": faulty(fixed_settings={"server_opt": "adam", "local_steps": 1})}
+    flags = {"algorithm": "mine:Ours"}
+    direct = resolve_settings(flags, own)
+    assert resolve_settings(resolve_settings(flags), own) == direct
+    assert (direct["server_lr"], direct["local_epochs"]) == (0.01, None)
+
+
+def test_parts_are_part_of_a_runs_identity(fed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    choices = [[], [type("One", (Part,), {})], [type("Other", (Part,), {})]]
+    first, again = ([train(fed, True, parts=parts).out for parts in choices] for _ in range(2))
+    assert first == again and len(set(first)) == 3
+
+
+def test_an_object_may_keep_arguments_that_a_resume_changes(fed, tmp_path):
+    def keeping(**arguments):
+        algorithm = Algorithm()
+        algorithm.args = argparse.Namespace(**arguments)
+        return algorithm
+
+    for rounds in (2, 3):
+        train(fed, tmp_path, algorithm=keeping(mu=1, rounds=rounds), rounds=rounds)
+    with pytest.raises(FedpipeError, match=r"algorithm\.args\.mu was 1 and is now 2"):
+        train(fed, tmp_path, algorithm=keeping(mu=2, rounds=3), rounds=3)
+
+
+def scaling(factor):
+    class Scaled(Algorithm):
+        def aggregate(self, round, sums):
+            return factor * sums["move"]
+
+    return Scaled
+
+
+class Private(Algorithm):
+    def __init__(self, mu):
+        self._factor = mu
+
+    def aggregate(self, round, sums):
+        return self._factor * sums["move"]
+
+
 def smoothed(amount):
     return lambda scores, y: nn.functional.cross_entropy(scores, y, label_smoothing=amount)
 
@@ -302,6 +471,13 @@ def smoothed(amount):
         ("loss", lambda value: nn.CrossEntropyLoss(label_smoothing=value)),
         ("loss", lambda value: nn.CrossEntropyLoss(torch.tensor([1, 1, 1 + value]))),
         ("loss", lambda value: partial(nn.functional.cross_entropy, label_smoothing=value)),
+        ("algorithm", scaling),
+        ("algorithm", lambda value: scaling(value)()),
+        ("algorithm", Private),
+        (
+            "algorithm",
+            lambda value: faulty(k=value, aggregate=lambda s, _, sums: s.k * sums["move"]),
+        ),
         ("loss", smoothed),
         ("model", lambda value: nn.Sequential(nn.Linear(6, 3), nn.LeakyReLU(value))),
     ],

@@ -5,7 +5,8 @@ import pytest
 from fedpipe.errors import FedpipeError
 from fedpipe.train import main
 from fedpipe.training import Algorithm
-from fedpipe.training.settings import command_line, resolve_settings
+from fedpipe.training.resolve import resolve_settings
+from fedpipe.training.settings import command_line
 from tests.training.support import read_record, train
 
 PRIVATE = "--dp-clip 1 --dp-noise 1"
@@ -56,6 +57,7 @@ class Own(Algorithm):
         ("--algorithm fednova --local-opt adam", ["`local_opt` must be sgd"]),
         ("--algorithm minibatch --personal head", ["minibatch", "personal"]),
         ("--algorithm local --compress topk", ["compress", "shared parameters"]),
+        ("--algorithm fedper --model linear --compress qsgd", ["compress", "are personal"]),
         ("--algorithm fedbn", ["no norm layer"]),
         ("--personal fc.*", ["personal", "'fc.*' matches nothing", "1.weight"]),
         ("--local-opt adam --momentum 0.9", ["momentum", "local_opt"]),

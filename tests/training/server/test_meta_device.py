@@ -12,9 +12,10 @@ from fedpipe.training.assembly import build_chain
 from fedpipe.training.client import setup, state
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.engines.select import EngineChoice
+from fedpipe.training.resolve import resolve_settings
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server import round
-from fedpipe.training.settings import Settings, resolve_settings
+from fedpipe.training.settings import Settings
 from tests.training.engines.cuda_graphs.tape import tensors
 
 META = torch.device("meta")

@@ -5,7 +5,8 @@ from typing import Any
 from fedpipe.errors import error_context
 from fedpipe.pipeline.folder_names import default_values, folder_name
 from fedpipe.pipeline.job import Params
-from fedpipe.training.settings import OPTIONS, resolve_settings
+from fedpipe.training.resolve import resolve_settings
+from fedpipe.training.settings import OPTIONS
 from fedpipe.training.slots import SLOTS
 from fedpipe.user_code.modules import module_sha256
 
