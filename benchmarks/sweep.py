@@ -28,7 +28,7 @@ from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.origin import stored_params
 from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.pipeline.stages import STAGES
-from fedpipe.store.run import FILES, RunFolder
+from fedpipe.store.run import CLIENT_SCORES, FILES, RunFolder
 
 CORES, REPEATS = 2, 3
 OURS = ("--snakefile", str(SNAKEFILE), "--configfile", "config.yaml")
@@ -144,7 +144,7 @@ def idle(places: Config, dataset: str, jobs: int = 5000) -> None:
     _snakemake(str(first.output), *OURS)
     for job in rest:
         job.output.parent.mkdir(parents=True)
-        for name in FILES:
+        for name in (*FILES, CLIENT_SCORES):
             shutil.copy(first.output.with_name(name), job.output.parent)
         RunFolder(job.output.parent).write_job(stored_params(job, STAGES[job.stage].version))
     # This build finds them ended, and so leaves Snakemake's notes on each, as a real one would.

@@ -1,6 +1,6 @@
 """Training a round's cohort: each rank runs the local steps of the stacks assigned to it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -33,9 +33,17 @@ from fedpipe.training.runtime.signals import Watchdog
 T = TypeVar("T")
 
 
+class Group(NamedTuple):
+    """Different clients that start from one model."""
+
+    round: Round
+    clients: np.ndarray
+
+
 class StackReport(NamedTuple):
     """What one stack of clients sends to the server."""
 
+    start: tuple[int, int]  # the `number` and `repeat` of the stack's round
     terms: Tensors  # from `Algorithm.report`, so already summed over the stack's clients
     sent: Sent | None  # in place of `terms`, if a part needs the whole cohort's updates
     loss: Tensor  # a scalar: the loss, summed over the rows of all local steps
@@ -58,18 +66,16 @@ class CohortTrainer:
     def __post_init__(self) -> None:
         self.reporter = Reporter(self.chain)
 
-    def train(
-        self, round: Round, clients: np.ndarray, now: int, buffers: Tensor
-    ) -> Iterator[StackReport]:
-        """Train this rank's share of `clients` from `round.model`. Yield a report for each stack.
+    def train(self, groups: Sequence[Group], now: int, buffers: Tensor) -> Iterator[StackReport]:
+        """Train this rank's share of each group's clients. Yield a report for each stack.
 
         Their updates arrive in round `now`, when the server's model has `buffers`.
         """
         # Planning one client takes nearly as long as planning many, and threads would queue for it.
+        round, clients = max(groups, key=lambda group: len(group.clients))
         if len(self.threads.trainers) > 1 and len(clients) > 1 and self.ranks.world_size == 1:
             self.batches.plan_ahead(clients, round.number)
-        train_stack = partial(self._train_stack, round, now - round.number, buffers)
-        return self.map_stacks(train_stack, round, clients, TRAINING)
+        return self.map_stacks(partial(self._train_stack, now, buffers), groups, TRAINING)
 
     def measure_gradients(
         self, round: Round, clients: np.ndarray, pooled: bool, weights: WeightsOf | None = None
@@ -90,7 +96,7 @@ class CohortTrainer:
         clients = clients[(self.batches.sizes(clients) > 0)]
         clients = clients[~np.isin(clients, round.population.unseen)]
         reducer = Reducer(self.chain.settings.deterministic, like=round.x)
-        for terms in self.map_stacks(measure, round, clients, MEASURING):
+        for terms in self.map_stacks(measure, [Group(round, clients)], MEASURING):
             reducer.add(terms)
         self.store.commit()
         # Each rank has drawn for its own clients.
@@ -110,25 +116,30 @@ class CohortTrainer:
     def map_stacks(
         self,
         function: Callable[[Stack, LocalTrainer], T],
-        round: Round,
-        clients: np.ndarray,
+        groups: Sequence[Group],
         purpose: str,
         evaluating: bool = False,
     ) -> Iterator[T]:
-        """Yield `function(stack, its trainer)` for this rank's stacks of `clients`.
+        """Yield `function(stack, its trainer)` for this rank's stacks of the clients of `groups`.
 
         A signal ends this early. While `evaluating` it does not, and the hooks change nothing.
         """
-        by_rank = self._stacks_by_rank(clients)
+        by_rank: list[list[Group]] = [[] for _ in range(self.ranks.world_size)]
+        for index, (round, clients) in enumerate(groups):
+            # Shifted for each group, or rank 0 would get every group that has just one client.
+            for rank, own in enumerate(self._stacks_by_rank(clients), index):
+                by_rank[rank % len(by_rank)] += [Group(round, ids) for ids in own]
         if self.chain.uses_memory and self.ranks.world_size > 1:
-            self.store.redistribute([np.concatenate([clients[:0], *s]).tolist() for s in by_rank])
+            wanted = [[c for _, ids in own for c in ids.tolist()] for own in by_rank]
+            self.store.redistribute(wanted)
         # An idle rank runs a stack of no clients, which gives it zeros of the right shapes to sum.
-        stacks = by_rank[self.ranks.rank] or [clients[:0]]
+        stacks = by_rank[self.ranks.rank] or [Group(round, clients[:0])]
 
         def heartbeat() -> bool:
             return self.watchdog.heartbeat() or evaluating
 
-        def run(seeded: bool, trainer: LocalTrainer, ids: np.ndarray) -> tuple[T, StackEffects]:
+        def run(seeded: bool, trainer: LocalTrainer, group: Group) -> tuple[T, StackEffects]:
+            round, ids = group
             if seeded:
                 keys = round.number, round.repeat, *ids[:1]
                 seed_generators(round.x.device, derive_seed(round.seed, f"hooks: {purpose}", *keys))
@@ -142,8 +153,8 @@ class CohortTrainer:
 
     def _in_order(
         self,
-        run: Callable[[bool, LocalTrainer, np.ndarray], T],
-        stacks: list[np.ndarray],
+        run: Callable[[bool, LocalTrainer, Group], T],
+        stacks: list[Group],
         heartbeat: Callable[[], bool],
     ) -> Iterator[T]:
         """Yield each stack's result. A user's hooks get generators that are seeded for the stack.
@@ -152,9 +163,9 @@ class CohortTrainer:
         one; the unfinished stacks are then run again, one at a time.
         """
 
-        def remaining(done: int) -> Iterator[np.ndarray]:
+        def remaining(done: int) -> Iterator[Group]:
             numbered = enumerate(stacks[done:], done)
-            return (ids for _, ids in takewhile(lambda n: not n[0] or heartbeat(), numbered))
+            return (stack for _, stack in takewhile(lambda n: not n[0] or heartbeat(), numbered))
 
         watching, done = bool(self.chain.users_parts), 0
         if not watching or (len(self.threads.trainers) > 1 and not self._hooks_draw):
@@ -168,7 +179,7 @@ class CohortTrainer:
                     yield result
                 else:
                     return
-        yield from (run(True, self.threads.trainers[0], ids) for ids in remaining(done))
+        yield from (run(True, self.threads.trainers[0], stack) for stack in remaining(done))
 
     def _stacks_by_rank(self, clients: np.ndarray) -> list[list[np.ndarray]]:
         """Return each rank's list of stacks. A stack is an array of client ids."""
@@ -181,9 +192,10 @@ class CohortTrainer:
         return [[clients[stack] for stack in stacks] for stacks in by_rank]
 
     def _train_stack(
-        self, round: Round, staleness: int, buffers: Tensor, stack: Stack, trainer: LocalTrainer
+        self, now: int, buffers: Tensor, stack: Stack, trainer: LocalTrainer
     ) -> StackReport:
-        chain, clients, shared = self.chain, stack.clients, len(round.x)
+        chain, clients, round = self.chain, stack.clients, stack.round
+        shared, staleness = len(round.x), now - round.number
         for on_start in chain.on_start:
             on_start(round, stack)
         stack.given |= chain.algorithm.inputs(round, clients)
@@ -198,19 +210,20 @@ class CohortTrainer:
             # Changes are averaged, not values, so that a constant stays exact, even if infinite.
             new = stack.model(0).buffers if len(clients) else buffers
             buffer_change = p.sum() * (new - buffers).masked_fill_(new == buffers, 0)
+        start = round.number, round.repeat
         totals = stack.loss.sum(), rows.sum(), buffer_change
 
         y, gradient = stack.y[:, :shared], stack.gradient[:, :shared]
         if not chain.on_send and not chain.cohort_senders:
             local = Local(clients, y, p, steps, gradient)
-            return StackReport(self.reporter.of_models(round, local), None, *totals)
+            return StackReport(start, self.reporter.of_models(round, local), None, *totals)
         updates = Updates(clients, y - round.x, p, np.full(len(clients), staleness))
         for on_send in chain.on_send:
             on_send(round, updates)
         sent = Sent(updates, steps, gradient)
         if chain.cohort_senders:
-            return StackReport({}, sent, *totals)
-        return StackReport(self.reporter.of_updates(round, sent), None, *totals)
+            return StackReport(start, {}, sent, *totals)
+        return StackReport(start, self.reporter.of_updates(round, sent), None, *totals)
 
 
 def _as_tensors_like(x: Tensor, *arrays: np.ndarray) -> tuple[Tensor, ...]:

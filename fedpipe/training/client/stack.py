@@ -38,7 +38,7 @@ class Stack:
         heartbeat: Callable[[], bool],
         copy_of: "Stack | None" = None,
     ) -> None:
-        self.clients, self._round, self._trainer = clients, round, trainer
+        self.clients, self.round, self._trainer = clients, round, trainer
         self._heartbeat, self._is_fork = heartbeat, copy_of is not None
         self.given: dict[str, Tensor] = dict(copy_of.given) if copy_of else {}
         self._buffers: Tensor | None = None
@@ -58,13 +58,13 @@ class Stack:
     @y.setter
     def y(self, models: Tensor) -> None:
         """Assign whole models or, with a tensor as wide as x, their shared parameters."""
-        is_shared = models.shape[-1:] == self._round.x.shape
-        (self._y[:, : len(self._round.x)] if is_shared else self._y).copy_(models.detach())
+        is_shared = models.shape[-1:] == self.round.x.shape
+        (self._y[:, : len(self.round.x)] if is_shared else self._y).copy_(models.detach())
 
     @property
     def buffers(self) -> Tensor:
         if self._buffers is None:
-            self._buffers = self._round.model.buffers.repeat(len(self.clients), 1)
+            self._buffers = self.round.model.buffers.repeat(len(self.clients), 1)
         return self._buffers
 
     @buffers.setter
@@ -74,7 +74,7 @@ class Stack:
     @property
     def parameters(self) -> dict[str, Tensor]:
         """Views of `y` by name, each shaped `(clients, *shape)`."""
-        return self._round.layout.by_name(self._y)
+        return self.round.layout.by_name(self._y)
 
     @property
     def mean_loss(self) -> Tensor:
@@ -84,7 +84,7 @@ class Stack:
     @cached_property
     def label_counts(self) -> Tensor:
         """How many training rows each client has of each class: `(clients, classes)`, like `y`."""
-        counts = torch.from_numpy(self._round.population.label_counts(self.clients))
+        counts = torch.from_numpy(self.round.population.label_counts(self.clients))
         return to_device(counts.to(self._y.dtype), self._y.device)
 
     def train(
@@ -101,7 +101,7 @@ class Stack:
         FedAvg's.
         """
         trainer = self._trainer
-        names = None if only is None else self._round.layout.select(only)
+        names = None if only is None else self.round.layout.select(only)
         sums = hooks and not self._is_fork and trainer.chain.algorithm.needs_gradient
         if names != ():
             self._run(Phase(StepMode.UPDATE, sums, names, hooks), epochs, purpose, pooled=False)
@@ -118,29 +118,29 @@ class Stack:
 
     def fork(self) -> "Stack":
         """Return a copy to train or to keep beside this stack. The server never sees it."""
-        return Stack(self._round, self.clients, self._trainer, self._heartbeat, copy_of=self)
+        return Stack(self.round, self.clients, self._trainer, self._heartbeat, copy_of=self)
 
     def keep(self, memory: ClientMemory) -> None:
         """Write each client's whole model to `memory`."""
         memory.write(self.clients, self._y)
-        if len(self._round.model.buffers):
+        if len(self.round.model.buffers):
             memory["buffers"].write(self.clients, self.buffers)
 
     def recall(self, memory: ClientMemory, default: "Stack | None" = None) -> Self:
         """Take the models that `keep` wrote. A new client gets `default`'s, or the run's first."""
-        y, buffers = self._round.first if default is None else (default.y, default.buffers)
+        y, buffers = self.round.first if default is None else (default.y, default.buffers)
         self.y = memory.read(self.clients, y)
-        if len(self._round.model.buffers):
+        if len(self.round.model.buffers):
             self.buffers = memory["buffers"].read(self.clients, buffers)
         return self
 
     def model(self, index: int) -> Model:
         """Return one client's model, as views."""
-        own = self._round.model.buffers if self._buffers is None else self._buffers[index]
+        own = self.round.model.buffers if self._buffers is None else self._buffers[index]
         return Model(self._y[index], own)
 
     def _run(self, phase: Phase, epochs: int | None, purpose: str, pooled: bool) -> None:
-        trainer, round, count = self._trainer, self._round, len(self.clients)
+        trainer, round, count = self._trainer, self.round, len(self.clients)
         if not count:
             self.gradient = torch.zeros_like(self._y) if phase.sums_gradients else self.gradient
             return

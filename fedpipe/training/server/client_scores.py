@@ -1,10 +1,10 @@
 """Each client's accuracy on its own test and validation rows, with its own model if it has one."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from fedpipe.data.federation import Federation
 from fedpipe.partition.client_test_sets import matching_test_sets, user_test_sets
 from fedpipe.store.ragged import Ragged
 from fedpipe.training.batches import FINE_TUNING
-from fedpipe.training.client.cohort import CohortTrainer
+from fedpipe.training.client.cohort import CohortTrainer, Group
 from fedpipe.training.client.local_steps import LocalTrainer
 from fedpipe.training.client.stack import Stack
 from fedpipe.training.parts.context import Round
@@ -22,7 +22,7 @@ from fedpipe.training.population import Population
 from fedpipe.training.runtime.outcome import OwnTensors
 from fedpipe.training.server.evaluation import Evaluator
 
-_EVALUATION = "evaluation"
+T = TypeVar("T")
 
 
 class Tally(NamedTuple):
@@ -99,8 +99,7 @@ class ClientScorer:
         # Each stack's rows go straight to their places, as there may be a great many of them.
         values: dict[str, Tensor] = {}
         filled: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(clients), bool))
-        compare = partial(self._differences, round)
-        for found in self.trainer.map_stacks(compare, round, clients, _EVALUATION, evaluating=True):
+        for found in self._map(self._differences, round, clients):
             for name, ids, rows in found:
                 if name not in values:
                     values[name] = rows.new_empty(len(clients), *rows.shape[1:])
@@ -136,16 +135,12 @@ class ClientScorer:
     def _hits(self, round: Round, clients: np.ndarray) -> np.ndarray:
         """Return each own model's correct predictions, shaped `(parts, clients)`."""
         hits = round.x.new_zeros(len(self._rows_by_client), len(clients), dtype=torch.float64)
-        score = partial(self._score_stack, round)
-        for scored in self.trainer.map_stacks(score, round, clients, _EVALUATION, evaluating=True):
+        for scored in self._map(self._score_stack, round, clients):
             for client, counts in scored:
                 hits[:, clients.searchsorted(client)] = counts
         return self.trainer.ranks.all_reduce(hits).cpu().numpy()
 
-    def _score_stack(
-        self, round: Round, stack: Stack, trainer: LocalTrainer
-    ) -> list[tuple[int, Tensor]]:
-        self._choose_models(round, stack)
+    def _score_stack(self, stack: Stack, trainer: LocalTrainer) -> list[tuple[int, Tensor]]:
         if epochs := self.trainer.chain.settings.finetune_epochs:
             stack.train(epochs, purpose=FINE_TUNING, hooks=False)
         scored, count = [], partial(self.evaluator.count_correct, trainer)
@@ -155,11 +150,9 @@ class ClientScorer:
             scored.append((client, torch.stack(hits)))
         return scored
 
-    def _differences(
-        self, round: Round, stack: Stack, _: LocalTrainer
-    ) -> list[tuple[str, np.ndarray, Tensor]]:
-        self._choose_models(round, stack)
-        layout, found = round.layout, []
+    def _differences(self, stack: Stack, _: LocalTrainer) -> list[tuple[str, np.ndarray, Tensor]]:
+        round, found = stack.round, []
+        layout = round.layout
         servers = layout.by_name(round.model.parameters) | layout.buffers_by_name(
             round.model.buffers
         )
@@ -170,9 +163,18 @@ class ClientScorer:
                 found.append((name, ids, values[differs].cpu()))
         return found
 
-    def _choose_models(self, round: Round, stack: Stack) -> None:
-        for on_evaluate in self.trainer.chain.on_evaluate:
-            on_evaluate(round, stack)
+    def _map(
+        self, function: Callable[[Stack, LocalTrainer], T], round: Round, clients: np.ndarray
+    ) -> Iterator[T]:
+        """Yield `function` of this rank's stacks, each with the models that it is scored with."""
+
+        def with_own_models(stack: Stack, trainer: LocalTrainer) -> T:
+            for on_evaluate in self.trainer.chain.on_evaluate:
+                on_evaluate(round, stack)
+            return function(stack, trainer)
+
+        groups = [Group(round, clients)]
+        return self.trainer.map_stacks(with_own_models, groups, "evaluation", evaluating=True)
 
 
 def _joined(pieces: list[tuple[np.ndarray, Tensor]]) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ from fedpipe.data.federation import Federation
 from fedpipe.errors import FedpipeError
 from fedpipe.training.batches import ClientBatches
 from fedpipe.training.chain import Chain
-from fedpipe.training.client.cohort import CohortTrainer
+from fedpipe.training.client.cohort import CohortTrainer, Group
 from fedpipe.training.client.journal import Journal
 from fedpipe.training.client.setup import build_threads
 from fedpipe.training.client.state import ClientMemory, ClientStore
@@ -37,7 +37,13 @@ from fedpipe.training.server.aggregation import (
 from fedpipe.training.server.client_scores import ClientScorer, ClientScores
 from fedpipe.training.server.evaluation import Evaluator, evaluation_parts
 from fedpipe.training.server.models import ServerModels
-from fedpipe.training.server.schedule import BufferedSchedule, Schedule, Wave
+from fedpipe.training.server.schedule import (
+    BufferedSchedule,
+    Schedule,
+    Wave,
+    independent,
+    positions,
+)
 from fedpipe.training.server.setup_checks import check_run
 from fedpipe.training.settings import Settings
 
@@ -244,21 +250,25 @@ class Server:
 
     def _train(self, round: Round, waves: list[Wave]) -> tuple[RoundSums, CohortUpdates | None]:
         """Train this rank's share of each wave, from the model that the wave started with."""
-        sums, gathered, offset = RoundSums(round.x, self._settings), None, 0
+        sums, gathered = RoundSums(round.x, self._settings), None
         if self._chain.cohort_senders:
             gathered = CohortUpdates(round.x, round.cohort, _staleness(round, waves))
-        for started, repeat, clients in waves:
-            if offset:  # a fast client may be in the next wave again
+        for index, together in enumerate(independent(waves, self._chain.uses_memory)):
+            if index:  # a fast client is in these waves again, and needs what it wrote before
                 self._store.commit()
-            model = self._models.at_start_of(started)
-            x, lr = model.parameters[: len(round.x)], self._lr(started)
-            theirs = replace(round, number=started, x=x, lr=lr, model=model, repeat=repeat)
-            for report in self._trainer.train(theirs, clients, round.number, self.model.buffers):
+            groups = [Group(self._as_seen_by(wave, round), wave.clients) for wave in together]
+            for report in self._trainer.train(groups, round.number, self.model.buffers):
                 sums.add(report)
                 if gathered and (sent := report.sent):
-                    gathered.add(sent, offset + clients.searchsorted(sent.updates.clients))
-            offset += len(clients)
+                    gathered.add(sent, positions(waves, report.start, sent.updates.clients))
         return sums, gathered
+
+    def _as_seen_by(self, wave: Wave, round: Round) -> Round:
+        if (wave.started, wave.repeat) == (round.number, 0):
+            return round
+        model, lr = self._models.at_start_of(wave.started), self._lr(wave.started)
+        x = model.parameters[: len(round.x)]
+        return replace(round, number=wave.started, x=x, lr=lr, model=model, repeat=wave.repeat)
 
     def _line(self, round: Round, loss: float | None, waves: list[Wave]) -> dict[str, Any]:
         """Return the round's entries of metrics.jsonl. Every rank must call this."""

@@ -4,8 +4,9 @@ A client's turn takes its number of local steps, times a factor that is drawn on
 """
 
 import heapq
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,24 @@ class Arrivals(NamedTuple):
     waves: list[Wave]  # in the order of their start
     clock: float  # when the last one arrived
     under_way: Collection[int] = ()  # the rounds in which the clients still at work started
+
+
+def independent(waves: list[Wave], have_memory: bool) -> Iterator[list[Wave]]:
+    """Yield the waves in order, in runs that can train at once: no client needs its last turn."""
+    first, seen = 0, set[int]()
+    for index, wave in enumerate(waves if have_memory and len(waves) > 1 else ()):
+        if not seen.isdisjoint(clients := wave.clients.tolist()):
+            yield waves[first:index]
+            first, seen = index, set()
+        seen.update(clients)
+    yield waves[first:]
+
+
+def positions(waves: list[Wave], start: tuple[int, int], clients: np.ndarray) -> np.ndarray:
+    """Return where `clients`, of the wave with this `started` and `repeat`, are in the cohort."""
+    index = bisect_left(waves, start, key=lambda wave: wave[:2])
+    before = sum(len(wave.clients) for wave in waves[:index])
+    return before + waves[index].clients.searchsorted(clients)
 
 
 class Schedule:
