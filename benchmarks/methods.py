@@ -5,6 +5,7 @@ Name some of `release`, `rounds`, `privacy`, `aggregators` and `memory` to run o
 """
 
 import json
+import logging
 import statistics
 import subprocess
 import sys
@@ -161,6 +162,7 @@ SECTIONS = {
 
 def main() -> None:
     torch.set_num_threads(2)
+    logging.disable(logging.WARNING)  # that the random data gives its clients no test rows
     for name in sys.argv[1:] or SECTIONS:
         with tempfile.TemporaryDirectory() as scratch:
             SECTIONS[name](Path(scratch))
