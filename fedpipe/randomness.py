@@ -6,6 +6,9 @@ import json
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+# SplitMix64's increment and its two multipliers.
+SPLITMIX_CONSTANTS = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+
 
 def derive_seed(seed: int, purpose: str, *keys: int) -> int:
     """Return a 64-bit seed for this `purpose` and these `keys`, such as a round and a client."""
@@ -28,10 +31,11 @@ def keyed_bits(base: int, *keys: ArrayLike) -> NDArray[np.uint64]:
     at once, and an element's bits do not depend on the other elements. `base` comes from
     `derive_seed`. Each key is one step of SplitMix64 (Steele, Lea and Flood, 2014).
     """
+    gamma, first, second = map(np.uint64, SPLITMIX_CONSTANTS)
     bits = np.full(1, base, np.uint64)
     for key in keys:
-        bits = bits + (np.atleast_1d(key).astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
-        bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+        bits = bits + (np.atleast_1d(key).astype(np.uint64) + 1) * gamma
+        bits = (bits ^ (bits >> 30)) * first
+        bits = (bits ^ (bits >> 27)) * second
         bits ^= bits >> 31
     return bits

@@ -50,6 +50,10 @@ class Ragged:
         """For each of `values`, the index of the list that contains the value."""
         return np.repeat(np.arange(len(self)), self.sizes)
 
+    def sizes_at(self, indices: np.ndarray) -> np.ndarray:
+        """Return `sizes[indices]`, at a cost that does not depend on the other lists."""
+        return self.offsets[indices + 1] - self.offsets[indices]
+
     def take(self, indices: ArrayLike) -> Self:
         """Return the lists at `indices`, at a cost that does not depend on the other lists."""
         chosen = np.asarray(indices, np.int64)

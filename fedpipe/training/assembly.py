@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedpipe.errors import FedpipeError, error_context, unknown_name
+from fedpipe.errors import FedpipeError, error_context
 from fedpipe.training.chain import Chain
-from fedpipe.training.combinations import personal_selectors, refuse_unsound
+from fedpipe.training.combinations import has_aggregator, personal_selectors, refuse_unsound
 from fedpipe.training.factories import explain_failure, name_of, resolve
 from fedpipe.training.parts.arguments import declared_arguments
 from fedpipe.training.parts.attacks import ExtraAttackers
@@ -14,7 +14,7 @@ from fedpipe.training.parts.personal import Personal
 from fedpipe.training.parts.privacy import Privacy
 from fedpipe.training.parts.staleness import StalenessDiscount
 from fedpipe.training.settings import OPTIONS, Settings
-from fedpipe.training.slots import SLOTS, argument_names
+from fedpipe.training.slots import SLOTS, argument_names, refuse_unknown_arguments
 
 
 def users_classes(chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,7 +41,6 @@ def build_chain(
         return value and _construct(key, value, values[f"{key}_args"] or {})
 
     algorithm = slot("algorithm")
-    averages = settings.aggregator == "mean" and not settings.aggregator_args
     # In the order of a round. Each key also names the part's state in checkpoints.
     parts = {
         "sampling": slot("sampling"),
@@ -54,7 +53,7 @@ def build_chain(
         "compress": slot("compress"),
         "privacy": Privacy() if settings.dp_clip else None,
         "staleness": StalenessDiscount() if settings.buffer else None,
-        "aggregator": None if averages else slot("aggregator"),
+        "aggregator": slot("aggregator") if has_aggregator(values) else None,
         "server_opt": slot("server_opt"),
     }
     refuse_unsound(values, parts)  # again, as a constructor may have set what the rules look at
@@ -67,8 +66,7 @@ def _construct(slot: str, value: Any, arguments: Mapping[str, Any]) -> Part:
         if arguments and not isinstance(part, type):
             raise FedpipeError("they have no effect on an object that is already built.")
         if arguments and (allowed := argument_names(part)) is not None:
-            for key in sorted(arguments.keys() - allowed):
-                raise unknown_name("argument", key, allowed or ["(none)"])
+            refuse_unknown_arguments(arguments, allowed)
     with explain_failure(f"building the {slot}"):
         part = _called(part, **arguments)
     with error_context(f"`{slot}` {name_of(value)}"):

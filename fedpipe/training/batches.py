@@ -43,8 +43,7 @@ class ClientBatches:
 
     def sizes(self, clients: np.ndarray) -> np.ndarray:
         """Return each client's number of training rows, shaped `(clients,)`."""
-        offsets = self.rows_by_client.offsets
-        return offsets[clients + 1] - offsets[clients]
+        return self.rows_by_client.sizes_at(clients)
 
     def steps(
         self, clients: np.ndarray, pooled: bool = False, epochs: int | None = None

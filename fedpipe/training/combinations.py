@@ -64,6 +64,11 @@ def personal_selectors(values: Values, algorithm: Any) -> list[str]:
     return [*(values.get("personal") or ()), *([own] if isinstance(own, str) else own)]
 
 
+def has_aggregator(values: Values) -> bool:
+    """Return whether the updates need more than the plain mean, which is only a sum."""
+    return values.get("aggregator", "mean") != "mean" or bool(values.get("aggregator_args"))
+
+
 def implied_settings(values: Values, algorithm: Any) -> Iterator[Implied]:
     for key, value in getattr(algorithm, "fixed_settings", {}).items():
         yield Implied(key, value, f"{values['algorithm']} is defined so")
@@ -85,7 +90,7 @@ def refuse_unsound(values: Values, classes: Values) -> None:
 
     if get("dp_noise") is not None and get("dp_epsilon"):
         raise FedpipeError("`dp_noise` and `dp_epsilon` exclude each other. Keep one.")
-    if get("dp_clip") and "aggregator" in _bypassed(values):
+    if get("dp_clip") and has_aggregator(values):
         raise refuse("dp_clip", "aggregator", "the noise is calibrated to a plain sum")
     if get("dp_clip") and get("buffer"):
         raise refuse("dp_clip", "buffer", "the privacy accountant assumes independent rounds")
@@ -111,8 +116,7 @@ def refuse_measuring(values: Values) -> None:
 
 def _bypassed(values: Values) -> dict[str, str]:
     """Return the keys in use that rest on clients sending only updates, and what each does."""
-    used = {**values, "aggregator": values.get("aggregator", "mean") != "mean"}
-    used["aggregator"] |= bool(values.get("aggregator_args"))
+    used = {**values, "aggregator": has_aggregator(values)}
     return {key: what for key, what in _ON_UPDATES.items() if used.get(key)}
 
 

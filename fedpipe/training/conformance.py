@@ -100,8 +100,9 @@ def _fault(case: bytes, folder: Path) -> str | None:
         for attempt in attempts:
             if error := _launch(case, out, len(attempts) > 1, *attempt):
                 return f"the run {way} failed: {error}"
-        expected = expected or _results(out)
-        for what, value in _results(out).items():
+        results = _results(out)
+        expected = expected or results
+        for what, value in results.items():
             if value != expected.get(what):
                 return (
                     f"the run {way} differs from the plain one in {what}. Keep all that outlasts "

@@ -21,10 +21,11 @@ from fedpipe.training.models import MODELS
 from fedpipe.training.models.convolutional import MIN_SIDE
 from fedpipe.training.models.dense import Standardize
 from fedpipe.training.objective import OBJECTIVES, Objective
-from fedpipe.training.parameters import clone, trainable
+from fedpipe.training.parameters import clone, preserve_values, trainable
 from fedpipe.training.population import Population
 from fedpipe.training.runtime.rng import seed_generators
 from fedpipe.training.settings import LOSSES, Settings
+from fedpipe.training.slots import refuse_unknown_arguments
 from fedpipe.user_code.modules import user_location
 
 # `Standardize` layers are fitted on up to this many training rows, in batches of this size.
@@ -48,10 +49,8 @@ def build_model(
     with explain_failure(f"building the model {name_of(model)}"):
         signature = inspect.signature(function)
         if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
-            allowed = list(signature.parameters)[1:]
-            for key in sorted(model_args.keys() - allowed):
-                with error_context("`model_args`"):
-                    raise unknown_name("argument", key, allowed or ["(none)"])
+            with error_context("`model_args`"):
+                refuse_unknown_arguments(model_args, list(signature.parameters)[1:])
         module = function(spec, **model_args)
     if not isinstance(module, nn.Module):
         raise FedpipeError(f"{name_of(model)} must return a torch.nn.Module, not {module!r}.")
@@ -77,8 +76,9 @@ def initial_model(
     gather = fed.gatherer("train", device, resident=False)
     data, target = gather(np.resize(rows[:2], 2))
     frozen_layers = [layer for layer in module.modules() if module.training > layer.training]
+    renormed = [layer.weight for layer in module.modules() if _has_max_norm(layer)]
     # This call also gives lazy layers their weights.
-    with explain_failure("calling the model"), torch.no_grad(), _keeping_embeddings(module):
+    with explain_failure("calling the model"), torch.no_grad(), preserve_values(renormed):
         objective.check(module.eval()(data), target, fed.spec)
     if not trainable(module):
         raise FedpipeError("the model has no parameters that require a gradient. Unfreeze some.")
@@ -90,16 +90,6 @@ def initial_model(
     for layer in frozen_layers:
         layer.training = False
     return module
-
-
-@contextmanager
-def _keeping_embeddings(module: nn.Module) -> Iterator[None]:
-    """Undo what a call does to the rows of embeddings with a `max_norm`."""
-    weights = [layer.weight for layer in module.modules() if _has_max_norm(layer)]
-    copies = [weight.clone() for weight in weights]
-    yield
-    for weight, copy in zip(weights, copies, strict=True):
-        weight.copy_(copy)
 
 
 def _has_max_norm(layer: nn.Module) -> TypeGuard[nn.Embedding | nn.EmbeddingBag]:

@@ -11,7 +11,14 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from fedpipe.errors import FedpipeError, error_context, unknown_name
-from fedpipe.training.parameters import clone, load_vector, read_buffers, split_like, trainable
+from fedpipe.training.parameters import (
+    clone,
+    load_vector,
+    read_buffers,
+    read_parameters,
+    split_like,
+    trainable,
+)
 from fedpipe.training.parts.context import Model
 
 _NORMS = _NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm
@@ -33,11 +40,15 @@ class Layout:
         self.names = sorted(parameters, key=lambda name: name in kept)
         self._parameters = [parameters[name] for name in self.names]
         self.shared = sum(p.numel() for name, p in parameters.items() if name not in kept)
-        device = self._parameters[0].device
-        is_personal = _spread(self._buffers, kept)
-        # The positions of each kind in the vector of buffers.
-        self.personal_buffers = is_personal.nonzero()[:, 0].to(device)
-        self.shared_buffers = (~is_personal).nonzero()[:, 0].to(device)
+
+    @cached_property
+    def personal_buffers(self) -> Tensor:
+        """The positions of the personal elements in the vector of buffers."""
+        return self._buffer_positions(self._personal)
+
+    @cached_property
+    def shared_buffers(self) -> Tensor:
+        return self._buffer_positions(self._buffers.keys() - self._personal)
 
     def by_name(self, y: Tensor) -> dict[str, Tensor]:
         """Return views `(..., *shape)` of `y`, whose last axis is like x or like a whole model."""
@@ -69,9 +80,7 @@ class Layout:
 
     def read(self, module: nn.Module) -> Model:
         """Return a copy of the tensors of `module`, which is the model or a clone of it."""
-        named = trainable(module)
-        parameters = torch.cat([named[name].detach().reshape(-1) for name in self.names])
-        return Model(parameters, read_buffers(module))
+        return Model(read_parameters(module, self.names), read_buffers(module))
 
     def load(self, module: nn.Module, model: Model) -> None:
         named = trainable(module)
@@ -113,6 +122,9 @@ class Layout:
                 "Name the layer instead."
             )
         return names[called[-1]]
+
+    def _buffer_positions(self, names: Collection[str]) -> Tensor:
+        return _spread(self._buffers, names).nonzero()[:, 0].to(self._parameters[0].device)
 
     def _select(self, selectors: Sequence[str]) -> set[str]:
         """Return the names of the parameters and buffers that any of `selectors` takes."""

@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from fedpipe.data.device import to_device
+from fedpipe.randomness import SPLITMIX_CONSTANTS
 
 # torch has few operations on uint64, so these are the constants' bits as int64.
-_GAMMA, _FIRST, _SECOND = (
-    constant - 2**64 for constant in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
-)
+_GAMMA, _FIRST, _SECOND = (constant - 2**64 for constant in SPLITMIX_CONSTANTS)
 # The elements of a block. On a CPU, its temporaries fit the cache.
 _BLOCK_ON_CPU, _BLOCK_ON_GPU = 1 << 16, 1 << 24
 

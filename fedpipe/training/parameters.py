@@ -1,6 +1,7 @@
 """Converting between a module and two flat vectors: its trainable parameters and its buffers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 
 import torch
@@ -55,9 +56,10 @@ def split_like(vectors: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
     return [piece.view(lead + tensor.shape) for piece, tensor in zip(chunks, like, strict=True)]
 
 
-def read_parameters(module: nn.Module) -> Tensor:
-    """Return a copy of the trainable parameters, shaped `(parameters,)`."""
-    return torch.cat([p.detach().reshape(-1) for p in trainable(module).values()])
+def read_parameters(module: nn.Module, order: Sequence[str] = ()) -> Tensor:
+    """Return a copy of the trainable parameters, in `order` or the module's: `(parameters,)`."""
+    named = trainable(module)
+    return torch.cat([named[name].detach().reshape(-1) for name in order or named])
 
 
 def read_buffers(module: nn.Module) -> Tensor:
@@ -71,3 +73,12 @@ def load_vector(tensors: Sequence[Tensor], vector: Tensor) -> None:
     """Copy the flat `vector` into `tensors`, rounding for those with an integer dtype."""
     for tensor, piece in zip(tensors, split_like(vector, tensors), strict=True):
         tensor.copy_(piece if tensor.is_floating_point() else piece.round())
+
+
+@contextmanager
+def preserve_values(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Undo whatever the block writes to `tensors`."""
+    copies = [tensor.detach().clone() for tensor in tensors]
+    yield
+    for tensor, copy in zip(tensors, copies, strict=True):
+        tensor.detach().copy_(copy)

@@ -31,7 +31,7 @@ class Population:
 
     def sizes(self, clients: np.ndarray) -> np.ndarray:
         """Return each client's number of training rows, shaped `(clients,)`."""
-        return self._all_rows.offsets[clients + 1] - self._all_rows.offsets[clients]
+        return self._all_rows.sizes_at(clients)
 
     def label_counts(self, clients: np.ndarray) -> np.ndarray:
         """Return how many training rows each client has of each class: `(clients, classes)`."""

@@ -25,6 +25,7 @@ from fedpipe.training import factories
 from fedpipe.training.assembly import build_chain, users_classes
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.loop import TrainingLoop
+from fedpipe.training.parameters import clone
 from fedpipe.training.parts.base import Part
 from fedpipe.training.population import fixed_cohorts
 from fedpipe.training.resolve import resolve_settings
@@ -56,7 +57,7 @@ class Result:
 
     def personal_model(self, client: int) -> nn.Module:
         """Return a new module with the model that `client` is scored with, before fine-tuning."""
-        return with_own_tensors(self.model, self._own_tensors, client)
+        return with_own_tensors(clone(self.model), self._own_tensors, client)
 
 
 def run(

@@ -1,7 +1,7 @@
 """The slots of a round that a name or a user's class can fill, and their `<slot>_args`."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fedpipe.errors import error_context, unknown_name
@@ -48,13 +48,18 @@ def argument_names(cls: Any) -> list[str] | None:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
 
 
+def refuse_unknown_arguments(given: Iterable[str], allowed: Sequence[str]) -> None:
+    if unknown := set(given) - set(allowed):
+        raise unknown_name("argument", min(unknown), allowed or ["(none)"])
+
+
 def resolve_arguments(slot: str, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Check a built-in's arguments and drop its defaults. A user's class checks its own."""
     if (cls := SLOTS[slot].built_in.get(name)) is None:
         return dict(given)
     options = declared_arguments(cls)
     with error_context(f"`{slot}_args` of {name}"):
-        if given and not options:
-            raise unknown_name("argument", min(given), ["(none)"])
+        if not options:
+            refuse_unknown_arguments(given, [])
         parsed = parse_options(options, given)
     return {key: parsed[key] for key in sorted(parsed) if parsed[key] != options[key].default}

@@ -27,10 +27,11 @@ from fedpipe.training.distributed.balance import assign_stacks
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.distributed.reduce import Reducer
 from fedpipe.training.parts.context import Round, Updates, WeightsOf
-from fedpipe.training.runtime.rng import host_fingerprint, seed_generators
+from fedpipe.training.runtime.rng import generator_states, seed_generators
 from fedpipe.training.runtime.signals import Watchdog
 
 T = TypeVar("T")
+_CPU = torch.device("cpu")  # the only device on which stacks train in parallel threads
 
 
 class Group(NamedTuple):
@@ -169,10 +170,10 @@ class CohortTrainer:
 
         watching, done = bool(self.chain.users_parts), 0
         if not watching or (len(self.threads.trainers) > 1 and not self._hooks_draw):
-            before = watching and host_fingerprint()
+            before = watching and generator_states(_CPU)
             with closing(self.threads.map(partial(run, False), remaining(0))) as results:
                 for result in results:
-                    if watching and host_fingerprint() != before:
+                    if watching and generator_states(_CPU) != before:
                         self._hooks_draw = True
                         break
                     done += 1

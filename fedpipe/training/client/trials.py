@@ -8,17 +8,19 @@ import torch
 from torch import Tensor
 
 from fedpipe.training.engines.cuda_graphs.compare import StepState, preserve_attributes
+from fedpipe.training.parameters import preserve_values
 from fedpipe.training.runtime.rng import preserve_generators
 
 
 @contextmanager
 def undone(state: StepState) -> Iterator[None]:
     """Undo whatever the block does to `state` and to the generators."""
-    copies = [tensor.clone() for tensor in state.tensors]
-    with preserve_generators(copies[0].device), preserve_attributes(state.model):
+    with (
+        preserve_values(state.tensors),
+        preserve_generators(state.tensors[0].device),
+        preserve_attributes(state.model),
+    ):
         yield
-    for tensor, copy in zip(state.tensors, copies, strict=True):
-        tensor.detach().copy_(copy)
 
 
 def short_batches(rows: np.ndarray) -> np.ndarray:

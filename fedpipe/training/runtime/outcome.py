@@ -52,8 +52,8 @@ def load_personal_model(out: str | Path, model: nn.Module, client: int) -> nn.Mo
 
 
 @torch.no_grad()
-def with_own_tensors(model: nn.Module, own_tensors: OwnTensors, client: int) -> nn.Module:
-    module = clone(model)
+def with_own_tensors(module: nn.Module, own_tensors: OwnTensors, client: int) -> nn.Module:
+    """Turn `module` from the server's model into the client's, in place, and return it."""
     named: dict[str, Tensor] = {**dict(module.named_parameters()), **dict(module.named_buffers())}
     for name, own in own_tensors.items():
         for [row] in (own["clients"] == client).nonzero().tolist():

@@ -1,6 +1,5 @@
 """The global generators that a user's model may draw from: torch's, numpy's and Python's."""
 
-import pickle
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,19 +21,10 @@ def seed_generators(device: torch.device, seed: int) -> None:
 def generator_states(device: torch.device) -> dict[str, Any]:
     """Return the state of each generator, for comparing. torch's are keyed by device type."""
     on_gpu = {"cuda": torch.cuda.get_rng_state(device).tolist()} if device.type == "cuda" else {}
-    on_host = {"python": random.getstate(), "numpy": pickle.dumps(np.random.get_state())}
-    return {"cpu": torch.get_rng_state().tolist(), **on_host, **on_gpu}
-
-
-def host_fingerprint() -> tuple[Any, ...]:
-    """Return a value that changes when any generator on the CPU draws. It is quick to compute."""
+    # As bytes, which are quick enough to take after each stack of clients.
     _, key, *rest = np.random.get_state()
-    return (
-        torch.get_rng_state().numpy().tobytes(),
-        np.asarray(key).tobytes(),
-        *rest,
-        random.getstate(),
-    )
+    on_host = {"python": random.getstate(), "numpy": (np.asarray(key).tobytes(), *rest)}
+    return {"cpu": torch.get_rng_state().numpy().tobytes(), **on_host, **on_gpu}
 
 
 @contextmanager

@@ -38,12 +38,13 @@ class ServerModels:
         def stored(name: str) -> Model:
             return Model(state[f"{name}/x"].to(device), state[f"{name}/buffers"].to(device))
 
-        if [t.shape for t in stored("model")] != [t.shape for t in self.current]:
+        current = stored("model")
+        if [t.shape for t in current] != [t.shape for t in self.current]:
             raise FedpipeError(
                 "the checkpoint is of a model of another size, so the model's code has changed. "
                 "Change the code back, or choose another --out."
             )
-        self.current = stored("model")
+        self.current = current
         self.first = stored("first model") if "first model/x" in state else self.first
         earlier = {key.split("/")[0] for key in state if key.startswith("model ")}
         self._earlier = {int(name.split()[1]): stored(name) for name in earlier}
