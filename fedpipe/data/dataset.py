@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -37,6 +37,8 @@ class RowDataset(Dataset[Any]):
     def __init__(self, view: PartView, rows: np.ndarray | None = None) -> None:
         self.view = view
         self._rows = rows
+        if view.data.padding_id:
+            self.collate = partial(collate, padding_id=view.data.padding_id)
 
     def __len__(self) -> int:
         return len(self.view.part if self._rows is None else self._rows)

@@ -1,8 +1,8 @@
 """`fedpipe.load` and `Federation`: a split and its data, opened for training."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fedpipe.data.arguments import client_ids
 from fedpipe.data.batch.collate import collate
-from fedpipe.data.batch.gather import Gatherer
+from fedpipe.data.batch.gather import Batch, Gatherer
 from fedpipe.data.batch.options import BatchOptions
 from fedpipe.data.dataset import RowDataset
 from fedpipe.data.device import DeviceCache, DeviceLike, to_device
@@ -25,7 +25,7 @@ from fedpipe.data.part_view import PartView
 from fedpipe.data.sampling.round_plan import plan_round
 from fedpipe.data.text.characters import CharacterEncoder
 from fedpipe.errors import unknown_name
-from fedpipe.store.data import PARTS, DataFile, Task
+from fedpipe.store.data import PARTS, DataFile, Pixels, Task, TokenizerInfo
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
 from fedpipe.text.vocab import Vocab
@@ -41,7 +41,8 @@ class DataSpec:
     `shape` is the shape of one sample: `(channels, height, width)` for images, `(features,)` for
     features, and `()` for text. `num_fields` is 1 for sentences and 2 for pairs. Text with an
     `embed_dim` of 0 has no word vectors, and comes as ids below `vocab_size`. `num_classes` is 0
-    unless `task` is "classification".
+    unless `task` is "classification". `padding_id` is 0, except with a pretrained tokenizer.
+    Features that an encoder made of pairs have a `num_fields` of 2, and are u and v end to end.
     """
 
     kind: Literal["images", "features", "text"]
@@ -51,6 +52,12 @@ class DataSpec:
     vocab_size: int = 0
     embed_dim: int = 0
     task: Task = "classification"
+    padding_id: int = field(default=0, repr=False)
+    # For pretrained models, which must undo the scaling of pixels and check the tokenizer, and
+    # whose files a build records in the dataset's folder.
+    pixels: Pixels | None = field(default=None, repr=False, compare=False)
+    tokenizer: TokenizerInfo | None = field(default=None, repr=False, compare=False)
+    folder: str | None = field(default=None, repr=False, compare=False)
 
 
 def load(path: str | Path, /, **settings: Any) -> "Federation":
@@ -89,12 +96,14 @@ class Federation:
     Opening a split reads no rows: the files are memory-mapped, so processes share their pages.
     """
 
-    collate = staticmethod(collate)
+    collate: Callable[[Sequence[Any]], Batch] = staticmethod(collate)
 
     def __init__(self, split: SplitFile, data: DataFile | None = None) -> None:
         self.split = split
         self.data = data or split.open_data()
         self.num_clients = len(split.train)
+        if self.data.padding_id:
+            self.collate = partial(collate, padding_id=self.data.padding_id)
         cache = DeviceCache()
         self._views = {name: PartView(self.data, name, split, cache) for name in self.data.parts}
 
@@ -108,14 +117,16 @@ class Federation:
     @cached_property
     def spec(self) -> DataSpec:
         data, part = self.data, self.data.parts["train"]
+        spec = partial(DataSpec, data.modality, folder=str(data.path.parent))
         if (dense := part.features if part.images is None else part.images) is not None:
-            return DataSpec(data.modality, dense.shape[1:], len(data.classes))
-        vocabs = [data.vocabulary(field) for field in range(len(part.text))]
+            return spec(
+                dense.shape[1:], len(data.classes), 2 * data.holds_pairs, pixels=data.pixels
+            )
+        vocabs = [data.vocabulary(index) for index in range(len(part.text))]
         vocab_size = max(len(v.itos if v.vectors is None else v.vectors) for v in vocabs)
         embed_dim = 0 if data.embeddings is None else data.embeddings.shape[1]
-        return DataSpec(
-            "text", (), len(data.classes), len(part.text), vocab_size, embed_dim, data.task
-        )
+        sizes = len(data.classes), len(part.text), vocab_size, embed_dim
+        return spec((), *sizes, data.task, data.padding_id, tokenizer=data.tokenizer)
 
     @cached_property
     def alphabet(self) -> Vocab:

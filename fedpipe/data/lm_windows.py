@@ -1,6 +1,5 @@
 """Cuts a language model's token streams into rows of one window, which train like other rows."""
 
-from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -8,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.data.batch.gather import Batch, Gatherer, Indices
-from fedpipe.data.device import DeviceLike, to_device
+from fedpipe.data.batch.gather import Gatherer
+from fedpipe.data.batch.next_token import NextTokenGatherer
+from fedpipe.data.device import DeviceLike
 from fedpipe.data.federation import Federation
-from fedpipe.data.part_view import PartView
-from fedpipe.store.data import Part
+from fedpipe.store.data import DataFile, Part
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.vocab import END, START
 
@@ -28,7 +27,8 @@ class WindowedFederation(Federation):
 
     def __init__(self, fed: Federation, length: int) -> None:
         text = {name: part.text[0] for name, part in fed.data.parts.items()}
-        cut = partial(_cut_windows, length=length, end_id=fed.data.vocabulary().itos.index(END))
+        self._start_id, end_id = _marks(fed.data)
+        cut = partial(_cut_windows, length=length, end_id=end_id)
         train, offsets = cut(text["train"], fed.split.train)
         val, _ = cut(text[fed.split.val_part], Ragged.from_lists([fed.split.val]))
         test, _ = cut(fed.test.view.part.text[0], Ragged.from_lists([fed.test.rows]))
@@ -48,36 +48,18 @@ class WindowedFederation(Federation):
         # Every batch is padded to a whole window, so a step's shape does not depend on its rows.
         data.framing = replace(data.framing, fixed_length=length + 1)
         super().__init__(split, data)
-        self._length = length
 
     def gatherer(self, part: str, device: DeviceLike = "cpu", **options: Any) -> Gatherer:
-        return _NextTokenGatherer(self._view(part), device, self._length, **options)
+        return NextTokenGatherer(self._view(part), device, start_id=self._start_id, **options)
 
 
-class _NextTokenGatherer(Gatherer):
-    """Gathers batches `((words, lengths), targets)`, always padded to a whole window.
-
-    For rows `(..., batch)`, `targets` is int64 `(..., length, batch)`, with 0 where there is no
-    target. `words` is int64 ids of the same shape, or float32 vectors on a further axis. `lengths`
-    is int64 `(..., batch)`.
-    """
-
-    def __init__(self, view: PartView, device: DeviceLike, length: int, **options: Any) -> None:
-        super().__init__(view, device, **options)
-        self._length = length
-        # `<s>` always follows `</s>`, so predicting `<s>` would only flatter the perplexity.
-        has_start = view.data.framing.marks == "both"
-        self._start = view.data.vocabulary().itos.index(START) if has_start else 0
-
-    def __call__(
-        self, rows: Indices, draws: Indices | None = None, lengths: Sequence[int] | None = None
-    ) -> Batch:
-        rows = self._move_indices(rows)
-        padded, counts = self._padded_ids(self._part.text[0], rows * (rows > 0), self._length + 1)
-        ids = to_device(padded, self.device)
-        targets = ids[..., 1:, :]
-        words = self.words(ids[..., :-1, :] * (targets > 0))
-        return (words, counts - 1), targets * (targets != self._start)
+def _marks(data: DataFile) -> tuple[int | None, int]:
+    """Return the ids of `<s>`, if lines start with it, and of `</s>`."""
+    if tokenizer := data.tokenizer:
+        assert tokenizer.end_id is not None
+        return tokenizer.start_id, tokenizer.end_id
+    words = data.vocabulary().itos
+    return words.index(START) if data.framing.marks == "both" else None, words.index(END)
 
 
 def _cut_windows(

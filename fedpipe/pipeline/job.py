@@ -1,7 +1,7 @@
 """A job: one file to build, with all that is needed to build it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +20,9 @@ class Job:
     inputs: Mapping[str, Path] = field(default_factory=dict)
     # Where and how the work is done, which must not change the contents.
     context: Mapping[str, Any] = field(default_factory=dict)
+    # The names of inputs that are built only when this job must run, and deleted after it. The
+    # output's record leaves them out, so `params` and the other inputs must decide their contents.
+    temporary: Sequence[str] = ()
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=str)
@@ -29,6 +32,11 @@ class Job:
         fields = json.loads(text)
         inputs = {name: Path(path) for name, path in fields["inputs"].items()}
         return cls(**fields | {"output": Path(fields["output"]), "inputs": inputs})
+
+
+def temporary_outputs(jobs: Mapping[Path, Job]) -> dict[Path, Path]:
+    """Return each output that is only another job's temporary input, with that job's output."""
+    return {job.inputs[name]: output for output, job in jobs.items() for name in job.temporary}
 
 
 def has_user_code(params: Params) -> bool:

@@ -44,3 +44,5 @@ def _build(results: Path, jobs: Mapping[Path, Job]) -> None:
         for path, job in jobs.items():
             if path in needed:
                 execute(job, exclusive)
+                for name in job.temporary:
+                    job.inputs[name].unlink(missing_ok=True)

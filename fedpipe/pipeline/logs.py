@@ -12,6 +12,7 @@ from fedpipe.store.atomic import tail
 
 # The prefixes of a log's lines. train.py prints the first two as well.
 FAILED, WARNED, WROTE = "error: ", "warning: ", "wrote "
+DONE = "done: "
 
 
 class _Formatter(logging.Formatter):
@@ -59,6 +60,12 @@ def printing_to(log: Path) -> Iterator[None]:
 def has_ended(log: Path) -> bool:
     text = tail(log)
     return f"\n{WROTE}" in text or f"\n{FAILED}" in text
+
+
+def share_done(log: Path) -> float:
+    """Return how far a job has come that logs `DONE` with a percentage."""
+    percentages = re.findall(rf"^{DONE}(\d+)%$", tail(log), re.MULTILINE)
+    return int(percentages[-1]) / 100 if percentages else 0
 
 
 def failure(log: Path) -> str | None:

@@ -56,7 +56,8 @@ def stored_params(
 ) -> dict[str, Any]:
     """Return the job's params, with its stage's `version` and a digest of what the job reads."""
     # The input `file` is the user's and no artifact. Its hash is in the params already.
-    digests = {name: read(path).digest for name, path in job.inputs.items() if name != "file"}
+    left_out = {"file", *job.temporary}
+    digests = {name: read(path).digest for name, path in job.inputs.items() if name not in left_out}
     return {**job.params, "built_from": {"version": version, "inputs": json_digest(digests)}}
 
 

@@ -1,12 +1,12 @@
 """Which outputs must be built, and why. Judged from the artifacts' own records, not file times."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.config.check import STORED_OPTIONS
-from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.job import Job, temporary_outputs
 from fedpipe.pipeline.origin import Origin, first_difference, read_origin, stored_params
 from fedpipe.pipeline.stages import STAGES
 from fedpipe.sources.download.receipt import Receipt
@@ -27,18 +27,25 @@ def stale_outputs(jobs: Mapping[Path, Job], forced: Collection[Path] = ()) -> di
     """
     read, user_files = cache(read_origin), UserFiles()
     reasons: dict[Path, str] = {}
-    for output, job in jobs.items():
-        if not output.exists():
-            reasons[output] = MISSING
-        elif output in forced or any(path in reasons for path in job.inputs.values()):
-            reasons[output] = INPUT_CHANGED
-        elif reason := _stale_reason(job, read, user_files):
-            reasons[output] = reason
+    reader_of = temporary_outputs(jobs)
+    forced = {*forced, *(reader_of[path] for path in forced if path in reader_of)}
+
+    def judge(outputs: Iterable[Path]) -> None:
+        for output in outputs:
+            if not output.exists():
+                reasons[output] = MISSING
+            elif output in forced or any(path in reasons for path in jobs[output].inputs.values()):
+                reasons[output] = INPUT_CHANGED
+            elif reason := _stale_reason(jobs[output], read, user_files):
+                reasons[output] = reason
+
+    judge(output for output in jobs if output not in reader_of)
 
     # Only the files that a job is about to read are verified in full: a source may be deleted to
     # free space, and hashing every file would slow a build that has nothing to do.
     unusable = cache(_unusable_reason)
     while True:
+        judge(path for path in reader_of if reader_of[path] in reasons and path not in reasons)
         readers = (jobs[path] for path in reasons if jobs[path].stage not in _VERIFY_THEIR_INPUTS)
         needed = {path for job in readers for path in job.inputs.values() if path in jobs}
         found = {path: reason for path in needed - reasons.keys() if (reason := unusable(path))}
@@ -46,7 +53,7 @@ def stale_outputs(jobs: Mapping[Path, Job], forced: Collection[Path] = ()) -> di
             return reasons
         reasons |= found
         for output, job in jobs.items():
-            if any(path in reasons for path in job.inputs.values()):
+            if output not in reader_of and any(path in reasons for path in job.inputs.values()):
                 reasons.setdefault(output, INPUT_CHANGED)
 
 

@@ -24,7 +24,7 @@ _YIN = (
 )
 
 _NAMING_KEYS = "partition", "sizes", "algorithm", "server_opt", "aggregator", "attack", "compress"
-_SWITCHES = "dp_clip", "buffer"
+_SWITCHES = "lora_rank", "dp_clip", "buffer"
 # By the value of one of the naming keys, or by a switch that is set.
 _PAPERS = {
     "heterogeneity": _SCAFFOLD,
@@ -61,6 +61,12 @@ _PAPERS = {
     "Federated Learning, arXiv:2102.07078",
     "ditto": "Li et al. (2021), Ditto: Fair and Robust Federated Learning Through "
     "Personalization, arXiv:2012.04221",
+    "fed3r": "Fanì et al. (2024), Accelerating Heterogeneous Federated Learning with Closed-form "
+    "Classifiers, arXiv:2406.01116",
+    "fedncm": "Legate et al. (2023), Guiding The Last Layer in Federated Learning with Pre-Trained "
+    "Models, arXiv:2306.03937",
+    "lora_rank": "Hu et al. (2022), LoRA: Low-Rank Adaptation of Large Language Models, "
+    "arXiv:2106.09685",
     "median": _YIN,
     "trimmed_mean": _YIN,
     "krum": "Blanchard et al. (2017), Machine Learning with Adversaries: Byzantine Tolerant "

@@ -116,7 +116,7 @@ def format_params(params: Params, keys: Iterable[str]) -> str:
         value, name = params.get(key), _shortened(key, keys)
         if isinstance(value, bool | None):
             words += [name] if value else [f"no {name}"] if value is False and "." in key else []
-        elif key == "personal":
+        elif key in ("personal", "freeze", "lora_targets"):
             words.append(f"{name} {'+'.join(value)}")
         else:
             words.append(f"{name} {value:.10g}" if isinstance(value, float) else f"{name} {value}")

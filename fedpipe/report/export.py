@@ -130,6 +130,11 @@ def _pixel_encoder(images: np.ndarray) -> _RowEncoder:
 def _text_encoder(data: DataFile, part: Part) -> _RowEncoder:
     """Return an encoder that writes the stored words of each text, without `<s>` and `</s>`."""
     body = {"none": slice(None), "end": slice(-1), "both": slice(1, -1)}[data.framing.marks]
+    if data.tokenizer:
+        raise FedpipeError(
+            "LEAF's JSON holds texts, and this dataset has a pretrained tokenizer's ids. Export "
+            "the same split of its `base`, whose clients have the same rows."
+        )
     words = [np.array(data.vocabulary(field).itos, object) for field in range(len(part.text))]
 
     def encode_rows(rows: np.ndarray) -> bytes:

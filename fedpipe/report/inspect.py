@@ -70,6 +70,14 @@ def _common_fields(data: DataFile, first_row: int) -> Iterator[_Field]:
         yield "coverage", f"{coverage['tokens']:.1%} of tokens, {coverage['types']:.1%} of words"
         missing = [f"{word!r} {count:,}" for word, count in coverage["missing"][:_MAX_ITEMS]]
         yield "missing words", ", ".join(missing) or "none"
+    for key in ("encoder", "tokenizer"):
+        if "commit" in data.info and data.params.get(key):
+            yield (
+                key,
+                "@".join(filter(None, [data.params[key].partition("@")[0], data.info["commit"]])),
+            )
+    if cut := data.info.get("texts_cut"):
+        yield "texts cut", f"{cut:,}"
     yield "dropped at source", _reasons(data.info.get("dropped", {}))
     train, test = data.parts["train"], data.parts["test"]
     repeats = np.isin(_row_hashes(test), _row_hashes(train))

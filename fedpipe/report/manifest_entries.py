@@ -8,10 +8,10 @@ from fedpipe.errors import FedpipeError
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.store.artifact import Artifact, settings_of
 from fedpipe.store.digest import file_sha256, json_digest
-from fedpipe.store.run import CLIENT_FILES, FILES, JOB, RECORD, RunFolder
+from fedpipe.store.run import FILES, JOB, OPTIONAL_FILES, RECORD, RunFolder
 
 # The values of an entry's "stage", in the order of the chain. Any other kind comes after them.
-_KINDS = ("source", "tokens", "vocab", "vectors", "data", "split", "run")
+_KINDS = ("source", "tokens", "vocab", "vectors", "inputs", "data", "split", "run")
 
 ManifestEntry = dict[str, Any]
 
@@ -21,7 +21,13 @@ def discover(results: Path, listed: Iterable[str] = ()) -> list[Path]:
 
     `listed` has the paths in the manifest, which also knows the HDF5 files of any further stage.
     """
-    patterns = ("*/sources/*.json", "*/text/*.h5", "*/data.h5", "*/splits/*/*.h5")
+    patterns = (
+        "*/sources/*.json",
+        "*/text/*.h5",
+        "*/encoder/inputs.h5",
+        "*/data.h5",
+        "*/splits/*/*.h5",
+    )
     found = {path for one in (*patterns, f"*/runs/*/*/*/{RECORD}") for path in results.glob(one)}
     found |= {results / name for name in listed if name.endswith(".h5")}
     # A name that starts with a dot is a half-written file's.
@@ -40,9 +46,10 @@ def entry_of(results: Path, path: Path) -> ManifestEntry:
     if path.suffix == ".h5":
         entry = _hdf5(path)
     elif path.parent.name == "sources":
-        sources = Receipt.read(path).summary()
+        sources = (receipt := Receipt.read(path)).summary()
         digest = json_digest([source["sha256"] for source in sources])
         entry = {"stage": "source", "digest": digest, "params": {}, "sources": sources, "files": {}}
+        entry |= {"commit": receipt.commit} if receipt.commit else {}
     else:
         path = path.parent
         entry = _run(RunFolder(path))
@@ -72,7 +79,7 @@ def _hdf5(path: Path) -> ManifestEntry:
 def _run(run: RunFolder) -> ManifestEntry:
     files, params = {}, None
     if (run.path / JOB).exists():
-        if altered := run.altered(*FILES, *CLIENT_FILES):
+        if altered := run.altered(*FILES, *OPTIONAL_FILES):
             raise FedpipeError(
                 f"{altered[0]} is damaged or gone: it is not what the run left. Delete the run's "
                 "folder and build again."

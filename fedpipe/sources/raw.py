@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fedpipe.options import Options
 from fedpipe.store.data import Marks, Pixels, Task
+
+if TYPE_CHECKING:
+    from fedpipe.sources.archives.members import Member
 
 # Files, archives or folders by part ("train", "val", "test"), or under WHOLE for a source that
 # names no parts.
@@ -36,6 +39,8 @@ class Rows:
     # True for a row that is a piece (a subtree) of the last whole row before it. A piece is
     # dropped if its whole row is held out, so that no test text is trained on.
     fragments: Sequence[bool] | None = None
+    # The files that `images` were decoded from, for an encoder that has a resolution of its own.
+    files: Sequence["Member"] | None = None
 
     def __len__(self) -> int:
         """Return N, the number of rows."""

@@ -2,7 +2,7 @@
 
 import json
 import mmap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -14,7 +14,8 @@ from fedpipe.errors import FedpipeError
 from fedpipe.store.digest import Entry, blocks, content_digest
 from fedpipe.store.hdf5 import new_hdf5
 
-FORMAT_VERSION = 1
+# A file has the lowest version that can hold it, so that older releases open all that they can.
+_VERSION_BY_ATTRIBUTE = {"recipe": 2, "tokenizer": 2}
 
 _HEADER = ("format", "format_version", "params", "info", "digest")
 _REBUILD = "Delete it and build again."
@@ -39,7 +40,7 @@ def write_artifact(
     digest = content_digest(kind, attributes, entries)
     with new_hdf5(path) as file:
         file.attrs["format"] = kind
-        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["format_version"] = _format_version(attributes)
         file.attrs["params"] = json.dumps(params, sort_keys=True, allow_nan=False)
         file.attrs["info"] = json.dumps(info, sort_keys=True, allow_nan=False)
         file.attrs["digest"] = digest
@@ -49,6 +50,10 @@ def write_artifact(
             owner, _, key = name.rpartition("@")
             file[owner or "/"].attrs[key] = value
     return digest
+
+
+def _format_version(attributes: Iterable[str]) -> int:
+    return max((_VERSION_BY_ATTRIBUTE.get(name, 1) for name in attributes), default=1)
 
 
 def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,6 +81,9 @@ class Artifact:
 
     Processes on a host therefore share the pages, forking is safe, and rebuilding the file does not
     change what its readers see. Pickling stores only the path and the digest.
+
+    `digest` says which data this is, and `content_digest` whether the file is intact. They differ
+    only for a network's outputs, whose floats vary between machines: their `digest` is a recipe's.
     """
 
     KIND: ClassVar[str | None] = None
@@ -96,7 +104,8 @@ class Artifact:
         with self._open() as file:
             self._check_format(file.attrs)
             self.kind: str = file.attrs["format"]
-            self.digest: str = file.attrs["digest"]
+            self.content_digest: str = file.attrs["digest"]
+            self.digest: str = file.attrs.get("recipe", self.content_digest)
             self.params: dict[str, Any] = json.loads(file.attrs["params"])
             self.info: dict[str, Any] = json.loads(file.attrs.get("info", "{}"))
             self.attributes |= {key: file.attrs[key] for key in file.attrs if key not in _HEADER}
@@ -125,10 +134,10 @@ class Artifact:
             raise FedpipeError(
                 f"{self.path} is a {header['format']} file, but a {self.KIND} file is needed."
             )
-        if header["format_version"] > FORMAT_VERSION:
+        if header["format_version"] > _format_version(header):
             raise NewerFormatError(
-                f"{self.path} has format version {header['format_version']}, and this fedpipe "
-                f"reads up to {FORMAT_VERSION}. Upgrade fedpipe."
+                f"{self.path} has format version {header['format_version']}, with contents that "
+                "only a later release knows. Upgrade fedpipe."
             )
 
     def _map_entry(self, name: str, node: h5py.HLObject) -> None:
@@ -160,7 +169,8 @@ class Artifact:
         if self._verified:
             return
         strings = {name: self.strings(name) or [] for name in self._string_names}
-        if content_digest(self.kind, self.attributes, {**self.arrays, **strings}) != self.digest:
+        entries: dict[str, Entry] = {**self.arrays, **strings}
+        if content_digest(self.kind, self.attributes, entries) != self.content_digest:
             raise FedpipeError(f"{self.path} is damaged: it does not match its digest. {_REBUILD}")
 
     def verify_once(self) -> None:
@@ -169,12 +179,12 @@ class Artifact:
         self._verified = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self)._reopen, (self.path, self.digest)
+        return type(self)._reopen, (self.path, self.content_digest)
 
     @classmethod
     def _reopen(cls, path: Path, digest: str) -> Self:
         artifact = cls(path)
-        if artifact.digest != digest:
+        if artifact.content_digest != digest:
             raise FedpipeError(f"{path} was rebuilt with other contents while in use. Start again.")
         return artifact
 

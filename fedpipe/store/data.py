@@ -22,6 +22,9 @@ Task = Literal["classification", "language_model", "translation", "dialogue"]
 # "end" appends `</s>` to every text, and "both" also prepends `<s>`.
 Marks = Literal["none", "end", "both"]
 
+# In a dialogue that went through a chat template, the speaker whose tokens count in the loss.
+ASSISTANT = "assistant"
+
 _DTYPES = {"labels": np.int64, "users": np.int64, "images": np.uint8, "features": np.float32}
 
 
@@ -73,6 +76,17 @@ class Pixels:
     std: Sequence[float]
     flip: bool = False
     crop_padding: int = 0
+
+
+@dataclass(frozen=True)
+class TokenizerInfo:
+    """The pretrained tokenizer whose own ids a dataset's texts have."""
+
+    digest: str  # equal for tokenizers that give the same ids
+    padding_id: int
+    start_id: int | None  # what it puts before every text
+    end_id: int | None  # what ends each line of a language model's text
+    separator_id: int | None  # after the first of these, a pair's tokens have the type 1
 
 
 def part_entries(parts: Mapping[str, Part]) -> dict[str, Entry]:
@@ -129,11 +143,15 @@ def write_data(
     framing: Framing | None = None,
     speaker_names: Sequence[str] | None = None,
     spellings: Sequence[str] | None = None,
+    tokenizer: TokenizerInfo | None = None,
+    recipe: str | None = None,
+    pairs: bool = False,
 ) -> str:
     """Write data.h5 and return its digest.
 
     Text needs `vocabularies`: one for all fields, or one for each field. If word frequencies are
-    not known, pass a bare `vocab` instead, with its `embeddings` if there are any.
+    not known, pass a bare `vocab` instead, with its `embeddings` if there are any. An encoder's
+    features need their `recipe`, and `pairs` says that each row is two vectors end to end.
     """
     optional: dict[str, Entry | None] = {
         "user_names": user_names,
@@ -147,6 +165,9 @@ def write_data(
     attributes = {"pixels": json.dumps(asdict(pixels))} if pixels else {}
     attributes |= {"framing": json.dumps(asdict(framing))} if framing else {}
     attributes |= {"task": task} if task != "classification" else {}
+    attributes |= {"tokenizer": json.dumps(asdict(tokenizer))} if tokenizer else {}
+    attributes |= {"recipe": recipe} if recipe else {}
+    attributes |= {"pairs": "true"} if pairs else {}
     return write_artifact(
         path, DataFile.KIND, entries, params=params, info=info, attributes=attributes
     )
@@ -173,6 +194,25 @@ class DataFile(Artifact):
     @cached_property
     def framing(self) -> Framing:
         return Framing(**json.loads(self.attributes.get("framing", "{}")))
+
+    @cached_property
+    def tokenizer(self) -> TokenizerInfo | None:
+        stored = self.attributes.get("tokenizer")
+        return TokenizerInfo(**json.loads(stored)) if stored else None
+
+    @property
+    def padding_id(self) -> int:
+        return self.tokenizer.padding_id if self.tokenizer else 0
+
+    @property
+    def no_target(self) -> int:
+        """What pads a language model's targets. A pretrained tokenizer has no id to spare."""
+        return -100 if self.tokenizer else 0
+
+    @property
+    def holds_pairs(self) -> bool:
+        """Whether each row of features is an encoder's vectors of two texts, end to end."""
+        return "pairs" in self.attributes
 
     @cached_property
     def classes(self) -> list[str]:

@@ -13,6 +13,11 @@ from fedpipe.store.digest import file_sha256
 FILES = RECORD, METRICS, MODEL = "run.json", "metrics.jsonl", "model.pt"
 # Only if the clients have test rows, and only if they have models of their own.
 CLIENT_FILES = CLIENT_SCORES, PERSONAL_MODELS = "clients.csv", "personal.pt"
+ADAPTER = "adapter"  # only with LoRA
+OPTIONAL_FILES = (
+    *CLIENT_FILES,
+    *(f"{ADAPTER}/adapter_{name}" for name in ("config.json", "model.safetensors")),
+)
 # Only in the workflow's runs: the requested settings and, once the run has ended, its file hashes.
 JOB = "job.json"
 CHECKPOINTS = "checkpoint.pt", "checkpoint.previous.pt"
@@ -98,7 +103,7 @@ class RunFolder:
 
     def write_job(self, params: dict[str, Any]) -> None:
         """Write job.json with `params` and, if the run has ended, the hashes of its files."""
-        names = (*FILES, *CLIENT_FILES) if self.has_ended() else ()
+        names = (*FILES, *OPTIONAL_FILES) if self.has_ended() else ()
         files = {name: file_sha256(path) for name in names if (path := self.path / name).exists()}
         write_json(self.path / JOB, {"params": params, "files": files})
 

@@ -6,11 +6,12 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Either, Flag, Integer, ListOf, Number, Option, Options, Text
+from fedpipe.pretrained.names import ModelName
 from fedpipe.sources.raw import Format
 from fedpipe.text.tokenizers import TOKENIZERS
 
 
-class _FunctionName(Text):
+class FunctionName(Text):
     def parse(self, value: Any) -> str:
         if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name := super().parse(value).strip()):
             raise ValueError(value)
@@ -19,8 +20,9 @@ class _FunctionName(Text):
 
 TOKENIZE_OPTIONS: Options = {
     "tokenizer": Option(
-        Either(Choice(*TOKENIZERS), _FunctionName("package.module:function")),
+        Either(Choice(*TOKENIZERS), FunctionName("package.module:function"), ModelName()),
         "How texts are split into tokens; your own function takes a text and returns strings. "
+        "A pretrained model's tokenizer keeps its own ids. "
         "Default: treebank for raw SNLI, characters for LEAF's JSON in the format `stream`, else "
         "whitespace.",
     ),

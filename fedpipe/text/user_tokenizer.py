@@ -1,30 +1,23 @@
 """The user's own tokenizer, named as `package.module:function`."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pkgutil import resolve_name
 from typing import Any
 
-from fedpipe.errors import FedpipeError, error_context
-from fedpipe.text.tokenizers import Tokenizer
-from fedpipe.user_code.modules import importing, user_location, working_directory_first
-from fedpipe.user_code.recording import record_imports
+from fedpipe.errors import FedpipeError
+from fedpipe.text.tokenizers import TOKENIZERS, Tokenizer
+from fedpipe.user_code.modules import user_location
+from fedpipe.user_code.recording import user_function
 
 
 @contextmanager
-def user_tokenizer(name: str, info: dict[str, Any]) -> Iterator[Tokenizer]:
-    """Import the function `name`, and yield it as a `Tokenizer`.
-
-    After the block, `info["code"]` holds the hashes of the user's files that ran.
-    """
-    with record_imports() as recorder, working_directory_first():
-        if name.partition(":")[0] in sys.modules:
-            recorder.record_already_imported()
-        with error_context("`tokenizer`"), importing(name):
-            function = resolve_name(name)
+def word_tokenizer(name: str, info: dict[str, Any]) -> Iterator[Tokenizer]:
+    """Yield a built-in tokenizer, or else the user's, whose files are then recorded in `info`."""
+    if name in TOKENIZERS:
+        yield TOKENIZERS[name]
+        return
+    with user_function("tokenizer", name, info) as function:
         yield _checked(name, function)
-    info["code"] = recorder.code
 
 
 def _checked(name: str, function: Callable[[str], Any]) -> Tokenizer:

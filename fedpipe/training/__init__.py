@@ -13,7 +13,8 @@
 - settings.py, flag_types.py: the flags of train.py; resolve.py: completing and checking them
 - batches.py: each client's batches; objective.py: loss and metrics from a model's scores
 - parameters.py: a module as flat vectors; layout.py: which of their elements are personal
-- population.py: unseen clients and attackers; noise.py: seeded noise
+- freezing.py: the key `freeze`, and holding frozen weights only once
+- population.py: unseen clients and attackers; noise.py: seeded noise; tensor_digest.py: hashes
 - conformance.py: `check`, which tests a method on two ranks and across a kill
 
 A stack is a group of clients that are trained together, with a leading client axis on each tensor.

@@ -19,6 +19,7 @@ TRAINING, MEASURING, FINE_TUNING = "batches", "gradients", "fine-tuning"
 _PREFETCH_ELEMENTS = 1 << 18
 # The most row indices that are planned before they are needed.
 _PLANNED_ROWS = 1 << 21
+_ROWS_AT_ONCE = 2048
 
 
 class StepShape(NamedTuple):
@@ -100,6 +101,12 @@ class ClientBatches:
         if self.steps(clients).max() * len(clients) * self._settings.batch_size <= _PLANNED_ROWS:
             plan = self.plan(clients, number, TRAINING, pooled=False)
             self._ahead = number, {client: i for i, client in enumerate(clients.tolist())}, plan
+
+    def all_rows(self, clients: np.ndarray) -> Iterator[tuple[Any, Any]]:
+        """Yield batches that hold each training row of `clients` once, without augmentation."""
+        rows = self.rows_by_client.take(clients).values
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            yield self.gather(rows[start : start + _ROWS_AT_ONCE])
 
     def trial_input(self) -> Any:
         """Return the model's input for a few training rows."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fedpipe.errors import FedpipeError
+from fedpipe.pretrained.names import is_pretrained
 from fedpipe.training.algorithms.base import Algorithm
 from fedpipe.training.parts.base import overrides
 
@@ -15,6 +16,7 @@ Values = Mapping[str, Any]
 
 _PRIVACY = "dp_clip", "dp_noise", "dp_epsilon", "dp_delta", "dp_accountant"
 _SENDING = "compress", "compress_args", "aggregator", "aggregator_args", "buffer", *_PRIVACY
+_LORA = "lora_rank", "lora_alpha", "lora_targets"
 _ON_UPDATES = {
     "dp_clip": "the clipping",
     "aggregator": "the aggregator",
@@ -28,7 +30,7 @@ class Implied(NamedTuple):
 
     key: str
     value: Any
-    reason: str
+    reason: str | None  # for refusing another value. Without one, that is simply replaced
 
 
 def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
@@ -50,6 +52,8 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
         (["attack_args", "extra_attackers"], attacked, "`attack` and `attackers`"),
         (["attack"], get("attackers"), "`attackers`"),
         (["attackers"], get("attack"), "`attack`"),
+        (_LORA, is_pretrained(get("model")), "a pretrained `model`"),
+        (_LORA[1:], get("lora_rank") or not is_pretrained(get("model")), "`lora_rank`"),
         (["compress_args"], get("compress"), "`compress`"),
         (_PRIVACY, noised, "`dp_noise` or `dp_epsilon`"),
         (_PRIVACY[1:], get("dp_clip"), "`dp_clip`"),
@@ -72,6 +76,8 @@ def has_aggregator(values: Values) -> bool:
 def implied_settings(values: Values, algorithm: Any) -> Iterator[Implied]:
     for key, value in getattr(algorithm, "fixed_settings", {}).items():
         yield Implied(key, value, f"{values['algorithm']} is defined so")
+    for key, value in algorithm.ignored_settings(values).items() if algorithm else ():
+        yield Implied(key, value, None)
     if values.get("dp_clip"):
         yield Implied("sampling", "poisson", "the privacy accountant assumes it")
         yield Implied("weighting", "uniform", "privacy bounds every client's share alike")

@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -16,10 +17,13 @@ from torch import Tensor, nn
 from fedpipe.data.batch.gather import Gatherer
 from fedpipe.data.federation import DataSpec, Federation
 from fedpipe.errors import FedpipeError, error_context, unknown_name
+from fedpipe.pretrained.names import ModelName, is_pretrained
 from fedpipe.randomness import derive_seed
+from fedpipe.training.freezing import freeze, share_frozen
 from fedpipe.training.models import MODELS
 from fedpipe.training.models.convolutional import MIN_SIDE
 from fedpipe.training.models.dense import Standardize
+from fedpipe.training.models.pretrained.factory import PretrainedFactory
 from fedpipe.training.objective import OBJECTIVES, Objective
 from fedpipe.training.parameters import clone, preserve_values, trainable
 from fedpipe.training.population import Population
@@ -33,7 +37,7 @@ _STANDARDIZE_ROWS, _STANDARDIZE_BATCH = 8192, 256
 
 
 def default_model(spec: DataSpec) -> str:
-    if spec.task == "language_model":
+    if spec.task == "language_model" or (spec.task == "dialogue" and spec.tokenizer):
         return "lstm-lm"
     if spec.kind == "text":
         return "bow"
@@ -43,8 +47,13 @@ def default_model(spec: DataSpec) -> str:
 def build_model(
     spec: DataSpec, model: str | Callable[..., nn.Module] | None = None, /, **model_args: Any
 ) -> nn.Module:
-    """Return a new module, as `--model` and `--model-args` build it. model.pt loads into it."""
+    """Return a new module, as `--model` and `--model-args` build it. model.pt loads into it.
+
+    A pretrained model also takes the run's `lora_rank`, `lora_alpha` and `lora_targets`.
+    """
     model = model or default_model(spec)
+    if is_pretrained(model):
+        model = PretrainedFactory.locate(ModelName().parse(model), spec)
     function = resolve("model", model, MODELS)
     with explain_failure(f"building the model {name_of(model)}"):
         signature = inspect.signature(function)
@@ -69,7 +78,9 @@ def initial_model(
             )
         module = clone(model).to(device)
     else:
-        module = build_model(fed.spec, model, **settings.model_args or {}).to(device)
+        spec = replace(fed.spec, pixels=None) if settings.no_normalize else fed.spec
+        module = build_model(spec, model, **settings.model_args or {}).to(device)
+    freeze(module, settings.freeze or ())
     rows = Population(fed, settings).rows.values
     if not len(rows):
         raise FedpipeError(f"the clients of {fed.split.path} have no rows to train on.")
@@ -89,6 +100,7 @@ def initial_model(
     module.train()
     for layer in frozen_layers:
         layer.training = False
+    share_frozen(module, data)
     return module
 
 
@@ -110,20 +122,23 @@ def _layer_inputs(
 
 def build_objective(fed: Federation, loss: Any, device: torch.device) -> Objective:
     if (kind := OBJECTIVES.get(fed.data.task)) is None:
+        chat = ", or give it a chat model's `tokenizer`" * (fed.data.task == "dialogue")
         raise FedpipeError(
             f"{fed.data.path} holds {fed.data.task} data, and training takes only "
-            f"{' or '.join(OBJECTIVES)}. Use its loaders in a loop of your own."
+            f"{' or '.join(OBJECTIVES)}. Use its loaders in a loop of your own{chat}."
         )
     loss = resolve("loss", loss, LOSSES)
     with explain_failure("building the loss"):
         loss = loss() if isinstance(loss, type) else loss
-    return kind(clone(loss).to(device) if isinstance(loss, nn.Module) else loss)
+    return kind.for_data(clone(loss).to(device) if isinstance(loss, nn.Module) else loss, fed.data)
 
 
 def name_of(component: Any) -> str:
     """Return the name that run.json records for a model, loss or part."""
     if isinstance(component, str):
         return component
+    if isinstance(component, PretrainedFactory):
+        return component.folder.name
     named = component if hasattr(component, "__qualname__") else type(component)
     return f"{named.__module__}:{named.__qualname__}".replace("<", "").replace(">", "")
 

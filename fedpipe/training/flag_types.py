@@ -57,7 +57,7 @@ class Label(Text):
 class ParameterNames(ListOf):
     """The value of `personal`: keywords and patterns, as a list or separated by commas."""
 
-    KEYWORDS = "head", "norm", "all"
+    KEYWORDS: tuple[str, ...] = "head", "norm", "all"
 
     def __init__(self) -> None:
         super().__init__(Text())
@@ -78,6 +78,19 @@ class ParameterNames(ListOf):
 
     def describe(self) -> str:
         return "head, norm or all; or a list of layers and patterns, such as fc.*"
+
+
+class LayerNames(ParameterNames):
+    """Names or patterns, without the keywords."""
+
+    KEYWORDS = ()
+
+    def __init__(self, description: str) -> None:
+        super().__init__()
+        self._description = description
+
+    def describe(self) -> str:
+        return self._description
 
 
 class KeywordArguments(Kind):

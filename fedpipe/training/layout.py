@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
-from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +15,7 @@ from fedpipe.training.parameters import (
     load_vector,
     read_buffers,
     read_parameters,
+    selects,
     split_like,
     trainable,
 )
@@ -154,7 +154,7 @@ class Layout:
         for prefix, layer in model.named_modules(remove_duplicate=False):
             parameters = dict(layer.named_parameters(prefix, recurse=False, remove_duplicate=False))
             own = parameters | dict(layer.named_buffers(prefix, recurse=False))
-            hits = [n for n in own if fnmatchcase(n, selector) or fnmatchcase(n, f"{selector}.*")]
+            hits = [name for name in own if selects(selector, name)]
             found += [own[name] for name in hits]
             if parameters.keys() & hits:  # running statistics belong with their layer's weights
                 found += layer.buffers(recurse=False)

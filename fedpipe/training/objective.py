@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
+from fedpipe.store.data import DataFile
 from fedpipe.training.losses import cross_entropy
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -41,6 +42,10 @@ class Objective:
             f"the model must return a score for each row and class, shaped "
             f"{(*y.shape, num_classes)}, not {found}. Size it from `spec.{self.SPEC_FIELD}`."
         )
+
+    @classmethod
+    def for_data(cls, loss: Loss, data: DataFile) -> Self:
+        return cls(loss)
 
     def batch_loss(self, scores: Tensor, y: Tensor) -> Tensor:
         """Return the mean loss of one client's batch, as a scalar."""
@@ -81,30 +86,37 @@ class Objective:
         return {"accuracy": correct / predictions, "loss": loss / predictions}
 
 
+@dataclass(frozen=True)
 class NextTokenObjective(Objective):
     """Language modelling: scores are shaped `(time, batch, vocab)` and targets `(time, batch)`.
 
-    A target of 0 is ignored, and all other tokens have equal weight. In a stack, scores and targets
+    `no_target` is ignored, and all other tokens have equal weight. In a stack, scores and targets
     gain a leading client axis, and `mask` stays `(clients, batch)`.
     """
 
+    no_target: int = 0
     SPEC_FIELD = "vocab_size"
+
+    @classmethod
+    def for_data(cls, loss: Loss, data: DataFile) -> Self:
+        return cls(loss, data.no_target)
 
     def batch_loss(self, scores: Tensor, y: Tensor) -> Tensor:
         mask = torch.ones_like(y[:1], dtype=torch.bool)
         return self.client_losses(scores[None], y[None], mask)[0]
 
     def client_losses(self, scores: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-        real = mask[:, None] & (y > 0)
+        real, y = mask[:, None] & (y != self.no_target), y.clamp(min=0)
         return super().client_losses(scores.flatten(1, 2), y.flatten(1), real.flatten(1))
 
     def mean(self, values: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-        return _masked_mean(values.flatten(1), (mask[:, None] & (y > 0)).flatten(1))
+        return _masked_mean(values.flatten(1), (mask[:, None] & (y != self.no_target)).flatten(1))
 
     def row_statistics(self, scores: Tensor, y: Tensor) -> Tensor:
         # Perplexity is defined by the cross-entropy, whichever loss the model was trained with.
         losses = cross_entropy(scores.flatten(0, 1), y.flatten()).view(y.shape)
-        return (torch.stack([losses, scores.argmax(-1) == y, y > 0]) * (y > 0)).sum(1)
+        real = y != self.no_target
+        return (torch.stack([losses, scores.argmax(-1) == y, real]) * real).sum(1)
 
     def metrics(self, loss: float, correct: float, predictions: float) -> dict[str, float]:
         perplexity = math.exp(min(loss / predictions, _MAX_EXPONENT))
@@ -117,4 +129,7 @@ def _masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 
 
 # Keyed by the `task` that data.h5 stores.
-OBJECTIVES = {"classification": Objective, "language_model": NextTokenObjective}
+OBJECTIVES: dict[str, type[Objective]] = {
+    "classification": Objective,
+    "language_model": NextTokenObjective,
+}

@@ -3,19 +3,34 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from fnmatch import fnmatchcase
 
 import torch
 from torch import Tensor, nn
 
+_SHARED = "_fedpipe_shared"
+
+
+def share(parameter: nn.Parameter) -> nn.Parameter:
+    """Mark a frozen parameter that nothing writes to, so that clones use its memory."""
+    setattr(parameter, _SHARED, True)
+    return parameter
+
+
+def unshare(parameter: nn.Parameter) -> None:
+    delattr(parameter, _SHARED)
+
 
 def clone(module: nn.Module) -> nn.Module:
-    """Return a deep copy of `module`."""
+    """Return a deep copy of `module`, except for the memory of what `share` has marked."""
     # deepcopy refuses tensors that hooks such as weight_norm derive from the parameters.
     attributes = (value for layer in module.modules() for value in vars(layer).values())
     derived = {
         id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf
     }
-    copy = deepcopy(module, derived)
+    # New objects, so that moving or unfreezing the copy leaves the original as it is.
+    frozen = (p for p in module.parameters() if not p.requires_grad and hasattr(p, _SHARED))
+    copy = deepcopy(module, derived | {id(p): share(nn.Parameter(p.data, False)) for p in frozen})
     # It also drops the hooks on their gradients, with which a pruning mask is often applied.
     for old, new in zip(module.parameters(), copy.parameters(), strict=True):
         for hook in gradient_hooks(old) if new.requires_grad else ():
@@ -45,6 +60,11 @@ def set_training_modes(module: nn.Module, modes: Sequence[bool]) -> None:
 def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
     """Return the parameters that require a gradient, by name."""
     return {name: p for name, p in module.named_parameters() if p.requires_grad}
+
+
+def selects(pattern: str, name: str) -> bool:
+    """Return whether `pattern` matches the tensor `name`, or a layer that contains it."""
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
 
 def split_like(vectors: Tensor, like: Sequence[Tensor]) -> list[Tensor]:

@@ -63,7 +63,7 @@ def resolve_settings(
         values |= dict.fromkeys(derived.keys() - given)
     classes |= users_classes or {}
     for key, value, reason in combinations.implied_settings(values, classes["algorithm"]):
-        if key in given and values.get(key, value) != value:
+        if reason and key in given and values.get(key, value) != value:
             shown = json.dumps(value).strip('"')
             raise FedpipeError(f"`{key}` must be {shown}, as {reason}. Leave it out.")
         values[key] = value
@@ -75,6 +75,8 @@ def resolve_settings(
         raise FedpipeError("`local_steps` and `local_epochs` exclude each other. Keep one.")
     if not values["local_steps"]:
         values["local_epochs"] = values["local_epochs"] or 1
+    if values.get("lora_alpha") == values.get("lora_rank") and "lora_alpha" in values:
+        values["lora_alpha"] = None  # the default, so both spellings are one run
     if values["server_lr"] is None:
         values["server_lr"] = _server_lr(values["server_opt"])
     if values["sampling"] == "periodic":

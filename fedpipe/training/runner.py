@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,15 +17,19 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 import fedpipe
+from fedpipe.data.chats import ChatFederation
 from fedpipe.data.federation import Federation, load
 from fedpipe.data.lm_windows import DEFAULT_BPTT, WindowedFederation
 from fedpipe.errors import FedpipeError
+from fedpipe.pretrained.names import is_pretrained
 from fedpipe.store.digest import json_digest
 from fedpipe.store.run import MODEL, RECORD, RunFolder
 from fedpipe.training import factories
+from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.assembly import build_chain, users_classes
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.loop import TrainingLoop
+from fedpipe.training.models.pretrained.factory import PretrainedFactory
 from fedpipe.training.parameters import clone
 from fedpipe.training.parts.base import Part
 from fedpipe.training.population import fixed_cohorts
@@ -78,6 +83,8 @@ def run(
     """
     fed = split if isinstance(split, Federation) else load(split)
     fixed = None if cohorts is None else fixed_cohorts(cohorts, fed.num_clients)
+    if isinstance(flags.get("model"), PathLike):
+        flags["model"] = str(flags["model"])
     chosen = {key: flags.get(key) for key in ("model", "loss", *SLOTS)}
     objects = {key: value for key, value in chosen.items() if not isinstance(value, str | None)}
     names = {key: factories.name_of(value) for key, value in objects.items()}
@@ -87,6 +94,10 @@ def run(
     device = choose_device(settings.device)
     ranks, watchdog, cores = Ranks(device), Watchdog(), torch.get_num_threads()
     record = _initial_record(fed, resolved, fixed)
+    if is_pretrained(settings.model):  # before the watchdog starts, as a download may be long
+        lora = {key: getattr(settings, key) for key in ("lora_rank", "lora_alpha", "lora_targets")}
+        components["model"] = factory = PretrainedFactory.locate(settings.model, fed.spec, **lora)
+        record["pretrained"] = {"model": settings.model, "commit": factory.folder.commit}
 
     with ExitStack() as cleanup:
         numbered = {f"parts[{index}]": part for index, part in enumerate(parts)}
@@ -102,6 +113,8 @@ def run(
             ranks.run_on_all(lambda: _verify_digests(fed) if ranks.first_on_host else None)
         if settings.bptt:
             fed = WindowedFederation(fed, settings.bptt)
+        elif fed.data.task == "dialogue" and fed.data.tokenizer:
+            fed = ChatFederation(fed)
         objective = factories.build_objective(fed, components["loss"], device)
         model = factories.initial_model(fed, components["model"], objective, settings, device)
         verbose = progress and ranks.rank == 0
@@ -142,7 +155,14 @@ def _resolve_for_split(
     """Return the complete settings, including the defaults that depend on the split."""
     values = {key: value for key, value in flags.items() if value is not None}
     seed = SEED.parse("seed", values.pop("seed", fed.split.params.get("seed", 0)))
-    values.setdefault("model", factories.default_model(fed.spec))
+    algorithm = classes.get("algorithm") or ALGORITHMS.get(str(values.get("algorithm")).casefold())
+    fixed_model = getattr(algorithm, "fixed_settings", {}).get("model")
+    if fixed_model and fed.spec.kind == "text":
+        raise FedpipeError(
+            f"{values['algorithm']} fits a head to features, and this dataset holds tokens. Give "
+            "the dataset an `encoder`."
+        )
+    values.setdefault("model", fixed_model or factories.default_model(fed.spec))
     if fed.data.task == "language_model":
         values.setdefault("bptt", DEFAULT_BPTT)
     elif "bptt" in values:

@@ -16,6 +16,7 @@ from fedpipe.options import (
     Option,
     Options,
 )
+from fedpipe.pretrained.names import ModelName
 from fedpipe.registry import Registry
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.flag_types import (
@@ -23,6 +24,7 @@ from fedpipe.training.flag_types import (
     ImportPath,
     KeywordArguments,
     Label,
+    LayerNames,
     ParameterNames,
 )
 from fedpipe.training.models import MODELS
@@ -84,10 +86,21 @@ class Settings:
     seed: int = 0
 
     model: str | None = _flag(
-        _name_or_import_path(MODELS), "The model. By default, one that suits the data."
+        Either(Choice(*MODELS), ImportPath(), ModelName()),
+        "The model. By default, one that suits the data.",
     )
     model_args: Mapping[str, Any] | None = _flag(
         KeywordArguments(), "Arguments of the model's function."
+    )
+    lora_rank: int | None = _flag(_COUNT, "Train a LoRA adapter of this rank r, and the head.")
+    lora_alpha: float | None = _flag(_POSITIVE, "The adapter is scaled by α/r. By default α is r.")
+    lora_targets: Sequence[str] | None = _flag(
+        LayerNames("a list of layers' names, such as query,value; or all-linear"),
+        "The layers that get an adapter. By default, attention's queries and values.",
+    )
+    freeze: Sequence[str] | None = _flag(
+        LayerNames("a list of layers and patterns, such as *lora_A*"),
+        "Parameters that never train.",
     )
     loss: str = _flag(_name_or_import_path(LOSSES), "The loss.", "cross_entropy")
     no_normalize: bool = _flag(Flag(), "Leave pixels on 0..1, and other inputs unscaled.", False)

@@ -8,19 +8,24 @@ import hashlib
 import importlib
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
+from pkgutil import resolve_name
 from types import CodeType, FrameType, ModuleType
+from typing import Any
 
+from fedpipe.errors import error_context
 from fedpipe.user_code.modules import (
     CodeHashes,
     ObserverHook,
     import_finders,
+    importing,
     is_user_file,
     locate_module,
     search_path,
+    working_directory_first,
 )
 
 
@@ -99,6 +104,21 @@ def record_imports() -> Iterator[ImportRecorder]:
         sys.meta_path.remove(recorder)
         for name in recorder.modules:
             sys.modules.pop(name, None)
+
+
+@contextmanager
+def user_function(key: str, name: str, info: dict[str, Any]) -> Iterator[Callable[..., Any]]:
+    """Import and yield the function `name`, which is the value of the config's `key`.
+
+    After the block, `info["code"]` holds the hashes of the user's files that ran.
+    """
+    with record_imports() as recorder, working_directory_first():
+        if name.partition(":")[0] in sys.modules:
+            recorder.record_already_imported()
+        with error_context(f"`{key}`"), importing(name):
+            function = resolve_name(name)
+        yield function
+    info["code"] = recorder.code
 
 
 def recorded_hashes() -> CodeHashes:

@@ -1,5 +1,5 @@
 rule download:
-    """Fetch or find a source's files, and list them with checksums. {role} is data or vectors."""
+    """Fetch or find the files of the data, its vectors or a model, and list their checksums."""
     input:
         planned.inputs("download"),
     output:

@@ -6,7 +6,11 @@
 rule train:
     """Train a batch of runs, one after another. `run_done` has their paths."""
     input:
-        planned.batch_inputs("train", RESULTS / "{dataset}/splits/{setting}/seed-{seed}.h5"),
+        planned.batch_inputs(
+            "train",
+            RESULTS / "{dataset}/splits/{setting}/seed-{seed}.h5",
+            RESULTS / "{dataset}/sources/model-*",
+        ),
     output:
         temp(RESULTS / "{dataset}/logs/batches/train-{batch}.done"),
     log:
@@ -29,7 +33,11 @@ rule train:
 rule run_done:
     """One run. Its batch has trained it, so this rule has no command and needs no core."""
     input:
-        planned.inputs("train", RESULTS / "{dataset}/splits/{setting}/seed-{seed}.h5"),
+        planned.inputs(
+            "train",
+            RESULTS / "{dataset}/splits/{setting}/seed-{seed}.h5",
+            RESULTS / "{dataset}/sources/model-*",
+        ),
     output:
         RESULTS / "{dataset}/runs/{setting}/{run}/seed-{seed}/done",
     localrule: True

@@ -75,12 +75,38 @@ properties:
           type: number, exclusiveMinimum: 0, exclusiveMaximum: 1, default: 0.1}
         holdout_seed: {description: Seeds the choice of the held-out rows., type: integer, minimum: 0,
           default: 0}
+        encoder:
+          description: A frozen model that turns each text or image into features; your own function takes
+            a list of texts or of Pillow's images, and returns a vector for each.
+          anyOf:
+          - type: [string, integer]
+          - {type: string, pattern: /}
+        encoder_precision:
+          description: What the encoder computes in.
+          enum: [fp32, bf16]
+          default: fp32
+        encoder_shards: {description: How many jobs encode. It changes no bit., type: integer, minimum: 1,
+          maximum: 10000, default: 1}
+        resources:
+          description: What each shard needs.
+          type: object
+          properties:
+            gpus: {description: 'GPUs. Default: one, if the host has any.', type: integer, minimum: 0,
+              maximum: 1}
+            threads: {description: 'CPU cores. Default: the build''s, or on a cluster 1.', type: integer,
+              minimum: 1}
+            mem_mb: {description: Memory in MB., type: integer, minimum: 1, default: 4000}
+            runtime: {description: Minutes to ask of a cluster., type: integer, minimum: 1, default: 240}
+          additionalProperties: false
+          default: {gpus: null, threads: null, mem_mb: 4000, runtime: 240}
         tokenizer:
           description: 'How texts are split into tokens; your own function takes a text and returns strings.
-            Default: treebank for raw SNLI, characters for LEAF''s JSON in the format `stream`, else whitespace.'
+            A pretrained model''s tokenizer keeps its own ids. Default: treebank for raw SNLI, characters
+            for LEAF''s JSON in the format `stream`, else whitespace.'
           anyOf:
           - enum: [whitespace, treebank, characters]
           - type: [string, integer]
+          - {type: string, pattern: /}
         lowercase: {description: 'Put words in lower case, as uncased vectors need.', type: boolean, default: false}
         min_length: {description: Leave out rows with a text of fewer tokens., type: integer, minimum: 0,
           default: 0}
@@ -305,7 +331,7 @@ properties:
   experiments:
     description: What to build. A list of values is swept.
     anyOf:
-    - &id077
+    - &id081
       type: object
       properties:
         dataset:
@@ -453,7 +479,7 @@ properties:
         train:
           description: Flags of train.py. Without it, nothing is trained.
           anyOf:
-          - &id076
+          - &id080
             type: object
             properties:
               model:
@@ -464,6 +490,7 @@ properties:
                   - enum: [linear, mlp, lenet, cnn, resnet20, resnet32, resnet56, resnet18, bow, birnn,
                       bilstm, lstm-lm]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                  - {type: string, pattern: /}
                 - type: array
                   items: *id018
                   minItems: 1
@@ -475,482 +502,520 @@ properties:
                 - type: array
                   items: *id019
                   minItems: 1
-              loss:
-                description: The loss.
-                default: cross_entropy
+              lora_rank:
+                description: Train a LoRA adapter of this rank r, and the head.
                 anyOf:
-                - &id020
-                  anyOf:
-                  - enum: [cross_entropy, hinge]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - &id020 {type: integer, minimum: 1}
                 - type: array
                   items: *id020
                   minItems: 1
-              no_normalize:
-                description: Leave pixels on 0..1, and other inputs unscaled.
-                default: false
+              lora_alpha:
+                description: The adapter is scaled by α/r. By default α is r.
                 anyOf:
-                - &id021 {type: boolean}
+                - &id021 {type: number, exclusiveMinimum: 0}
                 - type: array
                   items: *id021
                   minItems: 1
-              no_augment:
-                description: Do not crop or flip training images.
-                default: false
+              lora_targets:
+                description: The layers that get an adapter. By default, attention's queries and values.
                 anyOf:
-                - &id022 {type: boolean}
-                - type: array
-                  items: *id022
-                  minItems: 1
-              rounds:
-                description: Rounds of communication.
-                default: 20
-                anyOf:
-                - &id023 {type: integer, minimum: 1}
-                - type: array
-                  items: *id023
-                  minItems: 1
-              clients_per_round:
-                description: Clients sampled in each round (the cohort). By default, all.
-                anyOf:
-                - &id024 {type: integer, minimum: 1}
-                - type: array
-                  items: *id024
-                  minItems: 1
-              sampling:
-                description: How clients are sampled.
-                default: uniform
-                anyOf:
-                - &id025
-                  anyOf:
-                  - enum: [uniform, size, periodic, poisson]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id025
-                  minItems: 1
-              sampling_args:
-                description: Arguments of `sampling`.
-                anyOf:
-                - &id026
-                  type: [object, string]
-                - type: array
-                  items: *id026
-                  minItems: 1
-              sampling_param:
-                description: 'A,K for periodic sampling: blocks of A clients take turns of K rounds.'
-                anyOf:
-                - &id027
-                  anyOf:
-                  - {type: integer, minimum: 1}
-                  - type: array
-                    items: {type: integer, minimum: 1}
-                - type: array
-                  items: *id027
-                  minItems: 1
-              unseen_clients:
-                description: The share of the clients that never train.
-                default: 0.0
-                anyOf:
-                - &id028 {type: number, minimum: 0, exclusiveMaximum: 1}
-                - type: array
-                  items: *id028
-                  minItems: 1
-              buffer:
-                description: 'Train asynchronously: a round ends when so many updates have arrived.'
-                anyOf:
-                - &id029 {type: integer, minimum: 1}
-                - type: array
-                  items: *id029
-                  minItems: 1
-              speed_sigma:
-                description: The deviation of the log of a client's time per step.
-                default: 0.0
-                anyOf:
-                - &id030 {type: number, minimum: 0, maximum: 20}
-                - type: array
-                  items: *id030
-                  minItems: 1
-              local_steps:
-                description: Batches that each client trains on in a round.
-                anyOf:
-                - &id031 {type: integer, minimum: 1}
-                - type: array
-                  items: *id031
-                  minItems: 1
-              local_epochs:
-                description: Passes over a client's rows in a round, in place of `local_steps`. By default
-                  1.
-                anyOf:
-                - &id032 {type: integer, minimum: 1}
-                - type: array
-                  items: *id032
-                  minItems: 1
-              batch_size:
-                description: Rows in a client's batch.
-                default: 32
-                anyOf:
-                - &id033 {type: integer, minimum: 1}
-                - type: array
-                  items: *id033
-                  minItems: 1
-              bptt:
-                description: Tokens in each window of a language model's text. By default 35.
-                anyOf:
-                - &id034 {type: integer, minimum: 1}
-                - type: array
-                  items: *id034
-                  minItems: 1
-              lr:
-                description: The clients' learning rate η.
-                default: 0.05
-                anyOf:
-                - &id035 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id035
-                  minItems: 1
-              local_opt:
-                description: The clients' optimizer, reset each round.
-                default: sgd
-                anyOf:
-                - &id036
-                  anyOf:
-                  - enum: [sgd, adam, adamw]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id036
-                  minItems: 1
-              local_opt_args:
-                description: Arguments of `local_opt`.
-                anyOf:
-                - &id037
-                  type: [object, string]
-                - type: array
-                  items: *id037
-                  minItems: 1
-              momentum:
-                description: The clients' momentum, reset each round.
-                default: 0.0
-                anyOf:
-                - &id038 {type: number, minimum: 0, exclusiveMaximum: 1}
-                - type: array
-                  items: *id038
-                  minItems: 1
-              weight_decay:
-                description: The weight decay λ.
-                default: 0.0
-                anyOf:
-                - &id039 {type: number, minimum: 0}
-                - type: array
-                  items: *id039
-                  minItems: 1
-              clip:
-                description: The length γ of a clipped step. By default, none.
-                anyOf:
-                - &id040 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id040
-                  minItems: 1
-              milestones:
-                description: Rounds after which η and γ decay.
-                anyOf:
-                - &id041
-                  anyOf:
-                  - {type: integer, minimum: 1}
-                  - type: array
-                    items: {type: integer, minimum: 1}
-                - type: array
-                  items: *id041
-                  minItems: 1
-              decay:
-                description: The factor applied to η and γ at each milestone.
-                default: 0.1
-                anyOf:
-                - &id042 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id042
-                  minItems: 1
-              algorithm:
-                description: The federated algorithm.
-                default: fedavg
-                anyOf:
-                - &id043
-                  anyOf:
-                  - enum: [fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn,
-                      fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id043
-                  minItems: 1
-              prox_mu:
-                description: The weight μ of FedProx's proximal term.
-                default: 0.01
-                anyOf:
-                - &id044 {type: number, minimum: 0}
-                - type: array
-                  items: *id044
-                  minItems: 1
-              init_corrections:
-                description: Start the control variates from gradients at the first model, not at 0.
-                default: false
-                anyOf:
-                - &id045 {type: boolean}
-                - type: array
-                  items: *id045
-                  minItems: 1
-              algorithm_args:
-                description: Arguments of `algorithm`.
-                anyOf:
-                - &id046
-                  type: [object, string]
-                - type: array
-                  items: *id046
-                  minItems: 1
-              personal:
-                description: Parameters that stay with each client, and are never sent.
-                anyOf:
-                - &id047
+                - &id022
                   anyOf:
                   - type: [string, integer]
                   - type: array
                     items:
                       type: [string, integer]
                 - type: array
+                  items: *id022
+                  minItems: 1
+              freeze:
+                description: Parameters that never train.
+                anyOf:
+                - &id023
+                  anyOf:
+                  - type: [string, integer]
+                  - type: array
+                    items:
+                      type: [string, integer]
+                - type: array
+                  items: *id023
+                  minItems: 1
+              loss:
+                description: The loss.
+                default: cross_entropy
+                anyOf:
+                - &id024
+                  anyOf:
+                  - enum: [cross_entropy, hinge]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id024
+                  minItems: 1
+              no_normalize:
+                description: Leave pixels on 0..1, and other inputs unscaled.
+                default: false
+                anyOf:
+                - &id025 {type: boolean}
+                - type: array
+                  items: *id025
+                  minItems: 1
+              no_augment:
+                description: Do not crop or flip training images.
+                default: false
+                anyOf:
+                - &id026 {type: boolean}
+                - type: array
+                  items: *id026
+                  minItems: 1
+              rounds:
+                description: Rounds of communication.
+                default: 20
+                anyOf:
+                - &id027 {type: integer, minimum: 1}
+                - type: array
+                  items: *id027
+                  minItems: 1
+              clients_per_round:
+                description: Clients sampled in each round (the cohort). By default, all.
+                anyOf:
+                - &id028 {type: integer, minimum: 1}
+                - type: array
+                  items: *id028
+                  minItems: 1
+              sampling:
+                description: How clients are sampled.
+                default: uniform
+                anyOf:
+                - &id029
+                  anyOf:
+                  - enum: [uniform, size, periodic, poisson]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id029
+                  minItems: 1
+              sampling_args:
+                description: Arguments of `sampling`.
+                anyOf:
+                - &id030
+                  type: [object, string]
+                - type: array
+                  items: *id030
+                  minItems: 1
+              sampling_param:
+                description: 'A,K for periodic sampling: blocks of A clients take turns of K rounds.'
+                anyOf:
+                - &id031
+                  anyOf:
+                  - {type: integer, minimum: 1}
+                  - type: array
+                    items: {type: integer, minimum: 1}
+                - type: array
+                  items: *id031
+                  minItems: 1
+              unseen_clients:
+                description: The share of the clients that never train.
+                default: 0.0
+                anyOf:
+                - &id032 {type: number, minimum: 0, exclusiveMaximum: 1}
+                - type: array
+                  items: *id032
+                  minItems: 1
+              buffer:
+                description: 'Train asynchronously: a round ends when so many updates have arrived.'
+                anyOf:
+                - &id033 {type: integer, minimum: 1}
+                - type: array
+                  items: *id033
+                  minItems: 1
+              speed_sigma:
+                description: The deviation of the log of a client's time per step.
+                default: 0.0
+                anyOf:
+                - &id034 {type: number, minimum: 0, maximum: 20}
+                - type: array
+                  items: *id034
+                  minItems: 1
+              local_steps:
+                description: Batches that each client trains on in a round.
+                anyOf:
+                - &id035 {type: integer, minimum: 1}
+                - type: array
+                  items: *id035
+                  minItems: 1
+              local_epochs:
+                description: Passes over a client's rows in a round, in place of `local_steps`. By default
+                  1.
+                anyOf:
+                - &id036 {type: integer, minimum: 1}
+                - type: array
+                  items: *id036
+                  minItems: 1
+              batch_size:
+                description: Rows in a client's batch.
+                default: 32
+                anyOf:
+                - &id037 {type: integer, minimum: 1}
+                - type: array
+                  items: *id037
+                  minItems: 1
+              bptt:
+                description: Tokens in each window of a language model's text. By default 35.
+                anyOf:
+                - &id038 {type: integer, minimum: 1}
+                - type: array
+                  items: *id038
+                  minItems: 1
+              lr:
+                description: The clients' learning rate η.
+                default: 0.05
+                anyOf:
+                - &id039 {type: number, exclusiveMinimum: 0}
+                - type: array
+                  items: *id039
+                  minItems: 1
+              local_opt:
+                description: The clients' optimizer, reset each round.
+                default: sgd
+                anyOf:
+                - &id040
+                  anyOf:
+                  - enum: [sgd, adam, adamw]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id040
+                  minItems: 1
+              local_opt_args:
+                description: Arguments of `local_opt`.
+                anyOf:
+                - &id041
+                  type: [object, string]
+                - type: array
+                  items: *id041
+                  minItems: 1
+              momentum:
+                description: The clients' momentum, reset each round.
+                default: 0.0
+                anyOf:
+                - &id042 {type: number, minimum: 0, exclusiveMaximum: 1}
+                - type: array
+                  items: *id042
+                  minItems: 1
+              weight_decay:
+                description: The weight decay λ.
+                default: 0.0
+                anyOf:
+                - &id043 {type: number, minimum: 0}
+                - type: array
+                  items: *id043
+                  minItems: 1
+              clip:
+                description: The length γ of a clipped step. By default, none.
+                anyOf:
+                - &id044 {type: number, exclusiveMinimum: 0}
+                - type: array
+                  items: *id044
+                  minItems: 1
+              milestones:
+                description: Rounds after which η and γ decay.
+                anyOf:
+                - &id045
+                  anyOf:
+                  - {type: integer, minimum: 1}
+                  - type: array
+                    items: {type: integer, minimum: 1}
+                - type: array
+                  items: *id045
+                  minItems: 1
+              decay:
+                description: The factor applied to η and γ at each milestone.
+                default: 0.1
+                anyOf:
+                - &id046 {type: number, exclusiveMinimum: 0}
+                - type: array
+                  items: *id046
+                  minItems: 1
+              algorithm:
+                description: The federated algorithm.
+                default: fedavg
+                anyOf:
+                - &id047
+                  anyOf:
+                  - enum: [fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn,
+                      fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
                   items: *id047
+                  minItems: 1
+              prox_mu:
+                description: The weight μ of FedProx's proximal term.
+                default: 0.01
+                anyOf:
+                - &id048 {type: number, minimum: 0}
+                - type: array
+                  items: *id048
+                  minItems: 1
+              init_corrections:
+                description: Start the control variates from gradients at the first model, not at 0.
+                default: false
+                anyOf:
+                - &id049 {type: boolean}
+                - type: array
+                  items: *id049
+                  minItems: 1
+              algorithm_args:
+                description: Arguments of `algorithm`.
+                anyOf:
+                - &id050
+                  type: [object, string]
+                - type: array
+                  items: *id050
+                  minItems: 1
+              personal:
+                description: Parameters that stay with each client, and are never sent.
+                anyOf:
+                - &id051
+                  anyOf:
+                  - type: [string, integer]
+                  - type: array
+                    items:
+                      type: [string, integer]
+                - type: array
+                  items: *id051
                   minItems: 1
               finetune_epochs:
                 description: Passes that a client makes over its rows before it is scored.
                 default: 0
                 anyOf:
-                - &id048 {type: integer, minimum: 0}
+                - &id052 {type: integer, minimum: 0}
                 - type: array
-                  items: *id048
+                  items: *id052
                   minItems: 1
               weighting:
                 description: Average the clients' updates by their numbers of samples, or equally.
                 default: samples
                 anyOf:
-                - &id049
+                - &id053
                   enum: [samples, uniform]
                 - type: array
-                  items: *id049
+                  items: *id053
                   minItems: 1
               server_opt:
                 description: The server's optimizer.
                 default: sgd
                 anyOf:
-                - &id050
+                - &id054
                   anyOf:
                   - enum: [sgd, adam, yogi]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id050
+                  items: *id054
                   minItems: 1
               server_opt_args:
                 description: Arguments of `server_opt`.
                 anyOf:
-                - &id051
+                - &id055
                   type: [object, string]
                 - type: array
-                  items: *id051
+                  items: *id055
                   minItems: 1
               server_lr:
                 description: The server's learning rate. By default 0.01 for adam and yogi, and else 1.
                 anyOf:
-                - &id052 {type: number, exclusiveMinimum: 0}
+                - &id056 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id052
+                  items: *id056
                   minItems: 1
               server_momentum:
                 description: The momentum of the server's sgd.
                 default: 0.0
                 anyOf:
-                - &id053 {type: number, minimum: 0, exclusiveMaximum: 1}
+                - &id057 {type: number, minimum: 0, exclusiveMaximum: 1}
                 - type: array
-                  items: *id053
+                  items: *id057
                   minItems: 1
               attackers:
                 description: How many clients attack.
                 anyOf:
-                - &id054 {type: integer, minimum: 0}
+                - &id058 {type: integer, minimum: 0}
                 - type: array
-                  items: *id054
+                  items: *id058
                   minItems: 1
               attack:
                 description: What the attackers do.
                 anyOf:
-                - &id055
+                - &id059
                   anyOf:
                   - enum: [label_flip, sign_flip, gaussian, ipm, alie]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id055
+                  items: *id059
                   minItems: 1
               attack_args:
                 description: Arguments of `attack`.
                 anyOf:
-                - &id056
+                - &id060
                   type: [object, string]
                 - type: array
-                  items: *id056
+                  items: *id060
                   minItems: 1
               extra_attackers:
                 description: The attackers come on top of the split's clients, and hold no data.
                 default: false
                 anyOf:
-                - &id057 {type: boolean}
+                - &id061 {type: boolean}
                 - type: array
-                  items: *id057
+                  items: *id061
                   minItems: 1
               compress:
                 description: How clients compress their updates.
                 anyOf:
-                - &id058
+                - &id062
                   anyOf:
                   - enum: [topk, qsgd]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id058
+                  items: *id062
                   minItems: 1
               compress_args:
                 description: Arguments of `compress`.
                 anyOf:
-                - &id059
+                - &id063
                   type: [object, string]
                 - type: array
-                  items: *id059
+                  items: *id063
                   minItems: 1
               aggregator:
                 description: How the server combines the updates.
                 default: mean
                 anyOf:
-                - &id060
+                - &id064
                   anyOf:
                   - enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id060
+                  items: *id064
                   minItems: 1
               aggregator_args:
                 description: Arguments of `aggregator`.
                 anyOf:
-                - &id061
+                - &id065
                   type: [object, string]
                 - type: array
-                  items: *id061
+                  items: *id065
                   minItems: 1
               dp_clip:
                 description: For privacy, the length C of a clipped update.
                 anyOf:
-                - &id062 {type: number, exclusiveMinimum: 0}
+                - &id066 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id062
+                  items: *id066
                   minItems: 1
               dp_noise:
                 description: 'The noise multiplier z: the sum of updates gets noise of deviation zC.'
                 anyOf:
-                - &id063 {type: number, minimum: 0}
+                - &id067 {type: number, minimum: 0}
                 - type: array
-                  items: *id063
+                  items: *id067
                   minItems: 1
               dp_epsilon:
                 description: The ε to spend in all, in place of `dp_noise`.
                 anyOf:
-                - &id064 {type: number, exclusiveMinimum: 0}
+                - &id068 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id064
+                  items: *id068
                   minItems: 1
               dp_delta:
                 description: The δ at which ε is given.
                 default: 1.0e-05
                 anyOf:
-                - &id065 {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
+                - &id069 {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
                 - type: array
-                  items: *id065
+                  items: *id069
                   minItems: 1
               dp_accountant:
                 description: How ε is computed. prv is tighter.
                 default: rdp
                 anyOf:
-                - &id066
+                - &id070
                   enum: [rdp, prv]
                 - type: array
-                  items: *id066
+                  items: *id070
                   minItems: 1
               label:
                 description: The run's name in tables. No part of its identity.
                 anyOf:
-                - &id067
+                - &id071
                   type: [string, integer]
                 - type: array
-                  items: *id067
+                  items: *id071
                   minItems: 1
               device:
                 description: Where to train. auto takes a GPU if there is one.
                 default: auto
                 anyOf:
-                - &id068 {type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}
+                - &id072 {type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}
                 - type: array
-                  items: *id068
+                  items: *id072
                   minItems: 1
               engine:
                 description: Train clients one at a time (sequential) or many at once (stacked).
                 default: auto
                 anyOf:
-                - &id069
+                - &id073
                   enum: [auto, sequential, stacked]
-                - type: array
-                  items: *id069
-                  minItems: 1
-              stack_size:
-                description: The most clients to train at once. By default, as many as fit in memory.
-                anyOf:
-                - &id070 {type: integer, minimum: 1}
-                - type: array
-                  items: *id070
-                  minItems: 1
-              precision:
-                description: The floating-point precision of the model.
-                default: fp32
-                anyOf:
-                - &id071
-                  enum: [fp32, tf32, bf16]
-                - type: array
-                  items: *id071
-                  minItems: 1
-              deterministic:
-                description: Give bit-identical results on any number of processes.
-                default: false
-                anyOf:
-                - &id072 {type: boolean}
-                - type: array
-                  items: *id072
-                  minItems: 1
-              eval_every:
-                description: Evaluate every so many rounds, and after the last.
-                default: 1
-                anyOf:
-                - &id073 {type: integer, minimum: 1}
                 - type: array
                   items: *id073
                   minItems: 1
-              checkpoint_every:
-                description: Save a checkpoint every so many rounds. By default, about once a minute.
+              stack_size:
+                description: The most clients to train at once. By default, as many as fit in memory.
                 anyOf:
                 - &id074 {type: integer, minimum: 1}
                 - type: array
                   items: *id074
                   minItems: 1
+              precision:
+                description: The floating-point precision of the model.
+                default: fp32
+                anyOf:
+                - &id075
+                  enum: [fp32, tf32, bf16]
+                - type: array
+                  items: *id075
+                  minItems: 1
+              deterministic:
+                description: Give bit-identical results on any number of processes.
+                default: false
+                anyOf:
+                - &id076 {type: boolean}
+                - type: array
+                  items: *id076
+                  minItems: 1
+              eval_every:
+                description: Evaluate every so many rounds, and after the last.
+                default: 1
+                anyOf:
+                - &id077 {type: integer, minimum: 1}
+                - type: array
+                  items: *id077
+                  minItems: 1
+              checkpoint_every:
+                description: Save a checkpoint every so many rounds. By default, about once a minute.
+                anyOf:
+                - &id078 {type: integer, minimum: 1}
+                - type: array
+                  items: *id078
+                  minItems: 1
               timeout:
                 description: End the run after this many seconds in which no rank makes progress.
                 default: 300
                 anyOf:
-                - &id075 {type: integer, minimum: 1}
+                - &id079 {type: integer, minimum: 1}
                 - type: array
-                  items: *id075
+                  items: *id079
                   minItems: 1
             additionalProperties: false
           - type: array
-            items: *id076
+            items: *id080
             minItems: 1
         resources:
           description: What each run needs. No part of its identity.
@@ -972,7 +1037,7 @@ properties:
       additionalProperties: false
       required: [dataset]
     - type: array
-      items: *id077
+      items: *id081
       minItems: 1
   report:
     description: How the report's tables are made.

@@ -45,33 +45,35 @@ class LazySamples(UserList[Any]):
         return y.tolist()
 
 
-def collate(samples: Sequence[Any]) -> Batch:
+def collate(samples: Sequence[Any], padding_id: int = 0) -> Batch:
     """Collate the samples of a `RowDataset` into a batch `(x, y)`, shaped as `Federation` lists.
 
-    Sentences and dialogues are padded with zeros. Images and features are stacked.
+    Sentences and dialogues are padded with `padding_id`. Images and features are stacked.
     """
     if isinstance(samples, LazySamples) and samples._batch is not None:
         return samples._batch
     inputs, labels = zip(*samples, strict=True)
     if isinstance(inputs[0], Dialogue):
-        return _pad_dialogues(inputs), pad_sequence(list(labels), batch_first=True)
+        return _pad_dialogues(inputs, padding_id), pad_sequence(list(labels), batch_first=True)
     y = None if labels[0] is None else torch.tensor([int(label) for label in labels])
     if not isinstance(inputs[0], Tensor):
-        return tuple(zip(*map(_pad, zip(*inputs, strict=True)), strict=True)), y
+        fields = (_pad(field, padding_id) for field in zip(*inputs, strict=True))
+        return tuple(zip(*fields, strict=True)), y
     # Only word vectors have two axes (features have one, images three), and only ids are integers.
     is_sentence = inputs[0].ndim == 2 or not inputs[0].is_floating_point()
-    return (_pad(inputs) if is_sentence else torch.stack(inputs)), y
+    return (_pad(inputs, padding_id) if is_sentence else torch.stack(inputs)), y
 
 
-def _pad(sentences: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    return pad_sequence(list(sentences)), torch.tensor([len(words) for words in sentences])
+def _pad(sentences: Sequence[Tensor], padding_id: int) -> tuple[Tensor, Tensor]:
+    padded = pad_sequence(list(sentences), padding_value=padding_id)
+    return padded, torch.tensor([len(words) for words in sentences])
 
 
-def _pad_dialogues(dialogues: Sequence[Dialogue]) -> tuple[Tensor, ...]:
+def _pad_dialogues(dialogues: Sequence[Dialogue], padding_id: int) -> tuple[Tensor, ...]:
     counts = [len(dialogue.turns) for dialogue in dialogues]
-    words, lengths = _pad([turn for dialogue in dialogues for turn in dialogue.turns])
+    words, lengths = _pad([turn for dialogue in dialogues for turn in dialogue.turns], padding_id)
     return (
-        pad_sequence(list(words.transpose(0, 1).split(counts)), batch_first=True),
+        pad_sequence(list(words.transpose(0, 1).split(counts)), True, padding_id),
         torch.tensor(counts),
         pad_sequence(list(lengths.split(counts)), batch_first=True),
         pad_sequence(

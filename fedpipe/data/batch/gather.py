@@ -65,6 +65,7 @@ class Gatherer:
             t if t is None else view.device_cache.get(t, self.device) for t in tables
         ]
         self._fixed_length = view.data.framing.fixed_length
+        self.padding_id, self.no_target = view.data.padding_id, view.data.no_target
 
         pixels = view.data.pixels
         is_augmented = pixels and augment and (pixels.flip or pixels.crop_padding)
@@ -95,10 +96,15 @@ class Gatherer:
         if not self._part.text:
             x = self._gather_dense(valid.reshape(-1), draws)
             return (x if valid.ndim == 1 else x.unflatten(0, valid.shape)), y
-        if lengths is None:
-            longest = (int(n.max(initial=1)) for n in self.text_lengths(_on_host(rows)))
-            lengths = [self._fixed_length or length for length in longest]
-        return self._gather_text(valid, lengths), y
+        return self._gather_text(
+            valid, self.padded_lengths(rows) if lengths is None else lengths
+        ), y
+
+    def padded_lengths(self, rows: Indices) -> list[int]:
+        """Return the length that each text field of the batch `rows` is padded to by default."""
+        if self._fixed_length:
+            return [self._fixed_length] * len(self._part.text)
+        return [int(n.max(initial=1)) for n in self.text_lengths(_on_host(rows))]
 
     def labels(self, rows: Indices) -> Tensor | None:
         """Return the int64 labels of `rows`, or None for data without labels."""
@@ -172,17 +178,19 @@ class Gatherer:
         return zip_fields([(self.words(ids, k), counts) for k, (ids, counts) in enumerate(fields)])
 
     def _padded_ids(self, text: Ragged, rows: Indices, length: int) -> tuple[Indices, Tensor]:
-        """Return ids `(..., length, batch)`, padded with 0, and token counts `(..., batch)`."""
+        """Return padded ids `(..., length, batch)`, and token counts `(..., batch)`."""
         if isinstance(rows, Tensor):
             starts = self._take(text.offsets, rows)
             counts = (self._take(text.offsets, rows + 1) - starts).clamp_(max=length)
             steps = torch.arange(length, device=self.device)[:, None]
             inside = steps < counts.unsqueeze(-2)
-            ids = self._take(text.values, (starts.unsqueeze(-2) + steps) * inside) * inside
-            return ids.long(), counts
+            ids = self._take(text.values, (starts.unsqueeze(-2) + steps) * inside)
+            return ids.where(inside, self.padding_id).long(), counts
         first = text.offsets[rows]
         sizes = np.minimum(text.offsets[rows + 1] - first, length)
-        padded = pad_sequences(text.values, first, sizes, length, time_first=True)
+        padded = pad_sequences(
+            text.values, first, sizes, length, time_first=True, padding_id=self.padding_id
+        )
         return padded, to_device(sizes, self.device)
 
 

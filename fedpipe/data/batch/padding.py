@@ -12,8 +12,9 @@ def pad_sequences(
     width: int,
     pad_first: bool = False,
     time_first: bool = False,
+    padding_id: int = 0,
 ) -> np.ndarray:
-    """Return the sequences `values[start:start + size]`, padded with zeros to `width`.
+    """Return the sequences `values[start:start + size]`, padded to `width`.
 
     `starts` and `sizes` are `(..., batch)`. The result is int64 `(..., batch, width)`, or
     `(..., width, batch)` if `time_first`.
@@ -26,11 +27,17 @@ def pad_sequences(
         starts, inside = starts + sizes - width, steps >= width - sizes
     else:
         inside = steps < sizes
-    return np.multiply(values.take(starts + steps, mode="clip"), inside, dtype=np.int64)
+    padded = np.multiply(values.take(starts + steps, mode="clip"), inside, dtype=np.int64)
+    return np.where(inside, padded, padding_id) if padding_id else padded
 
 
 def pad_batches(
-    texts: Ragged, counts: np.ndarray, width: int | None, pad_first: bool, time_first: bool
+    texts: Ragged,
+    counts: np.ndarray,
+    width: int | None,
+    pad_first: bool,
+    time_first: bool,
+    padding_id: int = 0,
 ) -> list[np.ndarray]:
     """Return what `pad_sequences` would for each of many batches, but computed in one go.
 
@@ -49,7 +56,7 @@ def pad_batches(
     cell_index = np.arange(len(texts.values))
     cell_index *= stride.repeat(sizes)
     cell_index += origin.repeat(sizes)
-    cells = np.zeros(ends[-1], np.int64)
+    cells = np.full(ends[-1], padding_id, np.int64)
     cells[cell_index] = texts.values.astype(np.int64)
     shapes = np.stack([ends, *((widths, counts) if time_first else (counts, widths))], axis=1)
     return [cells[end - a * b : end].reshape(a, b) for end, a, b in shapes.tolist()]

@@ -18,10 +18,11 @@ def token_stream(text: Ragged, rows: np.ndarray) -> np.ndarray:
 class BpttWindows:
     """Cuts a stream into `columns`, and gives batches `((words, lengths), targets)` by index.
 
-    `targets` is int64 `(length, columns)`, and holds the token after each of `words`, or 0 for
-    padding. `words` is int64 ids of the same shape, or float32 vectors on a further axis.
-    `batch_first` swaps the first two axes. `lengths` is int64 `(columns,)`. Each column continues
-    where it ended in the previous window, and the last window may be shorter.
+    `targets` is int64 `(length, columns)`, and holds the token after each of `words`, or for
+    padding 0 (with a pretrained tokenizer, -100). `words` is int64 ids of the same shape, or
+    float32 vectors on a further axis. `batch_first` swaps the first two axes. `lengths` is int64
+    `(columns,)`. Each column continues where it ended in the previous window, and the last window
+    may be shorter.
     """
 
     def __init__(
@@ -42,9 +43,12 @@ class BpttWindows:
             + self._column_starts
         )
         tokens = self._stream.take(positions, mode="clip")
-        ids = np.multiply(tokens, positions < len(self._stream), dtype=np.int64)
-        # Copies, so that changing the inputs does not change the targets.
-        x, y = (np.array(a.T if self._batch_first else a, order="C") for a in (ids[:-1], ids[1:]))
+        inside = positions < len(self._stream)
+        words = np.where(inside[:-1], tokens[:-1], self._gather.padding_id)
+        targets = np.where(inside[1:], tokens[1:], self._gather.no_target)
+        x, y = (
+            np.array(a.T if self._batch_first else a, np.int64, order="C") for a in (words, targets)
+        )
         device = self._gather.device
-        lengths = to_device((ids[:-1] > 0).sum(0), device)
+        lengths = to_device(inside[:-1].sum(0), device)
         return (self._gather.words(x), lengths), to_device(y, device)

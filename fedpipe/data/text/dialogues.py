@@ -60,7 +60,14 @@ class DialogueBatcher:
         starts = self._turns.offsets[turns]
         lengths = (self._turns.offsets[turns + 1] - starts) * real
         width = self._fixed_length or lengths.max()
-        ids = pad_sequences(self._turns.values, starts, lengths, width, self._options.pad_first)
+        ids = pad_sequences(
+            self._turns.values,
+            starts,
+            lengths,
+            width,
+            self._options.pad_first,
+            padding_id=self._gather.padding_id,
+        )
 
         speakers = np.where(real, self._speakers.values[turns], -1)
         if self._options.max_context is None:

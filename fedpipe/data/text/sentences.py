@@ -66,6 +66,7 @@ class SentenceBatcher:
             counts=rows.sizes,
             width=self._framing.fixed_length,
             pad_first=options.pad_first,
+            padding_id=self._gather.padding_id,
         )
         texts = text.take(rows.values)
         lengths = list(Ragged(texts.sizes, rows.offsets))

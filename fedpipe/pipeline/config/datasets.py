@@ -18,6 +18,7 @@ from fedpipe.options import (
     normalize_name,
     parse_options,
 )
+from fedpipe.pipeline.config.routes import Route, choose_route, still_inherited
 from fedpipe.pipeline.stages import STAGES
 from fedpipe.pipeline.stages.download import CHECKSUMS, LOCATION, SourceFiles
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
@@ -57,7 +58,7 @@ class DatasetConfig:
     format: str
     source: SourceFiles
     options: Mapping[str, Any]  # a value for each key of the format, the hold-out and the stages
-    is_text: bool
+    route: Route
     vectors: SourceFiles | None
 
     def values(self, options: Options) -> dict[str, Any]:
@@ -119,7 +120,7 @@ class DatasetConfigs:
             return None, own
         if "source" in own:
             inherited.pop("sha256", None)
-        return base, inherited | own
+        return base, still_inherited(inherited, own) | own
 
 
 _ALL_KEYS = {
@@ -157,6 +158,7 @@ def _dataset(name: str, base: str | None, given: dict[Any, Any]) -> DatasetConfi
     is_text = reader.is_text(options)
     if not is_text and (stray := [key for key in TEXT_OPTIONS if key in given]):
         raise FedpipeError(f"`{stray[0]}` applies to text, and this dataset has none.")
+    route = choose_route(options, given, reader)
     check_text_options(options, reader)
 
     locations, checksums = options.pop("source"), tuple(options.pop("sha256") or ())
@@ -172,7 +174,7 @@ def _dataset(name: str, base: str | None, given: dict[Any, Any]) -> DatasetConfi
     else:
         source = SourceFiles(base)
     vectors = _vectors(name, options.pop("vectors"))
-    return DatasetConfig(name, base, options.pop("format"), source, options, is_text, vectors)
+    return DatasetConfig(name, base, options.pop("format"), source, options, route, vectors)
 
 
 def _vectors(dataset: str, given: Mapping[str, Any] | str | None) -> SourceFiles | None:

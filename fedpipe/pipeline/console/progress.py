@@ -54,6 +54,8 @@ class Phase:
                 if job.stage == "train":
                     done = RunFolder(job.output.parent).rounds_done() / job.params["rounds"]
                     partly += self._work(job) * min(1, done)
+                elif job.stage == "encode":
+                    partly += self._work(job) * logs.share_done(log_of(job))
         self._queues = list(filter(None, self._queues))
         self.has_begun |= bool(self._ended)
         self._share = min(0.99, (self._ended_work + partly) / self._total) if self._queues else 1
@@ -89,10 +91,11 @@ def phases(pending: PendingJobs, outputs: Sequence[Path]) -> list[Phase]:
         return estimated_steps(job, pending.jobs)
 
     last = ("manifest", "report")
-    first = {job.stage for job in jobs} - {"split", "train", *last}
+    first = {job.stage for job in jobs} - {"encode", "split", "train", *last}
     tenths = [0.02, *(tenth / 10 for tenth in range(1, 11))]
     found = [
         Phase("Preparing data: {} files", unbatched(*first)),
+        Phase("Encoding: {} shards", unbatched("encode"), lambda _: 1, [0.02, 0.25, 0.5, 0.75, 1]),
         Phase("Splitting: {} splits", batched("split"), work, [0.1, 0.5, 1]),
         Phase("Training: {} runs", batched("train"), work, tenths),
         Phase("Writing the report", unbatched(*last)),
@@ -101,7 +104,7 @@ def phases(pending: PendingJobs, outputs: Sequence[Path]) -> list[Phase]:
 
 
 class Progress:
-    """Shows progress as one changing line on a terminal, and in at most 19 lines elsewhere."""
+    """Shows progress as one changing line on a terminal, and in at most 25 lines elsewhere."""
 
     def __init__(self, phases: Sequence[Phase], stream: TextIO) -> None:
         self._phases, self._stream = phases, stream

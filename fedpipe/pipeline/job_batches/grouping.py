@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from fedpipe.pipeline.config.experiments import RESOURCE_OPTIONS
+from fedpipe.pipeline.gpus import visible_gpus
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.job_batches.batch import JobBatch
-from fedpipe.pipeline.stages.train.gpus import visible_gpus
 
 BATCHED = ("split", "train")
 

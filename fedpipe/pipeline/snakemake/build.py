@@ -12,6 +12,7 @@ import fedpipe
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.config.check import check_config, with_demo
 from fedpipe.pipeline.config.file import read_config_file
+from fedpipe.pipeline.job import temporary_outputs
 from fedpipe.pipeline.job_batches.batch import batch_path
 from fedpipe.pipeline.job_batches.grouping import BATCHED
 from fedpipe.pipeline.job_batches.pending import PendingJobs
@@ -49,6 +50,7 @@ class Build:
             self.rule_results = checked.results
             self.results = Path(snakemake.add_prefix(str(checked.results / "_"))).parent
             self.jobs = plan_jobs(replace(checked, results=self.results))
+        self.temporary = temporary_outputs(self.jobs)
         # Stays empty on a cluster's node, which is told what to build and judges nothing.
         self.pending = PendingJobs({}, (), None)
         self.lock = ExitStack()
@@ -88,7 +90,7 @@ class Build:
             # A file in a run's folder stands for the run.
             self.request(one for path in snakemake.targets for one in (path, path.parent / "done"))
         batched = (output for output, job in self.jobs.items() if job.stage in BATCHED)
-        snakemake.ignore_metadata(self.results, batched)
+        snakemake.ignore_metadata(self.results, [*batched, *self.temporary.values()])
         snakemake.allow_early_outputs("split_file", "run_done", "run_file")
 
     def _forced_outputs(self) -> set[Path]:

@@ -27,6 +27,7 @@ class Handlers:
             log_of(build.jobs[output]).unlink(missing_ok=True)
         # A run keeps its own files, and its marker must never outlive them.
         replaced = [output for output in self._to_build if build.jobs[output].stage != "train"]
+        replaced = [output for output in replaced if output not in build.temporary]
         tables = map(self._page.with_name, report.TABLES) if self._page in replaced else ()
         backup.save(build.results, [*replaced, *tables])
         if threading.current_thread() is threading.main_thread():

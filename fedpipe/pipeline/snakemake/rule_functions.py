@@ -15,6 +15,7 @@ from typing import Any
 
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.job_batches.batch import JobBatch, batch_path
+from fedpipe.pipeline.job_batches.grouping import BATCHED
 from fedpipe.pipeline.snakemake import listener
 from fedpipe.pipeline.snakemake.build import Build
 from fedpipe.pipeline.snakemake.internals import WorkflowError, ancient
@@ -46,7 +47,8 @@ class RuleFunctions:
         """Return a rule's input function, which also has the job rerun if its output is stale.
 
         The job reads those of `patterns` that its config needs: a dataset without word vectors has
-        no vectors.h5, for one. Without patterns, it reads whatever the stage has planned.
+        no vectors.h5, for one. A pattern may end in `*`. Without patterns, the job reads whatever
+        the stage has planned.
         """
         self._stages_with_rule.add(stage)
         templates = list(map(str, patterns))
@@ -61,6 +63,7 @@ class RuleFunctions:
                 if batch := self._build.pending.batch_of.get(job.output):
                     paths.append(batch.checked if stage == "split" else batch.marker)
                 return list(map(self._in_rule, paths))
+            paths = [path for path in paths if path not in self._build.temporary]
             # The output is up to date by its own record, so the file times of a copy must not say
             # otherwise. Only newer inputs are ancient, as no rerun spreads past an ancient one.
             tables = map(job.output.with_name, TABLES) if stage == "report" else ()
@@ -100,12 +103,15 @@ class RuleFunctions:
         names = {job.output.relative_to(self._build.results).parts[0] for job in jobs}
         return "|".join(map(re.escape, sorted(names))) or "(?!)"
 
-    def resource(self, name: str) -> Callable[[Wildcards], int]:
-        """Return a function that gives a batch of runs this key of the config's `resources`."""
-        return lambda wildcards: self._batch("train", wildcards).jobs[0].context[name]
+    def resource(self, name: str, stage: str = "train") -> Callable[[Wildcards], int]:
+        """Return a function that gives a job, or a batch of runs, this key of its `resources`."""
+        return lambda wildcards: self._resources(stage, wildcards)[name]
+
+    def encoding_threads(self, wildcards: Wildcards) -> int:
+        return self._resources("encode", wildcards)["threads"] or self._snakemake.cores or 1
 
     def gpus(self, wildcards: Wildcards, rulename: str) -> int:
-        resources = self._batch("train", wildcards).jobs[0].context
+        resources = self._resources("encode" if "shard" in dict(wildcards) else "train", wildcards)
         # With 0 here, Slurm's plugin would ask for no GPU of the profile's model.
         if resources["gpus"] is None and self._snakemake.has_resource(rulename, "gpu_model"):
             return resources["processes"]
@@ -138,6 +144,11 @@ class RuleFunctions:
 
         return command
 
+    def _resources(self, stage: str, wildcards: Wildcards) -> Mapping[str, Any]:
+        if stage in BATCHED:
+            return self._batch(stage, wildcards).jobs[0].context
+        return self._job(stage, wildcards).context
+
     def _job(self, stage: str, wildcards: Wildcards) -> Job:
         path = STAGES[stage].path(self._build.results, **wildcards)
         if path not in self._jobs:
@@ -154,11 +165,14 @@ class RuleFunctions:
         if patterns:
             _, wildcards = STAGES[job.stage].parse_output(job.output)
             declared = [pattern.format(**wildcards) for pattern in patterns]
-            if missing := [path for path in paths if self._in_rule(path) not in declared]:
+            prefixes = tuple(pattern[:-1] for pattern in declared if pattern.endswith("*"))
+            others = (path for path in paths if self._in_rule(path) not in declared)
+            if missing := [path for path in others if not self._in_rule(path).startswith(prefixes)]:
                 raise WorkflowError(f"the rule for {job.stage} must list {missing[0]} as an input.")
         return paths
 
     def _targets(self, outputs: list[Path]) -> list[str]:
+        outputs = [path for path in outputs if path not in self._build.temporary]
         self._build.request(outputs)
         return list(map(self._in_rule, outputs))
 

@@ -1,7 +1,9 @@
 """The stages of a build. Each file declares one `Stage`: its paths, keys, jobs and work.
 
-download ─┬─ convert ───────────────────────────────────────┬─ split ─ train ─ manifest ─ report
-          └─ tokenize ─ build_vocab ─ filter_vectors ─ embed ┘
+download ─┬─ convert ────────────────────────────────────────┬─ split ─ train ─ manifest ─ report
+          ├─ tokenize ─ build_vocab ─ filter_vectors ─ embed ┤
+          ├─ tokenize_pretrained ────────────────────────────┤
+          └─ batch_inputs ─ encode ─ merge_shards ───────────┘
 """
 
 from pathlib import Path
@@ -20,6 +22,10 @@ STAGES: Registry[Stage] = Registry(
         "build_vocab": "build_vocab:STAGE",
         "filter_vectors": "filter_vectors:STAGE",
         "embed": "embed:STAGE",
+        "tokenize_pretrained": "tokenize_pretrained:STAGE",
+        "batch_inputs": "batch_inputs:STAGE",
+        "encode": "encode:STAGE",
+        "merge_shards": "merge_shards:STAGE",
         "split": "split:STAGE",
         "train": "train:STAGE",
         "manifest": "manifest:STAGE",

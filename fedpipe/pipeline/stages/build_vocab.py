@@ -19,7 +19,7 @@ from fedpipe.text.vocab import MARKS, PAD, UNK, Vocab
 
 def plan_build_vocab(plan: Plan) -> Iterator[Job]:
     for dataset in plan.datasets:
-        if dataset.is_text:
+        if dataset.route == "words":
             tokens = plan.job_for(f"{dataset.name}/text/tokens.h5")
             # Only this stage's keys and the earlier ones', so a later key rebuilds no vocabulary.
             params = {**tokens.params, **dataset.values(VOCAB_OPTIONS)}

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def plan_convert(plan: Plan) -> Iterator[Job]:
     for dataset in plan.datasets:
-        if not dataset.is_text:
+        if dataset.route == "dense":
             source = plan.job_for(f"{dataset.name}/sources/data.json").output
             yield plan.new_job(STAGE, dataset, source_params(dataset), source=source)
 

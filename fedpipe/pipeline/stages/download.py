@@ -1,4 +1,4 @@
-"""The download stage: fetch or find the files of a dataset, and of its word vectors.
+"""The download stage: fetch or find the files of a dataset, its word vectors and its models.
 
 The output is a receipt that lists those files, so that Snakemake never deletes a source file.
 """
@@ -6,12 +6,19 @@ The output is a receipt that lists those files, so that Snakemake never deletes 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from fedpipe.errors import FedpipeError
 from fedpipe.options import Kind, ListOf, Option, Text
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
+from fedpipe.pretrained.fetch import fetch_model
+from fedpipe.pretrained.names import is_pretrained, receipt_role
+
+if TYPE_CHECKING:
+    from fedpipe.pipeline.config.check import Config
 
 
 class _Sha256(Kind):
@@ -54,11 +61,41 @@ def plan_download(plan: Plan) -> Iterator[Job]:
                 output = STAGE.path(plan.results, dataset=dataset.name, role=role)
                 params = {"name": files.name, "source": files.locations, "sha256": [*files.sha256]}
                 yield Job(STAGE.name, output, params, context=context)
+        for key in ("encoder", "tokenizer"):
+            if is_pretrained(name := dataset.options[key]):
+                output = STAGE.path(plan.results, dataset=dataset.name, role=key)
+                wanted = {"model": name, "weights": key == "encoder"}
+                yield Job(STAGE.name, output, wanted, context=context)
+    for name, model in _fine_tuned(config):
+        output = model_receipt(plan.results, name, model)
+        yield Job(STAGE.name, output, {"model": model, "weights": True}, context=context)
+
+
+def model_receipt(results: Path, dataset: str, model: str) -> Path:
+    return STAGE.path(results, dataset=dataset, role=receipt_role(model))
+
+
+def _fine_tuned(config: "Config") -> Iterator[tuple[str, str]]:
+    """Yield each dataset's name with each pretrained model that is trained on it."""
+    for experiment in config.experiments:
+        models = sorted(filter(is_pretrained, {run["model"] for run in experiment.runs}))
+        for typed, model in product(experiment.datasets, models):
+            dataset = config.datasets[typed]
+            if dataset.route == "words":
+                raise FedpipeError(
+                    f"{model} needs the ids of its own tokenizer, and {dataset.name} has others. "
+                    f"Train on a variant, {{base: {dataset.name}, tokenizer: {model}}}."
+                )
+            yield dataset.name, model
 
 
 def download(job: Job) -> None:
     from fedpipe.sources.download.fetch import fetch  # planning needs no HTTP library
 
+    if "model" in job.params:
+        weights = job.params["weights"]
+        folder = fetch_model(job.params["model"], weights=weights, offline=job.context["offline"])
+        return folder.receipt(weights).write(job.output, job.params)
     receipt = fetch(
         job.params["name"],
         job.params["source"],

@@ -19,7 +19,7 @@ from fedpipe.text.vocab import UNK, Vocab
 
 def plan_embed(plan: Plan) -> Iterator[Job]:
     for dataset in plan.datasets:
-        if dataset.is_text:
+        if dataset.route == "words":
             vocab = plan.job_for(f"{dataset.name}/text/vocab.h5")
             inputs = {"tokens": vocab.inputs["tokens"], "vocab": vocab.output}
             params = {**vocab.params, "vectors": None}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.pipeline.job import Job, has_user_code
+from fedpipe.pipeline.job import Job, has_user_code, temporary_outputs
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.report.manifest_entries import ManifestEntry, read_entries
 from fedpipe.store.manifest import write_manifest
@@ -18,7 +18,8 @@ _log = logging.getLogger(__name__)
 
 
 def plan_manifest(plan: Plan) -> Iterator[Job]:
-    artifacts = {path.relative_to(plan.results).as_posix(): path for path in sorted(plan.jobs)}
+    kept = sorted(plan.jobs.keys() - temporary_outputs(plan.jobs))
+    artifacts = {path.relative_to(plan.results).as_posix(): path for path in kept}
     # These two change the report, and no run.
     labels = {
         name.removesuffix("/done"): label

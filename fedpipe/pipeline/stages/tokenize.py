@@ -1,10 +1,9 @@
 """The tokenize stage: cut a source's texts into words, and number every word that occurs."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedpipe.errors import error_context
 from fedpipe.pipeline.job import Job
@@ -21,20 +20,28 @@ from fedpipe.text.drop_rows import filter_rows, length_rules
 from fedpipe.text.encode import encode_texts
 from fedpipe.text.files import write_tokens
 from fedpipe.text.options import TOKENIZE_OPTIONS
-from fedpipe.text.tokenizers import TOKENIZERS
-from fedpipe.text.user_tokenizer import user_tokenizer
+from fedpipe.text.user_tokenizer import word_tokenizer
 from fedpipe.user_code.modules import module_sha256
+
+if TYPE_CHECKING:
+    from fedpipe.pipeline.config.datasets import DatasetConfig
 
 
 def plan_tokenize(plan: Plan) -> Iterator[Job]:
     for dataset in plan.datasets:
-        if dataset.is_text:
+        if dataset.route == "words":
             params = source_params(dataset) | dataset.values(TOKENIZE_OPTIONS)
-            if ":" in (tokenizer := params["tokenizer"] or ""):
-                with error_context(f"datasets: {dataset.name}: `tokenizer`"):
-                    params["tokenizer_sha256"] = module_sha256(tokenizer)
+            params |= user_code_hash(dataset, "tokenizer")
             source = plan.job_for(f"{dataset.name}/sources/data.json").output
             yield plan.new_job(STAGE, dataset, params, source=source)
+
+
+def user_code_hash(dataset: "DatasetConfig", key: str) -> dict[str, Any]:
+    """Return the param with the hash of the module that `key` names, if it names the user's."""
+    if ":" not in (name := dataset.options[key] or ""):
+        return {}
+    with error_context(f"datasets: {dataset.name}: `{key}`"):
+        return {f"{key}_sha256": module_sha256(name)}
 
 
 def tokenize(job: Job) -> None:
@@ -44,8 +51,7 @@ def tokenize(job: Job) -> None:
     encode = partial(encode_texts, words=words, lowercase=params["lowercase"])
     rules = length_rules(params["min_length"], params["max_length"])
     info: dict[str, Any] = {"sources": receipt.summary(), "tokenizer": name}
-    loading = nullcontext(TOKENIZERS[name]) if name in TOKENIZERS else user_tokenizer(name, info)
-    with loading as tokenizer, scratch_folder(job.output) as scratch:
+    with word_tokenizer(name, info) as tokenizer, scratch_folder(job.output) as scratch:
         data = assemble_parts(raw, receipt, params, scratch, partial(encode, tokenizer=tokenizer))
         parts, filtered = filter_rows(data.parts, rules, scratch)
     info["dropped"] = data.dropped | filtered

@@ -50,8 +50,9 @@ class ReceiptEntry:
 class Receipt:
     """The output of the download stage: the source files of each part."""
 
-    items: Mapping[str, list[ReceiptEntry]]  # by part, or under WHOLE
+    items: Mapping[str, list[ReceiptEntry]]  # by part, or under WHOLE; a model's by file name
     params: Mapping[str, Any] = field(default_factory=dict)
+    commit: str | None = None  # of a model from the Hub
 
     @property
     def paths(self) -> Paths:
@@ -83,15 +84,16 @@ class Receipt:
 
     def write(self, path: Path, params: Mapping[str, Any]) -> None:
         items = {part: list(map(asdict, items)) for part, items in self.items.items()}
-        write_json(path, {"format": _FORMAT, "params": dict(params), "items": items})
+        commit = {"commit": self.commit} if self.commit else {}
+        write_json(path, {"format": _FORMAT, "params": dict(params), **commit, "items": items})
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        match read_json(path):
+        match stored := read_json(path):
             case {"format": form, "params": dict(params), "items": dict(parts)} if form == _FORMAT:
                 try:
                     items = {part: [ReceiptEntry(**item) for item in parts[part]] for part in parts}
-                    return cls(items, params)
+                    return cls(items, params, stored.get("commit"))
                 except TypeError:
                     pass
         raise FedpipeError(f"{path} is not a download receipt. Delete it and build again.")

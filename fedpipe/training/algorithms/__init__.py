@@ -31,5 +31,7 @@ ALGORITHMS: Registry[type[Algorithm]] = Registry(
         "local": "partly_personal:LocalOnly",
         "fedrep": "fedrep:FedRep",
         "ditto": "ditto:Ditto",
+        "fed3r": "closed_form:Fed3R",
+        "fedncm": "closed_form:FedNcm",
     },
 )

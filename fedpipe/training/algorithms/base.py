@@ -74,6 +74,7 @@ class Algorithm(Part):
     personal_parameters: Sequence[str] = ()  # added to the run's `personal`
     # Whether clients send more than their updates. Overriding `report` says so too.
     sends_more = False
+    sums_in_float64 = False  # whether the terms of `report` are summed so, and not like x
     fixed_settings: ClassVar[
         Mapping[str, Any]
     ] = {}  # what the method's definition leaves no say in
@@ -81,6 +82,11 @@ class Algorithm(Part):
     # Hyperparameters that are flags of train.py, keys of a config's `train`, keywords of `run` and
     # attributes of `settings`. Only a built-in can have them: see `algorithm_args` for the others.
     options: ClassVar[Options] = {}
+
+    @classmethod
+    def ignored_settings(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return the keys that cannot affect this method, each with the value to run it with."""
+        return {}
 
     def inputs(self, round: Round, clients: np.ndarray) -> Tensors:
         """Return the tensors that `direction` receives as `given` for this stack of clients.

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from fedpipe.data.federation import Federation
+from fedpipe.pretrained.names import is_pretrained
 from fedpipe.training.batches import ClientBatches
 from fedpipe.training.chain import Chain
 from fedpipe.training.client.local_steps import LocalTrainer
@@ -45,7 +46,8 @@ def build_threads(
     torch.set_num_threads(1 if settings.deterministic else cores // parallel)
 
     layers = {name: layout.layer(name) for name in chain.feature_layers}
-    wiring = Wiring(layout.names, layers, changes_weights=settings.model not in MODELS)
+    is_users = settings.model not in MODELS and not is_pretrained(settings.model)
+    wiring = Wiring(layout.names, layers, changes_weights=is_users)
     build = partial(choice.build_engine, model, objective, settings.precision, wiring)
     graphs = [StepGraphs(CudaRecorder()) if choice.captured else None for _ in range(parallel)]
     trainers = [LocalTrainer(build, choice, chain, layout, batches, own) for own in graphs]

@@ -86,7 +86,8 @@ def choose_engine(
     has_convolutions = any(
         isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d) for layer in model.modules()
     )
-    stacked, why = prefers_stacking(settings.engine, on_gpu, has_convolutions, len(x))
+    size = sum(map(torch.numel, model.parameters()))  # frozen ones cost arithmetic too
+    stacked, why = prefers_stacking(settings.engine, on_gpu, has_convolutions, size)
     if stacked and (
         obstacle := probe.obstacle_to_stacking(settings.precision, fed.spec.num_classes)
     ):

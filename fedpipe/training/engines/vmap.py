@@ -11,6 +11,7 @@ from torch.nn.functional import embedding
 from torch.overrides import TorchFunctionMode
 
 from fedpipe.training.engines.base import DEFAULT_WIRING, Engine, Names, Outputs, Wiring
+from fedpipe.training.models.pretrained.text import TextModel
 from fedpipe.training.models.recurrent import RecurrentEncoder
 from fedpipe.training.objective import Objective
 from fedpipe.training.parameters import split_like
@@ -33,8 +34,8 @@ class VmapEngine(Engine):
         super().__init__(model, objective, precision, wiring)
         self._watches_lookups, self._has_features = True, bool(wiring.feature_layers)
         for layer in self.model.modules():
-            if isinstance(layer, RecurrentEncoder):
-                layer.unrolled = True
+            if isinstance(layer, RecurrentEncoder | TextModel):
+                layer.prepare_for_vmap()
         self._like = list(self.parameters.values())
         # Each attribute that holds a parameter is listed once. `functional_call`'s own weight
         # tying breaks a module that is used twice.

@@ -4,6 +4,7 @@
 - convolutional.py: lenet, cnn; resnet.py: the ResNets
 - text.py: bow, and the parts that text models share; recurrent.py: birnn, bilstm
 - language.py: lstm-lm
+- pretrained/: a model from the Hub or a folder, with or without LoRA
 - arguments.py: checks of `model_args` and of the kind of data
 """
 

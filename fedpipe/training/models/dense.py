@@ -42,6 +42,18 @@ class Standardize(nn.Module):
         return (x - self.mean) / self.std
 
 
+def pair_features(u: Tensor, v: Tensor) -> Tensor:
+    """Return [u, v, |u−v|, u·v] for two texts' vectors, as InferSent classifies pairs."""
+    return torch.cat([u, v, (u - v).abs(), u * v], dim=1)
+
+
+class PairFeatures(nn.Module):
+    """Maps two vectors end to end, `(batch, 2 * width)`, to their `pair_features`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return pair_features(*x.chunk(2, dim=1))
+
+
 def dense_layers(
     widths: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU, dropout: float = 0
 ) -> list[nn.Module]:
@@ -62,6 +74,7 @@ def linear(spec: DataSpec) -> nn.Module:
 def mlp(spec: DataSpec, hidden: Sequence[int] = (200, 200), dropout: float = 0) -> nn.Module:
     require_data(spec, "images", "features")
     hidden = parse_model_arg("hidden", ListOf(POSITIVE_INT), hidden)
-    widths = [math.prod(spec.shape), *hidden, spec.num_classes]
+    pairs = [PairFeatures()] if spec.num_fields == 2 else []
+    widths = [math.prod(spec.shape) * (2 if pairs else 1), *hidden, spec.num_classes]
     first = nn.Flatten() if spec.kind == "images" else Standardize(widths[0])
-    return nn.Sequential(first, *dense_layers(widths, dropout=dropout))
+    return nn.Sequential(*pairs, first, *dense_layers(widths, dropout=dropout))

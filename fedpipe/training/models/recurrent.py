@@ -26,6 +26,9 @@ class RecurrentEncoder(nn.Module):
         self.rnn = rnn
         self.unrolled = False
 
+    def prepare_for_vmap(self) -> None:
+        self.unrolled = True
+
     def forward(self, vectors: Tensor, lengths: Tensor) -> Tensor:
         lengths = lengths.clamp(min=1)  # an empty sentence is read as one word of padding
         if self.unrolled:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fedpipe.data.federation import DataSpec
 from fedpipe.options import ListOf
 from fedpipe.training.models.arguments import POSITIVE_INT, parse_model_arg, require_data
-from fedpipe.training.models.dense import Standardize, dense_layers
+from fedpipe.training.models.dense import Standardize, dense_layers, pair_features
 
 
 class TextClassifier(nn.Module):
@@ -26,8 +26,7 @@ class TextClassifier(nn.Module):
     def forward(self, x: tuple[Any, Any]) -> Tensor:
         if isinstance(x[0], Tensor):
             return self.head(self._encode(*x))
-        u, v = map(self._encode, *x)
-        return self.head(torch.cat([u, v, (u - v).abs(), u * v], dim=1))
+        return self.head(pair_features(*map(self._encode, *x)))
 
     def _encode(self, words: Tensor, lengths: Tensor) -> Tensor:
         return self.encoder(self.words(words), lengths)
@@ -43,12 +42,14 @@ class LearnedVectors(nn.Module):
 
     GAIN = 10
 
-    def __init__(self, words: int, width: int) -> None:
+    def __init__(self, words: int, width: int, padding_id: int = 0) -> None:
         super().__init__()
+        self.padding_id = padding_id
         self.weight = nn.Parameter(torch.randn(words, width) * (0.1 / self.GAIN))
 
     def forward(self, ids: Tensor) -> Tensor:
-        return nn.functional.embedding(ids, self.weight) * (self.GAIN * (ids > 0))[..., None]
+        gains = self.GAIN * (ids != self.padding_id)
+        return nn.functional.embedding(ids, self.weight) * gains[..., None]
 
 
 class MeanVector(nn.Module):
@@ -68,7 +69,7 @@ def build_embedding(
     if spec.embed_dim:
         return nn.Identity(), spec.embed_dim
     width = parse_model_arg("embed_dim", POSITIVE_INT, embed_dim)
-    return LearnedVectors(spec.vocab_size, width), width
+    return LearnedVectors(spec.vocab_size, width, spec.padding_id), width
 
 
 def head_width(spec: DataSpec, encoded: int) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -64,6 +64,8 @@ class Round:
     journal: Journal = _OPTIONAL
     seed: int = 0
     repeat: int = 0  # how often these clients have started from this x before
+    # Yields batches `(data, target)` that hold each training row of these clients once.
+    rows_of: Callable[[np.ndarray], Iterator[tuple[Any, Tensor]]] = _OPTIONAL
 
     def normal(self, purpose: str, size: int, clients: np.ndarray | None = None) -> Tensor:
         """Return standard normal noise like x: `(size,)`, or `(clients, size)`.

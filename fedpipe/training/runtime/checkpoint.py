@@ -1,8 +1,6 @@
 """Reading and writing checkpoints. They hold only tensors and plain values, and run no code."""
 
-import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import atomic_path
 from fedpipe.store.run import CHECKPOINTS
+from fedpipe.training.tensor_digest import tensor_digest
 
 FORMAT, FORMAT_VERSION = "fedpipe-checkpoint", 1
 FILES = LATEST, PREVIOUS = CHECKPOINTS
@@ -23,16 +22,6 @@ FILES = LATEST, PREVIOUS = CHECKPOINTS
 class Checkpoint:
     metrics: list[dict[str, Any]]  # a line of metrics.jsonl for each finished round
     tensors: dict[str, Tensor]  # from `Server.state_dict`
-
-
-def tensor_digest(tensors: Mapping[str, Any], preface: str = "") -> str:
-    """Return the SHA-256 of names, dtypes, shapes and bytes. Non-tensor values are skipped."""
-    sha = hashlib.sha256(preface.encode())
-    for name, tensor in sorted(tensors.items()):
-        if isinstance(tensor, Tensor):
-            sha.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
-            sha.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return sha.hexdigest()
 
 
 def torch_save_atomically(path: Path, contents: Any, keep_old_as: Path | None = None) -> None:

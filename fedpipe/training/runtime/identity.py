@@ -19,8 +19,8 @@ from torch import Tensor, nn
 
 from fedpipe.store.digest import json_digest
 from fedpipe.training.parts.base import Part
-from fedpipe.training.runtime.checkpoint import tensor_digest
 from fedpipe.training.settings import FREE_ON_RESUME
+from fedpipe.training.tensor_digest import tensor_digest
 from fedpipe.user_code.modules import is_user_file
 
 _SET_BY_THE_RUN = {"settings", "state", "memory"}

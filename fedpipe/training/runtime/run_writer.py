@@ -10,11 +10,22 @@ from typing import Any
 from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import explain_write_errors, remove_leftovers, write_json, write_text
-from fedpipe.store.run import CLIENT_FILES, LOCK, METRICS, MODEL, RECORD, RunFolder, is_locked
+from fedpipe.store.run import (
+    ADAPTER,
+    CLIENT_FILES,
+    LOCK,
+    METRICS,
+    MODEL,
+    RECORD,
+    RunFolder,
+    is_locked,
+)
+from fedpipe.training.models.pretrained.base import PretrainedModel
 from fedpipe.training.runtime import checkpoint
 from fedpipe.training.runtime.identity import stored_objects
 from fedpipe.training.runtime.outcome import Outcome
 from fedpipe.training.settings import FREE_ON_RESUME, OPTIONS, flag_name
+from fedpipe.training.tensor_digest import tensor_digest
 
 FORMAT, FORMAT_VERSION = "fedpipe-run", 1
 
@@ -80,6 +91,10 @@ class RunWriter:
                 remove_leftovers(self.path / name)
             for path in (*(self.path / name for name in (MODEL, *CLIENT_FILES)), *damaged):
                 path.unlink(missing_ok=True)
+            for path in (
+                (self.path / ADAPTER).glob("adapter_*") if "pretrained" in self.record else ()
+            ):
+                path.unlink()
         write_text(self.path / METRICS, "".join(map(_json_line, metrics)))
 
     def append_metrics(self, line: Mapping[str, Any]) -> None:
@@ -97,12 +112,14 @@ class RunWriter:
             self._written = dict(self.record)
 
     def complete(self, outcome: Outcome) -> None:
-        """Write model.pt and the clients' files, and mark the run as complete."""
+        """Write model.pt, any adapter and the clients' files, and mark the run as complete."""
         outcome.write_client_files(self.path)
+        if isinstance(outcome.model, PretrainedModel) and outcome.model.has_adapter:
+            outcome.model.save_adapter(self.path / ADAPTER)
         state = outcome.model.state_dict()
         checkpoint.torch_save_atomically(self.path / MODEL, state)
         (self.path / checkpoint.PREVIOUS).unlink(missing_ok=True)
-        self.write_status("complete", model_digest=checkpoint.tensor_digest(state))
+        self.write_status("complete", model_digest=tensor_digest(state))
 
     def write_status(self, status: str, **entries: Any) -> None:
         write_json(self.path / RECORD, self.record | {"status": status, **entries})

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fedpipe.data.batch.gather import Gatherer
-from fedpipe.data.federation import Federation
+from fedpipe.data.federation import DataSpec, Federation
 from fedpipe.randomness import derive_seed
 from fedpipe.training.client.local_steps import LocalTrainer
 from fedpipe.training.client.threads import ClientThreads
@@ -57,14 +57,16 @@ class Evaluator:
         threads: ClientThreads,
         ranks: Ranks,
         watchdog: Watchdog,
+        spec: DataSpec,
     ) -> None:
         self._parts, self._settings, self._layout = parts, settings, layout
         self._threads, self._ranks, self._watchdog = threads, ranks, watchdog
         self._device = threads.trainers[0].engine.device
         factor = _BATCH_FACTOR_ON_CPU if self._device.type == "cpu" else _BATCH_FACTOR_ON_GPU
-        if settings.bptt:  # a language model's (time, batch, vocab) scores would soon fill a GPU
-            factor = 1
-        self._batch_size = max(_MIN_BATCH_SIZE, factor * settings.batch_size)
+        least = _MIN_BATCH_SIZE
+        if spec.task == "language_model":  # its (time, batch, vocab) scores would soon fill a GPU
+            factor, least = 1, 1 if spec.tokenizer else least
+        self._batch_size = max(least, factor * settings.batch_size)
 
     def __call__(self, model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Return the metrics of `model`, and each part's `row_statistics`, shaped `(3, rows)`."""

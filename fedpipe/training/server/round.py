@@ -93,7 +93,7 @@ class Server:
         for slot, part in chain.parts.items():
             part.memory = ClientMemory(self._store, saved_state.memory_key(slot))
         self._trainer = CohortTrainer(chain, batches, threads, self._store, ranks, watchdog)
-        self._evaluator = Evaluator(parts, settings, layout, threads, ranks, watchdog)
+        self._evaluator = Evaluator(parts, settings, layout, threads, ranks, watchdog, fed.spec)
         self._scorer = ClientScorer(fed, self._evaluator, self._trainer)
         self._warned_of_state = False
         self._scores: ClientScores | None = None  # of the current model, once it is evaluated
@@ -240,6 +240,7 @@ class Server:
             population=self.population,
             journal=Journal(self._ranks.rank),
             seed=self._settings.seed,
+            rows_of=self._trainer.batches.all_rows,
         )
         # A round that referred to itself would keep its model until the next garbage collection.
         return replace(round, measure=partial(self._trainer.measure_gradients, round))
@@ -250,7 +251,8 @@ class Server:
 
     def _train(self, round: Round, waves: list[Wave]) -> tuple[RoundSums, CohortUpdates | None]:
         """Train this rank's share of each wave, from the model that the wave started with."""
-        sums, gathered = RoundSums(round.x, self._settings), None
+        like = round.x.double() if self._chain.algorithm.sums_in_float64 else round.x
+        sums, gathered = RoundSums(like, self._settings), None
         if self._chain.cohort_senders:
             gathered = CohortUpdates(round.x, round.cohort, _staleness(round, waves))
         for index, together in enumerate(independent(waves, self._chain.uses_memory)):

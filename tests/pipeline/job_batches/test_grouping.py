@@ -6,9 +6,9 @@ import pytest
 
 from fedpipe import FedpipeError
 from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.gpus import devices
 from fedpipe.pipeline.job_batches.pending import PendingJobs
 from fedpipe.pipeline.planner import plan_jobs
-from fedpipe.pipeline.stages.train.gpus import devices
 from tests.pipeline.configs import QUICK, config
 
 

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from fedpipe.pipeline.stages.train.gpus import claim
+from fedpipe.pipeline.gpus import claim
 from tests.commands import (
     kill_descendants,
     rules_run,

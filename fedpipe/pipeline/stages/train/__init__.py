@@ -3,7 +3,6 @@
 identity.py      A run's params and folder name
 earlier_runs.py  Setting a stale run aside, restoring one, and finding a shorter one to extend
 launch.py        Calling `fedpipe.training.run`, in this process or under torchrun
-gpus.py          Assigning GPUs to runs
 """
 
 import logging
@@ -17,6 +16,7 @@ from typing import Any
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
+from fedpipe.pipeline.stages.download import model_receipt
 from fedpipe.pipeline.stages.split import split_job
 from fedpipe.pipeline.stages.train import earlier_runs, launch
 from fedpipe.pipeline.stages.train.identity import (
@@ -24,6 +24,7 @@ from fedpipe.pipeline.stages.train.identity import (
     name_and_params,
     user_code_hashes,
 )
+from fedpipe.pretrained.names import is_pretrained
 from fedpipe.store.run import RunFolder
 from fedpipe.user_code.modules import UserFiles
 
@@ -48,7 +49,10 @@ def plan_train(plan: Plan) -> Iterable[Job]:
                 output = STAGE.path(plan.results, run=name, **wildcards)
                 if output in jobs:
                     context = _larger_resources(context, jobs[output].context)
-                jobs[output] = Job(STAGE.name, output, params, {"split": split}, context)
+                inputs = {"split": split}
+                if is_pretrained(params["model"]):
+                    inputs["model"] = model_receipt(plan.results, dataset, params["model"])
+                jobs[output] = Job(STAGE.name, output, params, inputs, context)
     return jobs.values()
 
 

@@ -12,7 +12,8 @@ from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.folder_names import may_differ_in_rounds_alone
 from fedpipe.pipeline.job import Params
 from fedpipe.pipeline.origin import first_difference
-from fedpipe.store.run import CLIENT_FILES, FILES, JOB, LOCK, RECORD, RunFolder
+from fedpipe.pretrained.names import is_pretrained
+from fedpipe.store.run import FILES, JOB, LOCK, OPTIONAL_FILES, RECORD, RunFolder
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.settings import OPTIONS
 from fedpipe.user_code.modules import UserFiles
@@ -31,8 +32,9 @@ def stale_reason(run: RunFolder, params: Params, user_files: UserFiles) -> str |
         if file := user_files.changed(run.code()):
             return f"{file} changed"
         if key := first_difference(run.job()["params"], params, [OPTIONS]):
-            return "its split changed" if key == "built_from" else f"`{key}` changed"
-        return "it is damaged" if run.altered(*FILES, *CLIENT_FILES) else None
+            inputs = "split or its model" if is_pretrained(params["model"]) else "split"
+            return f"its {inputs} changed" if key == "built_from" else f"`{key}` changed"
+        return "it is damaged" if run.altered(*FILES, *OPTIONAL_FILES) else None
     except FedpipeError:
         return "it is damaged"
 

@@ -17,8 +17,8 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline import logs
+from fedpipe.pipeline.gpus import devices
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.stages.train.gpus import devices
 from fedpipe.store.atomic import tail
 from fedpipe.store.data import DataFile
 from fedpipe.store.run import RunFolder

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from logging import getLogger
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -29,6 +29,7 @@ _MAX_WARNINGS = 10
 
 # A label, a user or None, and the file.
 LabelledImage = tuple[str, str | None, Member]
+_Decoded = tuple[str, str | None, Member, np.ndarray]
 
 
 class _UnreadableImageError(Exception):
@@ -77,10 +78,10 @@ class ImageDecoder:
     ) -> Iterator[Rows]:
         """Yield the decoded images in blocks, and count unreadable files in `dropped`."""
         step = rows_per_block(self.channels * self.height * self.width)
-        block: list[tuple[str, str | None, np.ndarray]] = []
+        block: list[_Decoded] = []
         for label, user, member in images:
             try:
-                block.append((label, user, self._decode(member)))
+                block.append((label, user, member, self._decode(member)))
             except _UnreadableImageError as error:
                 dropped["unreadable image"] += 1
                 if dropped["unreadable image"] <= _MAX_WARNINGS:
@@ -96,17 +97,27 @@ class ImageDecoder:
         with _opened(member) as image:
             # A large JPEG decodes several times faster at a fraction of its size.
             image.draft(None, (2 * max(size),) * 2)
-            ImageOps.exif_transpose(image, in_place=True)
-            flat = _opaque(_eight_bit(image)).convert("L" if self.channels == 1 else "RGB")
+            flat = _upright(image, "L" if self.channels == 1 else "RGB")
         if flat.size != size:
             resize = ImageOps.fit if self.crop else Image.Image.resize
             flat = resize(flat, size, Image.Resampling.BILINEAR)
         return np.atleast_3d(np.asarray(flat)).transpose(2, 0, 1)
 
 
-def _stacked(part: str, block: list[tuple[str, str | None, np.ndarray]]) -> Rows:
-    labels, users, images = zip(*block, strict=True)
-    return Rows(part, labels, None if users[0] is None else users, images=np.stack(images))
+def whole_image(file: IO[bytes]) -> Image.Image:
+    """Return a file that `ImageDecoder` has accepted as an RGB image, at its full size."""
+    with Image.open(file, formats=_formats()) as image:
+        return _upright(image, "RGB")
+
+
+def _upright(image: Image.Image, mode: str) -> Image.Image:
+    ImageOps.exif_transpose(image, in_place=True)
+    return _opaque(_eight_bit(image)).convert(mode)
+
+
+def _stacked(part: str, block: list[_Decoded]) -> Rows:
+    labels, users, files, images = zip(*block, strict=True)
+    return Rows(part, labels, None if users[0] is None else users, np.stack(images), files=files)
 
 
 @cache

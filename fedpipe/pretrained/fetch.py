@@ -1,0 +1,92 @@
+"""Getting a model's files: from its folder, from the Hub's cache, or from the Hub."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedpipe.errors import FedpipeError
+from fedpipe.pretrained.folder import SETTINGS, UNUSED, WEIGHTS, ModelFolder
+from fedpipe.pretrained.libraries import library
+from fedpipe.pretrained.names import local_folder, receipt_role
+from fedpipe.sources.download.receipt import Receipt
+
+_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
+
+
+def fetch_model(name: str, *, weights: bool = True, offline: bool = False) -> ModelFolder:
+    """Return the checked files of the model `name` or, without `weights`, of its tokenizer."""
+    if path := local_folder(name):
+        if not path.is_dir():
+            start = "" if path.is_absolute() else f" Relative paths start at {Path.cwd()}."
+            raise FedpipeError(
+                f"{name} is not a folder, nor a name on the Hub such as org/name.{start}"
+            )
+        folder = ModelFolder(name, path)
+    else:
+        path = _download(name, None, SETTINGS, offline)
+        folder = ModelFolder(name, path, commit=path.name)
+    # Before the weights, so that a model that is refused costs no large download.
+    folder.check_settings(weights)
+    if weights:
+        if folder.commit:
+            _download(name, folder.commit, WEIGHTS, offline)
+        folder.check_weights()
+    return folder
+
+
+def model_for_dataset(name: str, dataset: Path | None) -> ModelFolder:
+    """Return the files that a build has recorded in the folder `dataset`, or else fetch them."""
+    if dataset and not local_folder(name):
+        path = dataset / "sources" / f"{receipt_role(name)}.json"
+        if path.exists():
+            if not (receipt := Receipt.read(path)).missing():
+                return ModelFolder.from_receipt(receipt)
+            pinned = fetch_model(f"{name.partition('@')[0]}@{receipt.commit}")
+            return ModelFolder(name, pinned.path, pinned.commit)
+    return fetch_model(name)
+
+
+def _download(name: str, commit: str | None, patterns: Sequence[str], offline: bool) -> Path:
+    hub = library("huggingface_hub")
+    repository, _, revision = name.partition("@")
+    try:
+        with library("huggingface_hub.utils").disable_progress_bars():
+            folder = hub.snapshot_download(
+                repository,
+                revision=commit or revision or None,
+                allow_patterns=list(patterns),
+                ignore_patterns=list(UNUSED),
+                local_files_only=offline,
+                library_name="fedpipe",
+            )
+    except Exception as error:  # its HTTP library's errors pass through, and that library varies
+        raise FedpipeError(f"cannot get {name}: {_explain(error, repository, offline)}") from error
+    return Path(folder)
+
+
+def _explain(error: BaseException, repository: str, offline: bool) -> str:
+    errors, constants = library("huggingface_hub.errors"), library("huggingface_hub.constants")
+    if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+        error = error.__cause__  # why the library had to look in its cache
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, errors.GatedRepoError):
+        return (
+            f"it is gated. Accept its terms at {constants.ENDPOINT}/{repository}, and then "
+            f"{_LOG_IN}."
+        )
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "the model has no such revision. After the @, name a branch, a tag or a commit."
+    if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+        return (
+            "the Hub has no such model, or does not let you see it, and there is no such folder. "
+            f"Check the spelling. For a private model, {_LOG_IN}."
+        )
+    if offline or constants.HF_HUB_OFFLINE:
+        cause = f"`{'offline' if offline else 'HF_HUB_OFFLINE'}` is set"
+    elif isinstance(error, OSError) and error.filename:
+        return f"{error.strerror}: {error.filename}. Free some space, or move the cache (HF_HOME)."
+    else:
+        cause = f"the Hub cannot be reached ({status or type(error).__name__})"
+    return (
+        f"it is not in the Hub's cache, and {cause}. Build once with a network; or run "
+        f"`hf download {repository} --local-dir FOLDER` elsewhere, and name a copy of that folder."
+    )
