@@ -5,9 +5,11 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks.gpu.outcomes import CheckContext
+from benchmarks.gpu import inputs
+from benchmarks.gpu.outcomes import CheckContext, require
 from benchmarks.gpu.runs import Workload
 from fedpipe.data.device import DeviceCache
+from fedpipe.training import run
 
 
 def captured_eager_and_cpu(context: CheckContext, **flags: Any) -> str:
@@ -47,3 +49,14 @@ def deterministic_twice(context: CheckContext, **flags: Any) -> str:
         torch.manual_seed(seed)
         runs.append(workload.captured())
     return runs[1].require_near(runs[0], 0, "second run vs first")
+
+
+def head_as_on_cpu(context: CheckContext, algorithm: str) -> str:
+    fed = inputs.federation(context.folder, "features")
+    on_device, on_cpu = (
+        run(fed, algorithm=algorithm, device=device, progress=False).model[-1].weight
+        for device in (context.device, "cpu")
+    )
+    gap = (on_device - on_cpu).abs().max().item()
+    require(gap < 1e-6, f"the head is {gap:.0e} from the CPU's")
+    return f"within {gap:.0e} of the CPU's head"

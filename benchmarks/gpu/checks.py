@@ -21,6 +21,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "feddyn": {"algorithm_args": {"alpha": 1}},
     "dshb": {"lr": 1},
 }
+_CLOSED_FORM = "fed3r", "fedncm"  # they take no steps
 _ATTACKED = {"attackers": 1}
 # Beside the algorithms' step hooks: the others, and each kind of work on the updates.
 _PARTS: dict[str, dict[str, Any]] = {
@@ -68,8 +69,24 @@ def _algorithms() -> list[Check]:
             {"data": "features", "model": f"{_USER_CODE}:{model}", "rounds": 3, **flags},
         )
         for name, flags in chosen.items()
+        if flags.get("algorithm") not in _CLOSED_FORM
         for engine, model in models.items()
         if "dp_clip" not in flags or engine == "stacked"  # privacy refuses running statistics
+    ]
+
+
+def _closed_form() -> list[Check]:
+    return [
+        _check(f"algorithm {name}, stacked", "agreement:head_as_on_cpu", {"algorithm": name})
+        for name in _CLOSED_FORM
+    ]
+
+
+def _pretrained() -> list[Check]:
+    # Importing transformers alone takes ten seconds or more.
+    return [
+        Check(f"speed {name}", f"benchmarks.gpu.pretrained:{function}", {}, 90, Status.MEASURED)
+        for name, function in (("encoder", "encoding"), ("LoRA", "lora_round"))
     ]
 
 
@@ -140,9 +157,10 @@ def _speed() -> list[Check]:
 def groups() -> list[CheckGroup]:
     """Return all checks. Quick groups come first, so their unused time goes to the slow ones."""
     return [
-        CheckGroup(0.20, _algorithms()),
-        CheckGroup(0.21, _models()),
-        CheckGroup(0.17, _options()),
-        CheckGroup(0.16, _processes()),
-        CheckGroup(0.26, _speed()),
+        CheckGroup(0.17, _algorithms() + _closed_form()),
+        CheckGroup(0.18, _models()),
+        CheckGroup(0.14, _options()),
+        CheckGroup(0.14, _processes()),
+        CheckGroup(0.15, _pretrained()),
+        CheckGroup(0.22, _speed()),
     ]

@@ -1,5 +1,6 @@
 """A dialogue as one sequence of ids, through a model's chat template."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -89,8 +90,9 @@ class ChatEncoder:
                 f"the chat template of {self._tokenizer.name} rewrites the answer {text[:40]!r}, "
                 "so its tokens cannot be told from the prompt's. Choose another model."
             )
-        end, mark = start + len(text), self._inner.eos_token or ""
-        return start, end + len(mark) * whole.startswith(mark, end)
+        end = start + len(text)
+        mark = re.compile(rf"\s*{re.escape(self._inner.eos_token or '')}").match(whole, end)
+        return start, mark.end() if mark else end
 
     def _render(self, messages: _Messages, prompt: bool = False) -> str:
         action = f"apply the chat template to the dialogue {messages[0]['content'][:40]!r}"

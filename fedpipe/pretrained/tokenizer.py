@@ -84,12 +84,13 @@ class PretrainedTokenizer:
         inner = self.inner
         with quiet_transformers():
             single, pair = inner(_TRIAL_TEXTS[0]).input_ids, inner(*_TRIAL_TEXTS)
+        empty = inner("").input_ids
         end = _first(inner.eos_token_id, inner.sep_token_id)
         return TokenizerInfo(
             digest=json_digest([inner.get_vocab(), single, pair.input_ids]),
             # GPT-2 and many later language models have no padding token.
             padding_id=_first(inner.pad_token_id, end, inner.unk_token_id) or 0,
-            start_id=single[0] if single[0] in {*inner.all_special_ids} - {end} else None,
+            start_id=empty[0] if empty and empty[0] != end else None,
             end_id=end,
             separator_id=inner.sep_token_id if any(pair.get("token_type_ids", ())) else None,
         )

@@ -14,7 +14,8 @@
 - batches.py: each client's batches; objective.py: loss and metrics from a model's scores
 - parameters.py: a module as flat vectors; layout.py: which of their elements are personal
 - freezing.py: the key `freeze`, and holding frozen weights only once
-- population.py: unseen clients and attackers; noise.py: seeded noise; tensor_digest.py: hashes
+- population.py: unseen clients and attackers; tensor_digest.py: hashes of tensors
+- noise.py: seeded noise; thread_generator.py: random bits for a model in any thread
 - conformance.py: `check`, which tests a method on two ranks and across a kill
 
 A stack is a group of clients that are trained together, with a leading client axis on each tensor.

@@ -7,11 +7,15 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - accelerate==1.16.0
+      - annotated-doc==0.0.7
       - annotated-types==0.8.0
+      - anyio==4.16.0
       - argparse-dataclass==2.0.0
       - attrs==26.1.0
       - certifi==2026.10.19.post1
       - charset-normalizer==3.5.3
+      - click==8.5.1
       - cloudpickle==3.1.3
       - conda-inject==1.3.2
       - configargparse==1.10.2
@@ -27,25 +31,36 @@ dependencies:
       - gitdb==4.0.12
       - gitpython==3.2.1
       - greenlet==3.5.6
+      - h11==0.16.0
       - h5py==3.16.0
+      - hf-xet==1.8.2
+      - httpcore2==2.18.4
+      - httpx2==2.18.4
+      - huggingface-hub==2.8.0
       - humanfriendly==10.1
       - idna==3.22
       - ijson==3.6.0
       - immutables==0.21
       - jinja2==3.1.6
+      - joblib==1.6.0
       - jsonschema==4.26.0
       - jsonschema-specifications==2025.9.1
       - jupyter-core==5.9.1
+      - kernels==0.19.3
       - kiwisolver==1.5.1
+      - markdown-it-py==4.4.0
       - markupsafe==3.0.4
       - matplotlib==3.11.2
+      - mdurl==0.1.2
       - mpmath==1.3.0
+      - narwhals==2.31.0
       - nbformat==5.11.1
       - networkx==3.6.1
       - numpy==2.4.6
       - opacus==1.6.0
       - opt-einsum==3.4.0
       - packaging==25.0
+      - peft==0.22.0
       - pillow==13.0.0
       - platformdirs==4.16.0
       - psutil==7.2.2
@@ -53,14 +68,21 @@ dependencies:
       - pyarrow==27.0.0
       - pydantic==2.14.4
       - pydantic-core==2.50.5
+      - pygments==2.21.1
       - pyparsing==3.3.4
       - python-dateutil==4.0.0
       - pyyaml==6.0.5
       - referencing==0.37.0
+      - regex==2026.12.28
       - requests==2.34.2
+      - rich==14.3.4
       - rpds-py==2026.9.1
+      - safetensors==0.8.0
+      - scikit-learn==1.9.1
       - scipy==1.17.1
+      - sentence-transformers==6.3.0
       - setuptools==84.2.1
+      - shellingham==1.5.4
       - smart-open==7.7.1
       - smmap==5.0.3
       - snakemake==9.27.2
@@ -75,11 +97,18 @@ dependencies:
       - sympy==1.14.0
       - tabulate==0.10.0
       - tenacity==9.2.1
+      - threadpoolctl==3.8.0
       - throttler==1.2.3
+      - timm==1.0.32
+      - tokenizers==0.23.3
+      - tomlkit==0.15.3
       - torch==2.14.1
       - torchvision==0.29.1
       - tqdm==4.70.2
       - traitlets==5.16.1
+      - transformers==5.27.1
+      - truststore==0.10.5
+      - typer==0.30.1
       - typing-extensions==4.16.0
       - typing-inspection==0.4.5
       - tzdata==2026.6

@@ -40,8 +40,9 @@ def build_threads(
     choice = min(choices, key=lambda choice: choice.stack_size)
     choice = replace(choice, stack_size=min(choice.stack_size, cohort_size))
 
-    # Threads share torch's generator, so a model that draws random numbers gets one thread.
-    serial = next(model.parameters()).is_cuda or choice.stacked or choice.random
+    # Threads share torch's generator, so a model that draws from it gets one thread.
+    draws_globally = choice.random and not choice.draws_by_thread
+    serial = next(model.parameters()).is_cuda or choice.stacked or draws_globally
     parallel = 1 if serial else min(cores, -(-cohort_size // ranks.world_size))
     torch.set_num_threads(1 if settings.deterministic else cores // parallel)
 

@@ -46,6 +46,7 @@ class ModelProbe:
         after = generator_states(plain.device)
         drawn = {name for name, state in states.items() if state != after[name]}
         self.random, self._draws_on_host = bool(drawn), bool(drawn - {plain.device.type})
+        self.draws_by_thread = drawn == {"thread"}
         self._changes_buffers = not torch.equal(read_buffers(model), read_buffers(plain.model))
         pairs = zip(buffers, plain.model.buffers(), strict=True)
         self._rebinds_buffers = any(old is not new for old, new in pairs)

@@ -27,6 +27,7 @@ _SMALL_ON_CPU, _SMALL_CONVOLUTIONAL_ON_GPU = 150_000, 2_000_000
 _CPU_STACK_BYTES = 1 << 26
 # Small enough to leave work for several ranks.
 _MAX_DETERMINISTIC_STACK = 16
+_NOT_RECORDED = "client_bytes", "draws_by_thread"
 _CAPTURED = "; steps replay as CUDA graphs"
 
 
@@ -41,6 +42,7 @@ class EngineChoice:
     channels_last: bool = False
     captured: bool = False  # whether steps run as CUDA graphs
     client_bytes: int = 0  # the GPU memory that each client of a stack needs
+    draws_by_thread: bool = False  # whether all its random numbers are from the thread's generator
 
     @property
     def name(self) -> str:
@@ -48,7 +50,7 @@ class EngineChoice:
 
     def describe(self) -> dict[str, Any]:
         """Return the `engine` entry of run.json."""
-        entries = {key: value for key, value in asdict(self).items() if key != "client_bytes"}
+        entries = {key: value for key, value in asdict(self).items() if key not in _NOT_RECORDED}
         return {"name": self.name, **entries}
 
     def without_graphs(self, reason: str, when: str = "") -> "EngineChoice":
@@ -97,6 +99,7 @@ def choose_engine(
     choice = EngineChoice(
         stacked, why, 1, probe.random, layout_helps and probe.supports_channels_last()
     )
+    choice = replace(choice, draws_by_thread=probe.draws_by_thread)
     if on_gpu:
         engine = choice.build_engine(model, objective, settings.precision)
         choice = replace(choice, client_bytes=_client_bytes(fed, probe, engine, x, settings))

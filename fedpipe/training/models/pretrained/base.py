@@ -67,6 +67,10 @@ class PretrainedModel(nn.Module):
         parameters = self.named_parameters(remove_duplicate=False)
         return {**dict(parameters), **dict(self.named_buffers(remove_duplicate=False))}
 
+    def _unused(self) -> dict[str, Tensor]:
+        """Return the heads that peft keeps beside the copies which it trains."""
+        return {key: t for key, t in self._tensors().items() if ".original_module." in key}
+
     def _base(self) -> dict[str, Tensor]:
         """Return the tensors that are still as in the model's files."""
         statistics = {id(buffer) for layer in self._frozen_norms() for buffer in layer.buffers()}
@@ -80,6 +84,8 @@ class PretrainedModel(nn.Module):
 
 
 def _leave_out_base(module: Any, state: dict[str, Any], prefix: str, metadata: Any) -> None:
+    for key in module._unused():
+        state.pop(prefix + key, None)
     base = {key: state.pop(prefix + key) for key in module._base() if prefix + key in state}
     if base:
         metadata |= {"base": sorted(base), "base_digest": tensor_digest(base)}
@@ -97,5 +103,5 @@ def _fill_in_base(
                 f"these weights were trained on another base than this {module._name}, or with "
                 "other `lora_` keys. Build the model as the run's run.json describes it."
             )
-    for key, tensor in base.items():
+    for key, tensor in (base | module._unused()).items():
         state.setdefault(prefix + key, tensor)

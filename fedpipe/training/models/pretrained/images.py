@@ -73,11 +73,13 @@ class ImageClassifier(PretrainedModel):
         sides, size = images.shape[2:], self._steps.resize
         if isinstance(size, int):
             size = size * sides[0] // min(sides), size * sides[1] // min(sides)
-        if size == sides:
-            return images
-        # With `antialias`, torch's kernels are Pillow's.
+        # As in Pillow: its kernels, the width before the height, and 8 bits after each.
         mode = "bicubic" if self._steps.bicubic else "bilinear"
-        return interpolate(images, size, mode=mode, antialias=True).clamp(0, 1)
+        for step in ((sides[0], size[1]), size):
+            if step != images.shape[2:]:
+                images = interpolate(images, step, mode=mode, antialias=True)
+                images = (images.clamp(0, 1) * 255 + 0.5).floor() / 255
+        return images
 
 
 def _per_channel(values: Sequence[float], channels: int) -> Tensor:

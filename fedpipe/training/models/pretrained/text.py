@@ -1,5 +1,6 @@
 """transformers' text models, on fedpipe's batches `(ids, lengths)` with ids `(time, batch)`."""
 
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from fedpipe.errors import FedpipeError
 from fedpipe.training.models.pretrained.base import PretrainedModel
+from fedpipe.training.models.pretrained.dropout import ThreadDropout
+from fedpipe.training.thread_generator import thread_is_seeded
 
 # On a CPU, one more call of a model costs about as much as this many tokens.
 _TOKENS_PER_CALL = 48
@@ -22,6 +25,11 @@ class TextModel(PretrainedModel):
         """torch's fused attention has no rule for vmap, and transformers' masks branch on data."""
         self.model.set_attn_implementation("eager")
         self.under_vmap = True
+
+    def _logits(self, **inputs: Tensor) -> Tensor:
+        own_dropout = self.training and inputs["input_ids"].is_cpu and thread_is_seeded()
+        with ThreadDropout() if own_dropout and not self.under_vmap else nullcontext():
+            return self.model(**inputs).logits
 
 
 class TextClassifier(TextModel):
@@ -57,7 +65,7 @@ class TextClassifier(TextModel):
         if self.under_vmap and self._takes_a_whole_mask():
             lowest = torch.finfo(torch.bfloat16).min  # which float32 holds too
             inputs["attention_mask"] = ~mask[:, None, None] * lowest
-        return self.model(**inputs).logits
+        return self._logits(**inputs)
 
     def _takes_a_whole_mask(self) -> bool:
         """A mask with four axes replaces the model's own, so that must be no more than padding."""
@@ -74,8 +82,7 @@ class CausalLanguageModel(TextModel):
         if ids.shape[1] > self.limit:
             raise FedpipeError(f"{self._name} takes at most {self.limit} tokens. Lower `bptt`.")
         # Without a mask, some models search the ids for padding, which waits for a GPU.
-        logits = self.model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits
-        return logits.transpose(0, 1)
+        return self._logits(input_ids=ids, attention_mask=torch.ones_like(ids)).transpose(0, 1)
 
 
 def cheapest_cuts(lengths: np.ndarray) -> list[int]:
