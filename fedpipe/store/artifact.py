@@ -2,7 +2,7 @@
 
 import json
 import mmap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -15,7 +15,8 @@ from fedpipe.store.digest import Entry, blocks, content_digest
 from fedpipe.store.hdf5 import new_hdf5
 
 # A file has the lowest version that can hold it, so that older releases open all that they can.
-_VERSION_BY_ATTRIBUTE = {"recipe": 2, "tokenizer": 2}
+_ATTRIBUTES_OF_VERSION_2 = "recipe", "tokenizer", "rotation"
+_TASKS_OF_VERSION_2 = "regression", "multilabel"
 
 _HEADER = ("format", "format_version", "params", "info", "digest")
 _REBUILD = "Delete it and build again."
@@ -52,8 +53,9 @@ def write_artifact(
     return digest
 
 
-def _format_version(attributes: Iterable[str]) -> int:
-    return max((_VERSION_BY_ATTRIBUTE.get(name, 1) for name in attributes), default=1)
+def _format_version(attributes: Mapping[str, Any]) -> int:
+    is_new = any(name in attributes for name in _ATTRIBUTES_OF_VERSION_2)
+    return 2 if is_new or attributes.get("task") in _TASKS_OF_VERSION_2 else 1
 
 
 def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,16 +16,27 @@ from fedpipe.store.vocabulary import StoredVocabulary, Vocabulary, vocabulary_en
 
 PARTS = ("train", "val", "test")
 
-# Only classification has labels. A language model's rows each end in `</s>`, so a client's stream
+# Only the first three have labels. A language model's rows each end in `</s>`, so a client's stream
 # is its rows in source order. A translation's field 0 is the source, and field 1 the target.
-Task = Literal["classification", "language_model", "translation", "dialogue"]
+Task = Literal[
+    "classification", "regression", "multilabel", "language_model", "translation", "dialogue"
+]
+LABELLED_TASKS = "classification", "regression", "multilabel"
 # "end" appends `</s>` to every text, and "both" also prepends `<s>`.
 Marks = Literal["none", "end", "both"]
 
 # In a dialogue that went through a chat template, the speaker whose tokens count in the loss.
 ASSISTANT = "assistant"
 
-_DTYPES = {"labels": np.int64, "users": np.int64, "images": np.uint8, "features": np.float32}
+_DTYPES = {
+    "labels": np.int64,
+    "users": np.int64,
+    "groups": np.int64,
+    "images": np.uint8,
+    "features": np.float32,
+}
+# The attributes that describe a source's rows, and so pass through every stage to data.h5.
+_OF_THE_ROWS = "task", "target_scale", "groups", "columns"
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,9 @@ class Part:
     Exactly one of `images`, `features` and `text` is set.
     """
 
-    labels: np.ndarray  # int64 (rows,), or empty for data without labels
+    # Classes as int64 (rows,); a regression's float32 (rows, targets), in their own units; for
+    # multi-label data uint8 (rows, labels) of 0 and 1; or empty for data without labels.
+    labels: np.ndarray
     users: np.ndarray | None = None  # int64 (rows,)
     images: np.ndarray | None = None  # uint8 (rows, channels, height, width)
     features: np.ndarray | None = None  # float32 (rows, features)
@@ -54,6 +67,7 @@ class Part:
     turns: Turns | None = None
     # With `characters: true`, for each field, each token's index in `DataFile.spellings`.
     spellings: tuple[np.ndarray, ...] = ()
+    groups: np.ndarray | None = None  # int64 (rows, groups): indices into `DataFile.groups`' lists
 
     def __len__(self) -> int:
         return len(self.text[0] if self.text else self.labels)
@@ -79,6 +93,14 @@ class Pixels:
 
 
 @dataclass(frozen=True)
+class TargetScale:
+    """Each regression target's mean and standard deviation in the train part. No `std` is 0."""
+
+    mean: Sequence[float]
+    std: Sequence[float]
+
+
+@dataclass(frozen=True)
 class TokenizerInfo:
     """The pretrained tokenizer whose own ids a dataset's texts have."""
 
@@ -96,6 +118,9 @@ def part_entries(parts: Mapping[str, Part]) -> dict[str, Entry]:
         for column, dtype in _DTYPES.items():
             if (values := getattr(part, column)) is not None:
                 entries[f"{name}/{column}"] = np.asarray(values, dtype)
+        if np.ndim(part.labels) == 2:
+            is_real = part.labels.dtype.kind == "f"
+            entries[f"{name}/labels"] = np.asarray(part.labels, np.float32 if is_real else np.uint8)
         for k, field in enumerate(part.text):
             entries[f"{name}/text/{k}/tokens"] = np.asarray(field.values, np.int32)
             entries[f"{name}/text/{k}/offsets"] = np.asarray(field.offsets, np.int64)
@@ -146,12 +171,14 @@ def write_data(
     tokenizer: TokenizerInfo | None = None,
     recipe: str | None = None,
     pairs: bool = False,
+    row_attributes: Mapping[str, str] | None = None,
 ) -> str:
     """Write data.h5 and return its digest.
 
     Text needs `vocabularies`: one for all fields, or one for each field. If word frequencies are
     not known, pass a bare `vocab` instead, with its `embeddings` if there are any. An encoder's
     features need their `recipe`, and `pairs` says that each row is two vectors end to end.
+    `row_attributes` are as `DataFile.row_attributes` gives them.
     """
     optional: dict[str, Entry | None] = {
         "user_names": user_names,
@@ -168,6 +195,7 @@ def write_data(
     attributes |= {"tokenizer": json.dumps(asdict(tokenizer))} if tokenizer else {}
     attributes |= {"recipe": recipe} if recipe else {}
     attributes |= {"pairs": "true"} if pairs else {}
+    attributes |= row_attributes or {}
     return write_artifact(
         path, DataFile.KIND, entries, params=params, info=info, attributes=attributes
     )
@@ -195,6 +223,25 @@ class DataFile(Artifact):
     def framing(self) -> Framing:
         return Framing(**json.loads(self.attributes.get("framing", "{}")))
 
+    @property
+    def row_attributes(self) -> dict[str, str]:
+        return {key: self.attributes[key] for key in _OF_THE_ROWS if key in self.attributes}
+
+    @cached_property
+    def target_scale(self) -> TargetScale | None:
+        stored = self.attributes.get("target_scale")
+        return TargetScale(**json.loads(stored)) if stored else None
+
+    @cached_property
+    def groups(self) -> dict[str, list[str]]:
+        """The values of each column of `Part.groups`, by the column's name and in its order."""
+        return json.loads(self.attributes.get("groups", "{}"))
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the build found doubtful about the data."""
+        return self.info.get("warnings", [])
+
     @cached_property
     def tokenizer(self) -> TokenizerInfo | None:
         stored = self.attributes.get("tokenizer")
@@ -216,6 +263,7 @@ class DataFile(Artifact):
 
     @cached_property
     def classes(self) -> list[str]:
+        """The names of the classes, of a regression's targets, or of the labels."""
         return self.strings("classes") or []
 
     @cached_property

@@ -1,7 +1,8 @@
 """The `table` format, for files with named columns, and its config keys.
 
 - csv_tsv.py, json_jsonl.py, parquet.py: read the cells of each file type.
-- rows.py: finds the files, picks the reader for each, and turns cells into labelled rows.
+- files.py: finds the files, and picks the reader for each.
+- rows.py: turns cells into labelled rows.
 - columns.py: matches the config's column names to a header.
 - numbers.py: parses numbers with decimal commas and thousands separators.
 - file.py: the state of the file that is being read.

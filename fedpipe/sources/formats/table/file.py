@@ -20,6 +20,8 @@ class TableFile(TextFile):
     columns: WantedColumns  # shared by all files of the source
     unit: str = "line"
     decimal: str | None = None  # None: a point, and no comma is allowed in a number
+    # The names of the classes or labels in their own order, if the file states them.
+    classes: list[str] | None = None
 
     def at(self, line: int) -> str:
         return f"{self.member.label}, {self.unit} {line}"

@@ -1,35 +1,25 @@
-"""Finds a table's files, picks the reader for each, and turns their cells into blocks of rows."""
+"""Turns the cells of a table's files into blocks of rows."""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError
-from fedpipe.sources.archives.members import Member, unpacked
 from fedpipe.sources.formats.blocks import in_blocks
 from fedpipe.sources.formats.table.columns import WantedColumns
-from fedpipe.sources.formats.table.csv_tsv import read_csv
-from fedpipe.sources.formats.table.file import NumberedRow, TableFile
-from fedpipe.sources.formats.table.json_jsonl import JSON_HINT, read_json_array, read_json_lines
+from fedpipe.sources.formats.table.file import TableFile
+from fedpipe.sources.formats.table.files import read_cells, table_files
+from fedpipe.sources.formats.table.json_jsonl import JSON_HINT
 from fedpipe.sources.formats.table.numbers import NotANumberError, parse_numbers
-from fedpipe.sources.formats.table.parquet import read_parquet
 from fedpipe.sources.formats.text_file import warn_of_dropped
-from fedpipe.sources.parts import files_in, group_by_part
 from fedpipe.sources.raw import Paths, RawDataset, Rows
 
 log = logging.getLogger(__name__)
 
-_DELIMITED = ".csv", ".tsv", ".tab"
-_JSON_LINES = ".jsonl", ".ndjson"
-_PARQUET = ".parquet", ".pq"
-_WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_NO_DATA = re.compile(r"(readme|licen[sc]e).*|_success|.*\.md")
-_JSON_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\[]")
 _FLOAT_ID = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _MISSING = "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?"
 _COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+")
@@ -46,7 +36,7 @@ def read_tables(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
 def _blocks(paths: Paths, options: Mapping[str, Any], dropped: Counter[str]) -> Iterator[Rows]:
     columns = WantedColumns(options)
     labels: set[str] = set()
-    for part, member in _files(paths):
+    for part, member in table_files(paths, options):
         file = TableFile(member, options, dropped, columns, decimal=options["decimal"])
         for rows in in_blocks(_rows(file), _size):
             names, users, inputs = zip(*rows, strict=True)
@@ -60,66 +50,10 @@ def _blocks(paths: Paths, options: Mapping[str, Any], dropped: Counter[str]) -> 
     _warn_of_odd_labels(labels)
 
 
-def _files(paths: Paths) -> Iterator[tuple[str, Member]]:
-    """Return (part, file) pairs. Other suffixes are tried only if no file has a table's suffix."""
-    found: dict[str, list[Member]] = {part: [] for part in paths}
-    for part, locations in paths.items():
-        for path in locations:
-            tables = files_in(path, _has_table_suffix) or files_in(path, _may_be_data)
-            if not tables:
-                raise FedpipeError(f"{path} holds no table. Check `source`.")
-            _refuse_duplicates(tables)
-            found[part] += tables
-    return ((part, member) for part, group in group_by_part(found).items() for member in group)
-
-
-def _refuse_duplicates(tables: list[Member]) -> None:
-    """Refuse train.csv beside train.parquet: each row would be read twice, and leak into test."""
-    seen: dict[str, Member] = {}
-    for table in filter(_has_table_suffix, tables):
-        other = seen.setdefault(unpacked(table.name).rpartition(".")[0], table)
-        if other.name != table.name:
-            raise FedpipeError(
-                f"{other.label} and {table.label} may hold the same rows. Let `source` list the "
-                "files to read."
-            )
-
-
-def _has_table_suffix(member: Member) -> bool:
-    return member.basename.endswith(_DELIMITED + _JSON_LINES + _PARQUET)
-
-
-def _may_be_data(member: Member) -> bool:
-    return not _NO_DATA.fullmatch(member.basename)
-
-
-def _read_cells(file: TableFile) -> Iterable[NumberedRow]:
-    """Read a file as Parquet, JSON or CSV, whichever its first bytes and its name indicate."""
-    name = file.member.basename
-    with file.member.open() as stream:
-        head = stream.read(1024)
-    if head.startswith(_WORKBOOKS):
-        raise FedpipeError(
-            f"{file.member.label} is a workbook or an archive, not a table in text. Save the "
-            "sheet as CSV UTF-8, and name that file in `source`."
-        )
-    if head.startswith(b"PAR1") or name.endswith(_PARQUET):
-        return read_parquet(file)
-    if _JSON_ARRAY.match(head) and not name.endswith((*_DELIMITED, *_JSON_LINES)):
-        return read_json_array(file)
-    first = next(filter(str.strip, file.lines()), None)
-    if first is None:
-        raise FedpipeError(f"{file.member.label} is empty. Check `source`.")
-    braced = first.lstrip().startswith("{") and not name.endswith(_DELIMITED)
-    if braced or name.endswith((*_JSON_LINES, ".json")):
-        return read_json_lines(file)
-    return read_csv(file)
-
-
 def _rows(file: TableFile) -> Iterator[_Row]:
     first_input, is_text = file.columns.first_input, bool(file.options["text"])
     width = None
-    for line, cells in _read_cells(file):
+    for line, cells in read_cells(file):
         string_cells = cells if is_text else cells[:first_input]
         strings = [cell if type(cell) is str else _string(cell) for cell in string_cells]
         if None in strings:
