@@ -4,27 +4,28 @@ Nothing here depends on the order in which parts arrive or on the size of blocks
 give the same digest in any file format.
 """
 
-import logging
+import json
 import math
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.errors import FedpipeError
 from fedpipe.options import Integer, Number, Option, Options
 from fedpipe.randomness import seeded_rng
-from fedpipe.sources.names import Numbering, class_name, renumber
+from fedpipe.sources.labels import convert_labels
+from fedpipe.sources.names import Numbering, renumber
 from fedpipe.sources.raw import WHOLE, RawDataset, Rows
 from fedpipe.sources.select_rows import take_rows
+from fedpipe.sources.targets import LABEL_COLLECTORS, Classes
 from fedpipe.store.data import PARTS, Part, Pixels, Turns
 from fedpipe.store.digest import blocks
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.spool import Spool
-
-log = logging.getLogger(__name__)
 
 HOLDOUT_OPTIONS: Options = {
     "test_ratio": Option(
@@ -34,6 +35,11 @@ HOLDOUT_OPTIONS: Options = {
     ),
     "holdout_seed": Option(Integer(at_least=0), "Seeds the choice of the held-out rows.", 0),
 }
+
+NO_TEST_LABELS = (
+    "If its labels are hidden, test on the validation file, as in `source: {train: train.csv, "
+    "test: validation.csv}`; or name only the train file, of which `test_ratio` is then held out."
+)
 
 Encoder = Callable[[Sequence[str]], Ragged]
 
@@ -52,6 +58,8 @@ class Assembled:
     pixels: Pixels | None
     dropped: dict[str, int]
     speaker_names: list[str] | None
+    attributes: dict[str, str] = field(default_factory=dict)  # see `DataFile.row_attributes`
+    info: dict[str, Any] = field(default_factory=dict)  # what the reader has fitted or counted
 
 
 def assemble(
@@ -62,19 +70,23 @@ def assemble(
     holdout_seed: int,
     named_parts: Collection[str] = (),
     encode: Encoder | None = None,
+    task: str | None = None,
+    label_map: Mapping[str, str | None] | None = None,
 ) -> Assembled:
     """Read all of `raw` and return its parts, holding out `test_ratio` if it has no test part.
 
     Large arrays are kept in unnamed temporary files under `scratch`. `named_parts` are the parts
     for which the config lists files. `encode` turns texts into token ids.
     """
-    collected = _Collector(raw, scratch, encode)
+    convert_labels(raw, task, label_map)
+    collected, labels = _Collector(scratch, encode), LABEL_COLLECTORS.get(task or "", Classes)(raw)
     for block in raw.blocks:
         if len(block):
             collected.add(block)
+            labels.add(block.labels)
     if collected.first_block is None:
         raise _no_rows_error("the source", raw)
-    part_ids, labels = np.concatenate(collected.part_ids), np.concatenate(collected.labels)
+    part_ids = np.concatenate(collected.part_ids)
     users = user_names = None
     if collected.users:
         users, user_names = renumber(np.concatenate(collected.users), collected.user_ids.names())
@@ -93,32 +105,32 @@ def assemble(
     kept = part_ids >= 0
     if users is not None and user_names and not kept.all():
         users[kept], user_names = renumber(users[kept], user_names)
-    classes = list(raw.classes or ())
-    if raw.classes is None and len(labels):
-        names = [class_name(label) for label in collected.label_ids.names()]
-        labels[kept], classes = renumber(labels[kept], names)
+    values, classes = labels.finish(kept)
+    groups, group_values = collected.groups()
 
-    whole, speaker_names = collected.finish(labels, users)
+    whole, speaker_names = collected.finish(values, users, groups)
     rows = {name: np.flatnonzero(part_ids == part_id) for part_id, name in enumerate(PARTS)}
     parts = {name: take_rows(whole, rows[name], scratch) for name in PARTS if len(rows[name])}
-    if raw.classes is None:
-        _warn_of_classes_without_rows(classes, parts["train"].labels)
+    parts, info = raw.finish(parts, scratch) if raw.finish else (parts, {})
+    attributes = labels.attributes(parts["train"].labels)
+    attributes |= {"groups": json.dumps(group_values)} if group_values else {}
     images = parts["train"].images
     pixels = None if images is None else raw.pixels or measure_pixels(images)
-    return Assembled(parts, classes, user_names, pixels, dict(+raw.dropped), speaker_names)
+    dropped = dict(+raw.dropped)
+    return Assembled(parts, classes, user_names, pixels, dropped, speaker_names, attributes, info)
 
 
 class _Collector:
     """Accumulates the rows of all parts, in the order in which they are read."""
 
-    def __init__(self, raw: RawDataset, scratch: Path, encode: Encoder | None) -> None:
-        self._raw, self._scratch, self._encode = raw, scratch, encode
+    def __init__(self, scratch: Path, encode: Encoder | None) -> None:
+        self._scratch, self._encode = scratch, encode
         self._spools: dict[str | int, Spool] = {}
         self._sizes: dict[int, list[np.ndarray]] = {}
         self.first_block: tuple[str, str] | None = None  # its part and kind of row, for messages
-        self.label_ids, self.user_ids = Numbering(), Numbering()
+        self.user_ids = Numbering()
+        self._groups: dict[str, tuple[Numbering, list[np.ndarray]]] = {}
         self.part_ids: list[np.ndarray] = []
-        self.labels: list[np.ndarray] = []
         self.users: list[np.ndarray] = []
         self.fragments: list[np.ndarray] = []
         self._speaker_ids = Numbering()
@@ -127,7 +139,12 @@ class _Collector:
     def add(self, block: Rows) -> None:
         self._check_same_kind(block)
         self.part_ids.append(np.full(len(block), _PART_NAMES.index(block.part), np.int8))
-        self.labels.append(self._label_ids(block.labels).astype(np.int64))
+        # By position, as a later file may spell a column's name differently.
+        self._groups = self._groups or {name: (Numbering(), []) for name in block.groups}
+        for (ids, blocks_so_far), values in zip(
+            self._groups.values(), block.groups.values(), strict=True
+        ):
+            blocks_so_far.append(ids.ids(values))
         self.fragments.append(np.array(block.fragments or np.zeros(len(block)), bool))
         if block.speakers is not None:
             self._spool("speakers", self._speaker_ids.ids(chain.from_iterable(block.speakers)))
@@ -145,7 +162,18 @@ class _Collector:
                 self._spool(k, encoded.values)
                 self._sizes.setdefault(k, []).append(encoded.sizes)
 
-    def finish(self, labels: np.ndarray, users: np.ndarray | None) -> tuple[Part, list[str] | None]:
+    def groups(self) -> tuple[np.ndarray | None, dict[str, list[str]]]:
+        """Return `Part.groups` for all rows, and each group's values."""
+        columns, values = [], {}
+        for name, (ids, pieces) in self._groups.items():
+            names = [value or "(missing)" for value in ids.names()]
+            column, values[name] = renumber(np.concatenate(pieces), names)
+            columns.append(column)
+        return np.stack(columns, 1) if columns else None, values
+
+    def finish(
+        self, labels: np.ndarray, users: np.ndarray | None, groups: np.ndarray | None
+    ) -> tuple[Part, list[str] | None]:
         """Return all rows as one `Part`, and the speakers' names if the rows are dialogues."""
         arrays = {name: spool.finish() for name, spool in self._spools.items()}
         text = [Ragged.from_sizes(arrays[k], np.concatenate(n)) for k, n in self._sizes.items()]
@@ -155,7 +183,7 @@ class _Collector:
             turns = Turns(Ragged.from_sizes(speakers, self._turn_counts), text[0].offsets)
             text = [Ragged(text[0].values, turns.offsets[turns.speakers.offsets])]
         images, features = arrays.get("images"), arrays.get("features")
-        return Part(labels, users, images, features, tuple(text), turns), names
+        return Part(labels, users, images, features, tuple(text), turns, groups=groups), names
 
     def _spool(self, name: str | int, values: np.ndarray) -> None:
         if name not in self._spools:
@@ -172,22 +200,6 @@ class _Collector:
                 "of rows."
             )
 
-    def _label_ids(self, labels: Sequence[str] | np.ndarray) -> np.ndarray:
-        classes = self._raw.classes
-        if classes is None:
-            return self.label_ids.ids(map(str, labels))
-        if not isinstance(labels, np.ndarray):
-            index_of = {name: index for index, name in enumerate(classes)}
-            if unknown := set(labels).difference(index_of):
-                raise unknown_name("label", min(unknown), classes)
-            return np.array([index_of[label] for label in labels])
-        if len(outside := labels[(labels < 0) | (labels >= len(classes))]):
-            raise FedpipeError(
-                f"the source has the label {outside[0]}, but this dataset's labels are 0 to "
-                f"{len(classes) - 1}. Check that `source` holds the right dataset."
-            )
-        return labels
-
 
 def _describe_row(block: Rows) -> str:
     if block.images is not None:
@@ -202,7 +214,9 @@ def _describe_row(block: Rows) -> str:
 def _no_rows_error(what: str, raw: RawDataset) -> FedpipeError:
     reasons = "; ".join(f"{reason}: {rows:,}" for reason, rows in sorted((+raw.dropped).items()))
     left_out = f" (rows left out: {reasons})" if reasons else ""
-    return FedpipeError(f"{what} has no usable rows{left_out}. Check the files in `source`.")
+    unlabelled = what == "the test part" and (raw.dropped["no label"] or raw.dropped["no target"])
+    remedy = f"It has no labels. {NO_TEST_LABELS}" if unlabelled else "Check the files in `source`."
+    return FedpipeError(f"{what} has no usable rows{left_out}. {remedy}")
 
 
 def _hold_out(
@@ -225,16 +239,6 @@ def _hold_out(
     leaks = fragments & (part_ids[whole_rows] == _TEST)
     part_ids[leaks] = -1
     raw.dropped["a piece of a held-out row"] += int(leaks.sum())
-
-
-def _warn_of_classes_without_rows(classes: list[str], train_labels: np.ndarray) -> None:
-    absent = np.flatnonzero(np.bincount(train_labels, minlength=len(classes)) == 0)
-    if len(absent):
-        log.warning(
-            f"{len(absent):,} of {len(classes):,} classes have no training row, such as "
-            f"{classes[absent[0]]!r}. Check that the labels are classes, spelled alike in "
-            "every file."
-        )
 
 
 def measure_pixels(images: np.ndarray) -> Pixels:

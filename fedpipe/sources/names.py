@@ -13,6 +13,12 @@ import numpy as np
 
 _NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})([eE][+-]?\d{1,2})?", re.ASCII)
 _ZERO_PADDED = re.compile(r"0\d+")
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?"}
+
+
+def is_missing(cell: str) -> bool:
+    """Return whether a cell is how R, pandas, a database or a spreadsheet writes a gap."""
+    return cell.strip().lower() in _MISSING
 
 
 class Numbering:

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from fedpipe.options import Options
-from fedpipe.store.data import Marks, Pixels, Task
+from fedpipe.store.data import Marks, Part, Pixels, Task
 
 if TYPE_CHECKING:
     from fedpipe.sources.archives.members import Member
@@ -29,7 +29,8 @@ class Rows:
 
     part: str  # "train", "val", "test", or WHOLE where the test rows are still to be held out
     # N class names; or an (N,) array of indices into `RawDataset.classes`; or empty if unlabelled.
-    labels: Sequence[str] | np.ndarray
+    # For another `task` also N lists, or an (N, targets) array: see labels.py.
+    labels: Sequence[Any] | np.ndarray
     users: Sequence[str] | None = None  # N user names, for the natural partition
     images: np.ndarray | None = None  # uint8, (N, channels, height, width)
     features: np.ndarray | None = None  # float32, (N, features)
@@ -41,6 +42,25 @@ class Rows:
     fragments: Sequence[bool] | None = None
     # The files that `images` were decoded from, for an encoder that has a resolution of its own.
     files: Sequence["Member"] | None = None
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # N values for each name
+
+    def take(self, rows: Sequence[int]) -> Self:
+        """Return the given rows, which are increasing. Not for dialogues."""
+
+        def some(values: Any) -> Any:
+            if values is None or isinstance(values, np.ndarray):
+                return None if values is None else values[list(rows)]
+            return [values[row] for row in rows]
+
+        if len(rows) == len(self):
+            return self
+        columns = "labels", "users", "images", "features", "fragments", "files"
+        return replace(
+            self,
+            **{name: some(getattr(self, name)) for name in columns},
+            texts=tuple(map(some, self.texts)),
+            groups={name: some(values) for name, values in self.groups.items()},
+        )
 
     def __len__(self) -> int:
         """Return N, the number of rows."""
@@ -61,6 +81,10 @@ class RawDataset:
     # takes the (N,) user ids and returns each row's index into ("train", "val", "test"), or -1 for
     # a row that it drops and counts in `dropped`.
     assign_parts: Callable[[np.ndarray], np.ndarray] | None = None
+    label_columns: Sequence[str] | None = None  # their names, if each target or label has a column
+    # For what must be fitted on the train part. It takes the parts and a folder for temporary
+    # files, and returns new parts and entries for the dataset's `info`.
+    finish: Callable[[dict[str, Part], Path], tuple[dict[str, Part], dict[str, Any]]] | None = None
 
 
 @dataclass(frozen=True)

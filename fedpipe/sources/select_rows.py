@@ -35,9 +35,12 @@ def take_rows(part: Part, rows: np.ndarray, scratch: Path) -> Part:
         return Ragged.from_sizes(spool.finish(), field.sizes[rows])
 
     labels = part.labels[rows] if len(part.labels) else part.labels
+    groups = None if part.groups is None else part.groups[rows]
     users, images, features = map(dense, (part.users, part.images, part.features))
     turns = part.turns and _take_turns(part.turns, rows)
-    return Part(labels, users, images, features, tuple(map(ragged, part.text)), turns)
+    return Part(
+        labels, users, images, features, tuple(map(ragged, part.text)), turns, groups=groups
+    )
 
 
 def _take_turns(turns: Turns, rows: np.ndarray) -> Turns:

@@ -36,7 +36,7 @@ _DTYPES = {
     "features": np.float32,
 }
 # The attributes that describe a source's rows, and so pass through every stage to data.h5.
-_OF_THE_ROWS = "task", "target_scale", "groups", "columns"
+_OF_THE_ROWS = "task", "target_scale", "groups"
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,16 @@ class Ragged:
         """Return `sizes[indices]`, at a cost that does not depend on the other lists."""
         return self.offsets[indices + 1] - self.offsets[indices]
 
+    def chunks(self, values: int) -> Iterator[Self]:
+        """Yield consecutive groups of whole lists, each with about so many `values`."""
+        start = 0
+        while start < len(self):
+            first = self.offsets[start]
+            stop = min(int(np.searchsorted(self.offsets, first + values)), len(self))
+            offsets = self.offsets[start : stop + 1]
+            yield type(self)(self.values[first : offsets[-1]], offsets - first)
+            start = stop
+
     def take(self, indices: ArrayLike) -> Self:
         """Return the lists at `indices`, at a cost that does not depend on the other lists."""
         chosen = np.asarray(indices, np.int64)

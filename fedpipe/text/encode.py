@@ -142,10 +142,4 @@ def _select_tokens(texts: Ragged, kept: np.ndarray) -> Ragged:
 
 def chunks(field: Ragged) -> Iterator[Ragged]:
     """Yield consecutive groups of whole texts, so that temporary arrays stay small."""
-    start = 0
-    while start < len(field):
-        first = field.offsets[start]
-        stop = min(int(np.searchsorted(field.offsets, first + _CHUNK_TOKENS)), len(field))
-        offsets = field.offsets[start : stop + 1]
-        yield Ragged(field.values[first : offsets[-1]], offsets - first)
-        start = stop
+    return field.chunks(_CHUNK_TOKENS)

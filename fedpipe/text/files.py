@@ -34,7 +34,9 @@ def write_tokens(
     entries = part_entries(data.parts) | {"classes": data.classes, "words": words}
     optional = {"user_names": data.user_names, "speaker_names": data.speaker_names}
     entries |= {name: names for name, names in optional.items() if names is not None}
-    write_artifact(path, TokensFile.KIND, entries, params=params, info=info)
+    write_artifact(
+        path, TokensFile.KIND, entries, params=params, info=info, attributes=data.attributes
+    )
 
 
 def read_vocabs(path: Path) -> list[Vocab]:

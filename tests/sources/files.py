@@ -13,6 +13,7 @@ from PIL import Image
 from fedpipe import FedpipeError
 from fedpipe.options import parse_options
 from fedpipe.sources.formats import FORMATS
+from fedpipe.sources.labels import ROW_OPTIONS
 from fedpipe.sources.raw import WHOLE
 from tests.limits import capped
 
@@ -22,7 +23,7 @@ seeded = settings(max_examples=40, derandomize=True, deadline=None, database=Non
 def read(source, format, **keys):
     """Return every row as (part, label, user, *inputs), and the counts of dropped rows."""
     reader = FORMATS[format]
-    raw = reader.read({WHOLE: [source]}, parse_options(reader.options, keys))
+    raw = reader.read({WHOLE: [source]}, parse_options({**reader.options, **ROW_OPTIONS}, keys))
     rows = []
     for block in raw.blocks:
         labels = block.labels.tolist() if isinstance(block.labels, np.ndarray) else block.labels

@@ -113,5 +113,6 @@ dependencies:
       - typing-inspection==0.4.5
       - tzdata==2026.6
       - urllib3==2.8.1
+      - webencodings==0.6.1
       - wrapt==2.5.2
       - yte==1.9.4

@@ -13,6 +13,7 @@ from fedpipe.text.options import EMBED_OPTIONS, TOKENIZE_OPTIONS, VOCAB_OPTIONS
 # Images or numbers as they are; words with a vocabulary; a pretrained tokenizer; an encoder.
 Route = Literal["dense", "words", "tokenizer", "encoder"]
 
+_WITH_USER_FROM = "table", "arrays", "stream", "lines", "label_lines", "trees", "dialogues"
 _LENGTHS = "min_length", "max_length"
 _CUTTING = "fixed_length", "cut"
 # `max_unknown` is left to be refused: without it, a variant would not have its base's rows.
@@ -45,6 +46,13 @@ def choose_route(options: dict[str, Any], given: Mapping[str, Any], reader: Form
             ):
                 raise FedpipeError(f"`{key}` {why}. Remove it, or set it to null.")
 
+    if reader.task != "classification":
+        refuse(
+            {"task", "label_map"},
+            f"is for labelled rows, and `format` {options['format']} has none",
+        )
+    if options["format"] not in _WITH_USER_FROM:
+        refuse({"user_from"}, f"is for the formats {', '.join(_WITH_USER_FROM)}")
     route: Route = "words" if reader.is_text(options) else "dense"
     if options["encoder"]:
         if reader.task != "classification":

@@ -1,8 +1,10 @@
 """The console of `fedpipe build`: progress while it runs, then warnings, failures and tables."""
 
+import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fedpipe.errors import FedpipeError
@@ -10,6 +12,7 @@ from fedpipe.pipeline import logs
 from fedpipe.pipeline.console import summary
 from fedpipe.pipeline.console.capture import Capture
 from fedpipe.pipeline.console.progress import Progress, phases
+from fedpipe.pipeline.data_warnings import data_warnings
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.job_batches.pending import PendingJobs
 from fedpipe.pipeline.snakemake.listener import BuildListener
@@ -30,7 +33,13 @@ class Console(BuildListener):
         self._progress: Progress | None = None
         self._page: Path | None = None
         self._jobs: list[Job] = []
+        self._datasets: list[Job] = []
         self._folder = Path.cwd()
+
+    def planned(self, jobs: Mapping[Path, Job]) -> None:
+        self._datasets = [
+            replace(j, output=p.absolute()) for p, j in jobs.items() if p.name == "data.h5"
+        ]
 
     def failed_with(self, error: FedpipeError) -> None:
         self._error = error
@@ -77,10 +86,17 @@ class Console(BuildListener):
 
     def _messages(self, status: int) -> list[str]:
         named = [(_name(job), self._folder / log_of(job)) for job in self._jobs]
-        warned = ((name, text) for name, log in named for text in logs.warnings(log))
+        # A dataset's come first, and also when an earlier build has logged them.
+        of_data = [
+            (os.path.relpath(path, self._folder), text)
+            for path, text in data_warnings(self._datasets)
+        ]
+        kept = {" ".join(text.split()) for _, text in of_data}
+        logged = ((name, text) for name, log in named for text in logs.warnings(log))
+        warned = [*of_data, *(one for one in logged if " ".join(one[1].split()) not in kept)]
         lines = summary.messages(logs.WARNED, warned, _WARNINGS)
         if not status:
-            return lines if self._jobs or self._page else ["Nothing to be done."]
+            return lines if self._jobs or self._page else [*lines, "Nothing to be done."]
         failed = [(name, cause, log) for name, log in named if (cause := logs.failure(log))]
         lines += summary.messages(logs.FAILED, (one[:2] for one in failed), _FAILURES)
         if failed:

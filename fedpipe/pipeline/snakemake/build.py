@@ -81,6 +81,7 @@ class Build:
     def _find_stale_outputs(self) -> None:
         snakemake = self.snakemake
         listener.current.dag_starting(snakemake.builds)
+        listener.current.planned(self.jobs)
         with _without_traceback():
             if snakemake.executes and self.lock.enter_context(build_lock(self.results)):
                 snakemake.unlock(self.results)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline import logs
+from fedpipe.pipeline.data_warnings import data_warnings
 from fedpipe.pipeline.snakemake import backup, listener
 from fedpipe.pipeline.snakemake.build import Build
 from fedpipe.pipeline.snakemake.internals import logger
@@ -40,6 +41,8 @@ class Handlers:
         with self._build.lock:
             self._cancel_batches()
             backup.restore(self._build.results)
+        for path, text in data_warnings(self._build.jobs.values()):
+            logger.warning(f"{logs.WARNED}{path}: {logs.one_line(text)}")
         if self._page in self._to_build:
             logger.info(f"Report: {self._page.absolute()}")
 

@@ -1,9 +1,10 @@
 """The events through which `fedpipe build` follows the Snakemake that runs in its process."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedpipe.errors import FedpipeError
+from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.job_batches.pending import PendingJobs
 
 
@@ -15,6 +16,9 @@ class BuildListener:
 
     def dag_starting(self, builds: bool) -> None:
         """Snakemake is about to build its DAG: to run the jobs, or only to print something."""
+
+    def planned(self, jobs: Mapping[Path, Job]) -> None:
+        """These are all of the config's jobs, whether or not they are to run."""
 
     def started(self, pending: PendingJobs, outputs: Sequence[Path]) -> None:
         """The jobs for `outputs` are about to run."""

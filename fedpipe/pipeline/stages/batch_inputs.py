@@ -24,6 +24,7 @@ from fedpipe.pretrained.folder import ModelFolder
 from fedpipe.pretrained.names import is_pretrained
 from fedpipe.pretrained.written_texts import as_bytes, text_blocks
 from fedpipe.sources.assemble import Assembled
+from fedpipe.sources.checks.recorded import recording_warnings
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.raw import Rows
@@ -55,9 +56,10 @@ def batch_inputs(job: Job) -> None:
     params, receipt = job.params, Receipt.read(job.inputs["source"])
     is_text = FORMATS[params["format"]].is_text(params)
     measure = _measuring_encoder(job) if is_text else None
-    raw, info = read_source(receipt, params), dict[str, Any](sources=receipt.summary())
-    raw.blocks = (rows for block in raw.blocks for rows in _undecoded(block))
-    with scratch_folder(job.output) as scratch:
+    info: dict[str, Any] = {"sources": receipt.summary()}
+    with recording_warnings(info), scratch_folder(job.output) as scratch:
+        raw = read_source(receipt, params)
+        raw.blocks = (rows for block in raw.blocks for rows in _undecoded(block))
         data = assemble_parts(raw, receipt, params, scratch, as_bytes)
         if params["min_length"] or params["max_length"]:
             data = _filter_by_words(
@@ -91,8 +93,7 @@ def _undecoded(block: Rows) -> Iterator[Rows]:
     for row, file in enumerate(block.files or ()):
         with file.open() as stream:
             contents: Any = [stream.read()]
-        users = block.users and block.users[row : row + 1]
-        yield Rows(block.part, block.labels[row : row + 1], users, texts=(contents,))
+        yield replace(block.take([row]), images=None, files=None, texts=(contents,))
 
 
 def _filter_by_words(

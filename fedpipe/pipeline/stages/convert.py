@@ -12,8 +12,11 @@ from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS, Assembled, Encoder, assemble
+from fedpipe.sources.checks import check_data
+from fedpipe.sources.checks.recorded import recording_warnings
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.formats import FORMATS
+from fedpipe.sources.labels import ROW_OPTIONS
 from fedpipe.sources.raw import RawDataset
 from fedpipe.store.data import write_data
 
@@ -30,7 +33,8 @@ def plan_convert(plan: Plan) -> Iterator[Job]:
 
 def convert(job: Job) -> None:
     receipt = Receipt.read(job.inputs["source"])
-    with scratch_folder(job.output) as scratch:
+    info: dict[str, Any] = {"sources": receipt.summary()}
+    with recording_warnings(info), scratch_folder(job.output) as scratch:
         data = assemble_parts(read_source(receipt, job.params), receipt, job.params, scratch)
     write_data(
         job.output,
@@ -38,29 +42,37 @@ def convert(job: Job) -> None:
         data.classes,
         user_names=data.user_names,
         pixels=data.pixels,
+        row_attributes=data.attributes,
         params=job.params,
-        info={"sources": receipt.summary(), "dropped": data.dropped},
+        info=info | data.info | {"dropped": data.dropped},
     )
 
 
 def source_params(dataset: "DatasetConfig") -> dict[str, Any]:
     """Return the params that decide how the dataset's source is read and divided into parts."""
     names = {"dataset": dataset.name, "base": dataset.base, "format": dataset.format}
-    return names | dataset.values(FORMATS[dataset.format].options) | dataset.values(HOLDOUT_OPTIONS)
+    return names | dataset.values(
+        {**FORMATS[dataset.format].options, **HOLDOUT_OPTIONS, **ROW_OPTIONS}
+    )
 
 
 def read_source(receipt: Receipt, params: Params) -> RawDataset:
     """Open the downloaded files with the reader of their format."""
     reader = FORMATS[params["format"]]
-    return reader.read(receipt.paths, {key: params[key] for key in reader.options})
+    return reader.read(receipt.paths, {key: params[key] for key in (*reader.options, *ROW_OPTIONS)})
 
 
 def assemble_parts(
     raw: RawDataset, receipt: Receipt, params: Params, scratch: Path, encode: Encoder | None = None
 ) -> Assembled:
-    """Collect the rows into train, val and test, holding rows out where a part is missing."""
-    holdout = {key: params[key] for key in HOLDOUT_OPTIONS}
-    return assemble(raw, scratch, named_parts=receipt.paths, encode=encode, **holdout)
+    """Collect the rows into train, val and test, holding rows out where a part is missing.
+
+    Every dataset passes through here, and is checked.
+    """
+    keys = {key: params[key] for key in (*HOLDOUT_OPTIONS, "task", "label_map")}
+    data = assemble(raw, scratch, named_parts=receipt.paths, encode=encode, **keys)
+    check_data(data, params["task"], has_own_classes=raw.classes is not None)
+    return data
 
 
 @contextmanager
@@ -82,4 +94,5 @@ STAGE = Stage(
     log="{dataset}/logs/convert.log",
     plan=plan_convert,
     run=convert,
+    options=ROW_OPTIONS,
 )

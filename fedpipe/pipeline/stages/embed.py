@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pipeline.stages.build_vocab import sentence_marks, word_counts
 from fedpipe.pipeline.stages.convert import scratch_folder
+from fedpipe.sources.checks.recorded import recording_warnings
 from fedpipe.sources.formats import FORMATS
 from fedpipe.store.data import Framing, write_data
 from fedpipe.text.drop_rows import filter_rows, unknown_rules
@@ -45,8 +47,14 @@ def embed(job: Job) -> None:
     counts = word_counts(tokens.parts.values(), tokens.words, separate=len(vocabs) == 2)
     missing = sum(map(missing_words, counts, vocabs), Counter[str]())
     info["coverage"] = coverage(sum(counts[1:], counts[0]), missing)
+    if params["has_vectors"] and missing and not info["coverage"]["tokens"]:
+        raise FedpipeError(
+            f"no word of the texts has a vector, not even {missing.most_common(1)[0][0]!r}. Check "
+            "that `vectors` suits the texts' language and letter case."
+        )
     if frozen and params["min_freq"] == 1 and not params["max_size"]:
-        warn_if_low_coverage(params["dataset"], info["coverage"], missing, info["tokenizer"])
+        with recording_warnings(info):
+            warn_if_low_coverage(params["dataset"], info["coverage"], missing, info["tokenizer"])
 
     recode = Recoder(
         tokens.words,
@@ -72,6 +80,7 @@ def embed(job: Job) -> None:
         framing=framing,
         speaker_names=tokens.speaker_names,
         spellings=recode.spellings,
+        row_attributes=tokens.row_attributes,
         params=params,
         info=info,
     )

@@ -49,6 +49,7 @@ def merge(job: Job) -> None:
         user_names=inputs.user_names,
         recipe=json_digest([inputs.rows_digest, model, job.params["encoder_precision"]]),
         pairs=inputs.indices("train").shape[1] == 2,
+        row_attributes=inputs.row_attributes,
         params=job.params,
         info=info,
     )

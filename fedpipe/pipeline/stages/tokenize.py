@@ -14,6 +14,7 @@ from fedpipe.pipeline.stages.convert import (
     scratch_folder,
     source_params,
 )
+from fedpipe.sources.checks.recorded import recording_warnings
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.names import Numbering
 from fedpipe.text.drop_rows import filter_rows, length_rules
@@ -46,12 +47,18 @@ def user_code_hash(dataset: "DatasetConfig", key: str) -> dict[str, Any]:
 
 def tokenize(job: Job) -> None:
     params, receipt = job.params, Receipt.read(job.inputs["source"])
-    raw = read_source(receipt, params)
+    info: dict[str, Any] = {"sources": receipt.summary()}
+    with recording_warnings(info):
+        raw = read_source(receipt, params)
     name, words = params["tokenizer"] or raw.tokenizer, Numbering()
     encode = partial(encode_texts, words=words, lowercase=params["lowercase"])
     rules = length_rules(params["min_length"], params["max_length"])
-    info: dict[str, Any] = {"sources": receipt.summary(), "tokenizer": name}
-    with word_tokenizer(name, info) as tokenizer, scratch_folder(job.output) as scratch:
+    info["tokenizer"] = name
+    with (
+        recording_warnings(info),
+        word_tokenizer(name, info) as tokenizer,
+        scratch_folder(job.output) as scratch,
+    ):
         data = assemble_parts(raw, receipt, params, scratch, partial(encode, tokenizer=tokenizer))
         parts, filtered = filter_rows(data.parts, rules, scratch)
     info["dropped"] = data.dropped | filtered

@@ -16,6 +16,7 @@ from fedpipe.pretrained.folder import ModelFolder
 from fedpipe.pretrained.token_parts import CHAT_SPEAKERS, tokenize_part
 from fedpipe.pretrained.tokenizer import PretrainedTokenizer, warn_of_truncation
 from fedpipe.pretrained.written_texts import as_bytes
+from fedpipe.sources.checks.recorded import recording_warnings
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.formats import FORMATS
 from fedpipe.store.data import Framing, write_data
@@ -42,7 +43,8 @@ def tokenize(job: Job) -> None:
     receipt, model = Receipt.read(job.inputs["source"]), Receipt.read(job.inputs["tokenizer"])
     folder = ModelFolder.from_receipt(model)
     tokenizer = PretrainedTokenizer(folder, params["fixed_length"], params["cut"] == "front")
-    with scratch_folder(job.output) as scratch:
+    info: dict[str, Any] = {"sources": receipt.summary() + model.summary()}
+    with recording_warnings(info), scratch_folder(job.output) as scratch:
         data = assemble_parts(read_source(receipt, params), receipt, params, scratch, as_bytes)
         speakers = data.speaker_names or []
         parts = {
@@ -52,16 +54,14 @@ def tokenize(job: Job) -> None:
         texts = sum(len(field) for part in parts.values() for field in part.text)
         rules = length_rules(params["min_length"], params["max_length"])
         parts, filtered = filter_rows(parts, rules, scratch)
-
-    warn_of_truncation(params["dataset"], tokenizer.truncated_texts, texts, tokenizer.limit)
-    if tokenizer.mistyped_pairs:
-        _log.warning(
-            f"{params['dataset']}: in training, the token type changes after the first "
-            f"{tokenizer.inner.sep_token}. For {tokenizer.mistyped_pairs:,} rows, {folder.name} "
-            "would give other types."
-        )
-    info: dict[str, Any] = {
-        "sources": receipt.summary() + model.summary(),
+        warn_of_truncation(params["dataset"], tokenizer.truncated_texts, texts, tokenizer.limit)
+        if tokenizer.mistyped_pairs:
+            _log.warning(
+                f"{params['dataset']}: in training, the token type changes after the first "
+                f"{tokenizer.inner.sep_token}. For {tokenizer.mistyped_pairs:,} rows, "
+                f"{folder.name} would give other types."
+            )
+    info |= {
         "dropped": data.dropped | filtered,
         "commit": folder.commit,
         "texts_cut": tokenizer.truncated_texts,
@@ -77,6 +77,7 @@ def tokenize(job: Job) -> None:
         task=task,
         framing=Framing(fixed_length=params["fixed_length"]),
         speaker_names=CHAT_SPEAKERS if speakers else None,
+        row_attributes=data.attributes,
         params=params,
         info=info,
     )

@@ -107,7 +107,7 @@ def write_inputs(
     contents: dict[str, Entry] = {}
     for number, column in enumerate(columns):
         contents |= {f"{number}/bytes": column.values, f"{number}/offsets": column.offsets}
-    rows = content_digest(kind, {}, entries | contents)
+    rows = content_digest(kind, data.attributes, entries | contents)
     ends = np.cumsum([*map(len, columns)])
     of_columns = iter(np.split(places, ends[:-1]))
     for name, part in data.parts.items():
@@ -118,7 +118,7 @@ def write_inputs(
         "lengths": lengths[order],
         "batches": _batch_offsets(lengths[order], _BATCH_TOKENS if encoder else _BATCH_IMAGES),
     }
-    attributes = {"kind": kind, "rows": rows}
+    attributes = {"kind": kind, "rows": rows, **data.attributes}
     write_artifact(path, InputsFile.KIND, entries, params=params, info=info, attributes=attributes)
 
 

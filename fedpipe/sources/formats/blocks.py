@@ -17,13 +17,15 @@ def rows_per_block(row_bytes: int) -> int:
     return max(1, _BLOCK_BYTES // max(1, row_bytes))
 
 
-def in_blocks(rows: Iterable[Row], size: Callable[[Row], int]) -> Iterator[list[Row]]:
+def in_blocks(
+    rows: Iterable[Row], size: Callable[[Row], int], most: int = _BLOCK_ROWS
+) -> Iterator[list[Row]]:
     """Yield `rows` in lists, each limited in its number of rows and in their total `size`."""
     block, filled = [], 0
     for row in rows:
         block.append(row)
         filled += size(row)
-        if len(block) == _BLOCK_ROWS or filled >= _BLOCK_SIZE:
+        if len(block) == most or filled >= _BLOCK_SIZE:
             yield block
             block, filled = [], 0
     if block:

@@ -9,6 +9,8 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import webencodings
+
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Option, Options, Text
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member
@@ -75,8 +77,8 @@ class TextFile:
     def lines(self, newline: str = "") -> Iterator[str]:
         """Yield the lines with their endings: LF, CRLF or CR, or only `newline` if it is set."""
         advice = (
-            "Set `encoding` (older corpora and Excel's CSV are often cp1252, and its Unicode Text "
-            "is utf-16), or `encoding_errors: replace`."
+            "Set `encoding` (older corpora and Excel's CSV are often cp1252), or "
+            "`encoding_errors: replace`."
         )
         encoding, errors = self.options["encoding"], self.options["encoding_errors"]
         return text_lines(self.member, encoding, errors, newline, advice)
@@ -96,6 +98,8 @@ def text_lines(
     """
     number = 1
     with member.open() as stream:
+        if encoding == "utf-8":  # the default, which a byte order mark overrules
+            encoding = webencodings.decode(stream.peek(3)[:3], encoding, "ignore")[1].name
         text = io.TextIOWrapper(stream, encoding, errors, newline=newline)
         try:
             while line := text.readline(MAX_LINE_BYTES + 1):

@@ -11,7 +11,7 @@ from fedpipe.options import ListOf, Option, Options, Text
 from fedpipe.sources.archives.members import Member, unpacked
 from fedpipe.sources.formats.blocks import in_blocks
 from fedpipe.sources.formats.text_file import EMPTY, READING_OPTIONS, TextFile, warn_of_dropped
-from fedpipe.sources.parts import find_files, group_by_part, part_in_name
+from fedpipe.sources.parts import find_files, group_by_part, part_in_name, user_of
 from fedpipe.sources.raw import Paths, RawDataset, Rows
 
 CORPUS_OPTIONS: Options = {
@@ -69,7 +69,11 @@ def read_files(
 
     def of_part(part: str) -> Iterator[Example]:
         for member in files[part]:
-            yield from examples(TextFile(member, options, counts), part)
+            found = examples(TextFile(member, options, counts), part)
+            if source := options.get("user_from"):
+                user = user_of(member, source)
+                found = (example._replace(user=user) for example in found)
+            yield from found
 
     return dataset_from_examples({part: of_part(part) for part in files}, counts)
 

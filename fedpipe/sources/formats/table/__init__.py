@@ -3,6 +3,8 @@
 - csv_tsv.py, json_jsonl.py, parquet.py: read the cells of each file type.
 - files.py: finds the files, and picks the reader for each.
 - rows.py: turns cells into labelled rows.
+- features.py: feature cells as numbers; encoding.py: filling gaps, and categories one-hot.
+- suspects.py: warnings of totals, headers and ids that are read as data.
 - columns.py: matches the config's column names to a header.
 - numbers.py: parses numbers with decimal commas and thousands separators.
 - file.py: the state of the file that is being read.
@@ -12,7 +14,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Flag, ListOf, Option, Options, Text
+from fedpipe.options import Choice, Either, Flag, ListOf, Option, Options, Text
+from fedpipe.sources.formats.dense.images import DECODING_OPTIONS
 from fedpipe.sources.formats.table.rows import read_tables
 from fedpipe.sources.formats.text_file import READING_OPTIONS
 from fedpipe.sources.raw import Format
@@ -32,10 +35,22 @@ class _Delimiter(Text):
 OPTIONS: Options = {
     "text": Option(ListOf(Text()), "The column of texts, or a list of two for sentence pairs."),
     "features": Option(
-        ListOf(Text()), "Numeric columns, stored unscaled. In a name, * stands for any characters."
+        ListOf(Text()), "Columns of numbers or categories. In a name, * stands for any characters."
     ),
-    "label": Option(Text(), "The column of classes.", "label"),
+    "image": Option(Text(), "The column of images, or of their paths."),
+    "label": Option(
+        Either(Text(), ListOf(Text())),
+        "The column of labels. With `task`, also a list of columns or a pattern with *.",
+        "label",
+    ),
     "user": Option(Text(), "The column of the user that a row belongs to."),
+    "groups": Option(ListOf(Text()), "Columns to keep beside the rows, for `skew_by`."),
+    "categorical": Option(ListOf(Text()), "Features to encode one-hot though they hold numbers."),
+    "missing": Option(
+        Choice("mean", "error"),
+        "What becomes of an empty, NA or ? feature. Default: the train part's mean and an "
+        "indicator, or a category of its own.",
+    ),
     "columns": Option(ListOf(Text()), "The names of all columns, for a file without a header."),
     "delimiter": Option(
         _Delimiter("one character, or the word tab"),
@@ -48,15 +63,27 @@ OPTIONS: Options = {
     ),
     "decimal": Option(Choice(".", ","), "The decimal mark. Default: detected from the file."),
     **READING_OPTIONS,
+    **DECODING_OPTIONS,
 }
 
 
 def _is_text(options: Mapping[str, Any]) -> bool:
     """Return whether the inputs are text. Raise unless exactly one kind of input is configured."""
-    if bool(options["text"]) == bool(options["features"]):
+    if sum(bool(options[key]) for key in ("text", "features", "image")) != 1:
         raise FedpipeError(
-            "a table needs either `text` (a column, or two for sentence pairs) or `features` "
-            '(numeric columns, or "*" for all the others), and not both.'
+            "a table needs one of `text` (a column, or two for sentence pairs), `features` "
+            '(columns, or "*" for all the others) and `image`.'
+        )
+    needs = dict.fromkeys(("categorical", "missing"), "features")
+    for key, needed in (needs | dict.fromkeys(("size", "channels"), "image")).items():
+        if options[key] and not options[needed]:
+            raise FedpipeError(f"`{key}` has no effect without `{needed}`. Remove it.")
+    if options["user"] and options.get("user_from"):
+        raise FedpipeError("`user` and `user_from` both name the user. Keep one.")
+    labels = [options["label"]] if isinstance(options["label"], str) else options["label"]
+    if (len(labels) != 1 and options.get("task") in (None, "classification")) or not labels:
+        raise FedpipeError(
+            "`label` names one column, or with `task` regression or multilabel several."
         )
     if len(options["text"] or ()) > 2:
         raise FedpipeError("`text` names one column, or two for sentence pairs, and no more.")

@@ -4,8 +4,8 @@ import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from itertools import islice, tee
+from functools import partial
+from itertools import islice, takewhile, tee
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 MAX_CELL_CHARACTERS = 16 << 20
-
-_normalize_cached = lru_cache(1024)(normalize_column)
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,9 @@ def read_csv(file: TableFile) -> Iterator[NumberedRow]:
     split = partial(split_csv_rows, quotes=quotes)
     if options["columns"]:
         delimiter = options["delimiter"] or _delimiter_without_header(file, head, split)
-        layout = _CsvLayout(delimiter, options["columns"], 0, quotes)
+        titles = _title_lines(head, delimiter, len(options["columns"]))
+        layout = _CsvLayout(delimiter, options["columns"], titles, quotes)
+        file.dropped["above the header"] += titles
         indices = file.columns.locate(layout.header, f"{file.member.label}, in `columns`")
     else:
         header = _find_header(file, head, split)
@@ -77,7 +77,9 @@ def read_csv(file: TableFile) -> Iterator[NumberedRow]:
         file.dropped["above the header"] += layout.start
     if options["quotes"] is None and layout.delimiter == "\t":
         layout = replace(layout, quotes=_tabs_are_quoted(file, layout))
-    if options["features"] and not file.decimal:
+    if not options["columns"] and _has_row_names(layout, head):
+        layout, indices = replace(layout, header=["", *layout.header]), [i + 1 for i in indices]
+    if (options["features"] or options.get("task") == "regression") and not file.decimal:
         preview = replace(file, dropped=Counter())
         file.decimal = detect_decimal_mark(
             _data_rows(preview, layout, indices), file, layout.delimiter
@@ -96,7 +98,28 @@ def _find_header(file: TableFile, head: list[str], split: RowSplitter) -> Header
         return HeaderMatch.YES if has_all else HeaderMatch.NO
 
     header = find_header(head, match, split, delimiters)
+    if not header and not file.options["delimiter"] and not file.options["text"]:
+        header = find_header(head, match, split, " ")  # as R's write.table and numpy's savetxt do
     return header or closest_header(head, wanted.found_in, split, delimiters)
+
+
+def _has_row_names(layout: _CsvLayout, head: list[str]) -> bool:
+    """Return whether each row starts with a name that the header lacks, as R writes by default."""
+    lines = [line for line in head[layout.start + 1 :] if line.strip()]
+    rows = list(split_csv_rows(lines, layout.delimiter, layout.quotes))
+    rows = rows[:-1] if len(head) == HEAD_LINES else rows  # the last may be cut within a cell
+    if not rows or any(len(row) != len(layout.header) + 1 for row in rows):
+        return False
+    names = [row[0] for row in rows]
+    # Rows that all end in a delimiter, or whose texts all hold one, are as long.
+    is_name = lines[0].startswith('"') or all(map(str.isdecimal, names))
+    return is_name and len(set(names)) == len(names) and any(row[-1] for row in rows)
+
+
+def _title_lines(head: list[str], delimiter: str, width: int) -> int:
+    """Return how many lines of a file without a header come before its rows, as titles do."""
+    above = list(takewhile(lambda line: delimiter not in line and '"' not in line, head))
+    return len(above) if width > 1 and len(above) < len(head) and any(map(str.strip, above)) else 0
 
 
 def _delimiter_without_header(file: TableFile, head: list[str], split: RowSplitter) -> str:
@@ -156,14 +179,17 @@ def _data_rows(file: TableFile, layout: _CsvLayout, indices: list[int]) -> Itera
     for line, row in _numbered_rows(file, layout):
         if line == layout.start + 1 and not file.options["columns"]:
             continue
-        if not any(map(str.strip, row)):
+        if not (row and row[0].strip()) and not any(map(str.strip, row)):
             file.dropped[EMPTY] += 1
             continue
         first_width = first_width or len(row)
         # Spreadsheets add or omit empty cells at a row's end. But an empty cell too many can also
         # be an unused last column, pushed along by a stray delimiter.
-        padded = not any(row[width:]) and (needed == width or len(row) == first_width)
-        if len(row) < needed or (len(row) > width and not padded):
+        if len(row) != width and (
+            len(row) < needed
+            or any(row[width:])
+            or (len(row) > width and needed != width and len(row) != first_width)
+        ):
             file.reject(
                 line,
                 "wrong number of cells",
@@ -180,7 +206,7 @@ def _data_rows(file: TableFile, layout: _CsvLayout, indices: list[int]) -> Itera
 
 
 def _is_header(cells: tuple[str, ...], names: list[str]) -> bool:
-    return _normalize_cached(cells[0]) == names[0] and list(map(normalize_column, cells)) == names
+    return normalize_column(cells[0]) == names[0] and list(map(normalize_column, cells)) == names
 
 
 def _numbered_rows(file: TableFile, layout: _CsvLayout) -> Iterator[tuple[int, list[str]]]:

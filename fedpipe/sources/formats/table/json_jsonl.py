@@ -42,9 +42,10 @@ def _json_rows(file: TableFile, objects: Callable[[TableFile], _Objects]) -> Ite
             yield line, [parsed[name] for name in names]
         except KeyError:
             by_name = {normalize_column(key): value for key, value in parsed.items()}
-            if absent := [
-                name for name in names[first_input:] if normalize_column(name) not in by_name
-            ]:
+            absent = [name for name in names[first_input:] if normalize_column(name) not in by_name]
+            # A feature that is left out is a gap, which `bad_rows: drop` counts as released.
+            is_gap = file.options["features"] and file.options["bad_rows"] != "drop"
+            if absent and not is_gap:
                 file.reject(line, "missing key", f"there is no key {absent[0]!r}.")
             else:
                 yield (

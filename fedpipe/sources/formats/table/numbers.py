@@ -9,7 +9,7 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.formats.table.file import NumberedRow, TableFile
 
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.finfo(np.float32).max)
 _GAPS = " '’\u00a0\u202f"
 _NUMERIC = re.compile(rf"[-+−\d.,{_GAPS}eE]+")
 _AMBIGUOUS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
@@ -26,10 +26,12 @@ class NotANumberError(Exception):
 
 
 def detect_decimal_mark(rows: Iterable[NumberedRow], file: TableFile, delimiter: str) -> str:
-    """Return the decimal mark of the first unambiguous feature, such as `0,5` or `1,234.5`."""
-    ambiguous = None
+    """Return the decimal mark of the first unambiguous number, such as `0,5` or `1,234.5`."""
+    ambiguous, has_features = None, file.options["features"]
+    targets = file.columns.count("label") if file.options.get("task") == "regression" else 0
     for line, cells in rows:
-        for cell in map(str.strip, cells[file.columns.first_input :]):
+        numbers = [*cells[:targets], *(cells[file.columns.first_input :] if has_features else ())]
+        for cell in map(str.strip, numbers):
             if ("." not in cell and "," not in cell) or not _NUMERIC.fullmatch(cell):
                 continue
             last, other = ".," if cell.rfind(".") > cell.rfind(",") else ",."
@@ -50,7 +52,7 @@ def parse_numbers(cells: Sequence[Any], mark: str | None) -> list[float]:
     try:
         plain = [cell.translate(_SWAP_MARKS) for cell in cells] if mark == "," else cells
         values = list(map(float, plain))
-        if sum(map(abs, values)) <= _LARGEST:
+        if sum(map(abs, values)) <= LARGEST:
             return values
     except (ValueError, TypeError, AttributeError):
         pass
@@ -71,6 +73,6 @@ def _number(cell: Any, mark: str | None) -> float:
         if mark and _GROUPED.fullmatch(text):
             text = re.sub(f"[,{_GAPS}]", "", text)
         cell = _TRUTH.get(text.lower(), text)
-    if not abs(value := float(cell)) <= _LARGEST:
+    if not abs(value := float(cell)) <= LARGEST:
         raise ValueError(cell)
     return value

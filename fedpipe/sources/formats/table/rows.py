@@ -1,78 +1,205 @@
 """Turns the cells of a table's files into blocks of rows."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 
 from fedpipe.sources.formats.blocks import in_blocks
+from fedpipe.sources.formats.table import suspects
 from fedpipe.sources.formats.table.columns import WantedColumns
-from fedpipe.sources.formats.table.file import TableFile
+from fedpipe.sources.formats.table.encoding import encode_parts
+from fedpipe.sources.formats.table.features import FeatureColumns, number_in
+from fedpipe.sources.formats.table.file import NumberedRow, TableFile
 from fedpipe.sources.formats.table.files import read_cells, table_files
 from fedpipe.sources.formats.table.json_jsonl import JSON_HINT
-from fedpipe.sources.formats.table.numbers import NotANumberError, parse_numbers
 from fedpipe.sources.formats.text_file import warn_of_dropped
+from fedpipe.sources.parts import user_of
 from fedpipe.sources.raw import Paths, RawDataset, Rows
 
-log = logging.getLogger(__name__)
-
 _FLOAT_ID = re.compile(r"-?(0|[1-9][0-9]*)\.0")
-_MISSING = "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?"
 _COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+")
+# Larger blocks outgrow the cache while they are turned into columns.
+_ROWS_AT_ONCE = 1024
 
-# A label, a user or "", and the texts or features.
-_Row = tuple[str, str, Sequence[Any]]
+
+class _Block(NamedTuple):
+    lines: Sequence[int]
+    columns: list[Sequence[Any]]  # in the order of `WantedColumns.names`
+
+    def take(self, rows: Sequence[int]) -> "_Block":
+        if len(rows) == len(self.lines):
+            return self
+        lines, *columns = ([cells[row] for row in rows] for cells in (self.lines, *self.columns))
+        return _Block(lines, [*columns])
 
 
 def read_tables(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
-    dropped: Counter[str] = Counter()
-    return RawDataset(_blocks(paths, options, dropped), dropped=dropped)
+    return _TableReader(paths, options).raw
 
 
-def _blocks(paths: Paths, options: Mapping[str, Any], dropped: Counter[str]) -> Iterator[Rows]:
-    columns = WantedColumns(options)
-    labels: set[str] = set()
-    for part, member in table_files(paths, options):
-        file = TableFile(member, options, dropped, columns, decimal=options["decimal"])
-        for rows in in_blocks(_rows(file), _size):
-            names, users, inputs = zip(*rows, strict=True)
-            labels.update(names)
-            user_names = users if options["user"] else None
-            if options["text"]:
-                yield Rows(part, names, user_names, texts=tuple(zip(*inputs, strict=True)))
-            else:
-                yield Rows(part, names, user_names, features=np.array(inputs, np.float32))
-    warn_of_dropped(dropped, harmless=("above the header", "repeated header"))
-    _warn_of_odd_labels(labels)
+class _TableReader:
+    def __init__(self, paths: Paths, options: Mapping[str, Any]) -> None:
+        self._paths, self._options, self._wanted = paths, options, WantedColumns(options)
+        self._has_classes = options.get("task") in (None, "classification")
+        self.raw = RawDataset(self._all_rows())
+        self._features: FeatureColumns | None = None
+        self._images: Any = None
+        self._labels: Counter[str] = Counter()
+        self._edges: list[suspects.EdgeRow] = []
 
+    def _all_rows(self) -> Iterator[Rows]:
+        self._files = list(table_files(self._paths, self._options))
+        if self._options["image"]:
+            from fedpipe.sources.formats.table.images import ImageColumn
 
-def _rows(file: TableFile) -> Iterator[_Row]:
-    first_input, is_text = file.columns.first_input, bool(file.options["text"])
-    width = None
-    for line, cells in read_cells(file):
-        string_cells = cells if is_text else cells[:first_input]
-        strings = [cell if type(cell) is str else _string(cell) for cell in string_cells]
-        if None in strings:
-            name = file.columns.names[strings.index(None)]
-            message = f"{name!r} holds a list or an object, not a text. {JSON_HINT}"
-            file.reject(line, "not a text", message)
-            continue
-        label, user = _label(strings[0], file), _user(strings[1]) if first_input > 1 else ""
-        if not label or (first_input > 1 and not user):
-            file.dropped["no user" if label else "no label"] += 1
-        elif is_text:
-            yield label, user, strings[first_input:]
-        elif (features := _features(cells[first_input:], width, file, line)) is not None:
-            width = len(features)
-            yield label, user, features
+            self._images = ImageColumn(self._options)
+            self._images.measure((file, cells[-1]) for file, (_, cells) in self._preview())
+        for part, member in self._files:
+            yield from self._file_rows(part, self._open(member, self.raw.dropped))
+        warn_of_dropped(self.raw.dropped, harmless=("above the header", "repeated header"))
+        suspects.warn_of_edge_rows(self._edges, self._labels)
+
+    def _open(self, member: Any, dropped: Counter[str]) -> TableFile:
+        options = self._options
+        return TableFile(member, options, dropped, self._wanted, decimal=options["decimal"])
+
+    def _preview(self) -> Iterator[tuple[TableFile, NumberedRow]]:
+        """Yield the rows of all files, without counting any as dropped."""
+        for _, member in self._files:
+            file = self._open(member, Counter())
+            yield from ((file, row) for row in read_cells(file))
+
+    def _file_rows(self, part: str, file: TableFile) -> Iterator[Rows]:
+        last, totals, count = None, np.zeros(1), 0
+        for numbered in in_blocks(read_cells(file), self._size, _ROWS_AT_ONCE):
+            lines, cells = zip(*numbered, strict=True)
+            block = self._with_labels(file, _Block(lines, list(zip(*cells, strict=True))))
+            if block.lines:
+                block, rows = self._with_inputs(part, file, block)
+            if not block.lines:
+                continue
+            if last is None:
+                self._edges.append(self._edge(file, block, 0, False))
+            last, count = (block, rows), count + len(block.lines)
+            if rows.features is not None:
+                totals = totals + np.nansum(rows.features, 0, np.float64)
+            self._labels.update(rows.labels if self._has_classes else ())
+            yield rows
+        if last:
+            block, rows = last
+            texts = self._wanted.first_input if self._options["text"] else None
+            is_summary = suspects.names_a_summary([cells[-1] for cells in block.columns[:texts]])
+            is_summary &= count > 1 and self._is_rare(block)  # a site may well be called Total
+            if self._features and rows.features is not None:
+                numeric = np.repeat(
+                    [column.categories is None for column in self._features.columns],
+                    [column.width for column in self._features.columns],
+                )
+                sums = totals[numeric]
+                is_summary |= suspects.is_sum_of_others(rows.features[-1, numeric], sums, count)
+            self._edges.append(self._edge(file, block, -1, is_summary))
+
+    def _is_rare(self, block: _Block) -> bool:
+        """Return whether the last row's word for a summary is in no other row of its block."""
+        own = (cells for cells in block.columns if suspects.names_a_summary(cells[-1:]))
+        return all(cells.count(cells[-1]) == 1 for cells in own)
+
+    def _edge(self, file: TableFile, block: _Block, row: int, summary: bool) -> suspects.EdgeRow:
+        label = block.columns[0][row] if self._has_classes else None
+        return suspects.EdgeRow(file.at(block.lines[row]), label, summary)
+
+    def _size(self, row: NumberedRow) -> int:
+        cells = row[1]
+        return len(cells) + (len(cells[-1]) if isinstance(cells[-1], str | list | bytes) else 0)
+
+    def _with_labels(self, file: TableFile, block: _Block) -> _Block:
+        """Return the rows that have a label and a user, with those and any texts in plain form."""
+        wanted, labels = self._wanted, self._wanted.count("label")
+        texts = len(block.columns) if self._options["text"] else wanted.first_input
+        faults: dict[int, str] = {}
+        for index in range(0 if self._has_classes else labels, texts):
+            if set(map(type, cells := block.columns[index])) != {str}:
+                cells = block.columns[index] = list(map(_string, cells))
+                faults = {r: wanted.names[index] for r, c in enumerate(cells) if c is None} | faults
+        for row, name in sorted(faults.items()):
+            hint = JSON_HINT + " For lists of labels, set `task`." * (name == wanted.names[0])
+            message = f"{name!r} holds a list or an object, not a text. {hint}"
+            file.reject(block.lines[row], "not a text", message)
+        if faults:
+            block = block.take([row for row in range(len(block.lines)) if row not in faults])
+
+        label = cache(partial(_label, decimal=file.decimal)) if self._has_classes else None
+        for index in range(wanted.first_input):
+            tidy = cache(_user) if index >= labels else label or partial(self._target, file)
+            block.columns[index] = list(map(tidy, block.columns[index]))
+        required = {"no label": 0} if self._has_classes else {}
+        for reason, index in (
+            required | ({"no user": labels} if wanted.count("user") else {})
+        ).items():
+            if "" in (cells := block.columns[index]):
+                file.dropped[reason] += cells.count("")
+                block = block.take([row for row, cell in enumerate(cells) if cell])
+        return block
+
+    def _target(self, file: TableFile, cell: Any) -> Any:
+        """Return a regression's cell as a number if it is one. labels.py does the rest."""
+        if isinstance(cell, list):
+            return [self._target(file, item) for item in cell]
+        text = _name(cell if isinstance(cell, str) else _string(cell) or "")
+        is_number = self._options["task"] == "regression" or self._wanted.has_label_columns
+        return numbers[0] if is_number and (numbers := number_in(text, file.decimal)) else text
+
+    def _with_inputs(self, part: str, file: TableFile, block: _Block) -> tuple[_Block, Rows]:
+        wanted, inputs = self._wanted, block.columns[self._wanted.first_input :]
+        found: dict[str, Any] = {"texts": tuple(inputs)}
+        if self._images:
+            images, kept, files = self._images.decode(file, inputs[0])
+            block, found = block.take(kept), {"images": images, "files": files}
+        elif not self._options["text"]:
+            is_first = self._features is None
+            self._features = self._features or self._feature_columns()
+            features, kept = self._features.parse(file, block.lines, inputs)
+            block, found = block.take(kept), {"features": features}
+            if is_first:
+                suspects.warn_of_ids(self._features.columns, wanted.by_pattern, features)
+
+        count, labels = wanted.count("label"), block.columns[0]
+        if wanted.has_label_columns:
+            labels = list(map(list, zip(*block.columns[:count], strict=True)))
+        if wanted.has_label_columns or self._options.get("task") == "regression":
+            self.raw.label_columns = self.raw.label_columns or wanted.names[:count]
+        if file.classes and not self._edges:
+            self.raw.classes = self.raw.classes or file.classes
+        users = block.columns[count] if wanted.count("user") else None
+        if source := self._options.get("user_from"):
+            users = [user_of(file.member, source)] * len(block.lines)
+        groups = slice(wanted.first_input - wanted.count("groups"), wanted.first_input)
+        by_name = dict(zip(wanted.names[groups], block.columns[groups], strict=True))
+        return block, Rows(part, labels, users, groups=by_name, **found)
+
+    def _feature_columns(self) -> FeatureColumns:
+        names = self._wanted.names[self._wanted.first_input :]
+        features = FeatureColumns(names, self._wanted.categorical, self._options)
+        self.raw.finish = partial(encode_parts, features.columns)
+        if self._options["bad_rows"] == "drop":
+            # Then a column with any number in it is one of numbers, however late the first comes.
+            for file, (_, cells) in self._preview():
+                for column, cell in zip(features.columns, cells[-len(names) :], strict=True):
+                    column.observe([cell], file.decimal)
+                if all(column.is_settled for column in features.columns):
+                    break
+        return features
 
 
 def _string(cell: Any) -> Any:
     """Return a JSON value as the text that a CSV cell would have; None for a list or an object."""
+    if isinstance(cell, str):
+        return cell
     return "" if cell is None else None if isinstance(cell, list | dict) else str(cell).lower()
 
 
@@ -87,56 +214,10 @@ def _user(cell: str) -> str:
     return user.removesuffix(".0") if _FLOAT_ID.fullmatch(user) else user
 
 
-def _label(cell: str, file: TableFile) -> str:
+def _label(cell: str, decimal: str | None) -> str:
     label = _name(cell)
     if label.isdecimal():  # full-width digits, as typed on an East Asian keyboard
         return normalize("NFKC", label)
-    if file.decimal == "," and _COMMA_NUMBER.fullmatch(label):
+    if decimal == "," and _COMMA_NUMBER.fullmatch(label):
         return label.replace(",", ".")
     return label.lower() if label in ("True", "TRUE", "False", "FALSE") else label
-
-
-def _features(
-    cells: Sequence[Any], width: int | None, file: TableFile, line: int
-) -> list[float] | None:
-    try:
-        features = parse_numbers(cells, file.decimal)
-    except NotANumberError as error:
-        name = file.columns.names[file.columns.first_input + error.index]
-        content = "nothing" if error.cell in (None, "") else repr(error.cell)[:40]
-        file.reject(
-            line,
-            "not a number",
-            f"{name!r} holds {content}, which is not a finite number (with the decimal mark "
-            f"{file.decimal or '.'!r}). Check `features` and `decimal`.",
-        )
-        return None
-    if features and width in (None, len(features)):
-        return features
-    before = f", where the rows before have {width}" if width else ""
-    file.reject(line, "wrong number of features", f"{len(features)} features{before}.")
-    return None
-
-
-def _size(row: _Row) -> int:
-    inputs = row[2]
-    return sum(map(len, inputs)) if isinstance(inputs[0], str) else len(inputs)
-
-
-def _warn_of_odd_labels(labels: set[str]) -> None:
-    """Warn of labels that look like missing values or differ only in letter case.
-
-    The labels are not changed, since NA can be North America, and `a` and `A` can be two classes.
-    """
-    if missing := [label for label in labels if label.lower() in _MISSING]:
-        log.warning(
-            f"The label {min(missing)!r} is read as a class. If it means no label, empty its cells."
-        )
-    seen: dict[str, str] = {}
-    for label in sorted(labels):
-        if (other := seen.setdefault(label.casefold(), label)) != label:
-            log.warning(
-                f"The labels {other!r} and {label!r} differ only in letter case, and are two "
-                "classes. If they are one, spell them alike in the table."
-            )
-            return

@@ -79,6 +79,9 @@ def read(path, **keys):
         (written(), {"columns": HEADER}, {"repeated header": 1}),
         (written().encode("cp1252"), {"encoding": "Windows-1252"}, {}),
         (written(delimiter="\t").encode("utf-16"), {"encoding": "utf-16"}, {}),
+        (written(delimiter="\t").encode("utf-16"), {}, {}),
+        (("\ufeff" + written()).encode("utf-16-be"), {}, {}),
+        ("|1x3 Title\n" + written(ROWS), {"columns": HEADER}, {"above the header": 1}),
     ],
 )
 def test_files_as_people_save_them(tmp_path, content, keys, dropped):
@@ -181,12 +184,6 @@ def test_a_conflicting_second_file_is_named(tmp_path, name, content, message):
         read(tmp_path, text="text")
 
 
-def test_a_mark_for_no_label_is_kept_with_a_warning(tmp_path, caplog):
-    rows, _ = read(save(tmp_path / "t.csv", "text,label\nx,1\ny,#N/A\n"), text="text")
-    assert [label for label, _, _ in rows] == ["1", "#N/A"]
-    assert "'#N/A' is read as a class" in caplog.text
-
-
 def test_parquet_with_a_column_kept_as_folders(tmp_path):
     table = pa.table({"text": list("xyz"), "label": [1, 2, 3], "who": ["a/b", "c d", None]})
     pq.write_to_dataset(table, tmp_path, partition_cols=["who"])
@@ -206,6 +203,9 @@ FEATURES = [("a", None, [1234.5, -0.25]), ("b", None, [1.125, 1.0])]
         ("x1\tx2\tlabel\n1\u202f234,5\t-0,25\ta\n1,125\t1\tb\n", {}),
         ('x1,x2,label\n"1,234.5", -.25,a\n1.125,+1,b\n', {}),
         (",X1,label,X2\n0,1234.5,a,-0.25\n1,1.125,b,1\n", {"features": "*"}),
+        ('"x1" "x2" "label"\n"1" 1234.5 -0.25 "a"\n"2" 1.125 1 "b"\n', {"features": "*"}),
+        ("x1\tx2\tlabel\n1\t1234.5\t-0.25\ta\n2\t1.125\t1\tb\n", {"features": "*"}),
+        ("Unnamed: 0.1,...1,x1,x2,label\n0,1,1234.5,-0.25,a\n1,2,1.125,1,b\n", {"features": "*"}),
         ("# x1,x2,label\n1.2345e+03,-2.5e-01,a\n1.125e+00,1.0e+00,b\n", {}),
         ('[{"x1":1234.5,"x2":-0.25,"label":"a"},{"x1":1.125,"x2":1,"label":"b"}]', {}),
         ("id,x1,x2,label\n0,1234.5,-0.25,a\n1,1.125,1,b\n", {"features": "x*"}),
@@ -234,7 +234,7 @@ def test_parquet_features(tmp_path):
     assert (data.classes, data.info["dropped"]) == (["0", "1"], {"no label": 2})
     pq.write_table(pa.table({"x": [1, None], "label": [0, 1]}), tmp_path / "t.parquet")
     with pytest.raises(FedpipeError, match=r"t.parquet, row 2.*`bad_rows: drop`"):
-        read(tmp_path / "t.parquet", features="x")
+        read(tmp_path / "t.parquet", features="x", missing="error")
 
 
 @pytest.mark.parametrize(
@@ -245,7 +245,6 @@ def test_parquet_features(tmp_path):
         ("t.csv", "text,label\nbroken\nline,1\n", "line 2: 1 cells"),
         ("t.csv", 'text,label\na,1\n"open,1\nb,2\n', "line 3.*`quotes: false`"),
         ("t.csv", b"text,label\n" + b"a,1\n" * 5000 + b"\xe9,1\n", "line 5002.*`encoding`"),
-        ("t.csv", "text,label\na,1\n".encode("utf-16"), "line 1.*`encoding`.*utf-16"),
         ("t.csv", "Title\ntexts;label\na;1\n", "line 2: `text`.*Did you mean 'texts'"),
         ("t.csv", "a,1\nb,2\n", "line 1.*`columns`"),
         ("t.csv", "text,text,label\na,b,1\n", "2 columns are called 'text'"),
@@ -271,7 +270,7 @@ def test_errors_name_file_line_and_key(tmp_path, name, content, message):
 def test_what_is_no_number_stops_the_build_or_is_counted(tmp_path, cell):
     path = save(tmp_path / "t.csv", f"x,label\n1,a\n{cell},b\n")
     with pytest.raises(FedpipeError, match=r"t.csv, line 3: 'x' holds.*`bad_rows: drop`"):
-        read(path, features="x")
+        read(path, features="x", missing="error")
     assert read(path, features="x", bad_rows="drop") == ([("a", None, [1])], {"not a number": 1})
 
 
@@ -290,11 +289,6 @@ def test_a_line_past_the_limit_is_refused(tmp_path, name, first):
     os.truncate(path, 1 << 30)  # a hole, which takes no disk space
     with pytest.raises(FedpipeError, match=f"{name}, line 2: longer than the limit of 67,108,864"):
         read(path, text="text")
-
-
-def test_labels_in_two_cases_are_pointed_out(tmp_path, caplog):
-    read(save(tmp_path / "t.csv", "text,label\na,Good\nb,good\n"), text="text")
-    assert "'Good' and 'good'" in caplog.text
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

@@ -1,0 +1,144 @@
+"""Categories and gaps, against pandas and scikit-learn."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import OneHotEncoder
+
+from fedpipe import FedpipeError
+from fedpipe.sources.formats.table import features, rows
+from fedpipe.sources.formats.table.encoding import encode_rows
+from tests.sources.building import built
+
+
+def frame(count, seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "age": rng.integers(20, 60, count) / 2,
+            "town": rng.choice(["Graz", "Åre", "a, b", "=1+1"], count),
+            "zip": rng.choice([9, 10, 700], count).astype(float),
+            "smokes": rng.random(count) < 0.5,
+            "label": rng.integers(2, size=count),
+        }
+    )
+    for name in ("age", "town", "zip"):
+        table[name] = table[name].mask(rng.random(count) < 0.2)
+    table.loc[:20, "town"] = None  # so that the first blocks do not show what the column holds
+    return table
+
+
+def expected(train, table):
+    def one_hot(name):
+        seen = sorted(train[name].dropna().unique())
+        encoder = OneHotEncoder(categories=[seen], handle_unknown="ignore", sparse_output=False)
+        filled = table[[name]].fillna(-1 if name == "zip" else "")
+        return encoder.fit_transform(filled), table[[name]].isna()
+
+    age = SimpleImputer(add_indicator=True).fit(train[["age"]]).transform(table[["age"]])
+    return np.hstack([age, *one_hot("town"), *one_hot("zip"), table[["smokes"]]]).astype(np.float32)
+
+
+WRITERS = {
+    "csv": lambda table: table.to_csv(),
+    "r.csv": lambda table: table.to_csv(na_rep="NA", index=False, quoting=2),
+    "de.csv": lambda table: table.to_csv(sep=";", decimal=",", na_rep="?", lineterminator="\r\n"),
+    "jsonl": lambda table: table.to_json(orient="records", lines=True),
+    "parquet": lambda table: table.astype({"town": "category"}).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_all_is_fitted_on_the_train_part_and_applies_to_new_rows(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(rows, "_ROWS_AT_ONCE", 16)
+    train, test = frame(200, 0), frame(60, 1)
+    test.loc[30, ["age", "town", "zip"]] = 1000, "Unseen", 5
+    files = {f"{name}.{kind}": WRITERS[kind](t) for name, t in (("train", train), ("test", test))}
+    data = built(tmp_path, files, features="*", categorical="ZIP")
+    for name, table in (("train", train), ("test", test)):
+        np.testing.assert_array_equal(data.parts[name].features, expected(train, table))
+    for new in (test, test.convert_dtypes(), test.to_dict("records"), test.to_dict("list")):
+        assert np.array_equal(encode_rows(data.info["columns"], new), data.parts["test"].features)
+    assert data.info["feature_names"][:3] == ["age", "age is missing", "town==1+1"]
+    gaps = pd.concat([train, test]).isna().sum()
+    assert data.info["missing_values"] == gaps[gaps > 0].to_dict()
+    assert data.info["unseen_categories"] == {"town": 1, "zip": 1} and data.warnings == []
+
+
+def test_held_out_rows_do_not_enter_the_mean(tmp_path):
+    text = "x,label\n" + "".join(f"{n * n if n % 3 else ''},{n % 2}\n" for n in range(60))
+    x, gap = built(tmp_path, text, features="x", test_ratio=0.5).parts["train"].features.T
+    assert x[gap == 1] == pytest.approx(x[gap == 0].mean())
+
+
+def test_a_gap_in_the_test_part_alone_adds_no_feature(tmp_path):
+    files = {"train.csv": "x,c,label\n1,u,a\n3,v,b\n", "test.csv": "x,c,label\nNA,,a\n"}
+    assert built(tmp_path, files, features="*").parts["test"].features.tolist() == [[2, 0, 0]]
+
+
+@pytest.mark.parametrize("cells", [("1", "two"), ("one", "2"), ("", "1", "inf")])
+def test_a_mixed_column_is_an_error_that_names_the_key(tmp_path, monkeypatch, cells):
+    monkeypatch.setattr(rows, "_ROWS_AT_ONCE", 1)
+    text = "x,label\n" + "".join(f"{cell},a\n" for cell in cells)
+    with pytest.raises(FedpipeError, match=rf"line {len(cells) + 1}: 'x' .*`categorical`"):
+        built(tmp_path, text, features="x")
+
+
+@pytest.mark.parametrize("missing, kept", [(None, [2, 4]), ("mean", [3, 2, 4])])
+def test_bad_rows_drop_leaves_out_what_is_no_number(tmp_path, monkeypatch, missing, kept):
+    monkeypatch.setattr(rows, "_ROWS_AT_ONCE", 1)
+    text = "x,c,label\nnone yet,u,a\n,u,a\n2,,b\n4,v,a\n"
+    files, keys = {"train.csv": text, "test.csv": text}, {"bad_rows": "drop", "missing": missing}
+    data = built(tmp_path, files, features="*", **keys)
+    assert data.parts["train"].features[:, 0].tolist() == kept
+    assert data.info["dropped"] == {"not a number": 2 * (4 - len(kept))}
+
+
+def test_too_many_categories_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(features, "MAX_CATEGORIES", 5)
+    with pytest.raises(FedpipeError, match="'name' has more than the limit of 5 categories"):
+        built(tmp_path, "name,label\n" + "".join(f"n{k},a\n" for k in range(9)), features="*")
+
+
+def test_groups_are_kept_and_are_features_only_by_name(tmp_path):
+    text = "x,Region,site,label\n1,west,s,a\n2,,s,b\n3,east,t,a\n"
+    files = {"train.csv": text, "test.csv": text.replace("Region", "region")}
+    data = built(tmp_path, files, features="*", groups=["region", "site"], user="site")
+    assert data.groups == {"Region": ["(missing)", "east", "west"], "site": ["s", "t"]}
+    assert data.parts["test"].groups.tolist() == [[2, 0], [0, 0], [1, 1]]
+    assert data.info["feature_names"] == ["x"]
+    both = built(tmp_path, files, features=["site"], groups="site")
+    assert both.info["feature_names"] == ["site=s", "site=t"]
+
+
+@pytest.mark.parametrize(
+    "source, names",
+    [
+        ("folder", ["north/train.csv", "north/test.csv", "south/train.csv", "south/test.csv"]),
+        ("folder", ["train/north/a.csv", "test/north/a.csv", "train/south/a.csv"]),
+        ("folder", ["north/train/a.csv", "north/test/a.csv", "south/train/a.csv"]),
+        ("file", ["north_train.csv", "test-north.csv", "southTrain.csv"]),
+        ("file", ["train/north.csv", "test/north.csv", "train/south.csv"]),
+    ],
+)
+@pytest.mark.parametrize("keys", [{"features": "x"}, {"format": "lines"}])
+def test_files_and_folders_name_users(tmp_path, source, names, keys):
+    data = built(tmp_path, dict.fromkeys(names, "x,label\n1,a\n"), user_from=source, **keys)
+    assert data.user_names == ["north", "south"] and data.parts["train"].users[-1] == 1
+
+
+@pytest.mark.parametrize(
+    "keys, message",
+    [
+        ({"features": "x", "user_from": "file"}, "names no user. Try `user_from: folder`"),
+        ({"features": "x", "categorical": "y"}, "`categorical` names an unknown feature 'y'"),
+        ({"text": "x", "missing": "error"}, "no effect without `features`"),
+        ({"text": "x", "label": ["a", "b"]}, "`label` names one column"),
+        ({"text": "x", "user": "x", "user_from": "file"}, "Keep one"),
+        ({"format": "lines", "task": "regression"}, "is for labelled rows"),
+    ],
+)
+def test_keys_that_cannot_work(tmp_path, keys, message):
+    with pytest.raises(FedpipeError, match=message):
+        built(tmp_path, dict.fromkeys(["train.csv", "test.csv"], "x,label\n1,a\n"), **keys)
