@@ -64,6 +64,15 @@ class ModelFolder:
     def takes_text(self) -> bool:
         return bool(self._files(["*tokenizer*.json", "*vocab*", "*.model", "*.spm"]))
 
+    def require_inputs(self, images: bool) -> None:
+        """Raise unless the model takes `images`, or else text."""
+        if not (self.takes_images if images else self.takes_text):
+            wanted, needed = ("images", "image processor") if images else ("text", "tokenizer")
+            raise FedpipeError(
+                f"{self.name} takes no {wanted}, which this dataset holds: it has no {needed}. "
+                f"Choose a model for {wanted}; or save the {needed} into your model's folder."
+            )
+
     def has(self, file: str) -> bool:
         return (self.path / file).is_file()
 

@@ -33,7 +33,11 @@ class PretrainedTokenizer:
         self.name, self.cut_front = folder.name, cut_front
         self.inner.truncation_side = "left" if cut_front else "right"
         positions = (folder.config.get(key) for key in ("max_position_embeddings", "n_positions"))
-        limits = [self.inner.model_max_length, *positions]
+        # RoBERTa and its kin count positions from after their padding id, which is 1.
+        unused = 2 * (
+            folder.config.get("pad_token_id") == 1 and self.inner.model_max_length > _NO_LIMIT
+        )
+        limits = [self.inner.model_max_length, *(n - unused for n in positions if n)]
         self.model_limit: int = min((n for n in limits if n and n > 0), default=_NO_LIMIT)
         self.model_limit = min(self.model_limit, _NO_LIMIT)
         if length and length > self.model_limit:
@@ -43,6 +47,7 @@ class PretrainedTokenizer:
             )
         self.limit = length or self.model_limit
         self.truncated_texts = self.empty_texts = self.mistyped_pairs = 0
+        self.joins_pairs = False  # whether it has put two texts together with nothing between them
         self.info = self._describe()
 
     def vocabulary(self) -> list[str]:
@@ -58,6 +63,7 @@ class PretrainedTokenizer:
         fields = [list(texts)] if seconds is None else [list(texts), list(seconds)]
         if self.limit <= self.inner.num_special_tokens_to_add(pair=len(fields) == 2):
             raise FedpipeError("`fixed_length` leaves room for special tokens alone. Raise it.")
+        self.joins_pairs |= len(fields) == 2 and not self.inner.num_special_tokens_to_add(pair=True)
         encoded = self.inner(*fields, verbose=False, return_attention_mask=False)
         if long := [row for row, ids in enumerate(encoded.input_ids) if len(ids) > self.limit]:
             self.truncated_texts += len(long)

@@ -119,6 +119,33 @@ def test_stored_images_are_encoded_like_pillows(model, channels):
     np.testing.assert_allclose(features(fed), image_vectors(model("resnet"), images), atol=1e-4)
 
 
+@torch.no_grad()
+def test_clip_gives_its_image_features_and_mae_sees_every_patch(model):
+    from transformers import AutoImageProcessor, AutoModel
+
+    dataset, files = photos()
+    images = [Image.open(file).convert("RGB") for file in files]
+    for name, options in (("clip", {}), ("mae", {"mask_ratio": 0.0})):
+        batch = AutoImageProcessor.from_pretrained(model(name))(images, return_tensors="pt")
+        plain = AutoModel.from_pretrained(model(name), **options)
+        if name == "clip":
+            expected = plain.get_image_features(**batch).pooler_output
+        else:
+            expected = plain(**batch).last_hidden_state[:, 0]
+        found = features(build(dataset | {"encoder": model(name)}))
+        np.testing.assert_allclose(found, expected, atol=2e-4)
+
+
+def test_weights_under_other_names_are_refused(model):
+    from safetensors.torch import load_file, save_file
+
+    weights = load_file(f"{model('bert')}/model.safetensors")
+    shutil.copytree(model("bert"), "own")
+    save_file({f"module.{key}": value for key, value in weights.items()}, "own/model.safetensors")
+    with pytest.raises(FedpipeError, match="would be partly random"):
+        build(text_table(encoder="./own")[0])
+
+
 def test_bf16_is_close_and_another_recipe(model):
     dataset, *_ = text_table(encoder=model("roberta"))
     exact, rough = build(dataset), build(dataset | {"encoder_precision": "bf16"}, "other")

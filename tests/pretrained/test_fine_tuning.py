@@ -265,7 +265,9 @@ def test_a_chat_model_learns_from_the_answers_alone(model, engine):
     assert_reported(result, *answer_scores(plain, range(len(dialogues))))
 
 
-@pytest.mark.parametrize("name, channels", [("resnet", 3), ("resnet", 1), ("vit", 3)])
+@pytest.mark.parametrize(
+    "name, channels", [("resnet", 3), ("resnet", 1), ("vit", 3), ("clip", 3), ("bgr", 3)]
+)
 def test_an_image_models_adapter_gives_the_score_under_its_own_transform(model, name, channels):
     import timm
     import transformers
@@ -300,6 +302,17 @@ def test_a_whole_image_model_trains_its_statistics_at_another_size(model):
     assert {key for key in before if "layer1" not in key} == state.keys()
     assert not torch.equal(before["model.bn1.running_mean"], state["model.bn1.running_mean"])
     assert not Path("run/adapter").exists()
+
+
+def test_a_vit_takes_another_size_and_no_unknown_preprocessing(model, caplog):
+    np.savez("x.npz", x=np.zeros((12, 16, 16, 3), np.uint8), y=np.arange(12) % 2)
+    spec = build({"format": "arrays", "source": "x.npz"}).spec
+    assert build_model(spec, model("vit"), size=16)(torch.zeros(5, 3, 16, 16)).shape == (5, 2)
+    assert "keeps the head" in caplog.text
+    settings = Path(shutil.copytree(model("vit"), "raw"), "preprocessor_config.json")
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"do_rescale": False}))
+    with pytest.raises(FedpipeError, match="cannot repeat"):
+        build_model(spec, "./raw")
 
 
 def test_built_in_models_take_another_padding_id(model):

@@ -1,5 +1,8 @@
 """A pretrained tokenizer's own ids and padding, in data.h5 and in every loader."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from torch.utils.data import DataLoader
@@ -32,7 +35,7 @@ def answers(fed):
 
 @pytest.mark.parametrize("name", ["bert", "roberta", "gpt"])
 @pytest.mark.parametrize("pairs", [False, True])
-def test_every_loader_pads_the_librarys_ids_with_its_padding(model, name, pairs):
+def test_every_loader_pads_the_librarys_ids_with_its_padding(model, caplog, name, pairs):
     dataset, columns, _ = text_table(pairs=pairs, tokenizer=model(name))
     fed, tokenizer = build(dataset), library(model(name))
     expected = tokenizer(*columns, padding=True)
@@ -44,6 +47,7 @@ def test_every_loader_pads_the_librarys_ids_with_its_padding(model, name, pairs)
         assert lengths.tolist() == list(map(sum, expected["attention_mask"]))
     assert (fed.spec.padding_id, fed.spec.num_fields) == (tokenizer.pad_token_id, 1)
     assert fed.spec.vocab_size == len(tokenizer)
+    assert ("nothing between" in caplog.text) == (pairs and name == "gpt")
 
 
 @pytest.mark.parametrize("name", ["distilbert/distilbert-base-uncased", "distilbert/distilgpt2"])
@@ -62,6 +66,13 @@ def test_long_pairs_are_cut_as_the_library_cuts_them(model, keys, caplog):
     length, columns = keys.get("fixed_length", LIMIT), [*map(list, zip(*rows, strict=True))][:2]
     assert stored(fed) == tokenizer(*columns, truncation=True, max_length=length)["input_ids"]
     assert f"4 of 6 texts were cut to {length} tokens" in caplog.text
+
+
+def test_a_tokenizer_without_a_limit_takes_the_models(model):
+    settings = Path(shutil.copytree(model("roberta"), "own"), "tokenizer_config.json")
+    settings.write_text(settings.read_text().replace('"model_max_length"', '"other"'))
+    fed = build(table([(" ".join(WORDS), 0)] * 3, tokenizer="./own"))
+    assert len(stored(fed)[0]) == LIMIT
 
 
 def test_a_length_beyond_the_models_is_refused(model):

@@ -105,6 +105,32 @@ def resnet(folder):
     save_file(model.state_dict(), folder / "model.safetensors")
 
 
+def mae(folder):
+    from transformers import ViTImageProcessor, ViTMAEConfig, ViTMAEModel
+
+    ViTMAEModel(ViTMAEConfig(image_size=24, patch_size=8, **_SIZES)).save_pretrained(folder)
+    ViTImageProcessor(size={"height": 24, "width": 24}).save_pretrained(folder)
+
+
+def clip(folder):
+    from transformers import CLIPConfig, CLIPImageProcessor, CLIPModel
+
+    text = {"vocab_size": 9, "bos_token_id": 0, "eos_token_id": 1, **_SIZES}
+    vision = {"image_size": 24, "patch_size": 8, **_SIZES}
+    CLIPModel(CLIPConfig(text_config=text, vision_config=vision)).save_pretrained(folder)
+    crop = {"height": 24, "width": 24}
+    CLIPImageProcessor(size={"shortest_edge": 28}, crop_size=crop).save_pretrained(folder)
+
+
+def bgr(folder):
+    """Its processor swaps the channels, and does not normalise."""
+    from transformers import MobileViTImageProcessor
+
+    vit(folder)
+    crop = {"height": 24, "width": 24}
+    MobileViTImageProcessor(size={"shortest_edge": 30}, crop_size=crop).save_pretrained(folder)
+
+
 def vit(folder):
     from transformers import ViTConfig, ViTForImageClassification, ViTImageProcessor
 

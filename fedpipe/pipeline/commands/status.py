@@ -59,6 +59,8 @@ def _state(
     if run.path.exists() and earlier_runs.has_progress(run):
         if split_is_stale:
             return "stale", "its split is out of date"
+        if job.inputs.get("model") in stale:
+            return "stale", "its model's files have changed"
         params = stored_params(job, STAGES[job.stage].version)
         if reason := earlier_runs.stale_reason(run, params, user_files):
             return "stale", reason

@@ -18,6 +18,8 @@ from fedpipe.text.files import TokensFile, VectorsFile, read_vocabs
 from fedpipe.text.options import EMBED_OPTIONS
 from fedpipe.text.vocab import UNK, Vocab
 
+_FEW_TOKENS = 50  # so few may all be unknown by chance
+
 
 def plan_embed(plan: Plan) -> Iterator[Job]:
     for dataset in plan.datasets:
@@ -47,14 +49,14 @@ def embed(job: Job) -> None:
     counts = word_counts(tokens.parts.values(), tokens.words, separate=len(vocabs) == 2)
     missing = sum(map(missing_words, counts, vocabs), Counter[str]())
     info["coverage"] = coverage(sum(counts[1:], counts[0]), missing)
-    if params["has_vectors"] and missing and not info["coverage"]["tokens"]:
+    if frozen and params["min_freq"] == 1 and not params["max_size"]:
+        with recording_warnings(info):
+            warn_if_low_coverage(params["dataset"], info["coverage"], missing, info["tokenizer"])
+    if params["has_vectors"] and missing.total() > _FEW_TOKENS and not info["coverage"]["tokens"]:
         raise FedpipeError(
             f"no word of the texts has a vector, not even {missing.most_common(1)[0][0]!r}. Check "
             "that `vectors` suits the texts' language and letter case."
         )
-    if frozen and params["min_freq"] == 1 and not params["max_size"]:
-        with recording_warnings(info):
-            warn_if_low_coverage(params["dataset"], info["coverage"], missing, info["tokenizer"])
 
     recode = Recoder(
         tokens.words,

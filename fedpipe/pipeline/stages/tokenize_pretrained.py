@@ -55,6 +55,11 @@ def tokenize(job: Job) -> None:
         rules = length_rules(params["min_length"], params["max_length"])
         parts, filtered = filter_rows(parts, rules, scratch)
         warn_of_truncation(params["dataset"], tokenizer.truncated_texts, texts, tokenizer.limit)
+        if tokenizer.joins_pairs:
+            _log.warning(
+                f"{params['dataset']}: {folder.name} puts nothing between the two texts of a pair. "
+                "To mark where the second starts, join them in one column, with a separator."
+            )
         if tokenizer.mistyped_pairs:
             _log.warning(
                 f"{params['dataset']}: in training, the token type changes after the first "

@@ -2,11 +2,12 @@
 
 import threading
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from fedpipe.errors import FedpipeError
@@ -22,20 +23,29 @@ _IMAGES_ON_CPU, _IMAGES_ON_GPU = 4, 64
 def load_encoder(
     folder: ModelFolder, images: bool, device: torch.device, precision: str, threads: int
 ) -> Encoder:
-    if not (folder.takes_images if images else folder.takes_text):
-        wanted, example = ("images", "timm/resnet18.a1_in1k") if images else _FOR_TEXT
-        raise FedpipeError(
-            f"{folder.name} takes no {wanted}, which this dataset holds. Choose an `encoder` such "
-            f"as {example}."
-        )
+    folder.require_inputs(images)
     kind: type[_TorchEncoder] = _SentenceTransformer
     if images and not folder.is_sentence_transformer:
         kind = _Timm if folder.is_timm else _VisionTransformers
     with folder.loading("an encoder"):
-        return kind(folder, device, torch.bfloat16 if precision == "bf16" else torch.float, threads)
+        dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        encoder = kind(folder, device, dtype, threads)
+    trial = [Image.radial_gradient("L").convert("RGB") if images else "a trial"]
+    if not np.allclose(encoder(trial), encoder(trial), rtol=1e-2, atol=1e-3, equal_nan=True):
+        raise FedpipeError(
+            f"{folder.name} draws random numbers, so an input would not have one vector. Choose "
+            "another `encoder`."
+        )
+    return encoder
 
 
-_FOR_TEXT = "text", "sentence-transformers/all-MiniLM-L6-v2"
+def _refuse_missing_weights(folder: ModelFolder, missing: Iterable[str]) -> None:
+    """transformers would fill them in at random. The pooler and the mask token go unused."""
+    if random := [name for name in missing if "pooler" not in name and "mask_token" not in name]:
+        raise FedpipeError(
+            f"{folder.name} has no weights for {min(random)}, so its features would be partly "
+            "random. Save the model with its library's `save_pretrained`, or choose another."
+        )
 
 
 class _TorchEncoder(Encoder):
@@ -84,6 +94,12 @@ class _SentenceTransformer(_TorchEncoder):
                 local_files_only=True,
                 model_kwargs={"dtype": torch.float32, "use_safetensors": True},
             )
+            # That library passes on no report of the weights, so its model is loaded once more.
+            if (body := getattr(model[0], "auto_model", None)) is not None and folder.config:
+                _, report = type(body).from_pretrained(
+                    folder.path, config=body.config, use_safetensors=True, output_loading_info=True
+                )
+                _refuse_missing_weights(folder, report["missing_keys"])
         self._prompt = model.prompts.get(model.default_prompt_name) or ""
         self._tokenizing = threading.Lock()  # a call changes the tokenizer's settings
         # Static embeddings have a tokenizer of another kind, and neither padding nor a limit.
@@ -153,12 +169,9 @@ class _VisionTransformers(_TorchEncoder):
                 output_loading_info=True,
                 **options,
             )
-        missing = sorted(report["missing_keys"])
-        if random := [name for name in missing if "pooler" not in name and "mask_tok" not in name]:
-            raise FedpipeError(
-                f"{folder.name} has no weights for {random[0]}, so its features would be partly "
-                "random. Choose another `encoder`."
-            )
+        _refuse_missing_weights(folder, missing := report["missing_keys"])
+        if hasattr(model.config, "mask_ratio"):  # MAE hides patches even in evaluation
+            model.config.mask_ratio = 0.0
         self._has_pooler = not any("pooler" in name for name in missing)
         return model
 
@@ -166,6 +179,10 @@ class _VisionTransformers(_TorchEncoder):
         return dict(self._processor(images=batch, return_tensors="pt"))
 
     def _forward(self, inputs: dict[str, Any]) -> Tensor:
+        if hasattr(config := self.model.config, "mask_ratio"):  # and it would shuffle them
+            pixels = inputs["pixel_values"]
+            patches = torch.arange(pixels[0, 0].numel() // config.patch_size**2)
+            inputs["noise"] = patches.to(pixels.device).expand(len(pixels), -1)
         outputs = getattr(self.model, "get_image_features", self.model)(**inputs)
         if self._has_pooler and outputs.get("pooler_output") is not None:
             return outputs.pooler_output

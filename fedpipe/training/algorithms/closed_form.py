@@ -41,7 +41,11 @@ class ClosedFormHead(Algorithm):
 
     moves = False
     sums_in_float64 = True
-    fixed_settings: ClassVar[Mapping[str, Any]] = {"model": "linear", "model_args": None}
+    fixed_settings: ClassVar[Mapping[str, Any]] = {
+        "model": "linear",
+        "model_args": None,
+        "freeze": None,
+    }
 
     @classmethod
     def ignored_settings(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,6 +1,7 @@
 """The `table` format, for files with named columns, and its config keys.
 
 - csv_tsv.py, json_jsonl.py, parquet.py: read the cells of each file type.
+- plain_csv.py: the quick way through a large CSV file without quote marks.
 - files.py: finds the files, and picks the reader for each.
 - rows.py: turns cells into labelled rows.
 - features.py: feature cells as numbers; encoding.py: filling gaps, and categories one-hot.

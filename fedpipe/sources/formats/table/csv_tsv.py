@@ -23,6 +23,7 @@ from fedpipe.sources.formats.header import (
 from fedpipe.sources.formats.table.columns import normalize_column
 from fedpipe.sources.formats.table.file import HEAD_LINES, NumberedRow, TableFile
 from fedpipe.sources.formats.table.numbers import detect_decimal_mark
+from fedpipe.sources.formats.table.plain_csv import plain_blocks
 from fedpipe.sources.formats.text_file import EMPTY
 
 if TYPE_CHECKING:
@@ -86,6 +87,10 @@ def read_csv(file: TableFile) -> Iterator[NumberedRow]:
         )
     elif layout.delimiter == ";":
         file.decimal = file.decimal or ","  # for labels such as 1,0
+    has_one_line = not {"\r", "\n"} & set("".join(layout.header))
+    if options["features"] and file.decimal != "," and has_one_line:
+        file.lines_done = layout.start + (not options["columns"])
+        file.first_blocks = plain_blocks(file, layout.delimiter, layout.header, indices)
     return _data_rows(file, layout, indices)
 
 
@@ -175,9 +180,12 @@ def _data_rows(file: TableFile, layout: _CsvLayout, indices: list[int]) -> Itera
     """Yield the cells at `indices` of each row, and count empty rows and repeated headers."""
     pick, width, needed = itemgetter(*indices), len(layout.header), max(indices) + 1
     names = [normalize_column(name) for name in pick(layout.header)]
-    first_width = 0
-    for line, row in _numbered_rows(file, layout):
-        if line == layout.start + 1 and not file.options["columns"]:
+    header_line = 0 if file.options["columns"] else layout.start + 1
+    first_width = width if file.lines_done > max(layout.start, header_line) else 0
+    for line, row in _numbered_rows(
+        file, replace(layout, start=max(layout.start, file.lines_done))
+    ):
+        if line == header_line:
             continue
         if not (row and row[0].strip()) and not any(map(str.strip, row)):
             file.dropped[EMPTY] += 1

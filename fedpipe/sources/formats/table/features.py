@@ -14,6 +14,7 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.formats.table.file import TableFile
 from fedpipe.sources.formats.table.numbers import LARGEST, NotANumberError, parse_numbers
+from fedpipe.sources.formats.table.plain_csv import TextColumn
 from fedpipe.sources.names import class_name, is_missing
 
 # Of a column in the whole source. More are ids or free text, and one-hot they would fill the disk.
@@ -67,6 +68,16 @@ class FeatureColumn:
         """Return float32 `(rows, width)`, and the positions of the cells that do not belong."""
         if not self.is_known:
             self.observe(cells, decimal)
+        if isinstance(cells, TextColumn):
+            with suppress(ValueError):
+                if (
+                    self.categories is None
+                    and not (np.abs(quick := cells.numbers()) > LARGEST).any()
+                ):
+                    return quick.astype(np.float32)[:, None], []
+            distinct, indices = cells.distinct()
+            values, odd = self.parse(distinct, decimal)
+            return values[indices], np.flatnonzero(np.isin(indices, odd)).tolist() if odd else []
         with suppress(ValueError, TypeError, KeyError):  # any odd cell is found by the loop below
             if self.categories is not None:
                 return np.fromiter(map(self._codes.__getitem__, cells), np.float32)[:, None], []

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -14,7 +14,7 @@ from fedpipe.sources.formats.table import suspects
 from fedpipe.sources.formats.table.columns import WantedColumns
 from fedpipe.sources.formats.table.encoding import encode_parts
 from fedpipe.sources.formats.table.features import FeatureColumns, number_in
-from fedpipe.sources.formats.table.file import NumberedRow, TableFile
+from fedpipe.sources.formats.table.file import Block, NumberedRow, TableFile
 from fedpipe.sources.formats.table.files import read_cells, table_files
 from fedpipe.sources.formats.table.json_jsonl import JSON_HINT
 from fedpipe.sources.formats.text_file import warn_of_dropped
@@ -24,18 +24,7 @@ from fedpipe.sources.raw import Paths, RawDataset, Rows
 _FLOAT_ID = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+")
 # Larger blocks outgrow the cache while they are turned into columns.
-_ROWS_AT_ONCE = 1024
-
-
-class _Block(NamedTuple):
-    lines: Sequence[int]
-    columns: list[Sequence[Any]]  # in the order of `WantedColumns.names`
-
-    def take(self, rows: Sequence[int]) -> "_Block":
-        if len(rows) == len(self.lines):
-            return self
-        lines, *columns = ([cells[row] for row in rows] for cells in (self.lines, *self.columns))
-        return _Block(lines, [*columns])
+_ROWS_AT_ONCE = 512
 
 
 def read_tables(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
@@ -74,11 +63,17 @@ class _TableReader:
             file = self._open(member, Counter())
             yield from ((file, row) for row in read_cells(file))
 
+    def _blocks(self, file: TableFile) -> Iterator[Block]:
+        rows = read_cells(file)
+        yield from file.first_blocks
+        for numbered in in_blocks(rows, self._size, _ROWS_AT_ONCE):
+            lines, cells = zip(*numbered, strict=True)
+            yield Block(lines, list(zip(*cells, strict=True)))
+
     def _file_rows(self, part: str, file: TableFile) -> Iterator[Rows]:
         last, totals, count = None, np.zeros(1), 0
-        for numbered in in_blocks(read_cells(file), self._size, _ROWS_AT_ONCE):
-            lines, cells = zip(*numbered, strict=True)
-            block = self._with_labels(file, _Block(lines, list(zip(*cells, strict=True))))
+        for cells in self._blocks(file):
+            block = self._with_labels(file, cells)
             if block.lines:
                 block, rows = self._with_inputs(part, file, block)
             if not block.lines:
@@ -104,20 +99,20 @@ class _TableReader:
                 is_summary |= suspects.is_sum_of_others(rows.features[-1, numeric], sums, count)
             self._edges.append(self._edge(file, block, -1, is_summary))
 
-    def _is_rare(self, block: _Block) -> bool:
+    def _is_rare(self, block: Block) -> bool:
         """Return whether the last row's word for a summary is in no other row of its block."""
         own = (cells for cells in block.columns if suspects.names_a_summary(cells[-1:]))
         return all(cells.count(cells[-1]) == 1 for cells in own)
 
-    def _edge(self, file: TableFile, block: _Block, row: int, summary: bool) -> suspects.EdgeRow:
+    def _edge(self, file: TableFile, block: Block, row: int, summary: bool) -> suspects.EdgeRow:
         label = block.columns[0][row] if self._has_classes else None
         return suspects.EdgeRow(file.at(block.lines[row]), label, summary)
 
     def _size(self, row: NumberedRow) -> int:
-        cells = row[1]
-        return len(cells) + (len(cells[-1]) if isinstance(cells[-1], str | list | bytes) else 0)
+        last = row[1][-1]
+        return len(row[1]) + (len(last) if type(last) in (str, list, bytes) else 0)
 
-    def _with_labels(self, file: TableFile, block: _Block) -> _Block:
+    def _with_labels(self, file: TableFile, block: Block) -> Block:
         """Return the rows that have a label and a user, with those and any texts in plain form."""
         wanted, labels = self._wanted, self._wanted.count("label")
         texts = len(block.columns) if self._options["text"] else wanted.first_input
@@ -154,19 +149,20 @@ class _TableReader:
         is_number = self._options["task"] == "regression" or self._wanted.has_label_columns
         return numbers[0] if is_number and (numbers := number_in(text, file.decimal)) else text
 
-    def _with_inputs(self, part: str, file: TableFile, block: _Block) -> tuple[_Block, Rows]:
+    def _with_inputs(self, part: str, file: TableFile, block: Block) -> tuple[Block, Rows]:
         wanted, inputs = self._wanted, block.columns[self._wanted.first_input :]
         found: dict[str, Any] = {"texts": tuple(inputs)}
         if self._images:
             images, kept, files = self._images.decode(file, inputs[0])
             block, found = block.take(kept), {"images": images, "files": files}
         elif not self._options["text"]:
-            is_first = self._features is None
             self._features = self._features or self._feature_columns()
             features, kept = self._features.parse(file, block.lines, inputs)
             block, found = block.take(kept), {"features": features}
-            if is_first:
-                suspects.warn_of_ids(self._features.columns, wanted.by_pattern, features)
+            if not self._edges and len(features):
+                suspects.warn_of_ids(
+                    self._features.columns, wanted.by_pattern, features[:_ROWS_AT_ONCE]
+                )
 
         count, labels = wanted.count("label"), block.columns[0]
         if wanted.has_label_columns:

@@ -1,5 +1,7 @@
 """Loading a pretrained model with the head that the data needs."""
 
+import inspect
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +22,8 @@ from fedpipe.training.models.pretrained.base import PretrainedModel
 from fedpipe.training.models.pretrained.images import ImageClassifier, Preprocessing
 from fedpipe.training.models.pretrained.lora import add_adapter
 from fedpipe.training.models.pretrained.text import CausalLanguageModel, TextClassifier
+
+log = logging.getLogger(__name__)
 
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
@@ -60,12 +64,8 @@ class PretrainedFactory:
         if self.lora and (lora_rank or lora_alpha or lora_targets):
             raise FedpipeError("the `lora_` keys go beside `model_args`, not into it.")
         lora = self.lora or _lora_keys(lora_rank, lora_alpha, lora_targets)
-        rate = dropout and parse_model_arg("dropout", DROPOUT_RATE, dropout)
-        if not (self.folder.takes_text if spec.kind == "text" else self.folder.takes_images):
-            raise FedpipeError(
-                f"{self.folder.name} takes no {spec.kind}, which this dataset holds. Choose "
-                "another `model`."
-            )
+        rate = None if dropout is None else parse_model_arg("dropout", DROPOUT_RATE, dropout)
+        self.folder.require_inputs(images=spec.kind == "images")
         if spec.kind == "images":
             side = size and parse_model_arg("size", POSITIVE_INT, size)
             return self._for_images(spec, rate, side, lora)
@@ -107,7 +107,16 @@ class PretrainedFactory:
                 processors = library("transformers").AutoImageProcessor
                 processor = processors.from_pretrained(self.folder.path, **_LOCAL)
                 steps = Preprocessing.of_transformers(processor)
+        takes = inspect.signature(loaded.model.forward).parameters
         module = ImageClassifier(*self._adapted(loaded, lora))
+        module.set_preprocessing(steps, spec.pixels)
+        if not (self.folder.is_timm or size or module.prepares_like(processor)):
+            raise FedpipeError(
+                f"{self.folder.name} prepares images in a way that fedpipe cannot repeat. Use it "
+                "as an `encoder`, or load it in a `model` function of your own."
+            )
+        if size and "interpolate_pos_encoding" in takes:
+            module.arguments = {"interpolate_pos_encoding": True}
         steps = steps._replace(resize=size, crop=(size, size)) if size else steps
         module.set_preprocessing(steps, spec.pixels)
         # Here, as each engine would otherwise convert a copy of the frozen base.
@@ -133,19 +142,19 @@ class PretrainedFactory:
             )
         new = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
         new &= dict(model.named_parameters()).keys()
-        body = model.base_model_prefix
-        outside = [
-            name for name, layer in model.named_children() if name != body and [*layer.parameters()]
-        ]
-        inside = sorted({key.rpartition(".")[0] for key in new if key.startswith(f"{body}.")})
-        if random := [name for name in inside if "pooler" not in name] or (
-            task == "CausalLM" and [*new]
-        ):
+        heads = [] if task == "CausalLM" else _heads(model, new)
+        if random := [key for key in new if not key.startswith(tuple(f"{h}." for h in heads))]:
             raise FedpipeError(
                 f"{self.folder.name} has no weights for {min(random)}, so it is not a pretrained "
                 f"model for {task}. Choose another `model`."
             )
-        return _Loaded(model, task_type, [] if task == "CausalLM" else outside + inside, new)
+        if heads and not new:
+            log.warning(
+                f"{self.folder.name} keeps the head that it was trained with, whose outputs are "
+                f"{', '.join(map(str, [*config.id2label.values()][:5]))}. They now stand for the "
+                "dataset's classes, in their order."
+            )
+        return _Loaded(model, task_type, heads, new)
 
     def _from_timm(self, spec: DataSpec, dropout: float | None, size: int | None) -> _Loaded:
         timm, source = library("timm"), f"local-dir:{self.folder.path}"
@@ -168,6 +177,17 @@ class PretrainedFactory:
             keys = (lora[f"lora_{key}"] for key in ("rank", "alpha", "targets"))
             model = add_adapter(model, self.folder, loaded.task_type, loaded.heads, *keys)
         return model, self.folder.name, from_files
+
+
+def _heads(model: Any, new: set[str]) -> list[str]:
+    """Return a classifier's layers outside its body, and any pooler that is `new`."""
+    children = [name for name, layer in model.named_children() if [*layer.parameters()]]
+    if model.base_model_prefix in children:
+        outside = [name for name in children if name != model.base_model_prefix]
+    else:  # as in CLIP's classifier
+        outside = [name for name in children if "classifier" in name or "score" in name]
+    poolers = {key.rpartition(".")[0] for key in new if ".pooler." in key}
+    return outside + sorted(poolers)
 
 
 def _lora_keys(rank: Any, alpha: Any, targets: Any) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """Image classifiers of timm and transformers, on fedpipe's batches of stored images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -19,6 +20,7 @@ class Preprocessing(NamedTuple):
     bicubic: bool
     mean: Sequence[float]
     std: Sequence[float]
+    bgr: bool = False
 
     @classmethod
     def of_timm(cls, config: dict[str, Any]) -> Self:
@@ -42,8 +44,13 @@ class Preprocessing(NamedTuple):
         crop = sides(processor.crop_size if crops else processor.size)
         if (share := getattr(processor, "crop_pct", None)) and crop[0] < 384:  # ConvNeXt's rule
             resize = int(crop[0] / share)
-        moments = processor.image_mean, processor.image_std
-        return cls(resize, crop, processor.resample == 3, *moments)  # Pillow's number for bicubic
+        normalizes = getattr(processor, "do_normalize", False) and processor.image_mean
+        mean, std = (
+            (processor.image_mean, processor.image_std) if normalizes else ([0] * 3, [1] * 3)
+        )
+        is_smooth = processor.resample in (Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
+        bgr = bool(getattr(processor, "do_flip_channel_order", False))
+        return cls(resize, crop, is_smooth, mean, std, bgr)
 
 
 class ImageClassifier(PretrainedModel):
@@ -51,6 +58,7 @@ class ImageClassifier(PretrainedModel):
 
     _scale: Tensor
     _shift: Tensor
+    arguments: Mapping[str, Any] = {}  # of the model's `forward`
 
     def set_preprocessing(self, steps: Preprocessing, stored: Pixels | None) -> None:
         """`stored` is the scaling that the batches come with, which is undone first."""
@@ -61,13 +69,32 @@ class ImageClassifier(PretrainedModel):
             self.register_buffer(name, pair, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
+        outputs = self.model(self._prepared(images), **self.arguments)
+        return outputs if isinstance(outputs, Tensor) else outputs.logits
+
+    def prepares_like(self, processor: Any) -> bool:
+        """Return whether a smooth image comes out as from transformers' `processor`."""
+        ramp = torch.linspace(0, 1, 64)
+        pixels = (
+            torch.stack([ramp.expand(64, -1), ramp[:, None].expand(-1, 64), ramp.outer(ramp)]) * 255
+        ).byte()
+        theirs = processor(
+            images=[Image.fromarray(pixels.permute(1, 2, 0).numpy())], return_tensors="pt"
+        )["pixel_values"]
+        channels = len(self._steps.mean)
+        ours = self._prepared((pixels[None, :channels] / 255 - self._shift[0]) / self._scale[0])
+        return ours.shape == theirs.shape and bool(
+            ((ours - theirs) * self._scale[1]).abs().mean() < 0.005
+        )
+
+    def _prepared(self, images: Tensor) -> Tensor:
         channels, (height, width) = self._scale.shape[1], self._steps.crop
         images = images[:, : min(channels, 3)] if images.shape[1] > 2 else images[:, :1]
         images = self._resized(images * self._scale[0] + self._shift[0])
         top, left = round((images.shape[2] - height) / 2), round((images.shape[3] - width) / 2)
         images = images[:, :, top : top + height, left : left + width]
-        outputs = self.model((images - self._shift[1]) / self._scale[1])
-        return outputs if isinstance(outputs, Tensor) else outputs.logits
+        images = (images - self._shift[1]) / self._scale[1]
+        return images.flip(1) if self._steps.bgr else images
 
     def _resized(self, images: Tensor) -> Tensor:
         sides, size = images.shape[2:], self._steps.resize

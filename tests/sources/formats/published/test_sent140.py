@@ -104,7 +104,7 @@ def test_files_as_people_save_them(tmp_path, content, keys):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", written(TWEETS).encode("utf-16"), "set `encoding`"),
+        ("a.csv", written(TWEETS).encode("utf-16-le"), "`encoding`"),
         ("a.csv", written(TWEETS) + "4,17,Mon", "line 5: not a row of 6 columns"),
         ("a.csv", '4,1,Mon,q,ann,a 5" nail\n4,2,Mon', "line 2: not a row of 6 columns"),
         ("a.csv", written([("good", "ann", "hm"), *TWEETS]), "line 1: the label 'good'"),

@@ -7,9 +7,11 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
 from fedpipe import FedpipeError
-from fedpipe.sources.formats.table import features, rows
+from fedpipe.sources.formats.table import csv_tsv, features, plain_csv, rows
 from fedpipe.sources.formats.table.encoding import encode_rows
 from tests.sources.building import built
+from tests.sources.formats.table.test_table import read
+from tests.text.chain import save
 
 
 def frame(count, seed):
@@ -64,6 +66,35 @@ def test_all_is_fitted_on_the_train_part_and_applies_to_new_rows(tmp_path, monke
     gaps = pd.concat([train, test]).isna().sum()
     assert data.info["missing_values"] == gaps[gaps > 0].to_dict()
     assert data.info["unseen_categories"] == {"town": 1, "zip": 1} and data.warnings == []
+
+
+def test_the_quick_way_through_a_csv_file_reads_what_the_slow_way_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(plain_csv, "_LINES_AT_ONCE", 4)
+    rng, spans = np.random.default_rng(0), []
+    cells = [["1.5", "-2e3", " 7", "NA", "", "+1", "nan", "TRUE"], ["u", " v", "?", "é", ""], "ab"]
+    odd = ["", ",,", "x,c,label", "1,u", "1,u,a,", '1,"u,v",a', "1e39,u,a", "1,2,a", "1,u,", "\0"]
+
+    def outcome(path, least, keys):
+        monkeypatch.setattr(plain_csv, "_SMALL_FILE_BYTES", least)
+        try:
+            return str(read(path, features="*", **keys))
+        except FedpipeError as error:
+            return str(error)
+
+    def counting(*arguments):
+        for block in plain_csv.plain_blocks(*arguments):
+            spans.append(block.lines)
+            yield block
+
+    monkeypatch.setattr(csv_tsv, "plain_blocks", counting)
+    for case in range(60):
+        lines = [",".join(rng.choice(list(column)) for column in cells) for _ in range(18)]
+        lines.insert(rng.integers(19), odd[case % len(odd)])
+        end = ["\n", "\r\n", "\r"][case % 3]
+        path = save(tmp_path / "t.csv", end.join(["Title", "x,c,label", *lines]))
+        keys = {"bad_rows": "drop", "missing": "mean"} if case % 4 == 0 else {}
+        assert outcome(path, 0, keys) == outcome(path, 10**9, keys)
+    assert len(spans) > 60
 
 
 def test_held_out_rows_do_not_enter_the_mean(tmp_path):
