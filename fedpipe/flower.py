@@ -46,12 +46,12 @@ class SplitPartitioner(Partitioner):
         self._data = self._split.open_data()
         if self._data.task != "classification":
             raise FedpipeError(
-                f"{self._data.path} has no labels by which to find its rows in Flower's dataset. "
-                "`fedpipe export` writes the row numbers."
+                f"{self._data.path} has no labels of classes by which to find its rows in Flower's "
+                f"dataset: its task is {self._data.task}. `fedpipe export` writes the row numbers."
             )
-        if self._split.noise:
+        for key in self._split.input_changes:
             raise FedpipeError(
-                f"{split} has `feature_noise`, which only fedpipe's loaders add. Build the split "
+                f"{split} has `{key}`, which only fedpipe's loaders add. Build the split "
                 "without it: the clients' rows stay the same."
             )
 

@@ -14,6 +14,7 @@ from fedpipe.data.find_split import matching_splits
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.options import normalize_name
 from fedpipe.store.data import DataFile
+from fedpipe.store.split import UNSTORED_DEFAULTS
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +84,7 @@ def open_split(root: Path, dataset_name: str, settings: Mapping[str, Any]) -> Fe
     name = canonical_dataset_name(dataset_name, built)
     if name not in built:
         return _build(root, name, settings)
-    for path in matching_splits(root / name, settings):
+    for path in matching_splits(root / name, {**UNSTORED_DEFAULTS, **settings}):
         with suppress(FedpipeError):  # the split was made from an earlier data.h5
             return load(path)
     # Imported here, so that opening an existing split does not need the pipeline's dependencies.

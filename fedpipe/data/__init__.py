@@ -11,7 +11,7 @@ Each module imports only from those listed after it.
 - text/: batches of sentences, dialogues, characters and BPTT windows
 - sampling/: which rows go into which batch
 - batch/: from row numbers to tensors
-- part_view: one part of data.h5, with a split's feature noise
+- part_view: one part of data.h5, with a split's feature noise and rotation
 - device: copies arrays to the CPU or a GPU
 - arguments: checks of arguments that several loaders take
 

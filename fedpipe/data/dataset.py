@@ -14,13 +14,14 @@ from fedpipe.data.batch.options import BatchOptions
 from fedpipe.data.batcher import Batcher
 from fedpipe.data.part_view import PartView
 from fedpipe.errors import FedpipeError
+from fedpipe.store.data import LABELLED_TASKS
 
 
 class RowDataset(Dataset[Any]):
     """The given `rows` of a part, or the whole part, as samples `(x, label)`.
 
-    Samples are normalised and never augmented. `label` is an int, or None for data without labels.
-    `x` is one of:
+    Samples are normalised and never augmented. `label` is an int; float32 `(outputs,)` for
+    regression and multi-label data; or None for data without labels. `x` is one of:
 
     - an image: float32 `(channels, height, width)`
     - features: float32 `(features,)`
@@ -50,8 +51,8 @@ class RowDataset(Dataset[Any]):
 
     @property
     def targets(self) -> np.ndarray:
-        """Each sample's label: int64 `(samples,)`."""
-        if self.view.data.task != "classification":
+        """The stored labels: classes `(samples,)`, or targets or labels `(samples, outputs)`."""
+        if self.view.data.task not in LABELLED_TASKS:
             raise FedpipeError(f"{self.view.data.path} holds data without labels.")
         labels = self.view.part.labels
         return labels if self._rows is None else labels[self._rows]

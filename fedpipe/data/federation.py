@@ -24,8 +24,8 @@ from fedpipe.data.loaders.eval import EvalLoader
 from fedpipe.data.part_view import PartView
 from fedpipe.data.sampling.round_plan import plan_round
 from fedpipe.data.text.characters import CharacterEncoder
-from fedpipe.errors import unknown_name
-from fedpipe.store.data import PARTS, DataFile, Pixels, Task, TokenizerInfo
+from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.store.data import PARTS, DataFile, Pixels, TargetScale, Task, TokenizerInfo
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
 from fedpipe.text.vocab import Vocab
@@ -40,8 +40,9 @@ class DataSpec:
 
     `shape` is the shape of one sample: `(channels, height, width)` for images, `(features,)` for
     features, and `()` for text. `num_fields` is 1 for sentences and 2 for pairs. Text with an
-    `embed_dim` of 0 has no word vectors, and comes as ids below `vocab_size`. `num_classes` is 0
-    unless `task` is "classification". `padding_id` is 0, except with a pretrained tokenizer.
+    `embed_dim` of 0 has no word vectors, and comes as ids below `vocab_size`. `num_classes` is the
+    number of a model's outputs: of classes, of a regression's targets, or of labels. `padding_id`
+    is 0, except with a pretrained tokenizer.
     Features that an encoder made of pairs have a `num_fields` of 2, and are u and v end to end.
     """
 
@@ -58,17 +59,34 @@ class DataSpec:
     pixels: Pixels | None = field(default=None, repr=False, compare=False)
     tokenizer: TokenizerInfo | None = field(default=None, repr=False, compare=False)
     folder: str | None = field(default=None, repr=False, compare=False)
+    target_scale: TargetScale | None = field(default=None, repr=False, compare=False)
+
+    def in_target_units(self, outputs: Tensor) -> Tensor:
+        """Return a regression model's `outputs`, `(..., targets)`, as predictions of the targets.
+
+        The trainer's models learn the targets standardised by the train part.
+        """
+        if (scale := self.target_scale) is None:
+            raise FedpipeError(f"only a regression has target units, and the task is {self.task}.")
+        return outputs * outputs.new_tensor(scale.std) + outputs.new_tensor(scale.mean)
 
 
-def load(path: str | Path, /, **settings: Any) -> "Federation":
+def load(path: str | Path, /, *, verify: bool = False, **settings: Any) -> "Federation":
     """Open a split as a `Federation`.
 
         fed = fedpipe.load("results/MNIST/splits/iid_clients-10/seed-0.h5")
         fed = fedpipe.load("results", dataset="MNIST", partition="iid", seed=0)
 
-    `path` is a seed-N.h5 file, or a folder in which exactly one split matches `settings`.
+    `path` is a seed-N.h5 file, or a folder in which exactly one split matches `settings`. With
+    `verify`, the split and its data.h5 are read whole, and must match their digests.
     """
-    return Federation(find_split(Path(path).expanduser(), settings))
+    split = find_split(Path(path).expanduser(), settings)
+    if verify:
+        split.verify()  # first, as a damaged split may seem to be of other data
+    fed = Federation(split)
+    if verify:
+        fed.data.verify()
+    return fed
 
 
 class Federation:
@@ -82,7 +100,8 @@ class Federation:
         for x, y in fed.eval_loader("test"):
             ...
 
-    A batch is `(x, y)`. `y` is int64 `(batch,)`, or None for data without labels. `x` is:
+    A batch is `(x, y)`. `y` is int64 `(batch,)`; float32 `(batch, outputs)` for regression, in the
+    targets' own units, and for multi-label data; or None for data without labels. `x` is:
 
     - images: float32 `(batch, channels, height, width)`, normalised
     - features: float32 `(batch, features)`
@@ -117,7 +136,13 @@ class Federation:
     @cached_property
     def spec(self) -> DataSpec:
         data, part = self.data, self.data.parts["train"]
-        spec = partial(DataSpec, data.modality, folder=str(data.path.parent))
+        spec = partial(
+            DataSpec,
+            data.modality,
+            task=data.task,
+            folder=str(data.path.parent),
+            target_scale=data.target_scale,
+        )
         if (dense := part.features if part.images is None else part.images) is not None:
             return spec(
                 dense.shape[1:], len(data.classes), 2 * data.holds_pairs, pixels=data.pixels
@@ -126,7 +151,7 @@ class Federation:
         vocab_size = max(len(v.itos if v.vectors is None else v.vectors) for v in vocabs)
         embed_dim = 0 if data.embeddings is None else data.embeddings.shape[1]
         sizes = len(data.classes), len(part.text), vocab_size, embed_dim
-        return spec((), *sizes, data.task, data.padding_id, tokenizer=data.tokenizer)
+        return spec((), *sizes, padding_id=data.padding_id, tokenizer=data.tokenizer)
 
     @cached_property
     def alphabet(self) -> Vocab:
@@ -269,8 +294,8 @@ class Federation:
 
         Every tensor has a leading client axis. Images, for example, are float32
         `(clients, batch, channels, height, width)`, and word ids are int64
-        `(clients, tokens, batch)`. `y` is int64 `(clients, batch)`. `mask` is bool
-        `(clients, batch)`, and false for padding.
+        `(clients, tokens, batch)`. `y` is int64 `(clients, batch)`, or float32
+        `(clients, batch, outputs)`. `mask` is bool `(clients, batch)`, and false for padding.
 
         A client gets the batches that `train_loader` yields after
         `set_clients([client], round=round)`: either `steps` batches, or `epochs` passes (default
@@ -292,7 +317,7 @@ class Federation:
         )
 
     def gatherer(self, part: str, device: DeviceLike = "cpu", **options: Any) -> Gatherer:
-        """Return a `Gatherer`, which reads batches of `part` by row number, with feature noise."""
+        """Return a `Gatherer`, which reads batches of `part` as its clients see them."""
         return Gatherer(self._view(part), device, **options)
 
     def _view_and_client_rows(self, part: str) -> tuple[PartView, Ragged]:

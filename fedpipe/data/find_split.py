@@ -13,7 +13,7 @@ import numpy as np
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.options import normalize_name
 from fedpipe.store.artifact import settings_of
-from fedpipe.store.split import SplitFile
+from fedpipe.store.split import UNSTORED_DEFAULTS, SplitFile
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +28,8 @@ def find_split(location: Path, query: SplitSettings) -> SplitFile:
     """Open the split that matches `query`: the file `location`, or the only match in a folder."""
     if not location.is_dir():
         split = SplitFile(location)
-        if not _matches(split.settings, query):
-            raise _no_match_error(location, query, {location: split.settings})
+        if not _matches(settings := {**UNSTORED_DEFAULTS, **split.settings}, query):
+            raise _no_match_error(location, query, {location: settings})
         return split
     if not (found := matching_splits(location, query)):
         # Open every split: a file may have been renamed, and the error lists all splits anyway.
@@ -68,7 +68,10 @@ def _read_settings(paths: Iterable[Path]) -> dict[Path, SplitSettings]:
         try:
             # Several times quicker than a SplitFile. HDF5 takes no lock on a Python file object.
             with path.open("rb") as raw, h5py.File(raw, "r") as file:
-                splits[path] = settings_of(json.loads(file.attrs["params"]))
+                splits[path] = {
+                    **UNSTORED_DEFAULTS,
+                    **settings_of(json.loads(file.attrs["params"])),
+                }
         except (OSError, KeyError, ValueError, RuntimeError) as error:
             log.warning("Skipping %s, which cannot be read: %s", path, error)
     return splits

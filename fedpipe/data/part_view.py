@@ -8,15 +8,15 @@ import numpy as np
 
 from fedpipe.data.device import DeviceCache
 from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.partition.validation_sets import validation_sets
 from fedpipe.randomness import derive_seed
 from fedpipe.store.data import DataFile, Part
-from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
 
 
 @dataclass(frozen=True, eq=False)
 class PartView:
-    """The part `name` of `data`, with the feature noise of `split`.
+    """The part `name` of `data`, with the feature noise and the rotation of `split`.
 
     Pickling a view stores the paths of its files, and never their arrays.
     """
@@ -38,17 +38,26 @@ class PartView:
     def noise_std(self) -> np.ndarray | None:
         """Each row's standard deviation of noise, float32 `(rows,)`, or None without noise.
 
-        The standard deviation depends on the client that owns the row.
+        It is σ·i/(N−1) for the rows of client i of N.
         """
-        if self.split is None or (noise := self.split.noise) is None or self.name == "val":
+        if self.split is None or (noise := self.split.noise) is None:
             return None
         if self.part.text:
             raise FedpipeError(
                 f"{self.split.path} has `feature_noise`, which does not apply to text. "
                 "Remove that key."
             )
-        clients = self.split.train if self.name == "train" else self.split.test
-        return _row_noise_std(clients, len(self.part), noise.sigma)
+        last = max(len(self.split.train) - 1, 1)
+        return (noise.sigma * self._owners(self.split) / last).astype(np.float32)
+
+    @cached_property
+    def turns(self) -> np.ndarray | None:
+        """The cosine and sine of each row's angle, float32 `(rows, 2)`, or None if none turns."""
+        if self.split is None or (rotation := self.split.rotation) is None:
+            return None
+        angles = np.radians(rotation.angles(len(self.split.train)))
+        by_client = np.stack([np.cos(angles), np.sin(angles)], 1).astype(np.float32)
+        return by_client[self._owners(self.split)]
 
     @cached_property
     def noise_seed(self) -> int:
@@ -59,15 +68,19 @@ class PartView:
         """Return every array that batches are gathered from, except the word vectors."""
         part = self.part
         text = [array for column in part.text for array in (column.values, column.offsets)]
-        columns = [part.labels, part.images, part.features, self.noise_std, *text]
+        columns = [part.labels, part.images, part.features, self.noise_std, self.turns, *text]
         return [column for column in columns if column is not None]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PartView, (self.data, self.name, self.split, self.device_cache)
 
-
-def _row_noise_std(client_rows: Ragged, num_rows: int, sigma: float) -> np.ndarray:
-    """Return σ·i/(N−1) for the rows of client i of N, and 0 for rows that no client owns."""
-    std = np.zeros(num_rows, np.float32)
-    std[client_rows.values] = sigma * client_rows.owners / max(len(client_rows) - 1, 1)
-    return std
+    def _owners(self, split: SplitFile) -> np.ndarray:
+        """Return each row's client. A row without one gets client 0, which sees rows unchanged."""
+        owners = np.zeros(len(self.part), np.int64)
+        if self.name != "val":
+            clients = split.train if self.name == "train" else split.test
+            owners[clients.values] = clients.owners
+        if self.name == split.val_part and len(split.val):
+            positions = validation_sets(split, self.data)
+            owners[split.val[positions.values]] = positions.owners
+        return owners

@@ -7,6 +7,8 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Number, Option, Options, parse_options
 from fedpipe.partition.method import SHARED_OPTIONS, Method
 from fedpipe.partition.methods import METHODS
+from fedpipe.partition.strata import SkewBy
+from fedpipe.store.split import UNSTORED_DEFAULTS
 
 _COMMON_OPTIONS: Options = {
     "partition": Option(Choice(*METHODS), "How rows are divided among clients.", "heterogeneity"),
@@ -20,6 +22,17 @@ _COMMON_OPTIONS: Options = {
         Number(at_least=0),
         "σ: client i of N sees Gaussian noise of standard deviation σ·i/(N−1).",
         0.0,
+    ),
+    "rotation": Option(
+        Number(at_least=0, at_most=360),
+        "Degrees: the clients' images are turned by angles spread evenly from 0 up to this.",
+        UNSTORED_DEFAULTS["rotation"],
+    ),
+    "skew_by": Option(
+        SkewBy(),
+        "What the partition treats as the label. `label` is a row's class, its quantile bin of a "
+        "regression's target, or its rarest label.",
+        UNSTORED_DEFAULTS["skew_by"],
     ),
 }
 
@@ -61,6 +74,7 @@ def resolve_settings(raw: Mapping[str, Any]) -> dict[str, Any]:
         key = method.skew_parameter.key
         if values[key] != OPTIONS[key].default:
             raise FedpipeError(f"`target_hellinger` takes the place of `{key}`. Set only one.")
+    values |= {key: None for key, default in UNSTORED_DEFAULTS.items() if values[key] == default}
     return method.resolve(
         {key: value for key, value in values.items() if value is not None and applies(key, values)}
     )

@@ -20,6 +20,7 @@ from fedpipe.partition.target_skew import find_skew_value
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.data import Part
 from fedpipe.store.ragged import Ragged
+from fedpipe.store.split import Strata
 
 _log = logging.getLogger(__name__)
 
@@ -36,13 +37,18 @@ class Split:
 
 
 def make_split(
-    parts: Mapping[str, Part], settings: Mapping[str, Any], listing: Listing | None = None
+    parts: Mapping[str, Part],
+    settings: Mapping[str, Any],
+    listing: Listing | None = None,
+    strata: Strata | None = None,
 ) -> Split:
     """Hold out the validation rows, divide the other rows among clients, and measure the skew.
 
     `settings` comes from `resolve_settings`. `listing` holds the contents of the user's file if the
-    partition is `file`.
+    partition is `file`. `strata` take the place of the labels.
     """
+    if strata:
+        parts = {name: replace(part, labels=strata.rows[name]) for name, part in parts.items()}
     method, labelled = METHODS[settings["partition"]], len(parts["train"].labels) > 0
     if not labelled:
         if method.needs_labels(settings):
@@ -82,6 +88,8 @@ def make_split(
         "test_sets": test_rule if labelled else test_rule.replace("label", "size"),
         "test_dropped": {test_reason: test_dropped} if test_dropped else {},
     }
+    if strata and test_rule == "by label":
+        info["test_sets"] = f"by {strata.title}"
     if moved:
         _log.warning("%d row(s) moved to bring every client to `min_size`.", moved)
     if dropped:

@@ -60,6 +60,16 @@ def size_skew(sizes: np.ndarray) -> dict[str, float]:
     return _rounded(measures)
 
 
+def rotation_skew(degrees: np.ndarray) -> dict[str, float]:
+    """Return the mean, over the clients, of the angle between a client's images and another's.
+
+    `degrees` is evenly spaced, shape `(clients,)`. An angle is measured the short way round.
+    """
+    gaps = 180 - np.abs(180 - degrees[1:] % 360)
+    pairs = np.arange(len(gaps), 0, -1)  # how many pairs of clients are each gap apart
+    return _rounded({"rotation_gap": (gaps * pairs).sum() / max(pairs.sum(), 1)})
+
+
 def _rounded(measures: Mapping[str, Any]) -> dict[str, float]:
     return {name: round(value.item(), _DIGITS) for name, value in measures.items()}
 

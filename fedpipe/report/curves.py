@@ -11,10 +11,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from fedpipe.report.table import Cell, Metric, Table
+from fedpipe.report.metrics import Metric
+from fedpipe.report.table import Cell, Table
 
 MAX_PANELS = 12
 MAX_LINES = 30
+_MEASURES = {
+    "hellinger": "mean Hellinger distance of clients from the whole",
+    "rotation_gap": "mean angle between two clients' images, in degrees",
+}
 
 
 def learning_curves(table: Table) -> Figure:
@@ -43,18 +48,18 @@ def learning_curves(table: Table) -> Figure:
     return figure
 
 
-def against_skew(table: Table) -> Figure:
-    """Plot each table row's final result against the mean Hellinger distance of the splits."""
+def against_skew(table: Table, measure: str = "hellinger") -> Figure:
+    """Plot each table row's final result against a measure of the splits' skew."""
     figure = Figure(figsize=(5.2, 3.4), layout="constrained")
     panel = figure.subplots()
     for row, style in _styles(table).items():
         cells = [cell for (r, _), cell in table.cells.items() if r == row and cell.values]
-        points = sorted((cell.hellinger, cell.mean, cell.std) for cell in cells)
+        points = sorted((cell.skew(measure), cell.mean, cell.std) for cell in cells)
         if points:
             skews, means, deviations = zip(*points, strict=True)
             panel.errorbar(skews, means, deviations, marker="o", capsize=3, **style)
     panel.set_xlim(left=0)
-    _style_axes(panel, "mean Hellinger distance of clients from the whole", table.metric.title)
+    _style_axes(panel, _MEASURES[measure], table.metric.title)
     _add_legend(figure, table)
     return figure
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.store.atomic import atomic_path, explain_write_errors
-from fedpipe.store.data import DataFile, Part
+from fedpipe.store.data import LABELLED_TASKS, DataFile, Part
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
 
@@ -39,8 +39,8 @@ def export(path: str | Path, out: str | Path, format: str = "json") -> None:
 def _write_indices(split: SplitFile, out: Path) -> None:
     if out.is_dir():
         raise FedpipeError(f"{out} is a folder. Name a file, such as {out / 'split.json'}.")
-    if split.noise:
-        _log.warning("The row numbers do not carry this split's `feature_noise`.")
+    for key in split.input_changes:
+        _log.warning("The row numbers do not carry this split's `%s`.", key)
     header = {
         "params": split.settings,
         "digest": split.digest,
@@ -57,14 +57,14 @@ def _write_indices(split: SplitFile, out: Path) -> None:
 
 def _write_leaf(split: SplitFile, out: Path) -> None:
     data = split.open_data()
-    if data.task != "classification":
+    if data.task not in LABELLED_TASKS:
         raise FedpipeError(
             f"LEAF's JSON needs a label for each row, and {data.path} has none. "
             "The format `json` exports the row numbers."
         )
-    if split.noise:
+    for key in split.input_changes:
         raise FedpipeError(
-            f"{split.path} has `feature_noise`, which only fedpipe's loaders add. Export the split "
+            f"{split.path} has `{key}`, which only fedpipe's loaders add. Export the split "
             "that is built without it: the clients' rows are the same."
         )
     # Padded, so that the names sort as the clients are numbered.

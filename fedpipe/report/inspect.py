@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedpipe.errors import FedpipeError
+from fedpipe.partition.strata import strata_of
 from fedpipe.store.artifact import Artifact
 from fedpipe.store.data import DataFile, Part
 from fedpipe.store.ragged import Ragged
@@ -20,6 +21,7 @@ _TINY_CLIENT_ROWS = 10
 _MAX_ITEMS = 12
 _MAX_WORDS = 40
 _TASKS = {"language_model": "running text", "translation": "translations", "dialogue": "dialogues"}
+_OUTPUTS = {"regression": "target(s) of a regression", "multilabel": "labels, several to a row"}
 
 
 def describe(path: str | Path) -> str:
@@ -52,8 +54,12 @@ def _dataset_fields(data: DataFile) -> Iterator[_Field]:
     train = data.parts["train"]
     yield "dataset", f"{data.params.get('dataset', '?')}: {_content(data)}"
     yield "rows", ", ".join(f"{name} {len(part):,}" for name, part in data.parts.items())
-    if data.classes:
+    if data.task == "regression":
+        yield "training targets", _target_ranges(data.classes, train.labels)
+    elif data.classes:
         yield "training labels", _label_counts(data.classes, train.labels)
+    if groups := [f"{name!r} ({len(values):,} values)" for name, values in data.groups.items()]:
+        yield "groups", _join_first(groups, _MAX_ITEMS)
     if train.users is not None:
         rows = np.bincount(train.users)
         yield (
@@ -83,6 +89,8 @@ def _common_fields(data: DataFile, first_row: int) -> Iterator[_Field]:
     repeats = np.isin(_row_hashes(test), _row_hashes(train))
     first = f", first test row {repeats.argmax()}" if repeats.any() else ""
     yield "in train and test", f"{repeats.sum():,} of {len(test):,} test rows{first}"
+    for warning in data.warnings:
+        yield "warning", warning
 
 
 def _split_fields(split: SplitFile) -> Iterator[_Field]:
@@ -96,10 +104,17 @@ def _split_fields(split: SplitFile) -> Iterator[_Field]:
     yield "test rows", f"{test_sizes.sum():,}{rule}; each: {_size_range(test_sizes)}"
     yield "validation rows", f"{len(split.val):,} of the {split.val_part} part"
     skew = info.get("skew", {})
+    if split.strata:
+        yield "skewed by", split.strata.title
     if "hellinger" in skew:
         for key, name in ("hellinger", "Hellinger"), ("jensen_shannon", "Jensen-Shannon"):
             yield name, f"{skew[key]:.3f} (IID at these sizes: {skew[f'iid_{key}']:.3f})"
         yield "labels a client", f"{skew['labels_per_client']:.2f}"
+    if "label_hellinger" in skew:
+        yield "Hellinger of labels", f"{skew['label_hellinger']:.3f}"
+    if split.rotation and "rotation_gap" in skew:
+        gap = f"{skew['rotation_gap']:.1f}° between two clients on average"
+        yield "rotation", f"0° to {split.rotation.angles(len(sizes))[-1]:g}°, {gap}"
     if skew:
         yield "Gini of sizes", f"{skew['size_gini']:.3f}"
     yield (
@@ -116,9 +131,8 @@ def _split_fields(split: SplitFile) -> Iterator[_Field]:
         yield "data", str(error)
     else:
         yield "data", f"{data.path}: {_content(data)}"
-        if data.classes:
-            labels = data.parts["train"].labels[split.train[0]]
-            yield "client 0", _label_counts(data.classes, labels)
+        if (strata := strata_of(split, data)).names:
+            yield "client 0", _label_counts(strata.names, strata.rows["train"][split.train[0]])
         yield from _common_fields(data, int(split.train.values[0]))
 
 
@@ -132,7 +146,10 @@ def _content(data: DataFile) -> str:
         kind = _TASKS.get(data.task, "sentences" if len(train.text) == 1 else "sentence pairs")
         vocabularies = dict.fromkeys(map(data.vocabulary, range(len(train.text))))
         content = f"{kind}, {' and '.join(map(_vocabulary, vocabularies))}"
-    return f"{content}, {len(data.classes):,} classes" if data.classes else f"{content}, no labels"
+    outputs = _OUTPUTS.get(data.task, "classes")
+    return (
+        f"{content}, {len(data.classes):,} {outputs}" if data.classes else f"{content}, no labels"
+    )
 
 
 def _vocabulary(vocab: StoredVocabulary) -> str:
@@ -156,10 +173,27 @@ def _example(data: DataFile, row: int) -> str:
         )
     about = f"row {row}"
     if data.classes:
-        about += f", label {data.classes[train.labels[row]]!r}"
+        about += f", {_label_of(data, train.labels[row])}"
     if train.users is not None and data.user_names:
         about += f", user {data.user_names[train.users[row]]!r}"
     return f"{about}: {content}"
+
+
+def _label_of(data: DataFile, label: np.ndarray) -> str:
+    if data.task == "regression":
+        return f"target {_join_first((f'{value:g}' for value in label), _MAX_ITEMS, ' ')}"
+    if data.task == "multilabel":
+        names = (repr(data.classes[k]) for k in np.flatnonzero(label))
+        return f"labels {_join_first(names, _MAX_ITEMS, ' ') or 'none'}"
+    return f"label {data.classes[label]!r}"
+
+
+def _target_ranges(names: list[str], targets: np.ndarray) -> str:
+    ranges = (
+        f"{name!r} {values.min():g} to {values.max():g}, mean {values.mean(dtype=np.float64):g}"
+        for name, values in zip(names, targets.T, strict=True)
+    )
+    return _join_first(ranges, _MAX_ITEMS, "; ")
 
 
 def _row_hashes(part: Part) -> np.ndarray:
@@ -175,7 +209,7 @@ def _row_bytes(text: Ragged) -> Iterator[bytes]:
 
 
 def _label_counts(classes: list[str], labels: np.ndarray) -> str:
-    counts = np.bincount(labels)
+    counts = np.bincount(labels) if labels.ndim == 1 else labels.sum(0, dtype=np.int64)
     return _join_first(
         (f"{classes[k]!r} {counts[k]:,}" for k in np.flatnonzero(counts)), _MAX_ITEMS
     )

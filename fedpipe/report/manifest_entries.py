@@ -73,6 +73,7 @@ def _hdf5(path: Path) -> ManifestEntry:
         "params": artifact.settings,
         "files": {path: file_sha256(path)},
     }
+    entry |= {"warnings": warnings} if (warnings := artifact.info.get("warnings")) else {}
     return entry | {key: artifact.info[key] for key in ("skew", "dropped") if key in artifact.info}
 
 

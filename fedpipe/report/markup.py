@@ -8,7 +8,7 @@ _LATEX = str.maketrans(
     {letter: f"\\{letter}" for letter in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
-    | {"±": r"$\pm$", "–": "--", "\n": " ", "\r": " "}
+    | {"±": r"$\pm$", "–": "--", "²": r"$^2$", "\n": " ", "\r": " "}
 )
 
 

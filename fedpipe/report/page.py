@@ -50,6 +50,10 @@ class _Section:
     results: list[_Picture] = field(default_factory=list)
     splits: list[_Picture] = field(default_factory=list)
 
+    @property
+    def warnings(self) -> list[str]:
+        return self.data.get("warnings", [])
+
 
 def write_report(manifest_path: Path, page: Path) -> None:
     """Write `page`, and beside it summary.csv, tables.md, tables.tex and the figures as PDF."""
@@ -91,7 +95,7 @@ def write_report(manifest_path: Path, page: Path) -> None:
     }
     files[folder / "summary.csv"] = summary_csv(runs).encode()
     files[folder / "tables.md"] = "\n".join(
-        [*map(markup.markdown, tables), *map(markup.paragraph, other_notes)]
+        [*itertools.chain(*map(_markdown, sections)), *map(markup.paragraph, other_notes)]
     ).encode()
     files[folder / "tables.tex"] = "\n".join(map(markup.latex, tables)).encode()
     # No file is renamed until all are written, so a failure cannot mix two reports. The page,
@@ -102,6 +106,13 @@ def write_report(manifest_path: Path, page: Path) -> None:
             renames.enter_context(atomic_path(path)).write_bytes(contents)
     for old in {*folder.glob("figures/*.pdf")} - files.keys():
         old.unlink()
+
+
+def _markdown(section: _Section) -> list[str]:
+    """Return a dataset's part of tables.md: its table, and its warnings as notes."""
+    warnings = [f"Warning about {section.name}: {text}" for text in section.warnings]
+    table = [markup.markdown(section.table)] if section.table else []
+    return [*table, *map(markup.paragraph, warnings)]
 
 
 def _missing_runs_note(paths: Iterable[str]) -> list[str]:
@@ -146,6 +157,10 @@ def _add_pictures(section: _Section, results: Path) -> None:
         if len(table.columns) > 1 and section.runs[0].split["skew"].get("hellinger") is not None:
             caption = "The final result against the label skew that each split achieved."
             section.results.append(picture(curves.against_skew(table), "skew", caption))
+        if len({cell.skew("rotation_gap") for cell in table.cells.values()}) > 1:
+            figure = curves.against_skew(table, "rotation_gap")
+            caption = "The final result against how far the clients' images are turned apart."
+            section.results.append(picture(figure, "rotation", caption))
 
     first_seeds = curves.evenly_spaced(
         [splits[0] for splits in section.settings.values()], _MAX_PICTURES

@@ -18,6 +18,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.partition.arrays import most_common_labels
 from fedpipe.partition.settings import OPTIONS
+from fedpipe.partition.strata import LABEL, strata_of
 from fedpipe.store.atomic import atomic_path
 from fedpipe.store.split import SplitFile
 
@@ -38,6 +39,7 @@ class _PlotData:
     shares: np.ndarray  # shape `(drawn labels, drawn clients)`; each column adds up to 1
     classes: list[str]
     sizes: np.ndarray  # shape `(clients,)`, including the clients that are not drawn
+    title: str = LABEL  # what the `classes` are
 
 
 def plot_splits(paths: Sequence[str | Path], out: str | Path) -> None:
@@ -60,8 +62,10 @@ def split_figure(splits: Sequence[SplitFile]) -> Figure:
         raise FedpipeError(f"a picture holds 1 to {MAX_SPLITS} splits, not {len(splits):,}.")
     plots = [_plot_data(split) for split in splits]
     labelled = any(plot.classes for plot in plots)
-    heights = (4, 4, 2.4) if labelled else (1,)
-    figure = Figure((1.8 + 3.9 * len(plots), 8 if labelled else 3), dpi=110, layout="constrained")
+    rotated = any(split.rotation for split in splits)
+    heights = [*([4, 4] if labelled else []), *[2.4] * (1 + rotated)]
+    size = 1.8 + 3.9 * len(plots), (8 if labelled else 3) + 1.8 * rotated
+    figure = Figure(size, dpi=110, layout="constrained")
     grid = figure.subplots(len(heights), len(plots), squeeze=False, height_ratios=heights)
     for column, (split, plot) in enumerate(zip(splits, plots, strict=True)):
         grid[0, column].set_title(_title(split), fontsize=10, parse_math=False)
@@ -73,15 +77,18 @@ def split_figure(splits: Sequence[SplitFile]) -> Figure:
             _draw_heat_map(grid[0, column], plot, max_share, is_first, is_last)
             _draw_bars(grid[1, column], plot, is_first, is_last)
         else:
-            for axes in grid[:-1, column]:
+            for axes in grid[: -1 - rotated, column]:
                 axes.set_axis_off()
+        if rotated:
+            _draw_angles(grid[-2, column], split, is_first)
         _draw_sizes(grid[-1, column], plot.sizes, is_first)
     return figure
 
 
 def _plot_data(split: SplitFile) -> _PlotData:
     data, clients = split.open_data(), split.train
-    labels, classes = data.parts["train"].labels, data.classes
+    strata = strata_of(split, data)
+    labels, classes = np.asarray(strata.rows["train"], np.int64), strata.names
     if not classes:
         return _PlotData(np.empty((0, 0)), classes, clients.sizes)
     if len(clients) > _MAX_TICKS:
@@ -94,7 +101,9 @@ def _plot_data(split: SplitFile) -> _PlotData:
     bands = min(len(classes), _MAX_DRAWN)
     keys = labels[clients.values] * bands // len(classes) * len(clients) + clients.owners
     counts = np.bincount(keys, minlength=bands * len(clients)).reshape(bands, len(clients))
-    return _PlotData(counts / np.maximum(clients.sizes, 1), classes, split.train.sizes)
+    return _PlotData(
+        counts / np.maximum(clients.sizes, 1), classes, split.train.sizes, strata.title
+    )
 
 
 def _title(split: SplitFile) -> str:
@@ -145,13 +154,29 @@ def _draw_bars(axes: Axes, plot: _PlotData, is_first: bool, is_last: bool) -> No
     axes.set(xlim=(edges[0], edges[-1]), ylim=(1, 0), yticks=[])
     _client_axis(axes, plot)
     if is_first:
-        axes.set_ylabel("label mix")
+        axes.set_ylabel(
+            textwrap.fill(
+                f"{plot.title} mix" if plot.title == LABEL else plot.title, 30, max_lines=2
+            ),
+            parse_math=False,
+        )
     if is_last:
         colorbar = _colorbar(
             axes, ScalarMappable(Normalize(-0.5, len(plot.classes) - 0.5), palette)
         )
         colorbar.invert_yaxis()
         _label_axis(colorbar, plot.classes)
+
+
+def _draw_angles(axes: Axes, split: SplitFile, is_first: bool) -> None:
+    count = len(split.train)
+    angles = split.rotation.angles(count) if split.rotation else np.zeros(count)
+    drawn = np.unique(np.linspace(0, count - 1, _MAX_DRAWN).astype(int))
+    axes.plot(drawn, angles[drawn], "o" if count <= _MAX_TICKS else "-", color="slategray")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=(1, 2, 5, 10)))
+    axes.set(xlim=(-0.5, count - 0.5), xlabel="client")
+    if is_first:
+        axes.set_ylabel("rotation (°)")
 
 
 def _draw_sizes(axes: Axes, sizes: np.ndarray, is_first: bool) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpipe.report.manifest_entries import ManifestEntry, split_of
+from fedpipe.report.metrics import METRICS, Metric
 from fedpipe.store.run import RunFolder
 
 
@@ -35,6 +36,17 @@ class Run:
     def name(self) -> str:
         """The folder name of the run's algorithm and flags."""
         return self.entry["path"].split("/")[3]
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """The keys that the config gave the run, with the loss that its task defaulted to."""
+        params = self.entry["params"]
+        return params | {"loss": self.record["settings"]["loss"]} if "loss" in params else params
+
+    @property
+    def metrics(self) -> Sequence[Metric]:
+        """The metrics of the run's task, the main one first."""
+        return METRICS[self.record.get("task", "classification")]
 
     @property
     def final(self) -> Mapping[str, Any]:
@@ -76,11 +88,13 @@ def _summary_row(run: Run) -> list[dict[str, Any]]:
     identity = {"setting": run.setting, "run": run.name, "status": run.entry["status"]}
     identity |= {"label": run.label} if run.label else {}
     skew = {key: run.split["skew"].get(key) for key in ("hellinger", "jensen_shannon")}
+    skew |= {k: v for k, v in run.split["skew"].items() if k in ("label_hellinger", "rotation_gap")}
     used = {key: run.record["settings"].get(key, v) for key, v in run.entry["params"].items()}
     metrics = {key: value for key, value in run.final.items() if key not in ("round", "seconds")}
-    accuracies = [line["test_accuracy"] for line in run.rounds if "test_accuracy" in line]
+    main = f"test_{run.metrics[0].key}"
+    best = max if run.metrics[0].sign > 0 else min
     totals = {
-        "best_test_accuracy": max(accuracies, default=None),
+        f"best_{main}": best((line[main] for line in run.rounds if main in line), default=None),
         "rounds_done": len(run.rounds),
         "seconds": round(sum(line["seconds"] for line in run.rounds), 3),
         "split_digest": run.split["digest"],

@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from fedpipe.report.conditions import (
@@ -17,33 +17,10 @@ from fedpipe.report.conditions import (
     varying_by_part,
     varying_keys,
 )
+from fedpipe.report.metrics import PERPLEXITY, Metric
 from fedpipe.report.runs import Run
 
 _Key = TypeVar("_Key", bound=Hashable)
-
-
-@dataclass(frozen=True)
-class Metric:
-    """A metric that a table can show, such as accuracy."""
-
-    key: str
-    title: str
-    scale: float
-    sign: int  # 1 if higher is better, −1 if lower is better
-
-    def value_in(self, line: Mapping[str, Any], part: str = "test") -> float | None:
-        """Return the scaled metric of `part` in one line of metrics.jsonl, or None."""
-        value = line.get(f"{part}_{self.key}")
-        if self is PERSONAL:
-            # The first release had no personal models, and wrote only the server's accuracy.
-            key = self.key if part == "test" else f"{part}_{self.key}"
-            value = line.get(key, line.get(f"{part}_accuracy"))
-        return None if value is None else value * self.scale
-
-
-ACCURACY = Metric("accuracy", "test accuracy (%)", 100, 1)
-PERSONAL = Metric("personal_accuracy", "personal accuracy (%)", 100, 1)
-PERPLEXITY = Metric("perplexity", "test perplexity", 1, -1)
 
 
 @dataclass(frozen=True)
@@ -54,6 +31,7 @@ class Cell:
     values: Sequence[float]  # the final test metric of each run that did not diverge
     chosen: str  # the tuned flags' values, where there was a choice
     candidates: int  # how many combinations of the tuned flags there were to choose from
+    metric: Metric
 
     @property
     def mean(self) -> float:
@@ -63,17 +41,16 @@ class Cell:
     def std(self) -> float:
         return statistics.stdev(self.values) if len(self.values) > 1 else 0.0
 
-    @property
-    def hellinger(self) -> float:
-        return statistics.fmean(run.split["skew"]["hellinger"] for run in self.runs)
+    def skew(self, measure: str) -> float:
+        return statistics.fmean(run.split["skew"].get(measure, 0) for run in self.runs)
 
     def __str__(self) -> str:
         diverged = len(self.runs) - len(self.values)
         if not self.values:
             return f"diverged ({diverged})"
-        spread = f" ± {self.std:.2f}" if len(self.values) > 1 else ""
+        spread = f" ± {self.metric.text(self.std)}" if len(self.values) > 1 else ""
         more = f"; {diverged} diverged" if diverged else ""
-        return f"{self.mean:.2f}{spread} ({len(self.values)}{more})"
+        return f"{self.metric.text(self.mean)}{spread} ({len(self.values)}{more})"
 
 
 @dataclass(frozen=True)
@@ -97,11 +74,25 @@ class Table:
         body = [[r, *(str(self.cells.get((r, c), "–")) for c in self.columns)] for r in self.rows]
         return [["algorithm", *self.columns], *body]
 
+    def with_other_metrics(self) -> list["Table"]:
+        """Return a table of the same runs for each other metric of their task that they have."""
+        tables = []
+        for metric in next(iter(self.cells.values())).runs[0].metrics[1:]:
+            cells = {
+                place: _cell(cell.runs, metric, "", 1)
+                for place, cell in self.cells.items()
+                # A run of an earlier release may lack the metric, and has not diverged for that.
+                if all(metric.value_in(run.final) is not None for run in cell.runs if run.final)
+            }
+            if any(cell.values for cell in cells.values()):
+                tables.append(replace(self, metric=metric, cells=cells, notes=[]))
+        return tables
+
 
 def tabulate(dataset: str, runs: Sequence[Run], tune: Collection[str] = TUNED_FLAGS) -> Table:
     """Return the table of `runs`, with the keys in `tune` chosen for each cell on validation."""
     metric = _metric_for(runs)
-    params = {id(run): comparable(run.entry["params"], tune) for run in runs}
+    params = {id(run): comparable(run.params, tune) for run in runs}
     runs = sorted(runs, key=lambda run: (_sort_key(params[id(run)]), run.seed))
     column_of = split_labels({run.setting: run.split["params"] for run in runs})
     row_of = _row_names(runs, params, tune)
@@ -125,8 +116,11 @@ def tabulate(dataset: str, runs: Sequence[Run], tune: Collection[str] = TUNED_FL
                 name = _joined(row, format_params(params[id(candidate[0])], keys))
                 cells[name, column] = _cell(candidate, metric, "", 1)
 
-    if metric is not PERSONAL and any(run.record.get("personalised") and run.final for run in runs):
+    personalised = any(run.record.get("personalised") and run.final for run in runs)
+    if personalised and not metric.key.startswith("personal_"):
         notes.append(_UNSCORED_NOTE)
+    if clean := [run.entry["path"] for run in runs if _has_clean_validation(run)]:
+        notes.append(_CLEAN_VALIDATION_NOTE.format(len(clean), clean[0]))
     choices = [f"{r} on {c}: {cell.chosen}" for (r, c), cell in cells.items() if cell.chosen]
     if any(cell.candidates > 1 for cell in cells.values()):
         notes.append(_TUNED_NOTE.format(metric.key.replace("_", " "), "; ".join(choices)))
@@ -141,6 +135,10 @@ _UNSCORED_NOTE = (
     "No client has test rows of its own, so a personalised run shows only the server's model, in "
     "which personal parameters are untrained. Do not compare it with the others."
 )
+_CLEAN_VALIDATION_NOTE = (
+    "{:,} run(s) of an earlier release, such as {}, were validated on rows without feature_noise. "
+    "To tune on the rows as their clients see them, delete those runs and build again."
+)
 _UNTUNED_NOTE = (
     "Where no run has a validation score, each swept value has its own row: nothing is chosen "
     "on test data. Set val_ratio to have the best one chosen."
@@ -150,9 +148,16 @@ _UNTUNED_NOTE = (
 def _metric_for(runs: Sequence[Run]) -> Metric:
     if any(PERPLEXITY.value_in(run.final) for run in runs):
         return PERPLEXITY
-    # With personal parameters, the server's own are never trained, so its accuracy means nothing.
-    personalised = (run for run in runs if run.record.get("personalised"))
-    return PERSONAL if any(PERSONAL.key in run.final for run in personalised) else ACCURACY
+    plain = runs[0].metrics[0]
+    # With personal parameters, the server's own are never trained, so its score means nothing.
+    personal, personalised = plain.personal(), (r for r in runs if r.record.get("personalised"))
+    return personal if any(personal.key in run.final for run in personalised) else plain
+
+
+def _has_clean_validation(run: Run) -> bool:
+    """Return whether the first release validated this run without its split's feature noise."""
+    affected = run.split["params"].get("feature_noise") and "val_accuracy" in run.final
+    return bool(affected) and not run.record.get("noisy_validation")
 
 
 def _row_names(
@@ -184,7 +189,7 @@ def _joined(*words: str) -> str:
 
 def _cell(runs: Sequence[Run], metric: Metric, chosen: str, candidates: int) -> Cell:
     values = [value for run in runs if (value := metric.value_in(run.final)) is not None]
-    return Cell(runs, values, chosen, candidates)
+    return Cell(runs, values, chosen, candidates, metric)
 
 
 def _best(candidates: Sequence[Sequence[Run]], metric: Metric) -> Sequence[Run] | None:

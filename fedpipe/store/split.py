@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,12 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import Artifact, write_artifact
-from fedpipe.store.data import DataFile
+from fedpipe.store.data import PARTS, DataFile
+from fedpipe.store.digest import Entry
 from fedpipe.store.ragged import Ragged
+
+# A split's params leave these keys out at these values, as in files from before the keys existed.
+UNSTORED_DEFAULTS: Mapping[str, Any] = {"skew_by": "label", "rotation": 0.0}
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,26 @@ class FeatureNoise:
 
     sigma: float
     seed: int
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """Client i of N sees its images turned anticlockwise by `degrees`·i/(N−1)."""
+
+    degrees: float
+
+    def angles(self, clients: int) -> np.ndarray:
+        """Return each client's angle in degrees, shape `(clients,)`."""
+        return self.degrees * np.arange(clients) / max(clients - 1, 1)
+
+
+@dataclass(frozen=True)
+class Strata:
+    """What a partition treats as the rows' labels, such as a region or a bin of the target."""
+
+    title: str
+    names: list[str]
+    rows: Mapping[str, np.ndarray]  # for each part, each row's index in `names`
 
 
 def write_split(
@@ -33,6 +58,8 @@ def write_split(
     params: Mapping[str, Any],
     info: Mapping[str, Any],
     noise: FeatureNoise | None = None,
+    rotation: Rotation | None = None,
+    strata: Strata | None = None,
 ) -> str:
     """Write a split and return its digest. `val` holds rows of the part named `val_part`."""
     arrays = {
@@ -45,7 +72,12 @@ def write_split(
     attributes = {"data_digest": data_digest, "val/indices@part": val_part}
     if noise:
         attributes["feature_noise"] = json.dumps(asdict(noise))
-    entries = {name: np.asarray(array, np.int64) for name, array in arrays.items()}
+    if rotation:
+        attributes["rotation"] = json.dumps(asdict(rotation))
+    entries: dict[str, Entry] = {name: np.asarray(rows, np.int64) for name, rows in arrays.items()}
+    if strata:
+        entries |= {f"strata/{name}": rows.astype(np.int32) for name, rows in strata.rows.items()}
+        entries["strata/names"], attributes["strata/names@title"] = strata.names, strata.title
     return write_artifact(
         path, SplitFile.KIND, entries, params=params, info=info, attributes=attributes
     )
@@ -84,6 +116,25 @@ class SplitFile(Artifact):
     def noise(self) -> FeatureNoise | None:
         stored = self.attributes.get("feature_noise")
         return FeatureNoise(**json.loads(stored)) if stored else None
+
+    @property
+    def rotation(self) -> Rotation | None:
+        stored = self.attributes.get("rotation")
+        return Rotation(**json.loads(stored)) if stored else None
+
+    @property
+    def input_changes(self) -> list[str]:
+        """The keys of this split that change the rows' inputs, which only the loaders apply."""
+        return [key for key in ("feature_noise", "rotation") if key in self.attributes]
+
+    @cached_property
+    def strata(self) -> Strata | None:
+        """What the partition treated as labels, unless that was the data's classes."""
+        if (names := self.strings("strata/names")) is None:
+            return None
+        stored = {name: self.arrays.get(f"strata/{name}") for name in PARTS}
+        rows = {name: array for name, array in stored.items() if array is not None}
+        return Strata(self.attributes["strata/names@title"], names, rows)
 
     def open_data(self) -> DataFile:
         """Open the nearest data.h5 above this file, checking that the split was made from it."""

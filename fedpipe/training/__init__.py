@@ -12,6 +12,7 @@
 - runtime/: the run's folder, checkpoints, signals and device
 - settings.py, flag_types.py: the flags of train.py; resolve.py: completing and checking them
 - batches.py: each client's batches; objective.py: loss and metrics from a model's scores
+- metrics.py: F1, AUC and their like; long_texts.py: dividing a batch that would be all padding
 - parameters.py: a module as flat vectors; layout.py: which of their elements are personal
 - freezing.py: the key `freeze`, and holding frozen weights only once
 - population.py: unseen clients and attackers; tensor_digest.py: hashes of tensors

@@ -10,6 +10,7 @@ from fedpipe.data.batch.gather import Gatherer
 from fedpipe.data.device import DeviceLike
 from fedpipe.data.federation import Federation
 from fedpipe.data.sampling.round_plan import RoundPlan, plan_round
+from fedpipe.training.long_texts import divide, gather_in_pieces, may_divide
 from fedpipe.training.settings import Settings
 
 # The purposes of seeded draws. They differ, so that measured gradients are independent of training.
@@ -39,7 +40,11 @@ class ClientBatches:
         self._ahead: tuple[int, dict[int, int], RoundPlan] | None = None  # round, columns, plan
         self._elements_per_row = math.prod(fed.spec.shape)
         self.gather: Gatherer = fed.gatherer(
-            "train", device, normalize=not settings.no_normalize, augment=not settings.no_augment
+            "train",
+            device,
+            normalize=not settings.no_normalize,
+            augment=not settings.no_augment,
+            standardize=True,
         )
 
     def sizes(self, clients: np.ndarray) -> np.ndarray:
@@ -106,7 +111,8 @@ class ClientBatches:
         """Yield batches that hold each training row of `clients` once, without augmentation."""
         rows = self.rows_by_client.take(clients).values
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            yield self.gather(rows[start : start + _ROWS_AT_ONCE])
+            batch = rows[start : start + _ROWS_AT_ONCE]
+            yield from (self.gather(batch[piece]) for piece in divide(self.gather, batch))
 
     def trial_input(self) -> Any:
         """Return the model's input for a few training rows."""
@@ -134,16 +140,20 @@ class ClientBatches:
         for num_clients, num_rows, *padded in np.stack([clients, rows, *lengths], 1).tolist():
             yield StepShape(num_clients, num_rows, tuple(padded))
 
-    def single_client_batches(self, plan: RoundPlan) -> Iterator[tuple[int, Any, Any]]:
+    def single_client_batches(self, plan: RoundPlan, whole: bool) -> Iterator[tuple[int, Any, Any]]:
         """Yield `(number of rows, data, target)` for each step of a plan that has one client.
 
         The batches have no client axis and no padding rows: `data` is `(rows, *features)`, or text.
+        Unless it must be `whole`, a batch with very long texts comes as `TextPieces`.
         """
         shapes = list(self.step_shapes(plan, bucketed=False))
         rows, draws = plan.rows[:, 0], plan.draws[:, 0]
         if shapes[0].lengths:  # each batch of text has its own length
             for step, (_, count, lengths) in enumerate(shapes):
-                yield count, *self.gather(rows[step, :count], draws[step, :count], lengths)
+                if whole or not may_divide(count, lengths):
+                    yield count, *self.gather(rows[step, :count], draws[step, :count], lengths)
+                else:
+                    yield count, *gather_in_pieces(self.gather, rows[step, :count])
             return
         max_rows = shapes[0].batch_size
         prefetch = max(1, _PREFETCH_ELEMENTS // (max_rows * self._elements_per_row))

@@ -20,6 +20,7 @@ from fedpipe.errors import FedpipeError, error_context, unknown_name
 from fedpipe.pretrained.names import ModelName, is_pretrained
 from fedpipe.randomness import derive_seed
 from fedpipe.training.freezing import freeze, share_frozen
+from fedpipe.training.long_texts import divide
 from fedpipe.training.models import MODELS
 from fedpipe.training.models.convolutional import MIN_SIDE
 from fedpipe.training.models.dense import Standardize
@@ -42,6 +43,10 @@ def default_model(spec: DataSpec) -> str:
     if spec.kind == "text":
         return "bow"
     return "lenet" if spec.kind == "images" and min(spec.shape[1:]) >= MIN_SIDE else "mlp"
+
+
+def default_loss(spec: DataSpec) -> str:
+    return OBJECTIVES.get(spec.task, Objective).LOSSES[0]
 
 
 def build_model(
@@ -116,7 +121,9 @@ def _layer_inputs(
     captured: list[Tensor] = []
     with layer.register_forward_pre_hook(lambda _, inputs: captured.append(inputs[0])):
         for start in range(0, len(rows), _STANDARDIZE_BATCH):
-            module(gather(rows[start : start + _STANDARDIZE_BATCH])[0])
+            batch = rows[start : start + _STANDARDIZE_BATCH]
+            for piece in divide(gather, batch):
+                module(gather(batch[piece])[0])
     return torch.cat(captured)
 
 
@@ -125,9 +132,14 @@ def build_objective(fed: Federation, loss: Any, device: torch.device) -> Objecti
         chat = ", or give it a chat model's `tokenizer`" * (fed.data.task == "dialogue")
         raise FedpipeError(
             f"{fed.data.path} holds {fed.data.task} data, and training takes only "
-            f"{' or '.join(OBJECTIVES)}. Use its loaders in a loop of your own{chat}."
+            f"{', '.join(OBJECTIVES)}. Use its loaders in a loop of your own{chat}."
         )
-    loss = resolve("loss", loss, LOSSES)
+    if isinstance(loss, str) and loss in LOSSES and loss not in kind.LOSSES:
+        raise FedpipeError(
+            f"`loss` {loss} does not fit the task {fed.data.task}, which takes "
+            f"{' or '.join(kind.LOSSES)}, or a loss of your own. Leave it out."
+        )
+    loss = resolve("loss", kind.LOSSES[0] if loss is None else loss, LOSSES)
     with explain_failure("building the loss"):
         loss = loss() if isinstance(loss, type) else loss
     return kind.for_data(clone(loss).to(device) if isinstance(loss, nn.Module) else loss, fed.data)

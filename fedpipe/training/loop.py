@@ -23,6 +23,10 @@ from fedpipe.training.settings import Settings
 # Without `checkpoint_every`, the time between checkpoints is at least this many seconds, and at
 # least this many times as long as the last checkpoint took to write.
 _CHECKPOINT_SECONDS, _TRAINING_TO_SAVING_RATIO = 60, 20
+_IN_THE_BAR = (
+    *("train_loss", "test_accuracy", "test_perplexity", "test_rmse", "test_mae", "test_r2"),
+    *("test_f1_micro", "test_f1_macro", "test_map", "test_auc"),
+)
 
 
 @dataclass(eq=False)
@@ -83,8 +87,9 @@ class TrainingLoop:
                 line = self._run_and_record_round(number)
                 if self.writer and number == done + 1:  # not only after hours of training
                     self.server.check_can_save()
-                shown = ("train_loss", "test_accuracy", "test_perplexity")
-                bar.set_postfix({key: line[key] for key in shown if key in line}, refresh=False)
+                bar.set_postfix(
+                    {key: line[key] for key in _IN_THE_BAR if key in line}, refresh=False
+                )
                 bar.update()
             self._save_checkpoint()
             outcome = self.server.outcome(rounds)

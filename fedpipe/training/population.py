@@ -22,7 +22,8 @@ class Population:
 
     def __init__(self, fed: Federation, settings: Settings) -> None:
         self._all_rows, self._labels = fed.split.train, fed.data.parts["train"].labels
-        self.num_classes = fed.spec.num_classes
+        self.task = fed.spec.task
+        self.num_classes = fed.spec.num_classes if self.task == "classification" else 0
         self.unseen = _choose_unseen(fed.num_clients, settings)
         self.ids = np.delete(np.arange(fed.num_clients), self.unseen)
         self.rows: Ragged = self._all_rows.take(self.ids) if len(self.unseen) else self._all_rows
@@ -33,10 +34,18 @@ class Population:
         """Return each client's number of training rows, shaped `(clients,)`."""
         return self._all_rows.sizes_at(clients)
 
+    def require_classes(self, method: str) -> int:
+        """Return the number of classes, or refuse `method`, which needs them, by its name."""
+        if not self.num_classes:
+            raise FedpipeError(
+                f"{method} needs data with class labels, and this dataset's task is {self.task}. "
+                "Choose another method."
+            )
+        return self.num_classes
+
     def label_counts(self, clients: np.ndarray) -> np.ndarray:
         """Return how many training rows each client has of each class: `(clients, classes)`."""
-        if not (classes := self.num_classes):
-            raise FedpipeError("this method needs label counts, and the data has no class labels.")
+        classes = self.require_classes("a method that reads `label_counts`")
         rows = self._all_rows.take(clients)
         cells = rows.owners * classes + self._labels[rows.values]
         return np.bincount(cells, minlength=len(clients) * classes).reshape(len(clients), classes)

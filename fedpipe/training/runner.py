@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -163,6 +163,7 @@ def _resolve_for_split(
             "the dataset an `encoder`."
         )
     values.setdefault("model", fixed_model or factories.default_model(fed.spec))
+    values.setdefault("loss", factories.default_loss(fed.spec))
     if fed.data.task == "language_model":
         values.setdefault("bptt", DEFAULT_BPTT)
     elif "bptt" in values:
@@ -186,7 +187,15 @@ def _initial_record(
     """Return the entries of run.json that are known before training."""
     digest = {"cohorts": json_digest([cohort.tolist() for cohort in cohorts])} if cohorts else {}
     libraries = {lib.__name__: str(lib.__version__) for lib in (fedpipe, torch, np, h5py)}
+    of_data: dict[str, Any] = {}
+    if fed.data.task in ("regression", "multilabel"):
+        of_data["task"] = fed.data.task
+    if scale := fed.data.target_scale:
+        of_data["target_scale"] = asdict(scale)
+    if fed.split.noise and len(fed.split.val):  # the first release validated on clean rows
+        of_data["noisy_validation"] = True
     return {
+        **of_data,
         "settings": {**resolved, **digest},
         "split_digest": fed.split.digest,
         "data_digest": fed.data.digest,

@@ -31,7 +31,13 @@ from fedpipe.training.models import MODELS
 from fedpipe.training.slots import SLOTS
 
 LOSSES: Registry[Any] = Registry(
-    "fedpipe.training", {"cross_entropy": "losses:cross_entropy", "hinge": "losses:hinge"}
+    "fedpipe.training",
+    {
+        "cross_entropy": "losses:cross_entropy",
+        "hinge": "losses:hinge",
+        "mse": "losses:mse",
+        "bce": "losses:bce",
+    },
 )
 
 T = TypeVar("T")
@@ -102,7 +108,10 @@ class Settings:
         LayerNames("a list of layers and patterns, such as *lora_A*"),
         "Parameters that never train.",
     )
-    loss: str = _flag(_name_or_import_path(LOSSES), "The loss.", "cross_entropy")
+    loss: str | None = _flag(
+        _name_or_import_path(LOSSES),
+        "The loss. By default mse for regression, bce for multi-label data, else cross_entropy.",
+    )
     no_normalize: bool = _flag(Flag(), "Leave pixels on 0..1, and other inputs unscaled.", False)
     no_augment: bool = _flag(Flag(), "Do not crop or flip training images.", False)
 

@@ -42,7 +42,7 @@ class LazySamples(UserList[Any]):
 
     @staticmethod
     def _labels(y: Tensor) -> Sequence[Any]:
-        return y.tolist()
+        return y.unbind() if y.is_floating_point() else y.tolist()
 
 
 def collate(samples: Sequence[Any], padding_id: int = 0) -> Batch:
@@ -55,13 +55,20 @@ def collate(samples: Sequence[Any], padding_id: int = 0) -> Batch:
     inputs, labels = zip(*samples, strict=True)
     if isinstance(inputs[0], Dialogue):
         return _pad_dialogues(inputs, padding_id), pad_sequence(list(labels), batch_first=True)
-    y = None if labels[0] is None else torch.tensor([int(label) for label in labels])
+    y = None if labels[0] is None else _join_labels(labels)
     if not isinstance(inputs[0], Tensor):
         fields = (_pad(field, padding_id) for field in zip(*inputs, strict=True))
         return tuple(zip(*fields, strict=True)), y
     # Only word vectors have two axes (features have one, images three), and only ids are integers.
     is_sentence = inputs[0].ndim == 2 or not inputs[0].is_floating_point()
     return (_pad(inputs, padding_id) if is_sentence else torch.stack(inputs)), y
+
+
+def _join_labels(labels: Sequence[Any]) -> Tensor:
+    first = labels[0]
+    if isinstance(first, Tensor) and first.ndim and first.is_floating_point():
+        return torch.stack(list(labels))
+    return torch.tensor([int(label) for label in labels])
 
 
 def _pad(sentences: Sequence[Tensor], padding_id: int) -> tuple[Tensor, Tensor]:

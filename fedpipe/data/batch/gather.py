@@ -11,6 +11,7 @@ from torch import Tensor
 from fedpipe.data.batch.augment import augment_array, augment_tensor
 from fedpipe.data.batch.noise import standard_normal
 from fedpipe.data.batch.padding import pad_sequences
+from fedpipe.data.batch.rotate import rotate
 from fedpipe.data.device import DeviceLike, resolve_device, to_device
 from fedpipe.data.part_view import PartView
 from fedpipe.errors import FedpipeError
@@ -31,6 +32,9 @@ class Gatherer:
     and never synchronises with the host, so a CUDA graph can capture the call. Otherwise each batch
     is read from the memory map and copied to the device, images as uint8 and text as ids. The word
     vectors are on the device in both cases.
+
+    With `standardize`, a regression's targets come as the trainer's loss gets them, and not in
+    their own units.
     """
 
     def __init__(
@@ -42,6 +46,7 @@ class Gatherer:
         augment: bool = False,
         ids: bool = False,
         resident: bool | None = None,
+        standardize: bool = False,
     ) -> None:
         self.device = resolve_device(device)
         self._view, self._part = view, view.part
@@ -50,6 +55,7 @@ class Gatherer:
             "augment": augment,
             "ids": ids,
             "resident": resident,
+            "standardize": standardize,
         }
         arrays = view.arrays()
         self.resident = (
@@ -65,6 +71,8 @@ class Gatherer:
             t if t is None else view.device_cache.get(t, self.device) for t in tables
         ]
         self._fixed_length = view.data.framing.fixed_length
+        # Whether a batch of labelled texts is padded to its own longest text.
+        self.lengths_vary = bool(fields and len(self._part.labels) and not self._fixed_length)
         self.padding_id, self.no_target = view.data.padding_id, view.data.no_target
 
         pixels = view.data.pixels
@@ -74,13 +82,18 @@ class Gatherer:
             moments = (pixels.mean, pixels.std) if pixels and normalize else ([0.0], [1.0])
             scaled = (255 * np.array(moments)).astype(np.float32)[:, :, None, None]
             self._mean, self._std = torch.from_numpy(scaled).to(self.device)
+        self._target_moments: Tensor | None = None
+        if standardize and (scale := view.data.target_scale):
+            of_targets = np.array([scale.mean, scale.std], np.float64)
+            self._target_moments = torch.from_numpy(of_targets).to(self.device)
 
     def __call__(
         self, rows: Indices, draws: Indices | None = None, lengths: Sequence[int] | None = None
     ) -> Batch:
         """Return the batch `(x, y)` of `rows`, which is int64 `(batch,)` or `(clients, batch)`.
 
-        `y` is int64 with the shape of `rows`, or None without labels. For images and features, `x`
+        `y` is int64 with the shape of `rows`; float32 `(*rows.shape, outputs)` for regression and
+        multi-label data; or None without labels. For images and features, `x`
         is float32 `(*rows.shape, *sample_shape)`. For text, `x` is `(words, lengths)`, or a pair of
         each: `words` is int64 ids `(..., tokens, batch)` or float32 vectors
         `(..., tokens, batch, embed_dim)`. A row number of -1 is padding, and is filled with some
@@ -107,8 +120,13 @@ class Gatherer:
         return [int(n.max(initial=1)) for n in self.text_lengths(_on_host(rows))]
 
     def labels(self, rows: Indices) -> Tensor | None:
-        """Return the int64 labels of `rows`, or None for data without labels."""
-        return self._take(self._part.labels, rows) if len(self._part.labels) else None
+        """Return the `y` of `rows`, or None for data without labels."""
+        if not len(labels := self._part.labels):
+            return None
+        y = self._take(labels, rows)
+        if self._target_moments is not None:
+            y = (y - self._target_moments[0]).div_(self._target_moments[1])
+        return y if labels.ndim == 1 else y.float()
 
     def words(self, ids: Indices, field: int = 0) -> Tensor:
         """Return a text field's word vectors `(*ids.shape, embed_dim)` on the device.
@@ -152,7 +170,10 @@ class Gatherer:
         if self._part.features is not None:
             return self._add_noise(self._take(self._part.features, rows), rows, scale=1)
         assert self._part.images is not None
-        x = self._add_noise(self._take(self._part.images, rows), rows, scale=255)
+        x = self._take(self._part.images, rows)
+        if (turns := self._view.turns) is not None:
+            x = rotate(x, self._take(turns, rows))
+        x = self._add_noise(x, rows, scale=255)
         if self._augmentation and draws is not None:
             bits = self._move_indices(draws).reshape(-1)
             if x.is_cpu and isinstance(bits, np.ndarray):

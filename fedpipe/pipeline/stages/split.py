@@ -9,12 +9,14 @@ from fedpipe.errors import FedpipeError
 from fedpipe.partition.listing import read_listing
 from fedpipe.partition.settings import OPTIONS
 from fedpipe.partition.split import make_split
+from fedpipe.partition.statistics import mean_hellinger, rotation_skew
+from fedpipe.partition.strata import LABEL, find_strata
 from fedpipe.pipeline.folder_names import default_values, folder_name
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.store.data import DataFile
 from fedpipe.store.digest import file_sha256
-from fedpipe.store.split import FeatureNoise, write_split
+from fedpipe.store.split import FeatureNoise, Rotation, write_split
 
 
 def plan_split(plan: Plan) -> Iterator[Job]:
@@ -53,11 +55,24 @@ def build_split(job: Job) -> None:
             f"`feature_noise` is added to images or numeric features, and {settings['dataset']} "
             "is text. Remove the key from this experiment."
         )
+    rotation = Rotation(degrees) if (degrees := settings.get("rotation")) else None
+    if rotation and data.modality != "images":
+        raise FedpipeError(
+            f"`rotation` turns images, and {settings['dataset']} holds {data.modality}. Remove the "
+            "key from this experiment."
+        )
     listing = None
     if "file" in job.inputs:
         rows, test_rows = len(data.parts["train"]), len(data.parts["test"])
         listing = read_listing(job.inputs["file"], rows, test_rows)
-    split = make_split(data.parts, settings, listing)
+    strata = find_strata(data, skew_by := settings.get("skew_by", LABEL))
+    split = make_split(data.parts, settings, listing, strata)
+    if skew_by != LABEL and data.classes:
+        usual = find_strata(data)
+        labels = usual.rows["train"] if usual else data.parts["train"].labels
+        split.info["skew"]["label_hellinger"] = mean_hellinger(labels, split.train)
+    if rotation:
+        split.info["skew"] |= rotation_skew(rotation.angles(len(split.train)))
     write_split(
         job.output,
         train=split.train,
@@ -68,6 +83,8 @@ def build_split(job: Job) -> None:
         params=settings,
         info=split.info,
         noise=FeatureNoise(sigma, settings["seed"]) if sigma else None,
+        rotation=rotation,
+        strata=strata,
     )
 
 

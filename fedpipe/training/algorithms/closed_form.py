@@ -55,6 +55,7 @@ class ClosedFormHead(Algorithm):
         raise NotImplementedError
 
     def on_setup(self, round: Round) -> None:
+        round.population.require_classes(f"`algorithm` {self.settings.algorithm}")
         if self.settings.attack:
             raise FedpipeError(
                 f"`attack` has no effect on {self.settings.algorithm}. Leave it out."

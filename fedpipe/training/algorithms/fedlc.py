@@ -8,7 +8,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedpipe.errors import FedpipeError
 from fedpipe.options import Number
 from fedpipe.training.algorithms.base import Algorithm, Round
 from fedpipe.training.parts.arguments import argument
@@ -27,8 +26,7 @@ class FedLc(Algorithm):
     tau: float = argument(Number(at_least=0), "The strength τ of the calibration.", 1.0)
 
     def on_setup(self, round: Round) -> None:
-        if not round.population.num_classes:
-            raise FedpipeError("`algorithm` fedlc needs data with class labels.")
+        round.population.require_classes("`algorithm` fedlc")
 
     def on_train(self, round: Round, stack: Stack) -> None:
         stack.given["margins"] = self.tau * stack.label_counts.clamp(min=_ABSENT) ** -0.25

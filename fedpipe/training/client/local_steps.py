@@ -143,7 +143,9 @@ class LocalTrainer:
 
     def _run_single_client(self, plan: RoundPlan, heartbeat: Callable[[], bool]) -> None:
         """Train one client with few torch calls, since at each one threads queue for the GIL."""
-        for num_rows, data, target in self.batches.single_client_batches(plan):
+        # A user's hook may read `step.data`, and expects one batch there.
+        whole = self._has_users_hooks and self.chain.has_step_hooks
+        for num_rows, data, target in self.batches.single_client_batches(plan, whole):
             if not heartbeat():
                 return
             g, loss = self._gradient(self.y, data, target, None)
@@ -251,7 +253,8 @@ class LocalTrainer:
             return self.engine.gradient(y, data, target, mask, phase.only)
         if not self.engine.stacked:
             data, target = map_batch(lambda tensor: tensor[None], data), target[None]
-            mask = target.new_ones(1, target.shape[-1], dtype=torch.bool)
+            num_rows = target.shape[self.engine.objective.ROW_AXIS]
+            mask = target.new_ones(1, num_rows, dtype=torch.bool)
         assert mask is not None
         # Detached, so that a hook which adds a loss to one leaves no history on the trainer's copy.
         given = Given({name: tensor.detach() for name, tensor in self._given_to(len(y)).items()})

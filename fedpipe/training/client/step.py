@@ -41,7 +41,9 @@ class Step:
 
     y: Tensor  # (clients, all parameters): the local models. `on_loss` may differentiate them
     data: Any  # (clients, batch, *features), or text as in `Engine.gradient`
-    target: Tensor  # (clients, batch), or (clients, time, batch) for a language model
+    # (clients, batch); (clients, time, batch) for a language model; or (clients, batch, outputs)
+    # for multi-label data and for regression, whose targets are standardised.
+    target: Tensor
     mask: Tensor  # (clients, batch): False on padding
     given: Given
     _tools: StepTools
@@ -56,7 +58,7 @@ class Step:
         return self._tools.layout.by_name(self.y)
 
     def mean(self, values: Tensor) -> Tensor:
-        """Return each client's mean of `values`, which are shaped like `target`: `(clients,)`."""
+        """Return each client's mean of `values`, which have a value for each row or target."""
         return self._tools.engine.objective.mean(values, self.target, self.mask)
 
     @torch.no_grad()

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
+from fedpipe.training.long_texts import TextPieces
 from fedpipe.training.objective import Objective
 from fedpipe.training.parameters import (
     clone,
@@ -84,7 +85,7 @@ class Engine(ABC):
 
         - `y`: the clients' models, `(clients, parameters)`
         - `data`: `(clients, batch, *features)`, or text with words `(clients, time, batch, ...)`
-        - `target`: `(clients, batch)`, or `(clients, time, batch)` for a language model
+        - `target`: `(clients, batch)`, or as `Step.target` says
         - `mask`: `(clients, batch)`, False on padding rows
         - `only`: the parameters to differentiate, if not all. The other gradients are zero
 
@@ -138,6 +139,14 @@ class Engine(ABC):
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
             result = forward(*arguments)
         return tree_map_only(Tensor, self._widened, result)
+
+    def call_model(self, data: Any) -> Tensor:
+        """Return the scores of the engine's own module, for one batch without a client axis."""
+        if not isinstance(data, TextPieces):
+            return self.scores(self.model, data)
+        outputs = [(self.scores(self.model, x), self._take_features()) for x in data.inputs]
+        scores, self._features = tree_map(lambda *pieces: torch.cat(pieces)[data.order], *outputs)
+        return scores
 
     def _widened(self, output: Tensor) -> Tensor:
         return output.float() if self._bf16 and output.is_floating_point() else output

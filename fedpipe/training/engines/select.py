@@ -18,6 +18,7 @@ from fedpipe.training.engines.base import DEFAULT_WIRING, Engine, Wiring
 from fedpipe.training.engines.probe import ModelProbe
 from fedpipe.training.engines.sequential import SequentialEngine
 from fedpipe.training.engines.vmap import VmapEngine
+from fedpipe.training.long_texts import largest_stack
 from fedpipe.training.objective import Objective
 from fedpipe.training.parameters import read_parameters
 from fedpipe.training.settings import Settings
@@ -90,6 +91,12 @@ def choose_engine(
     )
     size = sum(map(torch.numel, model.parameters()))  # frozen ones cost arithmetic too
     stacked, why = prefers_stacking(settings.engine, on_gpu, has_convolutions, size)
+    limit = None
+    if stacked and batches.gather.lengths_vary:
+        lengths = [field.sizes for field in fed.data.parts["train"].text]
+        limit = largest_stack(lengths, min(settings.batch_size, int(fed.split.train.sizes.max())))
+    if limit == 0:
+        stacked, why = False, "a stack would pad every client's batch to one very long text"
     if stacked and (
         obstacle := probe.obstacle_to_stacking(settings.precision, fed.spec.num_classes)
     ):
@@ -105,7 +112,7 @@ def choose_engine(
         choice = replace(choice, client_bytes=_client_bytes(fed, probe, engine, x, settings))
     if stacked:
         size = settings.stack_size or _stack_size(probe, x, choice.client_bytes, settings)
-        choice = replace(choice, stack_size=size)
+        choice = replace(choice, stack_size=settings.stack_size or min(size, limit or size))
     # `--engine sequential` also turns off graphs, for a model whose Python must run at every step.
     if not on_gpu or settings.engine == "sequential":
         return choice

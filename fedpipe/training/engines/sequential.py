@@ -71,7 +71,7 @@ class SequentialEngine(Engine):
         # Copied and not viewed, so that the module keeps the memory layout that suits it.
         with torch.no_grad():
             torch._foreach_copy_(self._leaves, views)
-        scores = self.scores(self.model, data)
+        scores = self.call_model(data)
         if self._changes_weights and self.model.training:
             with torch.no_grad():
                 torch._foreach_copy_(views, self._leaves)

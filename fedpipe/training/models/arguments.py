@@ -5,6 +5,7 @@ from typing import Any
 from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Integer, Kind, Number, Option
+from fedpipe.store.data import LABELLED_TASKS
 
 POSITIVE_INT = Integer(at_least=1)
 DROPOUT_RATE = Number(at_least=0, below=1)
@@ -18,8 +19,11 @@ def parse_model_arg(name: str, kind: Kind, value: Any) -> Any:
 
 
 def require_data(spec: DataSpec, *kinds: str, task: str = "classification") -> None:
-    """Raise an error unless the data is of one of `kinds`, and is for `task`."""
-    if spec.task != task:
+    """Raise an error unless the data is of one of `kinds`, and is for `task`.
+
+    A classifier serves every task with labels, as it has `spec.num_classes` plain outputs.
+    """
+    if spec.task not in (LABELLED_TASKS if task == "classification" else [task]):
         raise FedpipeError(
             f"this model is for the task {task}, and the data is for {spec.task}. Choose another "
             "`model`, or leave it out for one that suits the data."

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError
 from fedpipe.options import Number
 from fedpipe.training.parts.arguments import argument
 from fedpipe.training.parts.base import Part
@@ -49,9 +48,7 @@ class LabelFlip(Attack):
     needs_data = True
 
     def on_setup(self, round: Round) -> None:
-        self._classes = round.population.num_classes
-        if not self._classes:
-            raise FedpipeError("`attack` label_flip needs data with class labels.")
+        self._classes = round.population.require_classes("`attack` label_flip")
 
     def on_start(self, round: Round, stack: Stack) -> None:
         attacking = np.isin(stack.clients, round.population.attackers)

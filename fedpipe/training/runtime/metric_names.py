@@ -1,7 +1,15 @@
 """The keys of metrics.jsonl that fedpipe itself writes."""
 
 _OF_TRAINING = ("round", "seconds", "train_loss", "bytes_up", "bytes_down", "clock", "staleness")
-_OF_EVALUATION = ("test_", "val_", "client_accuracy", "personal_accuracy", "unseen_accuracy")
+_OF_EVALUATION = (
+    "test_",
+    "val_",
+    *(
+        f"{whose}_{metric}"
+        for whose in ("client", "personal", "unseen")
+        for metric in ("accuracy", "rmse", "f1_micro")
+    ),
+)
 
 
 def is_of_evaluation(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Each client's accuracy on its own test and validation rows, with its own model if it has one."""
+"""Each client's score on its own test and validation rows, with its own model if it has one."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from fedpipe.data.federation import Federation
-from fedpipe.partition.client_test_sets import matching_test_sets, user_test_sets
+from fedpipe.partition.validation_sets import validation_sets
 from fedpipe.store.ragged import Ragged
 from fedpipe.training.batches import FINE_TUNING
 from fedpipe.training.client.cohort import CohortTrainer, Group
 from fedpipe.training.client.local_steps import LocalTrainer
 from fedpipe.training.client.stack import Stack
+from fedpipe.training.objective import Objective
 from fedpipe.training.parts.context import Round
 from fedpipe.training.population import Population
 from fedpipe.training.runtime.outcome import OwnTensors
@@ -26,28 +27,30 @@ T = TypeVar("T")
 
 
 class Tally(NamedTuple):
-    """Counts for each client of the split, on its rows of one part."""
+    """For each client of the split, its rows of one part and its sums of `Objective.tallied`."""
 
-    rows: np.ndarray
-    servers_hits: np.ndarray
-    own_hits: np.ndarray
+    rows: np.ndarray  # (clients,)
+    servers: np.ndarray  # (tallied, clients): with the server's model
+    own: np.ndarray  # and with the client's own
 
 
 class ClientScores(NamedTuple):
     tallies: dict[str, Tally]  # by part. Empty if no client has test rows
     population: Population
+    objective: Objective
 
     def metrics(self) -> dict[str, float]:
         metrics: dict[str, float] = {}
-        seen, unseen = self.population.ids, self.population.unseen
-        for part, (rows, servers_hits, own_hits) in self.tallies.items():
+        seen, unseen, metric = self.population.ids, self.population.unseen, self.objective.METRIC
+        for part, (rows, servers, own) in self.tallies.items():
             prefix = "" if part == "test" else f"{part}_"
             if part == "test":
-                metrics |= _spread("client_accuracy", servers_hits, rows, with_std=True)
-            for name, group in (("personal_accuracy", seen), ("unseen_accuracy", unseen)):
+                metrics |= self._spread(f"client_{metric}", servers, rows, with_std=True)
+            for name, group in (("personal", seen), ("unseen", unseen)):
                 if total := rows[group].sum():
-                    metrics[prefix + name] = float(own_hits[group].sum() / total)
-            metrics |= _spread(f"{prefix}personal_accuracy", own_hits[seen], rows[seen])
+                    pooled = self.objective.score(own[:, group].sum(1, keepdims=True), total)
+                    metrics[f"{prefix}{name}_{metric}"] = pooled.item()
+            metrics |= self._spread(f"{prefix}personal_{metric}", own[:, seen], rows[seen])
         return metrics
 
     def table(self) -> list[dict[str, Any]]:
@@ -61,13 +64,27 @@ class ClientScores(NamedTuple):
             "unseen": np.isin(clients, population.unseen).astype(int).tolist(),
             "attacker": np.isin(clients, population.attackers).astype(int).tolist(),
         }
-        for part, (rows, servers_hits, own_hits) in self.tallies.items():
+        metric = self.objective.METRIC
+        for part, (rows, servers, own) in self.tallies.items():
             counts = columns[f"{part}_rows"] = rows.tolist()
-            own = "personal_accuracy" if part == "test" else f"{part}_personal_accuracy"
-            for name, hits in ((f"{part}_accuracy", servers_hits), (own, own_hits)):
-                pairs = zip(hits.tolist(), counts, strict=True)
-                columns[name] = [right / count if count else None for right, count in pairs]
+            personal = f"personal_{metric}" if part == "test" else f"{part}_personal_{metric}"
+            for name, sums in ((f"{part}_{metric}", servers), (personal, own)):
+                pairs = zip(self.objective.score(sums, rows).tolist(), counts, strict=True)
+                columns[name] = [score if count else None for score, count in pairs]
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _spread(
+        self, name: str, sums: np.ndarray, rows: np.ndarray, with_std: bool = False
+    ) -> dict[str, float]:
+        """Return statistics of the scores of the clients that have rows, weighted equally."""
+        if not len(scores := np.sort(self.objective.score(sums, rows)[rows > 0])):
+            return {}
+        worst_first = scores[::-1] if self.objective.LOWER_IS_BETTER else scores
+        return {
+            f"{name}_mean": float(scores.mean()),
+            **({f"{name}_std": float(scores.std())} if with_std else {}),
+            f"{name}_worst_tenth": float(worst_first[: -(-len(scores) // 10)].mean()),
+        }
 
 
 @dataclass(eq=False)
@@ -80,17 +97,22 @@ class ClientScorer:
 
     def __call__(self, round: Round, stats: Mapping[str, np.ndarray]) -> ClientScores:
         """`stats` holds the `row_statistics` of the server's model on each part."""
-        tallies = {}
+        tallies, objective = {}, self.evaluator.objective
         for part, owned in self._rows_by_client.items():
-            hits = np.bincount(owned.owners, stats[part][1][owned.values], len(owned))
-            tallies[part] = Tally(owned.sizes, hits, hits.copy())
+            owners, tallied = owned.owners, stats[part][objective.tallied]
+            sums = np.array(
+                [np.bincount(owners, of_rows[owned.values], len(owned)) for of_rows in tallied],
+                np.float64,
+            )
+            tallies[part] = Tally(owned.sizes, sums, sums.copy())
         if tallies:
             clients = self._with_own_models(round, self.trainer.chain.settings.finetune_epochs > 0)
             clients = clients[sum(tally.rows[clients] for tally in tallies.values()) > 0]
             if len(clients):
-                for tally, hits in zip(tallies.values(), self._hits(round, clients), strict=True):
-                    tally.own_hits[clients] = hits
-        return ClientScores(tallies, round.population)
+                own = self._own_sums(round, clients, len(tallies["test"].own))
+                for tally, sums in zip(tallies.values(), own, strict=True):
+                    tally.own[:, clients] = sums
+        return ClientScores(tallies, round.population, objective)
 
     def own_tensors(self, round: Round) -> OwnTensors:
         """Return all in which the clients' own models differ from the server's, on the CPU."""
@@ -120,7 +142,7 @@ class ClientScorer:
         if not len(split.test.values):
             return {}
         return {"test": split.test} | (
-            {"val": _validation_sets(self.fed)} if len(split.val) else {}
+            {"val": validation_sets(split, self.fed.data)} if len(split.val) else {}
         )
 
     def _with_own_models(self, round: Round, fine_tuning: bool) -> np.ndarray:
@@ -132,22 +154,23 @@ class ClientScorer:
         clients = clients[clients < round.num_clients]
         return clients[round.population.sizes(clients) > 0]
 
-    def _hits(self, round: Round, clients: np.ndarray) -> np.ndarray:
-        """Return each own model's correct predictions, shaped `(parts, clients)`."""
-        hits = round.x.new_zeros(len(self._rows_by_client), len(clients), dtype=torch.float64)
+    def _own_sums(self, round: Round, clients: np.ndarray, tallied: int) -> np.ndarray:
+        """Return the sums of each client's own model, shaped `(parts, tallied, clients)`."""
+        shape = len(self._rows_by_client), tallied, len(clients)
+        sums = round.x.new_zeros(shape, dtype=torch.float64)
         for scored in self._map(self._score_stack, round, clients):
-            for client, counts in scored:
-                hits[:, clients.searchsorted(client)] = counts
-        return self.trainer.ranks.all_reduce(hits).cpu().numpy()
+            for client, own in scored:
+                sums[..., clients.searchsorted(client)] = own
+        return self.trainer.ranks.all_reduce(sums).cpu().numpy()
 
     def _score_stack(self, stack: Stack, trainer: LocalTrainer) -> list[tuple[int, Tensor]]:
         if epochs := self.trainer.chain.settings.finetune_epochs:
             stack.train(epochs, purpose=FINE_TUNING, hooks=False)
-        scored, count = [], partial(self.evaluator.count_correct, trainer)
+        scored, tally = [], partial(self.evaluator.tally, trainer)
         for index, client in enumerate(stack.clients.tolist()):
             with self.evaluator.loaded(trainer.engine, stack.model(index)):
-                hits = [count(part, owned[client]) for part, owned in self._rows_by_client.items()]
-            scored.append((client, torch.stack(hits)))
+                sums = [tally(part, owned[client]) for part, owned in self._rows_by_client.items()]
+            scored.append((client, torch.stack(sums)))
         return scored
 
     def _differences(self, stack: Stack, _: LocalTrainer) -> list[tuple[str, np.ndarray, Tensor]]:
@@ -183,29 +206,3 @@ def _joined(pieces: list[tuple[np.ndarray, Tensor]]) -> dict[str, Tensor]:
     if len(pieces) > 1:
         rows = torch.cat([rows for _, rows in pieces])[ids.argsort()]
     return {"clients": torch.from_numpy(np.sort(ids)), "values": rows}
-
-
-def _validation_sets(fed: Federation) -> Ragged:
-    """Give the validation rows owners by the rule that the test rows got theirs by."""
-    split = fed.split
-    train, val = fed.data.parts["train"], fed.data.parts[split.val_part]
-    by_user = split.info.get("test_sets") == "by user"
-    if by_user and train.users is not None and val.users is not None:
-        owned = user_test_sets(train.users, split.train, val.users[split.val])
-        if owned is not None:
-            return owned
-    seed = split.params.get("seed", 0)
-    return matching_test_sets(train.labels, split.train, val.labels[split.val], seed=seed)
-
-
-def _spread(
-    name: str, hits: np.ndarray, rows: np.ndarray, with_std: bool = False
-) -> dict[str, float]:
-    """Return statistics of accuracy over the clients that have rows, weighted equally."""
-    if not len(accuracies := np.sort(hits[rows > 0] / rows[rows > 0])):
-        return {}
-    return {
-        f"{name}_mean": float(accuracies.mean()),
-        **({f"{name}_std": float(accuracies.std())} if with_std else {}),
-        f"{name}_worst_tenth": float(accuracies[: -(-len(accuracies) // 10)].mean()),
-    }

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from fedpipe.training.client.threads import ClientThreads
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.engines.base import Engine
 from fedpipe.training.layout import Layout
+from fedpipe.training.long_texts import gather_in_pieces
 from fedpipe.training.parts.context import Model
 from fedpipe.training.runtime.rng import seed_generators
 from fedpipe.training.runtime.signals import Watchdog
@@ -26,20 +27,29 @@ from fedpipe.training.settings import Settings
 _BATCH_FACTOR_ON_CPU, _BATCH_FACTOR_ON_GPU = 4, 16
 _MIN_BATCH_SIZE = 64
 
-EvaluationParts = dict[str, tuple[Gatherer, np.ndarray]]
+
+class EvaluationPart(NamedTuple):
+    gather: Gatherer
+    rows: np.ndarray
+    labels: np.ndarray  # of `rows`, as stored. Empty for data without labels
+
+
+EvaluationParts = dict[str, EvaluationPart]
 
 
 def evaluation_parts(fed: Federation, settings: Settings, device: torch.device) -> EvaluationParts:
-    """Return a gatherer and row indices for `test` and `val`. This copies their data to a GPU."""
+    """Return those of `test` and `val` that have rows. This copies their data to a GPU."""
+
+    def part(source: str, rows: np.ndarray) -> EvaluationPart:
+        gather = fed.gatherer(source, device, normalize=not settings.no_normalize, standardize=True)
+        labels = fed.data.parts[source].labels
+        return EvaluationPart(gather, rows, labels[rows] if len(labels) else labels)
+
     parts = {
         "test": ("test", np.arange(len(fed.test))),
         "val": (fed.split.val_part, fed.split.val),
     }
-    return {
-        name: (fed.gatherer(source, device, normalize=not settings.no_normalize), rows)
-        for name, (source, rows) in parts.items()
-        if len(rows)
-    }
+    return {name: part(source, rows) for name, (source, rows) in parts.items() if len(rows)}
 
 
 class Evaluator:
@@ -61,7 +71,9 @@ class Evaluator:
     ) -> None:
         self._parts, self._settings, self._layout = parts, settings, layout
         self._threads, self._ranks, self._watchdog = threads, ranks, watchdog
+        self._spec, self.objective = spec, threads.trainers[0].engine.objective
         self._device = threads.trainers[0].engine.device
+        self._width = self.objective.num_statistics(spec)
         factor = _BATCH_FACTOR_ON_CPU if self._device.type == "cpu" else _BATCH_FACTOR_ON_GPU
         least = _MIN_BATCH_SIZE
         if spec.task == "language_model":  # its (time, batch, vocab) scores would soon fill a GPU
@@ -69,15 +81,16 @@ class Evaluator:
         self._batch_size = max(least, factor * settings.batch_size)
 
     def __call__(self, model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return the metrics of `model`, and each part's `row_statistics`, shaped `(3, rows)`."""
+        """Return the metrics of `model`, and each part's `row_statistics`."""
         engines = [trainer.engine for trainer in self._threads.trainers]
         metrics: dict[str, Any] = {}
         with ExitStack() as loaded:
             for engine in engines:
                 loaded.enter_context(self.loaded(engine, model))
-            stats = {name: self._evaluate_part(*part) for name, part in self._parts.items()}
+            stats = {name: self._evaluate_part(part) for name, part in self._parts.items()}
         for name, of_rows in stats.items():
-            of_part = engines[0].objective.metrics(*of_rows.sum(1, dtype=np.float64).tolist())
+            with np.errstate(invalid="ignore"):  # the loop reports a model that has diverged
+                of_part = self.objective.metrics(of_rows, self._parts[name].labels, self._spec)
             of_part.setdefault("samples", of_rows.shape[1])
             metrics |= {f"{name}_{key}": value for key, value in of_part.items()}
         return metrics, stats
@@ -91,20 +104,20 @@ class Evaluator:
         yield
         engine.train()
 
-    def count_correct(self, trainer: LocalTrainer, part: str, positions: np.ndarray) -> Tensor:
-        """Return how many of these rows of `part` the `loaded` model gets right, as a scalar."""
-        gather, rows = self._parts[part]
+    def tally(self, trainer: LocalTrainer, part: str, positions: np.ndarray) -> Tensor:
+        """Return the `loaded` model's sums of `Objective.tallied` on these rows of `part`."""
+        gather, rows, _ = self._parts[part]
         batch = partial(self._evaluate_batch, gather, rows[positions], trainer)
-        starts = range(0, len(positions), self._batch_size)
-        return sum(
-            (batch(start)[1].sum() for start in starts), torch.zeros((), device=self._device)
-        )
+        sums = torch.zeros(self._width, dtype=torch.float64, device=self._device)
+        for start in range(0, len(positions), self._batch_size):
+            sums += batch(start).sum(1, dtype=torch.float64)
+        return sums[self.objective.tallied]
 
-    def _evaluate_part(self, gather: Gatherer, rows: np.ndarray) -> np.ndarray:
-        """Return `Objective.row_statistics` for all of `rows`, shaped `(3, rows)`."""
-        ranks = self._ranks
+    def _evaluate_part(self, part: EvaluationPart) -> np.ndarray:
+        """Return `Objective.row_statistics` for all of the part's rows."""
+        ranks, gather, rows = self._ranks, part.gather, part.rows
         starts = range(0, len(rows), self._batch_size)[ranks.rank :: ranks.world_size]
-        stats = torch.zeros(3, len(rows), device=self._device)
+        stats = torch.zeros(self._width, len(rows), device=self._device)
         results = self._threads.map(partial(self._evaluate_batch, gather, rows), starts)
         for start, result in zip(starts, results, strict=True):
             stats[:, start : start + self._batch_size] = result
@@ -118,6 +131,6 @@ class Evaluator:
         self._watchdog.heartbeat()
         if trainer.model_is_random:
             seed_generators(self._device, derive_seed(self._settings.seed, "evaluation", start))
-        data, target = gather(rows[start : start + self._batch_size])
+        data, target = gather_in_pieces(gather, rows[start : start + self._batch_size])
         engine = trainer.engine
-        return engine.objective.row_statistics(engine.scores(engine.model, data), target)
+        return engine.objective.row_statistics(engine.call_model(data), target)

@@ -188,7 +188,8 @@ class Server:
         """Return the test and validation metrics after round `number`."""
         metrics, stats = self._evaluator(self.model)
         self._scores = self._scorer(self._round(number), stats)
-        return metrics | self._scores.metrics()
+        with np.errstate(invalid="ignore"):  # the loop reports a model that has diverged
+            return metrics | self._scores.metrics()
 
     def outcome(self, number: int) -> Outcome:
         """Return what the run ends with after round `number`, on the CPU."""

@@ -14,6 +14,11 @@ def check_run(round: Round, chain: Chain, fed: Federation) -> None:
             "`sampling: size` with `weighting: samples` counts a client's size twice. For the "
             "optimum over all rows, set `weighting: uniform`."
         )
+    if settings.dp_clip and fed.data.target_scale:
+        warn(
+            "the targets are standardised by the mean and deviation of the whole train part, and "
+            "`epsilon` does not cover these."
+        )
     for part in chain.users_parts:
         for text in misspelt_hooks(part):
             warn(text)

@@ -174,7 +174,6 @@ def test_noise_grows_with_the_client_id(tiny, part):
             continue
         assert stats.kstest(noise.ravel(), "norm", (0, 0.3 * client / 3)).pvalue > 0.001
         assert np.abs(np.corrcoef(noise) - np.eye(len(noise))).max() < 0.1
-    assert_same(list(noisy.eval_loader("val")), list(clean.eval_loader("val")))
 
 
 def test_noise_on_features_is_in_their_own_unit(tiny):

@@ -32,13 +32,15 @@ _log = logging.getLogger(__name__)
 
 # A run that a killed build left behind takes a moment to notice, save a checkpoint and exit.
 _SECONDS_TO_WAIT = 60
+# The flags that a run gets from its job's context. A `loss` that was left out stays so.
+_AS_GIVEN = *NOT_IN_IDENTITY, "loss"
 
 
 def plan_train(plan: Plan) -> Iterable[Job]:
     jobs: dict[Path, Job] = {}
     for experiment in (one for one in plan.config.experiments if one.runs):
         runs = [
-            (*name_and_params(flags), experiment.resources | {k: flags[k] for k in NOT_IN_IDENTITY})
+            (*name_and_params(flags), experiment.resources | {k: flags[k] for k in _AS_GIVEN})
             for flags in experiment.runs
         ]
         for typed, settings in product(experiment.datasets, experiment.splits):

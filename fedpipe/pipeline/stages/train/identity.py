@@ -12,15 +12,18 @@ from fedpipe.user_code.modules import module_sha256
 
 # Flags that leave no trace in a run's results. Raising one must resume the run, not begin another.
 NOT_IN_IDENTITY = ("checkpoint_every", "timeout", "label")
+# The planner does not know the task, so a run with its task's own loss is filed under this one.
+_DEFAULT_LOSS = {"loss": "cross_entropy"}
 
 
 def name_and_params(settings: Params) -> tuple[str, dict[str, Any]]:
     """Return the folder name and the params that a run has on any split."""
     params = {key: value for key, value in settings.items() if key not in NOT_IN_IDENTITY}
+    params |= {} if params["loss"] else _DEFAULT_LOSS
     # Some defaults depend on other flags.
     resolved = resolve_settings({"server_opt": settings["server_opt"]})
     implied = {key: resolved[key] for key in ("local_epochs", "server_lr")}
-    name = folder_name("algorithm", params, default_values(OPTIONS) | implied)
+    name = folder_name("algorithm", params, default_values(OPTIONS) | implied | _DEFAULT_LOSS)
     return name, params | user_code_hashes(params)
 
 

@@ -15,6 +15,7 @@ from fedpipe.pretrained.fetch import model_for_dataset
 from fedpipe.pretrained.folder import ModelFolder
 from fedpipe.pretrained.libraries import library, quiet_transformers
 from fedpipe.pretrained.tokenizer import PretrainedTokenizer
+from fedpipe.store.data import LABELLED_TASKS
 from fedpipe.training.models.arguments import DROPOUT_RATE, POSITIVE_INT, parse_model_arg
 from fedpipe.training.models.pretrained.base import PretrainedModel
 from fedpipe.training.models.pretrained.images import ImageClassifier, Preprocessing
@@ -81,7 +82,7 @@ class PretrainedFactory:
                 f"ids would mean other words. Set `tokenizer: {name}` for the dataset."
             )
         module: TextClassifier | CausalLanguageModel
-        if spec.task == "classification":
+        if spec.task in LABELLED_TASKS:
             changes = {"num_labels": spec.num_classes, "pad_token_id": spec.padding_id}
             loaded = self._from_transformers("SequenceClassification", "SEQ_CLS", dropout, changes)
             module = TextClassifier(*self._adapted(loaded, lora))

@@ -1,0 +1,128 @@
+"""`skew_by`: each row's stratum, which is what the partitions treat as its label."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from fedpipe.errors import FedpipeError, error_context, unknown_name
+from fedpipe.options import Integer, Option, Text, normalize_name
+from fedpipe.partition.clusters import fit_centres, nearest
+from fedpipe.store.data import DataFile, Part
+from fedpipe.store.split import SplitFile, Strata
+
+LABEL, _CLUSTERS, _QUANTILES = "label", "clusters", "quantiles"
+_DEFAULT_BINS = 10
+_COUNT = Option(Integer(at_least=2, at_most=1000), "", required=True)
+
+
+class SkewBy(Text):
+    """The value of `skew_by`."""
+
+    def __init__(self) -> None:
+        super().__init__("label, a column of the dataset's `groups`, quantiles:K or clusters:K")
+
+    def parse(self, value: Any) -> str:
+        text = super().parse(value)
+        head, colon, count = text.partition(":")
+        if colon and (kind := normalize_name(head)) in (_CLUSTERS, _QUANTILES):
+            return f"{kind}:{_COUNT.parse('K', count)}"
+        return LABEL if normalize_name(text) == LABEL else text
+
+
+def find_strata(data: DataFile, skew_by: str = LABEL) -> Strata | None:
+    """Return the strata of every part, or None where the classes serve, or there are no labels.
+
+    All that is fitted comes from the train part.
+    """
+    if skew_by == LABEL:
+        if data.task == "regression":
+            return _quantile_bins(data, 0, _DEFAULT_BINS)
+        return _rarest_labels(data) if data.task == "multilabel" else None
+    if (column := _position(skew_by, data.groups)) is not None:
+        name, values = list(data.groups.items())[column]
+        return _strata(data, f"column {name!r}", values, lambda part: _groups(part)[:, column])
+    kind, colon, count = skew_by.partition(":")
+    if colon and kind == _CLUSTERS:
+        return _clusters(data, int(count))
+    if colon and kind == _QUANTILES:
+        if data.task != "regression":
+            raise FedpipeError(
+                f"`skew_by: {skew_by}` bins a regression's target, and this dataset's task is "
+                f"{data.task}. Leave `skew_by` out."
+            )
+        return _quantile_bins(data, 0, int(count))
+    targets = data.classes if data.task == "regression" else []
+    if (target := _position(skew_by, targets)) is not None:
+        return _quantile_bins(data, target, _DEFAULT_BINS)
+    with error_context("`skew_by` takes only the columns that the dataset lists under `groups`"):
+        raise unknown_name("column", skew_by, [LABEL, *data.groups, *targets, f"{_CLUSTERS}:K"])
+
+
+def strata_of(split: SplitFile, data: DataFile) -> Strata:
+    """Return what `split` treated as labels. For data without any, there are no `names`."""
+    labels = {name: part.labels for name, part in data.parts.items()}
+    return split.strata or find_strata(data) or Strata(LABEL, data.classes, labels)
+
+
+def _position(wanted: str, names: Iterable[str]) -> int | None:
+    """Return where `wanted` is among `names`, in its own spelling or else in another."""
+    exact = list(names)
+    if wanted in exact:
+        return exact.index(wanted)
+    loose = [normalize_name(name) for name in exact]
+    return loose.index(normalize_name(wanted)) if normalize_name(wanted) in loose else None
+
+
+def _strata(
+    data: DataFile, title: str, names: list[str], of_rows: Callable[[Part], np.ndarray]
+) -> Strata:
+    return Strata(title, names, {name: of_rows(part) for name, part in data.parts.items()})
+
+
+def _groups(part: Part) -> np.ndarray:
+    assert part.groups is not None
+    return part.groups
+
+
+def _quantile_bins(data: DataFile, target: int, count: int) -> Strata:
+    """Return bins of about equally many training rows. Equal values share a bin."""
+    values = np.sort(data.parts["train"].labels[:, target])
+    # The bounds are values of the data, as interpolation could differ between numpy's versions.
+    tops = values[np.maximum(np.arange(1, count) * len(values) // count - 1, 0)]
+    # A bound at the largest value would divide nothing, so it moves to the value below.
+    below = values[values < values[-1]]
+    tops = np.unique(np.minimum(tops, below[-1])) if len(below) else below
+    lows = values[np.append(0, values.searchsorted(tops, "right"))]
+    names = [
+        f"{low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
+        for low, high in zip(lows, [*tops, values[-1]], strict=True)
+    ]
+    title = f"quantile bins of {data.classes[target]!r}"
+    return _strata(data, title, names, lambda part: tops.searchsorted(part.labels[:, target]))
+
+
+def _rarest_labels(data: DataFile) -> Strata:
+    """Return each row's label with the fewest training rows. The first such label wins a tie."""
+    counts = data.parts["train"].labels.sum(0, dtype=np.int64)
+    # No client could get the test rows of a label that the train part lacks, so it comes last.
+    order = np.lexsort((counts, counts == 0))
+
+    def rarest(part: Part) -> np.ndarray:
+        return np.where(part.labels.any(1), order[part.labels[:, order].argmax(1)], len(order))
+
+    return _strata(data, "rarest label", [*data.classes, "(no label)"], rarest)
+
+
+def _clusters(data: DataFile, count: int) -> Strata:
+    def inputs(part: Part) -> np.ndarray:
+        if (dense := part.features if part.images is None else part.images) is None:
+            raise FedpipeError(
+                f"`skew_by: {_CLUSTERS}:{count}` needs features or images, and this dataset holds "
+                "tokens. Give the dataset an `encoder`."
+            )
+        return dense
+
+    centres = fit_centres(inputs(data.parts["train"]), count)
+    names = [f"cluster {number}" for number in range(count)]
+    return _strata(data, "k-means cluster", names, lambda part: nearest(inputs(part), centres))
