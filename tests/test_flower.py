@@ -9,6 +9,7 @@ from PIL import Image
 from fedpipe.errors import FedpipeError
 from fedpipe.store.data import Part
 from tests.partition.support import build, lists, numbered, split_of, write_corpus, write_parts
+from tests.tasks import task_split
 
 
 @pytest.fixture(scope="module")
@@ -109,3 +110,7 @@ def test_mistakes_are_named(flower, split, tmp_path):
     write_corpus(tmp_path)
     with pytest.raises(FedpipeError, match="has no labels"):
         flower.SplitPartitioner(split_of(tmp_path, clients=2).path)
+    with pytest.raises(FedpipeError, match="task is regression"):
+        flower.SplitPartitioner(task_split(tmp_path, "regression"))
+    with pytest.raises(FedpipeError, match="`rotation`"):
+        flower.SplitPartitioner(task_split(tmp_path, "classification", "images", rotation=5))

@@ -95,11 +95,15 @@ def _quantile_bins(data: DataFile, target: int, count: int) -> Strata:
     tops = np.unique(np.minimum(tops, below[-1])) if len(below) else below
     lows = values[np.append(0, values.searchsorted(tops, "right"))]
     names = [
-        f"{low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
+        _short(low) if low == high else f"{_short(low)} to {_short(high)}"
         for low, high in zip(lows, [*tops, values[-1]], strict=True)
     ]
     title = f"quantile bins of {data.classes[target]!r}"
     return _strata(data, title, names, lambda part: tops.searchsorted(part.labels[:, target]))
+
+
+def _short(value: float) -> str:
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def _rarest_labels(data: DataFile) -> Strata:

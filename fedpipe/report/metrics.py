@@ -27,7 +27,7 @@ class Metric:
     def text(self, value: float | None) -> str:
         if value is None:
             return "–"
-        if self.pattern == _IN_ANY_UNIT and 1000 <= abs(value) < 1e12:
+        if self.pattern == _IN_ANY_UNIT and 999.95 <= abs(value) < 1e12:
             return f"{value:.0f}"
         return format(value, self.pattern)
 

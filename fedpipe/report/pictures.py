@@ -62,7 +62,8 @@ def split_figure(splits: Sequence[SplitFile]) -> Figure:
         raise FedpipeError(f"a picture holds 1 to {MAX_SPLITS} splits, not {len(splits):,}.")
     plots = [_plot_data(split) for split in splits]
     labelled = any(plot.classes for plot in plots)
-    rotated = any(split.rotation for split in splits)
+    widest = max(split.rotation.degrees if split.rotation else 0 for split in splits)
+    rotated = widest > 0
     heights = [*([4, 4] if labelled else []), *[2.4] * (1 + rotated)]
     size = 1.8 + 3.9 * len(plots), (8 if labelled else 3) + 1.8 * rotated
     figure = Figure(size, dpi=110, layout="constrained")
@@ -80,7 +81,7 @@ def split_figure(splits: Sequence[SplitFile]) -> Figure:
             for axes in grid[: -1 - rotated, column]:
                 axes.set_axis_off()
         if rotated:
-            _draw_angles(grid[-2, column], split, is_first)
+            _draw_angles(grid[-2, column], split, widest, is_first)
         _draw_sizes(grid[-1, column], plot.sizes, is_first)
     return figure
 
@@ -168,13 +169,13 @@ def _draw_bars(axes: Axes, plot: _PlotData, is_first: bool, is_last: bool) -> No
         _label_axis(colorbar, plot.classes)
 
 
-def _draw_angles(axes: Axes, split: SplitFile, is_first: bool) -> None:
+def _draw_angles(axes: Axes, split: SplitFile, widest: float, is_first: bool) -> None:
     count = len(split.train)
     angles = split.rotation.angles(count) if split.rotation else np.zeros(count)
     drawn = np.unique(np.linspace(0, count - 1, _MAX_DRAWN).astype(int))
     axes.plot(drawn, angles[drawn], "o" if count <= _MAX_TICKS else "-", color="slategray")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=(1, 2, 5, 10)))
-    axes.set(xlim=(-0.5, count - 0.5), xlabel="client")
+    axes.set(xlim=(-0.5, count - 0.5), ylim=(-0.08 * widest, 1.08 * widest), xlabel="client")
     if is_first:
         axes.set_ylabel("rotation (°)")
 

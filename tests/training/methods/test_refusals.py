@@ -95,7 +95,7 @@ def test_each_key_reaches_a_run_through_the_command_line(fed, tmp_path, flags):
     settings = resolve_settings(flags | {"rounds": 1, "model": "mlp"})
     assert resolve_settings(settings) == settings
     main([f"--split={fed.split.path}", f"--out={tmp_path}", *command_line(settings)])
-    assert read_record(tmp_path)["settings"] == settings | {"seed": 0}
+    assert read_record(tmp_path)["settings"] == settings | {"seed": 0, "loss": "cross_entropy"}
 
 
 def test_a_label_and_default_arguments_are_no_part_of_a_runs_identity(fed, tmp_path, monkeypatch):
