@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, from_numpy
 
 from fedpipe.data.arguments import client_ids
 from fedpipe.data.batch.collate import collate
@@ -183,6 +183,21 @@ class Federation:
         """Return the dataset of one client's rows in the `train` or `test` part."""
         view, client_rows = self._view_and_client_rows(part)
         return RowDataset(view, client_rows[client_ids(client, self.num_clients).item()])
+
+    def encode(self, rows: Any) -> Tensor:
+        """Return new `rows` of the dataset's table as float32 `(rows, features)`.
+
+        `rows` is a list of dicts, a dict of columns or a DataFrame. Gaps and categories are treated
+        as in the test part, with the means and categories of the train part.
+        """
+        from fedpipe.sources.formats.table.encoding import encode_rows
+
+        if "columns" not in self.data.info:
+            raise FedpipeError(
+                f"{self.data.path} does not record its columns. Only a table with `features` does; "
+                "if it is one, an earlier release built it: delete it and build again."
+            )
+        return from_numpy(encode_rows(self.data.info["columns"], rows))
 
     def train_loader(
         self,

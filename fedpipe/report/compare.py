@@ -32,8 +32,12 @@ def compare(ours: Sequence[ManifestEntry], theirs: Sequence[ManifestEntry]) -> C
             continue
         splits = sum(entry["stage"] == "split" for entry in built)
         line = f"{dataset}: the same data, and the same {splits} split(s)."
-        if any(entry["stage"] == "source" and entry["path"] in here for entry in differing):
+        receipts = [e["path"] for e in differing if e["stage"] == "source" and e["path"] in here]
+        models = [path for path in receipts if "/sources/model-" in path]
+        if len(models) < len(receipts):
             line += " The source files differ, but hold the same rows."
+        if models:
+            line += f" A pretrained model's files differ: {', '.join(models)}."
         if runs := [
             e for e in entries if e["stage"] == "run" and e["digest"] and e["path"] in here
         ]:

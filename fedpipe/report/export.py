@@ -133,7 +133,7 @@ def _text_encoder(data: DataFile, part: Part) -> _RowEncoder:
     if data.tokenizer:
         raise FedpipeError(
             "LEAF's JSON holds texts, and this dataset has a pretrained tokenizer's ids. Export "
-            "the same split of its `base`, whose clients have the same rows."
+            "a split of its `base` instead."
         )
     words = [np.array(data.vocabulary(field).itos, object) for field in range(len(part.text))]
 

@@ -10,7 +10,7 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.strata import strata_of
 from fedpipe.store.artifact import Artifact
-from fedpipe.store.data import DataFile, Part
+from fedpipe.store.data import TABLE_COUNTS, DataFile, Part
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
 from fedpipe.store.vocabulary import StoredVocabulary
@@ -54,6 +54,8 @@ def _dataset_fields(data: DataFile) -> Iterator[_Field]:
     train = data.parts["train"]
     yield "dataset", f"{data.params.get('dataset', '?')}: {_content(data)}"
     yield "rows", ", ".join(f"{name} {len(part):,}" for name, part in data.parts.items())
+    if names := data.info.get("feature_names"):
+        yield "features", _join_first(map(repr, names), _MAX_ITEMS)
     if data.task == "regression":
         yield "training targets", _target_ranges(data.classes, train.labels)
     elif data.classes:
@@ -84,6 +86,10 @@ def _common_fields(data: DataFile, first_row: int) -> Iterator[_Field]:
             )
     if cut := data.info.get("texts_cut"):
         yield "texts cut", f"{cut:,}"
+    for key in TABLE_COUNTS:
+        if counts := data.info.get(key):
+            by_column = (f"{name!r} {cells:,}" for name, cells in counts.items())
+            yield key.replace("_", " "), _join_first(by_column, _MAX_ITEMS)
     yield "dropped at source", _reasons(data.info.get("dropped", {}))
     train, test = data.parts["train"], data.parts["test"]
     repeats = np.isin(_row_hashes(test), _row_hashes(train))

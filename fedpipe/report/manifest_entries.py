@@ -7,6 +7,7 @@ from typing import Any
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.store.artifact import Artifact, settings_of
+from fedpipe.store.data import TABLE_COUNTS
 from fedpipe.store.digest import file_sha256, json_digest
 from fedpipe.store.run import FILES, JOB, OPTIONAL_FILES, RECORD, RunFolder
 
@@ -73,7 +74,9 @@ def _hdf5(path: Path) -> ManifestEntry:
         "params": artifact.settings,
         "files": {path: file_sha256(path)},
     }
-    entry |= {"warnings": warnings} if (warnings := artifact.info.get("warnings")) else {}
+    entry |= {
+        key: found for key in ("warnings", *TABLE_COUNTS) if (found := artifact.info.get(key))
+    }
     return entry | {key: artifact.info[key] for key in ("skew", "dropped") if key in artifact.info}
 
 

@@ -15,6 +15,8 @@ from fedpipe.store.ragged import Ragged
 from fedpipe.store.vocabulary import StoredVocabulary, Vocabulary, vocabulary_entries
 
 PARTS = ("train", "val", "test")
+# The keys of `info` under which a table counts cells, by column.
+TABLE_COUNTS = ("missing_values", "unseen_categories")
 
 # Only the first three have labels. A language model's rows each end in `</s>`, so a client's stream
 # is its rows in source order. A translation's field 0 is the source, and field 1 the target.

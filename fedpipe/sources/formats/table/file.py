@@ -38,6 +38,7 @@ class TableFile(TextFile):
     # A reader may offer its first rows as blocks. Its rows then go on after the `lines_done`.
     first_blocks: Iterable[Block] = ()
     lines_done: int = 0
+    is_read: bool = False  # whether the blocks reached the file's end
 
     def at(self, line: int) -> str:
         return f"{self.member.label}, {self.unit} {line}"

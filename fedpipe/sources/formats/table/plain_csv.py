@@ -76,3 +76,4 @@ def plain_blocks(
             return
         first, file.lines_done = file.lines_done + 1, file.lines_done + len(lines)
         yield Block(range(first, first + len(lines)), [*columns])
+    file.is_read = True

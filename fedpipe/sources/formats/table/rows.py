@@ -66,7 +66,7 @@ class _TableReader:
     def _blocks(self, file: TableFile) -> Iterator[Block]:
         rows = read_cells(file)
         yield from file.first_blocks
-        for numbered in in_blocks(rows, self._size, _ROWS_AT_ONCE):
+        for numbered in in_blocks(() if file.is_read else rows, self._size, _ROWS_AT_ONCE):
             lines, cells = zip(*numbered, strict=True)
             yield Block(lines, list(zip(*cells, strict=True)))
 

@@ -6,9 +6,10 @@ import pytest
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
+import fedpipe
 from fedpipe import FedpipeError
+from fedpipe.report.inspect import describe
 from fedpipe.sources.formats.table import csv_tsv, features, plain_csv, rows
-from fedpipe.sources.formats.table.encoding import encode_rows
 from tests.sources.building import built
 from tests.sources.formats.table.test_table import read
 from tests.text.chain import save
@@ -60,12 +61,14 @@ def test_all_is_fitted_on_the_train_part_and_applies_to_new_rows(tmp_path, monke
     data = built(tmp_path, files, features="*", categorical="ZIP")
     for name, table in (("train", train), ("test", test)):
         np.testing.assert_array_equal(data.parts[name].features, expected(train, table))
+    fed = fedpipe.load(data.path.parent)
     for new in (test, test.convert_dtypes(), test.to_dict("records"), test.to_dict("list")):
-        assert np.array_equal(encode_rows(data.info["columns"], new), data.parts["test"].features)
+        assert np.array_equal(fed.encode(new), data.parts["test"].features)
     assert data.info["feature_names"][:3] == ["age", "age is missing", "town==1+1"]
     gaps = pd.concat([train, test]).isna().sum()
     assert data.info["missing_values"] == gaps[gaps > 0].to_dict()
     assert data.info["unseen_categories"] == {"town": 1, "zip": 1} and data.warnings == []
+    assert "unseen categories   'town' 1, 'zip' 1" in describe(data.path)
 
 
 def test_the_quick_way_through_a_csv_file_reads_what_the_slow_way_does(tmp_path, monkeypatch):
