@@ -7,9 +7,8 @@ from fedpipe.errors import FedpipeError
 from fedpipe.pretrained.folder import SETTINGS, UNUSED, WEIGHTS, ModelFolder
 from fedpipe.pretrained.libraries import library
 from fedpipe.pretrained.names import local_folder, receipt_role
+from fedpipe.sources.download.hub_errors import explain_hub_error
 from fedpipe.sources.download.receipt import Receipt
-
-_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
 def fetch_model(name: str, *, weights: bool = True, offline: bool = False) -> ModelFolder:
@@ -59,34 +58,6 @@ def _download(name: str, commit: str | None, patterns: Sequence[str], offline: b
                 library_name="fedpipe",
             )
     except Exception as error:  # its HTTP library's errors pass through, and that library varies
-        raise FedpipeError(f"cannot get {name}: {_explain(error, repository, offline)}") from error
+        cause = explain_hub_error(error, "model", repository, offline)
+        raise FedpipeError(f"cannot get {name}: {cause}") from error
     return Path(folder)
-
-
-def _explain(error: BaseException, repository: str, offline: bool) -> str:
-    errors, constants = library("huggingface_hub.errors"), library("huggingface_hub.constants")
-    if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
-        error = error.__cause__  # why the library had to look in its cache
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    if isinstance(error, errors.GatedRepoError):
-        return (
-            f"it is gated. Accept its terms at {constants.ENDPOINT}/{repository}, and then "
-            f"{_LOG_IN}."
-        )
-    if isinstance(error, errors.RevisionNotFoundError):
-        return "the model has no such revision. After the @, name a branch, a tag or a commit."
-    if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
-        return (
-            "the Hub has no such model, or does not let you see it, and there is no such folder. "
-            f"Check the spelling. For a private model, {_LOG_IN}."
-        )
-    if offline or constants.HF_HUB_OFFLINE:
-        cause = f"`{'offline' if offline else 'HF_HUB_OFFLINE'}` is set"
-    elif isinstance(error, OSError) and error.filename:
-        return f"{error.strerror}: {error.filename}. Free some space, or move the cache (HF_HOME)."
-    else:
-        cause = f"the Hub cannot be reached ({status or type(error).__name__})"
-    return (
-        f"it is not in the Hub's cache, and {cause}. Build once with a network; or run "
-        f"`hf download {repository} --local-dir FOLDER` elsewhere, and name a copy of that folder."
-    )

@@ -24,7 +24,7 @@ class CatalogDataset:
     """A built-in dataset: its format, files, citation and default config keys."""
 
     format: str
-    files: tuple[CatalogFile, ...]
+    files: tuple[CatalogFile, ...]  # none if `options` has a `source` on the Hub
     citation: str
     options: Mapping[str, Any] = field(default_factory=dict)
     vectors: str | None = None
@@ -85,6 +85,13 @@ def _glove(stem: str, original: str, hugging_face: str | None = None) -> tuple[C
     return (
         (FileVariant(name, (original,), urls), FileVariant(f"{stem}.huggingface.zip", (), (copy,))),
     )
+
+
+def _hub(repository: str, citation: str, *, test: str | None = None, **keys: Any) -> CatalogDataset:
+    """Return the entry of a table on the Hub. `test` names the split that is its test part."""
+    whole = f"hf://datasets/{repository}"
+    source = {"train": whole, "test": f"{whole}/{test}"} if test else whole
+    return CatalogDataset("table", (), citation, {"source": source, **keys})
 
 
 _MNIST = _idx(
@@ -149,6 +156,85 @@ _GLOVE_CITATION = (
     "Pennington, Socher and Manning (2014). GloVe: Global Vectors for Word Representation."
 )
 
+_LEAF_CITATION = "Caldas et al. (2018). LEAF. arXiv:1812.01097."
+
+HUB_DATASETS = {
+    "FEMNIST": _hub(
+        "flwrlabs/femnist",
+        "Cohen, Afshar, Tapson and van Schaik (2017). EMNIST: an extension of MNIST to handwritten "
+        f"letters. As a federated dataset: {_LEAF_CITATION}",
+        image="image",
+        label="character",
+        user="writer_id",
+    ),
+    "Shakespeare": CatalogDataset(
+        "shakespeare",
+        (),
+        "McMahan, Moore, Ramage, Hampson and Agüera y Arcas (2017). Communication-Efficient "
+        f"Learning of Deep Networks from Decentralized Data. In this form: {_LEAF_CITATION}",
+        {"source": "hf://datasets/flwrlabs/shakespeare/**/*.csv"},
+    ),
+    "CelebA": _hub(
+        "flwrlabs/celeba",
+        "Liu, Luo, Wang and Tang (2015). Deep Learning Face Attributes in the Wild. As a federated "
+        f"dataset: {_LEAF_CITATION}",
+        subset="img_align+identity+attr",
+        image="image",
+        label="Smiling",
+        user="celeb_id",
+        size=64,  # at their own size, the images would take 24 GB
+    ),
+    "PACS": _hub(
+        "flwrlabs/pacs",
+        "Li, Yang, Song and Hospedales (2017). Deeper, Broader and Artier Domain Generalization.",
+        image="image",
+        user="domain",
+    ),
+    "OfficeHome": _hub(
+        "flwrlabs/office-home",
+        "Venkateswara, Eusebio, Chakraborty and Panchanathan (2017). Deep Hashing Network for "
+        "Unsupervised Domain Adaptation.",
+        image="image",
+        user="domain",
+    ),
+    "FedISIC2019": _hub(
+        "flwrlabs/fed-isic2019",
+        "Ogier du Terrail et al. (2022). FLamby: Datasets and Benchmarks for Cross-Silo Federated "
+        "Learning in Realistic Healthcare Settings. The images: Tschandl, Rosendahl and Kittler "
+        "(2018); Codella et al. (2018); Combalia et al. (2019).",
+        image="image",
+        user="center",
+    ),
+    "SVHN": _hub(
+        "ufldl-stanford/svhn",
+        "Netzer, Wang, Coates, Bissacco, Wu and Ng (2011). Reading Digits in Natural Images with "
+        "Unsupervised Feature Learning.",
+        test="test",
+        subset="cropped_digits",
+        image="image",
+    ),
+    "TinyImageNet": _hub(
+        "zh-plus/tiny-imagenet",
+        "Le and Yang (2015). Tiny ImageNet Visual Recognition Challenge.",
+        test="valid",
+        image="image",
+    ),
+    "AGNews": _hub(
+        "fancyzhx/ag_news",
+        "Zhang, Zhao and LeCun (2015). Character-level Convolutional Networks for Text "
+        "Classification.",
+        text="text",
+    ),
+    "SST2": _hub(
+        "nyu-mll/glue",
+        "Socher et al. (2013). Recursive Deep Models for Semantic Compositionality Over a "
+        "Sentiment Treebank. In this form: Wang et al. (2019). GLUE. arXiv:1804.07461.",
+        test="validation",  # the labels of GLUE's test split are not published
+        subset="sst2",
+        text="sentence",
+    ),
+}
+
 DATASETS = {
     "MNIST": CatalogDataset(
         "idx",
@@ -206,6 +292,15 @@ DATASETS = {
         "As a federated dataset: Caldas et al. (2018). LEAF. arXiv:1812.01097.",
         vectors="glove.840B.300d",
     ),
+    **HUB_DATASETS,
+}
+
+# The demo's datasets, as entries of a config.
+_DEMO_TEXT = {"vectors": "demo:glove.zip", "lowercase": True}
+DEMOS: dict[str, dict[str, Any]] = {
+    "demo-fashion": {"base": "FashionMNIST", "source": "demo:fashion"},
+    "demo-pairs": {"base": "SNLI", "source": "demo:snli.zip", **_DEMO_TEXT},
+    "demo-posts": {"base": "Sent140", "source": "demo:sent140.zip", **_DEMO_TEXT},
 }
 
 VECTORS = {
@@ -220,7 +315,7 @@ VECTORS = {
 }
 
 # The files of every dataset and vector archive that can be fetched by name.
-FILES = {name: dataset.files for name, dataset in DATASETS.items()} | {
+FILES = {name: dataset.files for name, dataset in DATASETS.items() if dataset.files} | {
     stem: _glove(stem, *checksums)
     for stem, checksums in {
         "glove.840B.300d": ["c06db255e65095393609f19a4cfca20bf3a71e20cc53e892aafa490347e3849f"],

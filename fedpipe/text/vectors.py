@@ -1,4 +1,4 @@
-"""Reading word vectors from text files in the layouts of GloVe, word2vec and fastText.
+"""Reading word vectors from text files in the layouts of GloVe, word2vec and fastText, or as CSV.
 
 Lines are handled as bytes. Real files hold tokens that are a no-break space, U+0085 or not UTF-8,
 and `str.split` would take such tokens for separators.
@@ -17,6 +17,7 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member, members, unpacked
+from fedpipe.sources.archives.signatures import refuse_other_format
 
 MAX_DIMENSIONS = 1 << 16
 
@@ -27,7 +28,8 @@ _FRACTION = re.compile(rb"[+-]?\d*\.\d+(e[+-]?\d+)?", re.I)
 _HEADER = re.compile(rb"\d+ +(\d{1,9})")
 _LONE_CR = re.compile(rb"\d ?\r")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_LAYOUT_HINT = "Each line must be a word and its numbers, with spaces between them."
+_SEPARATORS = b",", b";"
+_LAYOUT_HINT = "Each line must be a word and its numbers, with spaces or commas between them."
 
 # A line's number, its start and end in its block, and whether the line is regular: a word, and then
 # exactly one space before each number.
@@ -75,13 +77,19 @@ def read_vectors(member: Member, words: Sequence[str]) -> Vectors:
     """
     wanted = {word.encode(): word for word in words}
     found: dict[str, np.ndarray] = {}
-    dimensions, first = _read_layout(member)
+    top = _first_lines(member)
+    separated = _separated_layout(top)
+    separator, dimensions, first = separated or (None, *_spaced_layout(top, member))
     rows_read = 0
     for block, rows in _read_blocks(member, dimensions):
         for line_number, start, end, is_regular in rows:
             if line_number < first:
                 continue
-            if is_regular:
+            if separator:
+                if not (line := block[start:end]).strip(separator + b" \r"):
+                    continue
+                token, text = _separated_row(line, separator, dimensions, member, line_number)
+            elif is_regular:
                 token = block[start : block.find(b" ", start)]
             elif (line := block[start:end].rstrip(b" \r")).strip():
                 token = _irregular_token(line, dimensions, member, line_number)
@@ -89,7 +97,7 @@ def read_vectors(member: Member, words: Sequence[str]) -> Vectors:
                 continue
             rows_read += 1
             if token in wanted:
-                text = block[start + len(token) : end]
+                text = text if separator else block[start + len(token) : end]
                 found[wanted.pop(token)] = _parse_vector(text, dimensions, member, line_number)
     kept = [word for word in words if word in found]
     table = np.array([found[word] for word in kept], np.float32).reshape(-1, dimensions)
@@ -131,15 +139,62 @@ def _normalize(text: bytes, line_number: int) -> bytes:
     return (text.removeprefix(codecs.BOM_UTF8) if line_number == 1 else text).replace(b"\t", b" ")
 
 
-def _read_layout(member: Member) -> tuple[int, int]:
-    """Return the length of a vector, and the line number of the first vector after any header."""
+def _first_lines(member: Member) -> list[tuple[int, bytes]]:
+    """Return the first two lines that are not empty, with their numbers."""
     with member.open() as file:
         lines = enumerate(iter(partial(file.readline, MAX_LINE_BYTES), b""), 1)
         normalized = (
             (line_number, _normalize(line, line_number).rstrip(b" \r\n"))
             for line_number, line in lines
         )
-        top = list(islice(filter(itemgetter(1), normalized), 2))
+        return list(islice(filter(itemgetter(1), normalized), 2))
+
+
+def _separated_layout(top: list[tuple[int, bytes]]) -> tuple[bytes, int, int] | None:
+    """Return the separator, a vector's length and the first vector's line, if it is CSV."""
+    for separator in _SEPARATORS:
+        for line_number, line in top:
+            fields = _fields(line, separator, MAX_DIMENSIONS + 1)
+            numbers = list(takewhile(_NUMBER.fullmatch, reversed(fields[1:])))
+            # One number proves nothing: "the 0,5 0,7" has decimal commas.
+            if not 2 <= len(numbers) <= MAX_DIMENSIONS or _LONE_CR.search(line):
+                continue
+            # pandas numbers the columns in its header.
+            if numbers[::-1] != [b"%d" % column for column in range(len(numbers))]:
+                return separator, len(numbers) + _ends_in_number(fields[0]), line_number
+    return None
+
+
+def _fields(line: bytes, separator: bytes, splits: int) -> list[bytes]:
+    fields = line.rstrip(b" \r").removesuffix(separator).rsplit(separator, splits)
+    return [field.strip(b" ") for field in fields]
+
+
+def _ends_in_number(field: bytes) -> bool:
+    """Return whether a space and not the separator follows the word, as in "the 0.5, 0.7"."""
+    return b" " in field and bool(_FRACTION.fullmatch(field.rpartition(b" ")[2]))
+
+
+def _separated_row(
+    line: bytes, separator: bytes, dimensions: int, member: Member, line_number: int
+) -> tuple[bytes, bytes]:
+    """Return a CSV line's token, which may hold the separator, and its numbers with spaces."""
+    token, *numbers = _fields(line, separator, dimensions)
+    if _ends_in_number(token) or (numbers and b" " in numbers[0]):
+        first, *rest = _fields(line, separator, dimensions - 1)
+        token, _, number = first.rpartition(b" ")
+        token, numbers = token.rstrip(b" "), [number, *rest]
+    if len(numbers) != dimensions or not all(numbers):
+        raise _bad_row(f"it does not have {dimensions} numbers", line, member, line_number)
+    if separator in token and _FRACTION.fullmatch(token.rpartition(separator)[2].strip()):
+        raise _bad_row(f"it has more than {dimensions} numbers", line, member, line_number)
+    if len(token) > 2 and token[:1] == token[-1:] == b'"':
+        token = token[1:-1].replace(b'""', b'"')
+    return token, b" ".join(numbers)
+
+
+def _spaced_layout(top: list[tuple[int, bytes]], member: Member) -> tuple[int, int]:
+    """Return the length of a vector, and the line number of the first vector after any header."""
     # The header's count of rows is not used: it is wrong in any file that was cut down.
     header = _HEADER.fullmatch(top[0][1]) if top else None
     if not (rows := top[1:] if header else top):
@@ -154,6 +209,9 @@ def _read_layout(member: Member) -> tuple[int, int]:
     if not 0 < dimensions <= min(numbers, MAX_DIMENSIONS):
         expected = f"the header says {dimensions}" if header else f"1 to {MAX_DIMENSIONS:,} fit"
         raise _bad_row(f"it ends in {numbers:,} numbers, and {expected}", line, member, line_number)
+    if not header and any(_FRACTION.fullmatch(field.strip(b",;|")) for field in fields[:-numbers]):
+        problem = "something other than a space stands between its numbers"
+        raise _bad_row(problem, line, member, line_number)
     return dimensions, line_number
 
 
@@ -189,6 +247,7 @@ def _bad_row(problem: str, line: bytes, member: Member, line_number: int) -> Fed
     # A binary file can have a line feed anywhere, so `line` may be too short to recognise one.
     with member.open() as file:
         head = file.read(4096)
+    refuse_other_format(member, head, "a text file of word vectors")
     if _CONTROL.search(head):
         return FedpipeError(
             f"{member.label} is not UTF-8 text. The binary formats of word2vec and fastText are "

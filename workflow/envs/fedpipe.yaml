@@ -13,6 +13,7 @@ dependencies:
       - anyio==4.16.0
       - argparse-dataclass==2.0.0
       - attrs==26.1.0
+      - backports-zstd==1.9.0
       - certifi==2026.10.19.post1
       - charset-normalizer==3.5.3
       - click==8.5.1
@@ -24,6 +25,7 @@ dependencies:
       - cycler==0.12.1
       - docutils==0.22.4
       - dpath==2.2.0
+      - et-xmlfile==2.0.0
       - fastjsonschema==2.22.3
       - filelock==4.7.0
       - fonttools==4.69.1
@@ -58,6 +60,7 @@ dependencies:
       - networkx==3.6.1
       - numpy==2.4.6
       - opacus==1.6.0
+      - openpyxl==3.1.5
       - opt-einsum==3.4.0
       - packaging==25.0
       - peft==0.22.0

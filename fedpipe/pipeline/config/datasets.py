@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from fedpipe.errors import FedpipeError, error_context, unknown_name
@@ -22,8 +23,9 @@ from fedpipe.pipeline.config.routes import Route, choose_route, still_inherited
 from fedpipe.pipeline.stages import STAGES
 from fedpipe.pipeline.stages.download import CHECKSUMS, LOCATION, SourceFiles
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
-from fedpipe.sources.catalog import DATASETS, VECTORS
+from fedpipe.sources.catalog import DATASETS, DEMOS, HUB_DATASETS, VECTORS
 from fedpipe.sources.formats import FORMATS
+from fedpipe.sources.hub_location import HubLocation, on_hub
 from fedpipe.sources.raw import WHOLE
 from fedpipe.store.data import PARTS
 from fedpipe.text.options import check_text_options
@@ -40,8 +42,9 @@ def _stage_options(text_only: bool) -> Options:
 
 COMMON_OPTIONS: Options = {
     "base": Option(Text("a dataset's name"), "The dataset that this one is a variant of."),
-    "format": Option(Choice(*FORMATS), "How your own data is read."),
+    "format": Option(Choice(*FORMATS), "How your own data is read. For hf://, table."),
     "source": Option(Either(_BY_PART, ListOf(LOCATION)), "Your files, whole or by part."),
+    "subset": Option(Text(), "Which of the configs of a dataset on the Hub to read."),
     "sha256": CHECKSUMS,
     **HOLDOUT_OPTIONS,
     **_stage_options(text_only=False),
@@ -80,11 +83,28 @@ class DatasetConfigs:
                 if name.casefold() in map(str.casefold, self._entries):
                     raise FedpipeError(f"{name} is defined twice. Keep one definition.")
                 self._entries[name] = entry or {}
-        self._names = list(dict.fromkeys([*self._entries, *DATASETS]))
-        self._resolved = {name: self._resolve(name) for name in self._names}
+        # These names came into the catalog after configs could define them, so a config's own
+        # definition hides them, in any spelling.
+        own = {normalize_name(name) for name in self._entries if self._stands_alone(name)}
+        hidden = {name for name in (*HUB_DATASETS, *DEMOS) if normalize_name(name) in own}
+        self._built_in = [name for name in (*DATASETS, *DEMOS) if name not in hidden]
+        self._names = list(dict.fromkeys([*self._entries, *self._built_in]))
+        self._resolved = {name: self._resolve(name) for name in self._entries}
 
     def __getitem__(self, typed: str) -> DatasetConfig:
-        return self._resolved[self._find(typed)]
+        if (name := self._find(typed)) not in self._resolved:
+            self._resolved[name] = self._resolve(name)
+        return self._resolved[name]
+
+    def _keys(self, name: str) -> dict[Any, Any]:
+        entry = self._entries.get(name, {})
+        return {_ALL_KEYS.get(normalize_name(key), key): value for key, value in entry.items()}
+
+    def _stands_alone(self, name: str) -> bool:
+        """Return whether an entry is complete without a catalog entry of its name."""
+        keys = self._keys(name)
+        has_other_base = normalize_name(keys.get("base") or name) != normalize_name(name)
+        return has_other_base or ("format" in keys and "source" in keys)
 
     def _find(self, typed: str) -> str:
         alike = [name for name in self._names if normalize_name(name) == normalize_name(typed)]
@@ -103,15 +123,18 @@ class DatasetConfigs:
         """Return the catalog entry behind `name`, and the keys of `name` and of its bases."""
         if name in variants:
             raise FedpipeError(f"`base` runs in a circle: {' → '.join([*variants, name])}.")
-        own = {
-            _ALL_KEYS.get(normalize_name(k), k): v for k, v in self._entries.get(name, {}).items()
-        }
+        own = self._keys(name)
         parent = own.pop("base", None)
         base: str | None = None
         inherited: dict[Any, Any] = {}
         if parent is not None and (parent := self._find(str(parent))) != name:
             base, inherited = self._inherit(parent, (*variants, name))
-        elif entry := DATASETS.get(name):
+        elif name in DEMOS and name in self._built_in:
+            demo = dict(DEMOS[name])
+            base, inherited = self._inherit(demo.pop("base"), (*variants, name))
+            inherited = {key: inherited[key] for key in inherited if key != "sha256"} | demo
+        elif name in self._built_in:
+            entry = DATASETS[name]
             base, inherited = name, {"format": entry.format, **entry.options}
             inherited |= {"vectors": entry.vectors} if entry.vectors else {}
         if "format" in own and normalize_name(own["format"]) != normalize_name(
@@ -120,6 +143,10 @@ class DatasetConfigs:
             return None, own
         if "source" in own:
             inherited.pop("sha256", None)
+            if on_hub(own["source"]):
+                inherited.setdefault("format", "table")
+            else:
+                inherited.pop("subset", None)
         return base, still_inherited(inherited, own) | own
 
 
@@ -133,9 +160,8 @@ _ALL_KEYS = {
 def _entry_name(typed: str, entry: Mapping[Any, Any]) -> str:
     """Return the catalog's spelling if the entry overrides a catalog entry, else the user's."""
     if not {"base", "format"} & set(map(normalize_name, entry)):
-        typed = next(
-            (name for name in DATASETS if normalize_name(name) == normalize_name(typed)), typed
-        )
+        spellings = {normalize_name(name): name for name in (*DATASETS, *DEMOS)}
+        typed = spellings.get(normalize_name(typed), typed)
     if typed.casefold() in _RESERVED_NAMES:
         raise FedpipeError(f"`{typed}` has another use in the results folder. Choose another name.")
     if not re.fullmatch(r"\w([\w .+-]{0,62}[\w+])?", typed):
@@ -165,9 +191,17 @@ def _dataset(name: str, base: str | None, given: dict[Any, Any]) -> DatasetConfi
     if isinstance(locations, list):
         locations = {WHOLE: locations}
     locations = {part: places for part, places in (locations or {}).items() if places}
+    for place in filter(on_hub, chain.from_iterable(locations.values())):
+        HubLocation.parse(place)
+    subset = options.pop("subset")
+    if subset and not (on_hub(locations) and options["format"] == "table"):
+        raise FedpipeError(
+            "`subset` is for a table whose `source` is hf://datasets/org/name. Remove it, and name "
+            "the subset's folder in `source`."
+        )
     if locations:
-        source = SourceFiles(name, locations, checksums)
-    elif base is None or given.get("source") is not None:
+        source = SourceFiles(name, locations, checksums, subset=subset)
+    elif base is None or base in HUB_DATASETS or given.get("source") is not None:
         raise FedpipeError(f"`source` is required: {LOCATION.describe()}.")
     elif checksums:
         raise FedpipeError("`sha256` is for your own `source`. The catalog has its checksums.")

@@ -16,9 +16,11 @@ from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pretrained.fetch import fetch_model
 from fedpipe.pretrained.names import is_pretrained, receipt_role
+from fedpipe.sources.hub_location import on_hub
 
 if TYPE_CHECKING:
     from fedpipe.pipeline.config.check import Config
+    from fedpipe.pipeline.config.datasets import DatasetConfig
 
 
 class _Sha256(Kind):
@@ -34,7 +36,7 @@ class _Sha256(Kind):
         return {"type": "string", "pattern": "^[0-9a-fA-F]{64}$"}
 
 
-LOCATION = Text("a file, archive, folder or URL")
+LOCATION = Text("a file, archive, folder, URL or hf://datasets/org/name")
 CHECKSUMS = Option(ListOf(_Sha256()), "Checksums. Each file of `source` must have one of them.")
 
 
@@ -46,6 +48,7 @@ class SourceFiles:
     locations: Mapping[str, list[str]] | None = None
     sha256: tuple[str, ...] = ()
     member: str | None = None  # the file to read, where an archive holds several
+    subset: str | None = None  # of a dataset on the Hub
 
 
 def plan_download(plan: Plan) -> Iterator[Job]:
@@ -59,7 +62,10 @@ def plan_download(plan: Plan) -> Iterator[Job]:
         for role, files in (("data", dataset.source), ("vectors", dataset.vectors)):
             if files:
                 output = STAGE.path(plan.results, dataset=dataset.name, role=role)
-                params = {"name": files.name, "source": files.locations, "sha256": [*files.sha256]}
+                params: dict[str, Any] = {"name": files.name, "source": files.locations}
+                params["sha256"] = [*files.sha256]
+                if role == "data" and on_hub(files.locations):
+                    params |= {"subset": files.subset, "wanted": _wanted_from_hub(dataset)}
                 yield Job(STAGE.name, output, params, context=context)
         for key in ("encoder", "tokenizer"):
             if is_pretrained(name := dataset.options[key]):
@@ -69,6 +75,12 @@ def plan_download(plan: Plan) -> Iterator[Job]:
     for name, model in _fine_tuned(config):
         output = model_receipt(plan.results, name, model)
         yield Job(STAGE.name, output, {"model": model, "weights": True}, context=context)
+
+
+def _wanted_from_hub(dataset: "DatasetConfig") -> str:
+    if dataset.format != "table":
+        return "files"
+    return "images" if dataset.options.get("image") else "tables"
 
 
 def model_receipt(results: Path, dataset: str, model: str) -> Path:
@@ -103,6 +115,8 @@ def download(job: Job) -> None:
         downloads=Path(job.context["downloads"]),
         mirrors=job.context["mirrors"],
         offline=job.context["offline"],
+        subset=job.params.get("subset"),
+        wanted=job.params.get("wanted", "files"),
     )
     receipt.write(job.output, job.params)
 

@@ -2,4 +2,5 @@
 
 - members.py: lists and opens the files.
 - decompression.py: turns damaged data into a clear error, and limits decompressed sizes.
+- signatures.py: names the binary format of a file that a reader cannot use.
 """

@@ -2,11 +2,13 @@
 
 import io
 import lzma
+import sys
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import IO, Any
 
 from fedpipe.errors import FedpipeError
@@ -15,12 +17,23 @@ from fedpipe.errors import FedpipeError
 # their compressed size, and decompression bombs reach 1,000 times.
 ALWAYS_ALLOWED_BYTES = 1 << 30
 MAX_INFLATION_RATIO = 300
+# A zstd frame says how much memory its decoder needs. Only `zstd --long` asks for more than this.
+_MAX_ZSTD_WINDOW_LOG = 27
 
 _STEP_BYTES = 1 << 20
 _READ_ERRORS = (
     *(EOFError, OSError, OverflowError, ValueError),
     *(lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error),
 )
+
+
+def _zstd() -> Any:
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+
+
+def open_zstd(stream: IO[bytes]) -> Any:
+    limits = {_zstd().DecompressionParameter.window_log_max: _MAX_ZSTD_WINDOW_LOG}
+    return _zstd().open(stream, options=limits)
 
 
 @contextmanager
@@ -34,7 +47,15 @@ def explain_read_errors(label: str) -> Iterator[None]:
         raise FedpipeError(
             f"cannot read {label}: {error}. Unpack it, and name the folder instead."
         ) from error
-    except _READ_ERRORS as error:
+    except Exception as error:
+        if not isinstance(error, _READ_ERRORS) and not isinstance(error, _zstd().ZstdError):
+            raise
+        if "too much memory" in str(error):
+            raise FedpipeError(
+                f"{label} needs a zstd window of more than the limit of "
+                f"{1 << _MAX_ZSTD_WINDOW_LOG - 20} MiB. Unpack it with `zstd -d --long=31`, and "
+                "name the result instead."
+            ) from error
         if isinstance(error, OSError) and error.errno:
             raise FedpipeError(f"cannot read {label}: {error.strerror}.") from error
         cause = str(error).partition(":\n")[0]

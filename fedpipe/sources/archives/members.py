@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import logging
 import lzma
 import os
 import re
@@ -22,7 +23,10 @@ from fedpipe.sources.archives.decompression import (
     GuardedStream,
     check_inflation,
     explain_read_errors,
+    open_zstd,
 )
+
+log = logging.getLogger(__name__)
 
 MAX_LINE_BYTES = 64 << 20
 
@@ -30,8 +34,9 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
+    ".zst": open_zstd,
 }
-_TARS = ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"
+_TARS = ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst"
 # What operating systems and editors leave behind: hidden files, thumbnails, backups, locks.
 _IGNORED_NAMES = re.compile(r"\..*|__macosx|thumbs\.db|desktop\.ini|icon\r|.*~|~\$.*", re.I | re.S)
 
@@ -45,18 +50,19 @@ class Member:
 
     name: str  # the posix path inside the archive or folder; a lone file's own name
     label: str  # the file's full location, for messages
-    size: int  # in bytes, before a .gz, .bz2 or .xz is decompressed
+    size: int  # in bytes, before a .gz, .bz2, .xz or .zst is decompressed
     _open: Callable[[], IO[bytes]]
     position: int = 0  # in its archive; a compressed tar is cheapest to read in this order
+    archive: Path | None = None  # None for a file on disk, whose path is `label`
 
     @property
     def basename(self) -> str:
-        """The file's name without folders, in lower case and without `.gz`, `.bz2` or `.xz`."""
+        """The file's name without folders, in lower case and without a suffix such as `.gz`."""
         return unpacked(self.name.rpartition("/")[2].lower())
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
-        """Open the file as a seekable binary stream, decompressing `.gz`, `.bz2` and `.xz`."""
+        """Open the file as a seekable binary stream, decompressed if its name says so."""
         with ExitStack() as stack:
             with explain_read_errors(self.label):
                 stored = stack.enter_context(self._open())
@@ -72,17 +78,41 @@ def members(
 
     Hidden and system files are skipped. Archives inside a folder are searched only if no other file
     there is wanted, since people keep an archive next to the files that they extracted from it.
+    Files in zstd count only if no other is wanted, so that datasets that were built before zstd was
+    read keep their rows.
     """
     found: list[Member] = []
     for path in paths:
         files = list(walk(path)) if path.is_dir() else [(path.name, os.fspath(path))]
-        loose = [_file(name, file) for name, file in files if not is_archive(name)]
+        loose = [file_member(name, file) for name, file in files if not is_archive(name)]
         chosen = list(filter(wanted, loose))
-        if not chosen:
-            archives = [Path(file) for name, file in files if is_archive(name)]
-            chosen = [member for file in archives for member in _archive(file) if wanted(member)]
+        archives = [Path(file) for name, file in files if is_archive(name)]
+        if all(_is_zstd(member.name) for member in chosen):
+            chosen += _archived([file for file in archives if not _is_zstd(file.name)], wanted)
+        chosen = _without_zstd(chosen) or chosen
+        chosen = chosen or _archived([file for file in archives if _is_zstd(file.name)], wanted)
         found += sorted(chosen, key=lambda member: (member.name, member.label))
     return found
+
+
+def _archived(archives: list[Path], wanted: Callable[[Member], object]) -> list[Member]:
+    return [member for file in archives for member in _archive(file) if wanted(member)]
+
+
+def _without_zstd(chosen: list[Member]) -> list[Member]:
+    others = [member for member in chosen if not _is_zstd(member.name)]
+    if 0 < len(others) < len(chosen):
+        names = {unpacked(member.name) for member in others}
+        if unread := [member for member in chosen if unpacked(member.name) not in names]:
+            log.warning(
+                f"{len(unread):,} .zst file(s) beside other files were not read, such as "
+                f"{unread[0].label}. To read them too, let `source` list the files."
+            )
+    return others
+
+
+def _is_zstd(name: str) -> bool:
+    return _suffix(name) == ".zst"
 
 
 def walk(folder: Path) -> Iterator[tuple[str, str]]:
@@ -110,7 +140,7 @@ def is_archive(name: str) -> bool:
 
 
 def unpacked(name: str) -> str:
-    """Return a file's name without its `.gz`, `.bz2` or `.xz`."""
+    """Return a file's name without its `.gz`, `.bz2`, `.xz` or `.zst`."""
     return name.rpartition(".")[0] if _suffix(name) in _DECOMPRESSORS else name
 
 
@@ -118,7 +148,7 @@ def _suffix(name: str) -> str:
     return name[name.rfind(".") :].lower()
 
 
-def _file(name: str, path: str) -> Member:
+def file_member(name: str, path: str) -> Member:
     with explain_read_errors(path):
         size = os.stat(path).st_size  # noqa: PTH116 (a Path for each of a million files is slow)
     return Member(name, path, size, partial(io.FileIO, path))
@@ -136,7 +166,7 @@ def _archive(path: Path) -> Iterator[Member]:
             pieces = [piece for piece in re.split(r"[/\\]", stored_name) if piece.strip(".")]
             if pieces and not any(map(_IGNORED_NAMES.fullmatch, pieces)):
                 name = "/".join(pieces)
-                yield Member(name, f"{name} in {path}", size, opener, position)
+                yield Member(name, f"{name} in {path}", size, opener, position, path)
 
 
 _Entry = tuple[str, int, Callable[[], IO[bytes]]]
@@ -173,7 +203,13 @@ class _Tar:
         self._rewinds = 0
 
     def entries(self) -> Iterator[_Entry]:
-        self._tar = self._stack.enter_context(tarfile.TarFile.open(self._path, tarinfo=_TarEntry))
+        if _is_zstd(self._path.name):
+            packed = self._stack.enter_context(self._path.open("rb"))
+            stream = self._stack.enter_context(open_zstd(packed))
+            self._tar = tarfile.TarFile(fileobj=stream, tarinfo=_TarEntry)
+        else:
+            self._tar = tarfile.TarFile.open(self._path, tarinfo=_TarEntry)
+        self._stack.enter_context(self._tar)
         for entry in self._tar:
             if entry.isfile() or entry.islnk() or entry.issym():
                 yield entry.name, entry.size, partial(self._open, entry)

@@ -3,5 +3,7 @@
 - fetch.py: the entry point. Looks for each file locally, then in mirrors, then at its URLs.
 - cache.py: a dataset's folder under `downloads`, with locking and checksum tests.
 - http.py: downloads one URL, with retries and resuming.
+- hub.py: gets a dataset from the Hugging Face Hub. hub_splits.py finds the files of its splits, and
+  hub_errors.py explains failures.
 - receipt.py: the JSON file that lists the fetched files and their checksums.
 """

@@ -15,7 +15,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.archives.decompression import GuardedStream
+from fedpipe.sources.archives.decompression import GuardedStream, open_zstd
 from fedpipe.sources.download.http import PartialFile, Unavailable, Unreachable, download_url
 from fedpipe.sources.download.receipt import ReceiptEntry
 from fedpipe.store.atomic import write_text
@@ -145,16 +145,17 @@ def _check_checksum(path: Path, checksums: Sequence[str]) -> None:
 
 
 def _check_archive_is_complete(path: Path, name: str) -> None:
-    """Raise if a zip or gzip file is truncated.
+    """Raise if a zip, gzip or zstd file is truncated.
 
     Without a checksum, this is the only way to detect a truncation that the server did not report.
     """
     if name.lower().endswith((".zip", ".npz")) and not zipfile.is_zipfile(path):
         raise Unavailable("what arrived is not a whole zip file")
-    if name.lower().endswith((".gz", ".tgz")):
+    if name.lower().endswith((".gz", ".tgz", ".zst")):
         try:
             with (
-                gzip.open(path) as packed,
+                path.open("rb") as file,
+                open_zstd(file) if name.lower().endswith(".zst") else gzip.open(file) as packed,
                 GuardedStream(packed, name, path.stat().st_size) as stream,
             ):
                 while stream.read(1 << 20):

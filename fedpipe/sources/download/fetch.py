@@ -12,7 +12,9 @@ from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.sources import catalog
 from fedpipe.sources.catalog import CatalogFile, FileVariant
 from fedpipe.sources.download.cache import DownloadFolder, FileLocation, url_key, without_password
+from fedpipe.sources.download.hub import HubFetcher, Wanted
 from fedpipe.sources.download.receipt import Receipt, ReceiptEntry
+from fedpipe.sources.hub_location import on_hub
 from fedpipe.sources.raw import WHOLE
 
 log = logging.getLogger(__name__)
@@ -28,11 +30,14 @@ def fetch(
     downloads: Path,
     mirrors: Sequence[str],
     offline: bool,
+    subset: str | None = None,
+    wanted: Wanted = "files",
 ) -> Receipt:
     """Get the files that `source` lists by part, or else the catalog's files for `name`.
 
     Return a receipt with their paths and checksums. If `sha256` is not empty, it replaces the
-    catalog's checksums, and each file must match one of its entries.
+    catalog's checksums, and each file must match one of its entries. `subset` and `wanted` choose
+    among the files of a dataset on the Hub.
     """
     if not re.fullmatch(r"[^./\\\0][^/\\\0]*", name):
         raise FedpipeError(f"{name!r} cannot name a folder of downloads. Choose a plain name.")
@@ -40,15 +45,20 @@ def fetch(
     fetcher = _Fetcher(
         name, DownloadFolder(downloads / name), [_path_or_url(entry) for entry in mirrors], offline
     )
+    hub = HubFetcher(subset, wanted, offline)
+    items: dict[str, list[ReceiptEntry]] = {}
     if source is not None:
-        items = {
-            part: [fetcher.user_file(entry, checksums) for entry in source[part]] for part in source
-        }
+        for part, location in [(key, place) for key in source for place in source[key]]:
+            if not on_hub(location):
+                items.setdefault(part, []).append(fetcher.user_file(location, checksums))
+                continue
+            for found, paths in hub.fetch(location, part).items():
+                items.setdefault(found, []).extend(_local(path, checksums) for path in paths)
     elif name in catalog.FILES:
         items = {WHOLE: [fetcher.catalog_file(file, checksums) for file in catalog.FILES[name]]}
     else:
         raise unknown_name("catalog entry", name, catalog.FILES)
-    receipt = Receipt(items)
+    receipt = Receipt(items, commit=hub.commit)
     for file in receipt.summary():
         if not file["pinned"]:
             level = logging.WARNING if source is None else logging.INFO
@@ -166,8 +176,8 @@ def _path_or_url(location: str) -> Path | str:
         return Path(url2pathname(url.path))
     if url.scheme not in ("http", "https"):
         raise FedpipeError(
-            f"cannot download {without_password(location)}: only http and https are supported, "
-            f"not {scheme}. Copy the file here and give its path."
+            f"cannot download {without_password(location)}: only http, https and hf are "
+            f"supported, not {scheme}. Copy the file here and give its path."
         )
     return location.strip()
 

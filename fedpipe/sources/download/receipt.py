@@ -10,6 +10,7 @@ from typing import Any, Self
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.decompression import explain_read_errors
 from fedpipe.sources.archives.members import walk
+from fedpipe.sources.hub_location import HubPaths
 from fedpipe.sources.raw import Paths
 from fedpipe.store.atomic import read_json, write_json
 from fedpipe.store.digest import file_sha256
@@ -52,11 +53,12 @@ class Receipt:
 
     items: Mapping[str, list[ReceiptEntry]]  # by part, or under WHOLE; a model's by file name
     params: Mapping[str, Any] = field(default_factory=dict)
-    commit: str | None = None  # of a model from the Hub
+    commit: str | None = None  # of a model or a dataset from the Hub
 
     @property
     def paths(self) -> Paths:
-        return {part: [Path(item.path) for item in items] for part, items in self.items.items()}
+        paths = {part: [Path(item.path) for item in items] for part, items in self.items.items()}
+        return HubPaths(paths) if self.commit else paths
 
     def summary(self) -> list[dict[str, Any]]:
         """Return what an artifact records of its source files, which leaves out their folders."""

@@ -3,7 +3,7 @@
 - table/: the user's own tables. A CSV or TSV file is read in table/csv_tsv.py.
 - dense/: the user's own image folders and numpy arrays.
 - corpora/: text corpora, with one example in each line or file.
-- published/: the files of MNIST, CIFAR, SNLI and Sentiment140.
+- published/: the files of MNIST, CIFAR, SNLI, Sentiment140 and Shakespeare.
 - leaf.py, leaf_json.py: LEAF's JSON.
 - header.py, text_file.py, incremental_json.py, blocks.py: helpers that the readers share.
 
@@ -23,6 +23,7 @@ FORMATS: Registry[Format] = Registry(
         "cifar100": "published.cifar:CIFAR100",
         "snli": "published.snli:SNLI",
         "sent140": "published.sent140:SENT140",
+        "shakespeare": "published.shakespeare:SHAKESPEARE",
         "images": "dense.images:IMAGES",
         "arrays": "dense.arrays:ARRAYS",
         "leaf": "leaf:LEAF",

@@ -2,7 +2,9 @@
 
 - images.py: the `images` format, with a folder for each class.
 - image_decoder.py: decodes and resizes image files.
-- arrays.py: the `arrays` format, in .npz or .npy files.
-- npy.py: reads those files in blocks.
+- small_pngs.py: decodes many small PNGs at once.
+- tiny_imagenet.py: rearranges the folders of Tiny-ImageNet.
+- arrays.py: the `arrays` format, in .npz, .npy or .mat files.
+- npy.py, matlab.py: read those files.
 - row_layout.py: decides whether an array's rows are images or features, and converts them.
 """

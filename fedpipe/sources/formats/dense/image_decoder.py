@@ -80,24 +80,30 @@ class ImageDecoder:
         step = rows_per_block(self.channels * self.height * self.width)
         block: list[_Decoded] = []
         for label, user, member in images:
-            try:
-                block.append((label, user, member, self._decode(member)))
-            except _UnreadableImageError as error:
-                dropped["unreadable image"] += 1
-                if dropped["unreadable image"] <= _MAX_WARNINGS:
-                    log.warning("%s was left out: %s", member.label, error)
+            if (image := self.decode(member, dropped)) is not None:
+                block.append((label, user, member, image))
             if len(block) == step:
                 yield _stacked(part, block)
                 block = []
         if block:
             yield _stacked(part, block)
 
+    def decode(self, member: Member, dropped: Counter[str]) -> np.ndarray | None:
+        """Return one image, or count it in `dropped` and return None if it is unreadable."""
+        try:
+            return self._decode(member)
+        except _UnreadableImageError as error:
+            dropped["unreadable image"] += 1
+            if dropped["unreadable image"] <= _MAX_WARNINGS:
+                log.warning("%s was left out: %s", member.label, error)
+            return None
+
     def _decode(self, member: Member) -> np.ndarray:
         size = self.width, self.height
         with _opened(member) as image:
             # A large JPEG decodes several times faster at a fraction of its size.
             image.draft(None, (2 * max(size),) * 2)
-            flat = _upright(image, "L" if self.channels == 1 else "RGB")
+            flat = _upright(image, self.channels)
         if flat.size != size:
             resize = ImageOps.fit if self.crop else Image.Image.resize
             flat = resize(flat, size, Image.Resampling.BILINEAR)
@@ -107,12 +113,17 @@ class ImageDecoder:
 def whole_image(file: IO[bytes]) -> Image.Image:
     """Return a file that `ImageDecoder` has accepted as an RGB image, at its full size."""
     with Image.open(file, formats=_formats()) as image:
-        return _upright(image, "RGB")
+        return _upright(image, 3)
 
 
-def _upright(image: Image.Image, mode: str) -> Image.Image:
+def flattened(image: Image.Image, channels: int) -> Image.Image:
+    """Return an image in 8-bit grey or colour, without transparency."""
+    return _opaque(_eight_bit(image)).convert("L" if channels == 1 else "RGB")
+
+
+def _upright(image: Image.Image, channels: int) -> Image.Image:
     ImageOps.exif_transpose(image, in_place=True)
-    return _opaque(_eight_bit(image)).convert(mode)
+    return flattened(image, channels)
 
 
 def _stacked(part: str, block: list[_Decoded]) -> Rows:

@@ -11,7 +11,9 @@ from typing import Any
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Integer, ListOf, Option, Options
 from fedpipe.sources.archives.members import Member, is_archive
+from fedpipe.sources.archives.signatures import first_bytes, refuse_other_format
 from fedpipe.sources.formats.dense.row_layout import MAX_IMAGE_SIDE
+from fedpipe.sources.formats.dense.tiny_imagenet import ANNOTATIONS, Tree, rearranged
 from fedpipe.sources.parts import find_files, part_in_name, warn_of_pooling
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import PARTS
@@ -55,24 +57,28 @@ OPTIONS: Options = {
 _SUFFIXES = "jpg jpeg jpe jfif png bmp gif tif tiff webp pbm pgm ppm pnm jp2 avif heic heif"
 IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
 
-# Image files, each with those of its folders that have not yet been interpreted.
-_Tree = list[tuple[tuple[str, ...], Member]]
-
 
 def read_images(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     dropped: Counter[str] = Counter()
+    annotations: list[Member] = []
 
     def is_image(member: Member) -> bool:
         known = member.basename.endswith(IMAGE_SUFFIXES)
+        if member.basename == ANNOTATIONS:
+            annotations.append(member)
         if not known and "/" in member.name and not is_archive(member.name):
             dropped["not an image file"] += 1
         return known
 
-    trees: defaultdict[str, list[_Tree]] = defaultdict(list)
+    trees: defaultdict[str, list[Tree]] = defaultdict(list)
     for configured_part, locations in paths.items():
         for path in locations:
             files = find_files({configured_part: [path]}, is_image, "images")[configured_part]
+            if not files[0].basename.endswith(IMAGE_SUFFIXES):  # `source` names this one file
+                refuse_other_format(files[0], first_bytes(files[0]), "a folder, zip or tar")
             tree = [(tuple(member.name.split("/")[:-1]), member) for member in files]
+            tree = rearranged(tree, annotations, configured_part != "val", dropped)
+            annotations.clear()
             for part, branch in _parts(tree, configured_part, dropped).items():
                 trees[part].append(branch)
     first = trees.get("train") or next(iter(trees.values()))
@@ -90,19 +96,19 @@ def read_images(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     return RawDataset(blocks(), dropped=dropped)
 
 
-def _depth(tree: _Tree) -> int:
+def _depth(tree: Tree) -> int:
     """Return the most common number of folders above an image."""
     return Counter(len(folders) for folders, _ in tree).most_common(1)[0][0]
 
 
-def _without_common_folders(tree: _Tree, levels: int) -> _Tree:
+def _without_common_folders(tree: Tree, levels: int) -> Tree:
     """Remove outer folders that all images share, such as an archive's top, down to `levels`."""
     while _depth(tree) > levels and len({folders[0] for folders, _ in tree if folders}) == 1:
         tree = [(folders[1:], member) for folders, member in tree]
     return tree
 
 
-def _parts_first(tree: _Tree) -> _Tree:
+def _parts_first(tree: Tree) -> Tree:
     """Move the folder level that names parts to the top: ann/train/cat becomes train/ann/cat."""
     for at in range(1, _depth(tree)):
         names = {folders[at] for folders, _ in tree if len(folders) > at}
@@ -111,9 +117,9 @@ def _parts_first(tree: _Tree) -> _Tree:
     return tree
 
 
-def _parts(tree: _Tree, configured_part: str, dropped: Counter[str]) -> dict[str, _Tree]:
+def _parts(tree: Tree, configured_part: str, dropped: Counter[str]) -> dict[str, Tree]:
     """Return the images by part, without the folders that name the parts."""
-    branches: defaultdict[str | None, _Tree] = defaultdict(list)
+    branches: defaultdict[str | None, Tree] = defaultdict(list)
     part = cache(part_in_name)
     for folders, member in _parts_first(_without_common_folders(tree, 1)):
         branches[part(folders[0]) if folders else None].append((folders[1:], member))
@@ -134,7 +140,7 @@ def _parts(tree: _Tree, configured_part: str, dropped: Counter[str]) -> dict[str
     return {configured_part: pooled}
 
 
-def _infer_folders(trees: list[_Tree]) -> str:
+def _infer_folders(trees: list[Tree]) -> str:
     """Return the value of the key `folders` that the tree suggests, or raise if it is ambiguous."""
     tree = max((_without_common_folders(tree, 1) for tree in trees), key=_depth)
     depth = _depth(tree)
@@ -152,6 +158,8 @@ def _infer_folders(trees: list[_Tree]) -> str:
             f"{example}: the folder {part!r} names a part, and those beside it do not. Write "
             "`source: {train: ..., test: ...}`; or, if they are users, set `folders`."
         )
+    if depth == 2 and {inner for _, inner in pairs} == {"images"}:  # as in Tiny-ImageNet
+        return "class"
     if depth == 2 and 1 < len({inner for _, inner in pairs}) < len(pairs):
         log.warning("%s: folders are read as user/class. Set `folders` to choose.", example)
         return "user/class"
@@ -162,7 +170,7 @@ def _infer_folders(trees: list[_Tree]) -> str:
 
 
 def _labelled_images(
-    tree: _Tree, levels: list[str], dropped: Counter[str]
+    tree: Tree, levels: list[str], dropped: Counter[str]
 ) -> Iterator[tuple[str, str | None, Member]]:
     tree = _without_common_folders(tree, len(levels))
     unlabelled = [(folders, member) for folders, member in tree if len(folders) < len(levels)]
@@ -179,7 +187,7 @@ def _normalize_folder(folder: str) -> str:
     return unicodedata.normalize("NFC", os.fsencode(folder).decode(errors="backslashreplace"))
 
 
-def _leave_out(tree: _Tree, reason: str, dropped: Counter[str]) -> None:
+def _leave_out(tree: Tree, reason: str, dropped: Counter[str]) -> None:
     if tree:
         dropped[reason] += len(tree)
         log.warning("%d image(s) left out, %s, such as %s", len(tree), reason, tree[0][1].label)

@@ -1,49 +1,48 @@
 """Reads a table from a Parquet file, through pyarrow."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-import numpy as np
-
-from fedpipe.errors import FedpipeError
+from fedpipe.sources.archives.decompression import check_inflation
+from fedpipe.sources.formats.table.arrow_cells import (
+    batch_rows,
+    class_names,
+    explain_arrow_errors,
+    rows_at_once,
+)
 from fedpipe.sources.formats.table.file import NumberedRow, TableFile
 
 if TYPE_CHECKING:
     import pyarrow
 
-_CELLS_AT_ONCE = 1 << 20
-_ROWS_AT_ONCE = 1024
 
-
-def read_parquet(file: TableFile) -> Iterator[NumberedRow]:
-    """Yield each row's number and wanted cells."""
-    import pyarrow
+def read_parquet(file: TableFile, name_classes: bool) -> Iterator[NumberedRow]:
+    """Yield each row's number and wanted cells; with `name_classes`, a `ClassLabel` by its name."""
     import pyarrow.parquet
 
     file.unit = "row"
-    with file.member.open() as stream:
-        try:
-            parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-            stored = parquet.schema_arrow.names
-            from_folders = _partition_values(file.member.name, stored)
-            file.columns.locate([*stored, *from_folders], file.member.label)
-            names = file.columns.names
-            string_columns = len(names) if file.options["text"] else file.columns.first_input
-            size, done = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(names))), 0
-            for batch in parquet.iter_batches(size, columns=names, use_threads=False):
-                for name, value in from_folders.items():
-                    batch = batch.append_column(name, pyarrow.repeat(value, len(batch)))
-                columns = [_strings(batch[name], name, file) for name in names[:string_columns]]
-                columns += [_numbers(batch[name]) for name in names[string_columns:]]
-                yield from enumerate(zip(*columns, strict=True), done + 1)
-                done += len(batch)
-        except FedpipeError:
-            raise
-        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-            raise FedpipeError(
-                f"{file.member.label} cannot be read as Parquet ({error}). Copy or write it again."
-            ) from error
+    with file.member.open() as stream, explain_arrow_errors(file, "Parquet"):
+        parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+        stored, about = parquet.schema_arrow.names, parquet.metadata
+        from_folders = _partition_values(file.member.name, stored)
+        file.columns.locate([*stored, *from_folders], file.member.label)
+        names, inflated = file.columns.names, 0
+        if file.options.get("image"):  # the one kind of cell that is often megabytes long
+            inflated = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+            check_inflation(file.member.label, file.member.size, inflated)
+        size = rows_at_once(len(names), max(0, inflated) // max(1, about.num_rows))
+        batches = parquet.iter_batches(size, columns=names, use_threads=False)
+        classes = class_names(parquet.schema_arrow, file) if name_classes else {}
+        yield from batch_rows((_with(batch, from_folders) for batch in batches), file, classes)
+
+
+def _with(batch: "pyarrow.RecordBatch", values: dict[str, str]) -> "pyarrow.RecordBatch":
+    import pyarrow
+
+    for name, value in values.items():
+        batch = batch.append_column(name, pyarrow.repeat(value, len(batch)))
+    return batch
 
 
 def _partition_values(name: str, stored: list[str]) -> dict[str, str]:
@@ -54,30 +53,3 @@ def _partition_values(name: str, stored: list[str]) -> dict[str, str]:
         for column, mark, value in folders
         if mark and column not in stored
     }
-
-
-def _strings(column: "pyarrow.Array", name: str, file: TableFile) -> list[str | None]:
-    import pyarrow
-
-    try:
-        strings = column.cast(pyarrow.large_string()).to_pylist()
-    except pyarrow.ArrowException as error:
-        raise FedpipeError(
-            f"{file.member.label}: the column {name!r} holds {column.type}, not text or numbers. "
-            "Name another in `text`, `label` or `user`."
-        ) from error
-    if pyarrow.types.is_floating(column.type):
-        return [None if string == "nan" else string for string in strings]
-    return strings
-
-
-def _numbers(column: "pyarrow.Array") -> list[Any]:
-    """Return a column as Python values, through numpy, which is much faster than `to_pylist`."""
-    import pyarrow
-
-    if pyarrow.types.is_temporal(column.type):  # numpy would pass nanoseconds off as numbers
-        return column.cast(pyarrow.string()).to_pylist()
-    cells = column.to_numpy(zero_copy_only=False).tolist()
-    if pyarrow.types.is_nested(column.type):
-        return [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells]
-    return cells

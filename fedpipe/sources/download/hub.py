@@ -1,0 +1,193 @@
+"""Gets the files of `hf://` locations into the Hub's cache, through huggingface_hub."""
+
+import glob
+import logging
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from fedpipe.errors import FedpipeError, error_context
+from fedpipe.sources.download.hub_errors import explain_hub_error
+from fedpipe.sources.download.hub_splits import (
+    UNNAMED,
+    Splits,
+    card_subsets,
+    matching,
+    part_of_split,
+    splits_by_name,
+    subset_splits,
+    tables_among,
+)
+from fedpipe.sources.hub_location import HubLocation
+from fedpipe.sources.raw import WHOLE
+
+log = logging.getLogger(__name__)
+
+# What a reader needs: the tables of the splits; those and the images that they may name; or a
+# file or folder as it is.
+Wanted = Literal["tables", "images", "files"]
+
+_CARD = "README.md"
+_MAX_CARD_CHARACTERS = 4 << 20
+_IMAGES = ".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".jp2", ".avif"
+
+
+@dataclass(frozen=True)
+class _Snapshot:
+    """A repository at one commit."""
+
+    repository: str
+    folder: Path  # in the Hub's cache, named after the commit
+    files: list[str]  # all but the hidden ones, whether fetched or not
+
+    def splits(self, subset: str | None) -> Splits:
+        card = ""
+        if _CARD in self.files:
+            with (self.folder / _CARD).open(encoding="utf-8-sig", errors="replace") as file:
+                card = file.read(_MAX_CARD_CHARACTERS)
+        return subset_splits(self.files, card_subsets(card), subset)
+
+
+@dataclass
+class HubFetcher:
+    """Gets one source's locations. Each revision is resolved to a commit once."""
+
+    subset: str | None
+    wanted: Wanted
+    offline: bool
+    _snapshots: dict[tuple[str, str | None], _Snapshot] = field(default_factory=dict)
+
+    @property
+    def commit(self) -> str | None:
+        """The commit that was read; with several, all of them with spaces between."""
+        commits = dict.fromkeys(snapshot.folder.name for snapshot in self._snapshots.values())
+        return " ".join(commits) or None
+
+    def fetch(self, location: str, part: str) -> dict[str, list[Path]]:
+        """Return the location's files by part. It is listed under `part`, which may be WHOLE."""
+        place = HubLocation.parse(location)
+        with error_context(f"cannot get {location}"):
+            snapshot = self._snapshot(place)
+            if self.wanted == "files":
+                names, patterns = _as_they_are(snapshot, place.path)
+                parts = {part: names}
+            else:
+                parts = _by_part(self._splits(snapshot, place.path, part), part, location)
+                names = [name for group in parts.values() for name in group]
+                patterns = list(map(glob.escape, names))
+                if self.wanted == "images":
+                    patterns += _images_beside(names, snapshot.files)
+            self._download(place.repository, snapshot.folder.name, patterns)
+        return {part: [snapshot.folder / name for name in parts[part]] for part in parts}
+
+    def _splits(self, snapshot: _Snapshot, path: str, part: str) -> Splits:
+        """Return the splits that `path` names: all, one, or those of a file, folder or pattern."""
+        if not path:
+            return snapshot.splits(self.subset)
+        files = snapshot.files
+        if self.subset:
+            files = [file for group in snapshot.splits(self.subset).values() for file in group]
+        if inside := [file for file in files if file.startswith(f"{path}/")]:
+            return splits_by_name(inside, f"{path}/")
+        if named := [path] if path in files else tables_among(matching(files, path), or_any=True):
+            by_name = splits_by_name(named) if part == WHOLE else {}
+            return by_name or {path: named}
+        splits = {} if set(path) & set("/*") else snapshot.splits(self.subset)
+        for split in sorted(splits, key=lambda split: split != path):
+            if (part_of_split(split) or split) == (part_of_split(path) or path):
+                return {split: splits[split]}
+        raise _no_such_path(path, [*splits, *files])
+
+    def _snapshot(self, place: HubLocation) -> _Snapshot:
+        from huggingface_hub import get_cached_repo_tree
+
+        if (key := (place.repository, place.revision)) not in self._snapshots:
+            folder = self._download(*key, [_CARD])
+            with self._explained(place.repository):
+                # Every download caches the whole listing, so a shard is missed offline too.
+                tree = get_cached_repo_tree(key[0], repo_type="dataset", revision=folder.name)
+            files = sorted(file.path for file in tree if "/." not in f"/{file.path}")
+            self._snapshots[key] = _Snapshot(place.repository, folder, files)
+        return self._snapshots[key]
+
+    def _download(self, repository: str, revision: str | None, patterns: list[str]) -> Path:
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        with self._explained(repository), disable_progress_bars():
+            folder = snapshot_download(
+                repository,
+                repo_type="dataset",
+                revision=revision,
+                allow_patterns=patterns,
+                local_files_only=self.offline,
+                library_name="fedpipe",
+            )
+        return Path(folder)
+
+    @contextmanager
+    def _explained(self, repository: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # its HTTP library's errors pass through, and that one varies
+            message = explain_hub_error(error, "dataset", repository, self.offline)
+            raise FedpipeError(message) from error
+
+
+def _by_part(splits: Splits, part: str, location: str) -> dict[str, list[str]]:
+    """Return the files of `part`, or under WHOLE those of every split that is a part."""
+    if not any(splits.values()):
+        raise FedpipeError(
+            "it holds no table. For other files, set `format`. If a script builds the dataset, "
+            "the Hub may have its tables at the revision @refs/convert/parquet."
+        )
+    if list(splits) == [UNNAMED]:  # such as an archive, whose files may name their parts
+        return {part: splits[UNNAMED]}
+    needed = "train" if part == WHOLE else part
+    parts: dict[str, list[str]] = {}
+    for split, files in splits.items():
+        name = needed if len(splits) == 1 else part_of_split(split)
+        if name and part in (name, WHOLE):
+            if not files:
+                raise FedpipeError(f"no file matches the split {split!r} of its card.")
+            parts.setdefault(name, []).extend(files)
+    if needed not in parts:
+        raise FedpipeError(
+            f"it has no {needed} split, only {', '.join(splits)}. Name the split or the files of "
+            f"each part, as in `source: {{{needed}: hf://datasets/org/name/{next(iter(splits))}}}`."
+        )
+    others = [split for split in splits if not part_of_split(split)]
+    if part == WHOLE and len(splits) > 1 and others:
+        log.warning("%s: these splits were left out: %s", location, ", ".join(others))
+    return parts
+
+
+def _as_they_are(snapshot: _Snapshot, path: str) -> tuple[list[str], list[str]]:
+    """Return the folder or the files that `path` names, and the patterns that fetch them."""
+    prefix = f"{path}/" if path else ""
+    if any(file.startswith(prefix) for file in snapshot.files):
+        return [path], [f"{glob.escape(prefix)}*"]
+    if not (names := [path] if path in snapshot.files else matching(snapshot.files, path)):
+        raise _no_such_path(path, snapshot.files)
+    return names, list(map(glob.escape, names))
+
+
+def _images_beside(tables: Sequence[str], files: Sequence[str]) -> list[str]:
+    """Return patterns for the images below tables that name their images and do not hold them."""
+    folders = {
+        posixpath.join(posixpath.dirname(table), "")
+        for table in tables
+        if not table.endswith((".parquet", ".arrow")) or table.endswith("metadata.parquet")
+    }
+    suffixes = {posixpath.splitext(file)[1] for file in files if file.lower().endswith(_IMAGES)}
+    return [f"{glob.escape(folder)}*{suffix}" for folder in folders for suffix in suffixes]
+
+
+def _no_such_path(path: str, names: Sequence[str]) -> FedpipeError:
+    more = ", ..." if len(names) > 12 else ""
+    return FedpipeError(
+        f"it has no file, folder or split {path!r}. It has {', '.join(names[:12])}{more}."
+    )
