@@ -14,6 +14,7 @@ import webencodings
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Option, Options, Text
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member
+from fedpipe.sources.archives.signatures import refuse_other_format
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +99,7 @@ def text_lines(
     """
     number = 1
     with member.open() as stream:
+        refuse_other_format(member, stream.peek(), "a text file")
         if encoding == "utf-8":  # the default, which a byte order mark overrules
             encoding = webencodings.decode(stream.peek(3)[:3], encoding, "ignore")[1].name
         text = io.TextIOWrapper(stream, encoding, errors, newline=newline)

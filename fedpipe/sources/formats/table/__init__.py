@@ -1,7 +1,9 @@
 """The `table` format, for files with named columns, and its config keys.
 
-- csv_tsv.py, json_jsonl.py, parquet.py: read the cells of each file type.
+- csv_tsv.py, json_jsonl.py, parquet.py, arrow.py, xlsx.py: read the cells of each file type.
 - plain_csv.py: the quick way through a large CSV file without quote marks.
+- arrow_cells.py: what Parquet and Arrow share; arrow_sizes.py, xlsx_limits.py: limits on size.
+- images.py: decodes a column of images.
 - files.py: finds the files, and picks the reader for each.
 - rows.py: turns cells into labelled rows.
 - features.py: feature cells as numbers; encoding.py: filling gaps, and categories one-hot.
@@ -18,6 +20,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Either, Flag, ListOf, Option, Options, Text
 from fedpipe.sources.formats.dense.images import DECODING_OPTIONS
 from fedpipe.sources.formats.table.rows import read_tables
+from fedpipe.sources.formats.table.xlsx import SHEET_OPTIONS
 from fedpipe.sources.formats.text_file import READING_OPTIONS
 from fedpipe.sources.raw import Format
 
@@ -63,6 +66,7 @@ OPTIONS: Options = {
         "file, detected.",
     ),
     "decimal": Option(Choice(".", ","), "The decimal mark. Default: detected from the file."),
+    **SHEET_OPTIONS,
     **READING_OPTIONS,
     **DECODING_OPTIONS,
 }
