@@ -78,17 +78,19 @@ def read_vectors(member: Member, words: Sequence[str]) -> Vectors:
     wanted = {word.encode(): word for word in words}
     found: dict[str, np.ndarray] = {}
     top = _first_lines(member)
-    separated = _separated_layout(top)
-    separator, dimensions, first = separated or (None, *_spaced_layout(top, member))
+    if separated := _Separated.find(top):
+        dimensions, first = separated.dimensions, separated.first
+    else:
+        dimensions, first = _spaced_layout(top, member)
     rows_read = 0
     for block, rows in _read_blocks(member, dimensions):
         for line_number, start, end, is_regular in rows:
             if line_number < first:
                 continue
-            if separator:
-                if not (line := block[start:end]).strip(separator + b" \r"):
+            if separated:
+                if not (line := block[start:end]).strip(separated.separator + b" \r"):
                     continue
-                token, text = _separated_row(line, separator, dimensions, member, line_number)
+                token, text = separated.split(line, member, line_number)
             elif is_regular:
                 token = block[start : block.find(b" ", start)]
             elif (line := block[start:end].rstrip(b" \r")).strip():
@@ -97,7 +99,7 @@ def read_vectors(member: Member, words: Sequence[str]) -> Vectors:
                 continue
             rows_read += 1
             if token in wanted:
-                text = text if separator else block[start + len(token) : end]
+                text = text if separated else block[start + len(token) : end]
                 found[wanted.pop(token)] = _parse_vector(text, dimensions, member, line_number)
     kept = [word for word in words if word in found]
     table = np.array([found[word] for word in kept], np.float32).reshape(-1, dimensions)
@@ -150,47 +152,54 @@ def _first_lines(member: Member) -> list[tuple[int, bytes]]:
         return list(islice(filter(itemgetter(1), normalized), 2))
 
 
-def _separated_layout(top: list[tuple[int, bytes]]) -> tuple[bytes, int, int] | None:
-    """Return the separator, a vector's length and the first vector's line, if it is CSV."""
-    for separator in _SEPARATORS:
-        for line_number, line in top:
-            fields = _fields(line, separator, MAX_DIMENSIONS + 1)
-            numbers = list(takewhile(_NUMBER.fullmatch, reversed(fields[1:])))
-            # One number proves nothing: "the 0,5 0,7" has decimal commas.
-            if not 2 <= len(numbers) <= MAX_DIMENSIONS or _LONE_CR.search(line):
-                continue
-            # pandas numbers the columns in its header.
-            if numbers[::-1] != [b"%d" % column for column in range(len(numbers))]:
-                return separator, len(numbers) + _ends_in_number(fields[0]), line_number
-    return None
+@dataclass(frozen=True)
+class _Separated:
+    """The layout of a file with commas or semicolons between its numbers."""
+
+    separator: bytes
+    space_after_word: bool  # as in "the 0.5, 0.7"
+    dimensions: int
+    first: int  # the first vector's line
+
+    @classmethod
+    def find(cls, top: list[tuple[int, bytes]]) -> "_Separated | None":
+        for separator in _SEPARATORS:
+            for line_number, line in top:
+                word, *fields = _fields(line, separator, MAX_DIMENSIONS)
+                numbers = len(list(takewhile(_NUMBER.fullmatch, reversed(fields))))
+                # pandas numbers the columns in its header, and R names them.
+                numbered = fields == [b"%d" % column for column in range(len(fields))]
+                if fields and (numbered or not (numbers or _FRACTION.search(line[:1024]))):
+                    continue
+                _, space, last = word.rpartition(b" ")
+                spaced = numbers == len(fields) and bool(space and _NUMBER.fullmatch(last))
+                # One number proves nothing: "the 0,5 0,7" has decimal commas.
+                if numbers + spaced >= 2 and numbers < MAX_DIMENSIONS and not _LONE_CR.search(line):
+                    return cls(separator, spaced, numbers + spaced, line_number)
+                break
+        return None
+
+    def split(self, line: bytes, member: Member, line_number: int) -> tuple[bytes, bytes]:
+        """Return a line's token, which may hold the separator, and its numbers with spaces."""
+        token, *numbers = _fields(line, self.separator, self.dimensions - self.space_after_word)
+        if self.space_after_word:
+            token, _, number = token.rpartition(b" ")
+            token, numbers = token.rstrip(b" "), [number, *numbers]
+        problem = None
+        if len(numbers) != self.dimensions or not all(numbers):
+            problem = f"it does not have {self.dimensions} numbers"
+        elif any(map(_FRACTION.fullmatch, token.replace(self.separator, b" ").split()[1:])):
+            problem = f"it has more than {self.dimensions} numbers"
+        if problem:
+            raise _bad_row(problem, line, member, line_number)
+        if len(token) > 2 and token[:1] == token[-1:] == b'"':
+            token = token[1:-1].replace(b'""', b'"')
+        return token, b" ".join(numbers)
 
 
 def _fields(line: bytes, separator: bytes, splits: int) -> list[bytes]:
     fields = line.rstrip(b" \r").removesuffix(separator).rsplit(separator, splits)
     return [field.strip(b" ") for field in fields]
-
-
-def _ends_in_number(field: bytes) -> bool:
-    """Return whether a space and not the separator follows the word, as in "the 0.5, 0.7"."""
-    return b" " in field and bool(_FRACTION.fullmatch(field.rpartition(b" ")[2]))
-
-
-def _separated_row(
-    line: bytes, separator: bytes, dimensions: int, member: Member, line_number: int
-) -> tuple[bytes, bytes]:
-    """Return a CSV line's token, which may hold the separator, and its numbers with spaces."""
-    token, *numbers = _fields(line, separator, dimensions)
-    if _ends_in_number(token) or (numbers and b" " in numbers[0]):
-        first, *rest = _fields(line, separator, dimensions - 1)
-        token, _, number = first.rpartition(b" ")
-        token, numbers = token.rstrip(b" "), [number, *rest]
-    if len(numbers) != dimensions or not all(numbers):
-        raise _bad_row(f"it does not have {dimensions} numbers", line, member, line_number)
-    if separator in token and _FRACTION.fullmatch(token.rpartition(separator)[2].strip()):
-        raise _bad_row(f"it has more than {dimensions} numbers", line, member, line_number)
-    if len(token) > 2 and token[:1] == token[-1:] == b'"':
-        token = token[1:-1].replace(b'""', b'"')
-    return token, b" ".join(numbers)
 
 
 def _spaced_layout(top: list[tuple[int, bytes]], member: Member) -> tuple[int, int]:

@@ -8,11 +8,15 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+_PAGE = 4  # files of a listing
+
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
-        asked = re.match(r"(?:/api/models)?/([^/]+/[^/]+)/?(\w*)/?([^/]*)/?(.*)", path)
+        asked = re.match(
+            r"(?:/api/models|/api/datasets|/datasets)?/([^/]+/[^/]+)/?(\w*)/?([^/]*)/?(.*)", path
+        )
         name, action, revision, file = asked.groups()
         if (files := self.server.models.get(name)) is None:
             return self.reply(401, {"X-Error-Code": "RepoNotFound"})
@@ -24,8 +28,12 @@ class _Handler(BaseHTTPRequestHandler):
                 {"type": "file", "path": path, "size": len(body), "oid": _etag(body)}
                 for path, body in files.items()
             ]
-            return self.reply(200, {}, json.dumps(listed).encode())
+            page = int(urlsplit(self.path).query.partition("page=")[2] or 0)
+            url = f"http://{self.headers['Host']}{path}?page={page + 1}"
+            more = {"Link": f'<{url}>; rel="next"'} if listed[(page + 1) * _PAGE :] else {}
+            return self.reply(200, more, json.dumps(listed[page * _PAGE :][:_PAGE]).encode())
         if action != "resolve":
+            self.server.resolved += [name]
             about = {"id": name, "sha": commit, "siblings": [{"rfilename": f} for f in files]}
             return self.reply(200, {}, json.dumps(about).encode())
         if "gated" in name:  # anyone may list such a model's files
@@ -54,9 +62,21 @@ def _etag(body):
 def serving(models):
     """Yield the server. `models` has each repository's files, and `sent` lists the downloads."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.models, server.sent = models, []
+        server.models, server.sent, server.resolved = models, [], []
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield server
         finally:
             server.shutdown()
+
+
+def use(server, monkeypatch, cache):
+    """Point huggingface_hub at `server`, with an empty cache."""
+    from huggingface_hub import constants
+
+    url = f"http://127.0.0.1:{server.server_port}"
+    template = url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "ENDPOINT", url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)

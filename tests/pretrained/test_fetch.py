@@ -11,14 +11,12 @@ import fedpipe
 from fedpipe.errors import FedpipeError
 from fedpipe.pretrained.fetch import fetch_model, model_for_dataset
 from fedpipe.pretrained.names import ModelName, receipt_role
-from tests.pretrained.hub import serving
+from tests.pretrained.hub import serving, use
 from tests.pretrained.support import build, config, text_table
 
 
 @pytest.fixture
 def hub(model, monkeypatch, tmp_path):
-    from huggingface_hub import constants
-
     files = {path.name: path.read_bytes() for path in Path(model("bert")).iterdir()}
     settings = json.loads(files["config.json"])
     custom = settings | {"model_type": "novel", "auto_map": {"AutoModel": "novel.Model"}}
@@ -33,12 +31,7 @@ def hub(model, monkeypatch, tmp_path):
         "org/adapter": {"adapter_config.json": b"{}", "adapter_model.safetensors": b"-"},
     }
     with serving(models) as server:
-        url = f"http://127.0.0.1:{server.server_port}"
-        template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        use(server, monkeypatch, tmp_path / "cache")
         yield server
 
 

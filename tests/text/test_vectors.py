@@ -122,3 +122,33 @@ def test_random_bytes_raise_only_fedpipe_errors(tmp_path_factory, pieces):
         assert "fuzz.txt" in str(error)
     else:
         assert all(row and np.isfinite(row).all() for row in found.values())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "the, 0.5, -1\n,, 1, 2\n1,000, 3, 4\n",
+        "the,0.5,-1\r\n,,1,2\r\n\r\n1,000,3,4",
+        ',0,1\nthe,0.5,-1\n",",1,2\n"1,000",3,4\n',
+        '"","V1","V2"\n"the",0.5,-1\n",",1,2\n"1,000",3,4\n',
+        "the; 0.5; -1;\n,; 1; 2;\n1,000; 3; 4;\n",
+        "the\t0.5,-1\n,\t1,2\n1,000\t3,4\n",
+    ],
+)
+def test_commas_between_the_numbers(tmp_path, content):
+    found = read(save(tmp_path / "v.txt", content), ["the", ",", "1,000"])
+    assert found == {"the": [0.5, -1], ",": [1, 2], "1,000": [3, 4]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("the, 0.5, -1\ncat, 0.5\n", "line 2.*not have 2 numbers"),
+        ("the, 0.5, -1\ncat, 0.5, 0.5, 0.5\n", "line 2.*more than 2 numbers"),
+        ("the | 0.5 | -1.5\n", "line 1.*other than a space"),
+        ("the 0,5 -1,5\n", "line 1.*ends in 0 numbers"),
+    ],
+)
+def test_other_separators_are_not_taken_for_part_of_the_word(tmp_path, content, message):
+    with pytest.raises(FedpipeError, match=message):
+        read(save(tmp_path / "v.txt", content), ["the"])

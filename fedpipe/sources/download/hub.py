@@ -75,7 +75,7 @@ class HubFetcher:
                 names, patterns = _as_they_are(snapshot, place.path)
                 parts = {part: names}
             else:
-                parts = _by_part(self._splits(snapshot, place.path, part), part, location)
+                parts = _by_part(self._splits(snapshot, place.path, part), part, place)
                 names = [name for group in parts.values() for name in group]
                 patterns = list(map(glob.escape, names))
                 if self.wanted == "images":
@@ -137,7 +137,7 @@ class HubFetcher:
             raise FedpipeError(message) from error
 
 
-def _by_part(splits: Splits, part: str, location: str) -> dict[str, list[str]]:
+def _by_part(splits: Splits, part: str, place: HubLocation) -> dict[str, list[str]]:
     """Return the files of `part`, or under WHOLE those of every split that is a part."""
     if not any(splits.values()):
         raise FedpipeError(
@@ -147,9 +147,11 @@ def _by_part(splits: Splits, part: str, location: str) -> dict[str, list[str]]:
     if list(splits) == [UNNAMED]:  # such as an archive, whose files may name their parts
         return {part: splits[UNNAMED]}
     needed = "train" if part == WHOLE else part
+    # A lone split is any part that the user asks for by its path, but never by chance the test.
+    takes_any = len(splits) == 1 and bool(place.path or needed == "train")
     parts: dict[str, list[str]] = {}
     for split, files in splits.items():
-        name = needed if len(splits) == 1 else part_of_split(split)
+        name = needed if takes_any else part_of_split(split)
         if name and part in (name, WHOLE):
             if not files:
                 raise FedpipeError(f"no file matches the split {split!r} of its card.")
@@ -157,11 +159,11 @@ def _by_part(splits: Splits, part: str, location: str) -> dict[str, list[str]]:
     if needed not in parts:
         raise FedpipeError(
             f"it has no {needed} split, only {', '.join(splits)}. Name the split or the files of "
-            f"each part, as in `source: {{{needed}: hf://datasets/org/name/{next(iter(splits))}}}`."
+            f"each part, as in `source: {{{needed}: hf://datasets/org/name/SPLIT}}`."
         )
     others = [split for split in splits if not part_of_split(split)]
     if part == WHOLE and len(splits) > 1 and others:
-        log.warning("%s: these splits were left out: %s", location, ", ".join(others))
+        log.warning("%s: these splits were left out: %s", place.repository, ", ".join(others))
     return parts
 
 

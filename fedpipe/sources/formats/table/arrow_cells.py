@@ -119,7 +119,8 @@ def _is_list(kind: "pyarrow.DataType") -> bool:
 
 
 def _named(cells: list[Any], names: list[str], column: str, file: TableFile) -> list[Any]:
-    by_number = {None: None, -1: None, **dict(enumerate(names))}
+    by_number: dict[int | None, str | None] = {None: None, -1: None}
+    by_number.update(enumerate(names))
     try:
         return [
             [by_number[item] for item in cell] if type(cell) is list else by_number[cell]

@@ -106,7 +106,7 @@ def _content(cell: Any) -> Any:
     return cell
 
 
-def _count_absent(file: TableFile, path: str | None) -> None:
+def _count_absent(file: TableFile, path: Any) -> None:
     reason = "image file not found" if path else "no image"
     file.dropped[reason] += 1
     if path and file.dropped[reason] <= _MAX_WARNINGS:

@@ -31,6 +31,7 @@ SHEET_OPTIONS: Options = {
 
 MAX_ROWS = 1 << 20  # as in Excel
 
+_SMALLEST_ZIP = 100
 _AS_COPIED = {"delimiter": ",", "quotes": True, "encoding": "utf-8"}
 
 
@@ -85,6 +86,8 @@ def _explained(file: TableFile) -> Iterator[None]:
 def _workbook(stream: IO[bytes], file: TableFile) -> Any:
     from openpyxl.reader.excel import ExcelReader
 
+    if len(stream.read(_SMALLEST_ZIP)) < _SMALLEST_ZIP:  # zipfile would seek before its start
+        raise EOFError("it is cut short")
     # What `load_workbook` does, with an archive that enforces the limits.
     reader = ExcelReader(stream, read_only=True, data_only=True, keep_links=False)
     reader.archive = WorkbookZip(stream, file.member)

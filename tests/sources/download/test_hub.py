@@ -1,0 +1,218 @@
+"""Datasets from a stand-in for the Hub, on the loopback interface."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+from fedpipe import FedpipeError
+from fedpipe.sources.catalog import HUB_DATASETS
+from fedpipe.sources.hub_location import HubLocation
+from tests.pretrained.hub import serving, use
+from tests.sources.files import picture, pixels, zipped
+from tests.sources.hub_tables import built, image_cells, labels, parquet
+
+CARD = b"""---
+configs:
+- config_name: short
+  data_files:
+  - {split: train, path: short/train-*}
+  - {split: validation, path: short/validation-*}
+  - {split: test, path: [short/test-*]}
+  - {split: extra, path: short/extra-*}
+- config_name: joined
+  data_files: [joined/train.csv, joined/dev.csv]
+- config_name: folder
+  data_dir: joined
+---
+# Reviews
+"""
+
+
+def texts(name, *numbers):
+    column = [f"{name} row {i}" for i in range(len(numbers))]
+    return parquet({"text": column, "label": list(numbers)}, label=["poor", "fine"])
+
+
+REVIEWS = {
+    "README.md": CARD,
+    "joined/dev.csv": b"text,label\nthree,c\nfour,c\n",
+    "joined/train.csv": b"text,label\none,a\ntwo,b\n",
+    "short/extra-00000-of-00001.parquet": texts("extra", 0),
+    "short/test-00000-of-00001.parquet": texts("test", 1, -1, 0),
+    "short/train-00000-of-00002.parquet": texts("first", 0, 1),
+    "short/train-00001-of-00002.parquet": texts("second", 1),
+    "short/train-old/1.parquet": texts("old", 0),
+    "short/validation-00000-of-00001.parquet": texts("val", 1),
+}
+SHORT = {"train": ["poor", "fine", "fine"], "val": ["fine"], "test": ["fine", "poor"]}
+URL = "hf://datasets/org/reviews"
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    repositories = {"org/reviews": dict(REVIEWS), "org/gated": REVIEWS}
+    repositories["org/script"] = {"README.md": b"", "load.py": b"-"}
+    repositories["org/card"] = {"README.md": b"---\nconfigs: [a\n---\n", "train.csv": b"-"}
+    with serving(repositories) as server:
+        use(server, monkeypatch, tmp_path / "cache")
+        yield server
+
+
+def build(source=URL, results="results", offline=False, **keys):
+    entry = {"source": source, "text": "text", **keys}
+    return built("d", {"d": entry}, results, offline=offline)
+
+
+def test_only_the_subsets_parts_are_fetched_and_the_commit_is_kept(hub):
+    data = build(subset="short")
+    assert labels(data) == SHORT and data.classes == ["poor", "fine"]
+    assert data.info["dropped"] == {"no label": 1}
+    unused = ("joined", "short/extra", "short/train-old")
+    assert sorted(hub.sent) == [name for name in REVIEWS if not name.startswith(unused)]
+    commit = hashlib.sha1(repr(REVIEWS).encode()).hexdigest()
+    assert json.loads(Path("results/d/sources/data.json").read_text())["commit"] == commit
+
+    hub.models["org/reviews"]["short/train-00001-of-00002.parquet"] = texts("new", 0)
+    assert build(subset="short").digest == data.digest
+    assert build(f"{URL}@{commit}", "pinned", offline=True, subset="short").digest == data.digest
+    assert labels(build(URL, "later", subset="short"))["train"] == ["poor", "fine", "poor"]
+
+
+def test_by_part_the_revision_is_resolved_once(hub):
+    data = build({"train": URL, "test": f"{URL}/validation"}, subset="short")
+    assert labels(data) == {"train": SHORT["train"], "test": SHORT["val"]}
+    assert hub.resolved == ["org/reviews"]
+    assert not any("test-" in name for name in hub.sent)
+
+
+@pytest.mark.parametrize(
+    ("source", "subset", "rows"),
+    [
+        (URL, "joined", {"train": 3, "test": 1}),
+        (URL, "folder", {"train": 1, "val": 2, "test": 1}),
+        (f"{URL}@main/short", None, {"train": 4, "val": 1, "test": 2}),
+        (f"{URL}/short/t*.parquet", None, {"train": 3, "test": 2}),
+        (f"{URL}/joined/dev.csv", None, {"train": 1, "test": 1}),
+    ],
+)
+def test_what_a_card_or_a_path_selects(hub, source, subset, rows):
+    data = build(source, subset=subset)
+    assert {name: len(part.labels) for name, part in data.parts.items()} == rows
+
+
+def test_offline_a_shard_that_the_cache_lacks_is_missed(hub):
+    build(f"{URL}/short/train-00000-of-00002.parquet")
+    with pytest.raises(FedpipeError, match="`offline` is set.*--repo-type dataset"):
+        build(f"{URL}/train", "offline", offline=True, subset="short")
+
+
+def test_without_a_network_the_cache_serves(hub, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)  # between the library's retries
+    digest = build(subset="short").digest
+    hub.shutdown()
+    hub.server_close()
+    assert build(URL, "again", subset="short").digest == digest
+    with pytest.raises(FedpipeError, match="cannot be reached.*hf download org/other"):
+        build("hf://datasets/org/other", "other")
+
+
+@pytest.mark.parametrize(
+    ("source", "keys", "message"),
+    [
+        ("hf://datasets/org/unknown", {}, "no such dataset.*hf auth login"),
+        ("hf://datasets/org/gated", {}, "Accept its terms at http://.*/datasets/org/gated"),
+        (f"{URL}@v9", {}, "no such revision"),
+        (URL, {}, "Set `subset` to one of short, joined, folder"),
+        (URL, {"subset": "shrot"}, "Did you mean 'short'"),
+        (f"{URL}/long", {"subset": "short"}, "no file, folder or split 'long'. It has train,"),
+        ({"train": URL, "test": URL}, {"subset": "folder"}, "no test split, only val, train"),
+        ({"train": URL, "test": URL}, {"subset": "joined"}, "no test split, only train"),
+        ("hf://datasets/org/script", {}, "holds no table.*refs/convert/parquet"),
+        ("hf://datasets/org/card", {}, "`configs` at the top of its README.md"),
+        ("hf://org/reviews", {}, "Write hf://datasets/org/name"),
+        ("t.csv", {"format": "table", "subset": "short"}, "`subset` is for a table whose"),
+    ],
+)
+def test_a_refusal_names_the_remedy(hub, source, keys, message):
+    with pytest.raises(FedpipeError, match=message):
+        build(source, **keys)
+
+
+def test_a_revision_may_hold_slashes():
+    for written in ("refs/convert/parquet", "refs%2Fconvert%2Fparquet"):
+        place = HubLocation.parse(f"{URL}@{written}/short/train/")
+        assert place == HubLocation("org/reviews", "refs/convert/parquet", "short/train")
+
+
+def test_images_in_folders_and_tables_in_an_archive(hub):
+    files = {f"train/{y}/{i}.png": picture(pixels(6, 6, seed=i)) for i, y in enumerate("abab")}
+    Path("mine.png").write_bytes(picture(pixels(6, 6)))
+    listed = "".join(f"{name[6:]},{name[6]}\n" for name in files) + f"{Path.cwd()}/mine.png,a\n"
+    hub.models["org/pets"] = files | {"train/metadata.csv": f"file_name,label\n{listed}".encode()}
+    for keys, dropped in (
+        ({"image": "file_name"}, "image file not found"),
+        ({}, "not an image file"),
+    ):
+        entry = {"source": "hf://datasets/org/pets", "format": "table" if keys else "images"}
+        data = built("d", {"d": entry | keys})
+        assert data.classes == ["a", "b"] and data.parts["train"].images.shape == (3, 1, 6, 6)
+        assert data.info["dropped"] == {dropped: 1}
+    tables = {"train.csv": "text,label\none,a\ntwo,b\n", "test.csv": "text,label\nsix,b\n"}
+    hub.models["org/zip"] = {"data.zip": zipped(tables)}
+    assert labels(build("hf://datasets/org/zip")) == {"train": ["a", "b"], "test": ["b"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "repository", "splits", "columns", "rows"),
+    [
+        ("FEMNIST", "flwrlabs/femnist", "train", "image character writer_id", [9, 1]),
+        ("PACS", "flwrlabs/pacs", "train", "image label domain", [9, 1]),
+        ("OfficeHome", "flwrlabs/office-home", "train", "image label domain", [9, 1]),
+        ("FedISIC2019", "flwrlabs/fed-isic2019", "train test", "image label center", [10, 11]),
+        ("TinyImageNet", "zh-plus/tiny-imagenet", "train valid", "image label", [10, 11]),
+        ("AGNews", "fancyzhx/ag_news", "train test", "text label", [10, 11]),
+        ("SST2", "nyu-mll/glue sst2", "train test validation", "sentence label", [10, 12]),
+        ("SVHN", "ufldl-stanford/svhn cropped_digits", "train extra test", "image label", [10, 12]),
+        (
+            "CelebA",
+            "flwrlabs/celeba img_align+identity+attr",
+            "train valid test",
+            "image Smiling celeb_id",
+            [10, 11, 12],
+        ),
+    ],
+)
+def test_catalog_entries(hub, name, repository, splits, columns, rows):
+    repository, _, subset = repository.partition(" ")
+    files, (inputs, label, *user) = {}, columns.split()
+    for count, split in enumerate(splits.split(), 10):
+        cells = [f"{split} {i}" for i in range(count)]
+        table = {inputs: image_cells(count, count) if inputs == "image" else cells}
+        table |= dict.fromkeys([label, *user], [i % 2 for i in range(count)])
+        path = f"{subset or 'data'}/{split}-00000-of-00001-70d52db3.parquet"
+        files[path] = parquet(table, **{label: ["z", "a"]})
+    if subset:
+        listed = [{"split": split, "path": f"{subset}/{split}-*"} for split in splits.split()]
+        configs = [{"config_name": "other"}, {"config_name": subset, "data_files": listed}]
+        files["README.md"] = f"---\nconfigs: {json.dumps(configs)}\n---\n".encode()
+    hub.models[repository] = files
+    data = built(name.lower())
+    assert [len(part.labels) for part in data.parts.values()] == rows
+    assert data.classes == ["z", "a"] and data.params["base"] in HUB_DATASETS
+    assert (data.parts["train"].users is not None) == bool(user)
+
+
+def test_shakespeare_keeps_its_spaces(hub):
+    rows = ' to b,e\nHAMLET,to be, \nLEAR,"o, no",","\nLEAR,o be ,o\n'
+    hub.models["flwrlabs/shakespeare"] = {"all.csv": f"character_id,x,y\nHAMLET,{rows}".encode()}
+    data = built("Shakespeare", {"Shakespeare": {"marks": "none"}})
+    found = {
+        ("".join(data.vocab[i] for i in ids), data.classes[y])
+        for part in data.parts.values()
+        for ids, y in zip(part.text[0], part.labels, strict=True)
+    }
+    assert {label for _, label in found} == {"e", " ", ",", "o"}
+    assert len(found & {(" to b", "e"), ("to be", " "), ("o, no", ","), ("o be ", "o")}) >= 3
