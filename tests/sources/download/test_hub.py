@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from fedpipe import FedpipeError
 from fedpipe.sources.catalog import HUB_DATASETS
 from fedpipe.sources.hub_location import HubLocation
+from tests.commands import snakemake
 from tests.pretrained.hub import serving, use
 from tests.sources.files import picture, pixels, zipped
 from tests.sources.hub_tables import built, image_cells, labels, parquet
@@ -203,6 +205,21 @@ def test_catalog_entries(hub, name, repository, splits, columns, rows):
     assert [len(part.labels) for part in data.parts.values()] == rows
     assert data.classes == ["z", "a"] and data.params["base"] in HUB_DATASETS
     assert (data.parts["train"].users is not None) == bool(user)
+
+
+@pytest.mark.slow
+def test_from_the_hub_to_a_report(hub, tmp_path):
+    columns = {"image": image_cells(40), "character": [0, 1] * 20, "writer_id": [*"abcd"] * 10}
+    shard = parquet(columns, character=["zero", "one"])
+    hub.models["flwrlabs/femnist"] = {"data/train-00000-of-00001.parquet": shard}
+    train = {"model": "mlp", "rounds": 1}
+    config = {"experiments": [{"dataset": "FEMNIST", "partition": "natural", "train": train}]}
+    settings = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_OFFLINE": "0"}
+    snakemake(tmp_path, config, env=os.environ | settings | {"HF_HOME": str(tmp_path / "home")})
+    [page] = Path("results/report").glob("*.html")
+    assert "EMNIST: an extension of MNIST" in page.read_text()
+    commit = hashlib.sha1(repr(hub.models["flwrlabs/femnist"]).encode()).hexdigest()
+    assert commit in Path("results/manifest.json").read_text()
 
 
 def test_shakespeare_keeps_its_spaces(hub):

@@ -5,6 +5,6 @@
 - small_pngs.py: decodes many small PNGs at once.
 - tiny_imagenet.py: rearranges the folders of Tiny-ImageNet.
 - arrays.py: the `arrays` format, in .npz, .npy or .mat files.
-- npy.py, matlab.py: read those files.
+- npy.py, matlab.py: read those files. matlab_elements.py checks a .mat before scipy opens it.
 - row_layout.py: decides whether an array's rows are images or features, and converts them.
 """

@@ -1,10 +1,7 @@
 """Reads the arrays of a MATLAB file: through scipy, or from version 7.3 on through h5py."""
 
-import io
 import math
-import struct
 import warnings
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,10 +13,9 @@ from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.decompression import check_inflation
 from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import rows_per_block
+from fedpipe.sources.formats.dense.matlab_elements import check_elements
 
 _HEADER_BYTES = 128
-_COMPRESSED = 15  # the type of a data element
-_STEP_BYTES = 1 << 14
 _INTEGERS = (f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 _PLAIN_CLASSES = {"double", "single", "logical", "char", *_INTEGERS}
 
@@ -54,11 +50,14 @@ class MatlabFile:
         self._member = member
         with member.open() as stream, self._explained():
             header = stream.read(_HEADER_BYTES)
-            self._is_hdf5 = header.startswith(b"MATLAB 7.3")
+            self._is_hdf5 = header.endswith(
+                (b"\0\2IM", b"\2\0MI")
+            )  # the version, in either byte order
+            odd = {}
             if not self._is_hdf5 and header[-2:] in (b"IM", b"MI"):
-                self._check_elements(stream, "<" if header.endswith(b"IM") else ">")
+                odd = check_elements(stream, member, "<" if header.endswith(b"IM") else ">")
             stream.seek(0)
-            self._classes = self._list_hdf5(stream) if self._is_hdf5 else self._list(stream)
+            self._classes = self._list_hdf5(stream) if self._is_hdf5 else self._list(stream, odd)
         self.variables = {
             name: replace(member, name=name, label=f"{name} in {member.label}")
             for name in self._classes
@@ -86,7 +85,7 @@ class MatlabFile:
         if (kind := self._classes[variable.name]) not in _PLAIN_CLASSES:
             raise FedpipeError(
                 f"{variable.label} is of the class {kind}, not a plain array. Save it as a "
-                "variable of its own, after char(), full(), cell2mat() or table2array()."
+                "variable of its own, after char(), full(), real(), cell2mat() or table2array()."
             )
         with self._member.open() as stream, self._explained():
             if self._is_hdf5:
@@ -99,13 +98,17 @@ class MatlabFile:
             raise FedpipeError(f"{variable.label} is empty or complex. Save real numbers or names.")
         return values
 
-    def _list(self, stream: IO[bytes]) -> dict[str, str]:
+    def _list(self, stream: IO[bytes], odd: Mapping[int, str]) -> dict[str, str]:
         from scipy.io import whosmat
 
         found = whosmat(stream)
         numbers = sum(math.prod(shape) for _, shape, kind in found if kind in _PLAIN_CLASSES)
         check_inflation(self._member.label, self._member.size, numbers)
-        return {name: kind for name, _, kind in found if not name.startswith("__")}
+        classes: dict[str, str] = {}
+        for index, (name, _, kind) in enumerate(found):
+            if not name.startswith("__"):
+                classes.setdefault(name, odd.get(index, kind))  # scipy loads the first of a name
+        return classes
 
     @staticmethod
     def _list_hdf5(stream: IO[bytes]) -> dict[str, str]:
@@ -119,25 +122,6 @@ class MatlabFile:
                     kind = np.bytes_(attributes.get("MATLAB_class", "unknown")).decode()
                     classes[name] = "sparse" if "MATLAB_sparse" in attributes else kind
         return classes
-
-    def _check_elements(self, stream: IO[bytes], order: str) -> None:
-        """Raise if the file's variables inflate past the limit. scipy would hold them in memory."""
-        claimed = inflated = 0
-        while tag := stream.read(8):
-            kind, left = struct.unpack(f"{order}2I", tag)
-            if kind != _COMPRESSED:
-                stream.seek(left, io.SEEK_CUR)
-                continue
-            inflater, start = zlib.decompressobj(), inflated
-            while left:
-                if not (packed := stream.read(min(left, _STEP_BYTES))):
-                    raise EOFError("it is cut short")
-                left -= len(packed)
-                data = inflater.decompress(packed)
-                if inflated == start and len(data) >= 8:  # the variable's own tag, with its size
-                    claimed += struct.unpack_from(f"{order}2I", data)[1]
-                inflated += len(data)
-                check_inflation(self._member.label, self._member.size, max(claimed, inflated))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from scipy.io import savemat
+from scipy.sparse import csc_array
 
 from tests.sources.files import npz, picture, pixels, read, refused, save_all, zipped
 
@@ -59,9 +60,16 @@ def test_matlab_files_that_are_refused(tmp_path):
     whole = path.read_bytes()
     path.write_bytes(whole[:150])
     refused(path, "arrays", "cannot be read as a MATLAB file")
-    packed = zlib.compress(struct.pack("<2I", 14, 3 << 30) + bytes(1 << 20))
+    packed = zlib.compress(struct.pack("<2I", 14, 3 << 30) + whole[136:])
     path.write_bytes(whole[:128] + struct.pack("<2I", 15, len(packed)) + packed)
     refused(path, "arrays", "inflates from")
+    savemat(path, {"x": csc_array(np.eye(2, dtype=bool)), "y": [1, 2]})
+    refused(path, "arrays", "x in .* class sparse")
+    savemat(path, {"x": np.ones((2, 3)), "y": [1, 2]})
+    path.write_bytes(
+        path.read_bytes().replace(struct.pack("<2I", 9, 48), struct.pack("<2I", 0, 48))
+    )
+    refused(path, "arrays", "numbers of an unknown type")
     save_hdf5(path, {"y": np.ones((1, 2))})
     with h5py.File(path, "r+") as file:
         file.create_dataset("x", (10**6, 10**5), "f8", chunks=True).attrs["MATLAB_class"] = "double"
