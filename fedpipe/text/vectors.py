@@ -1,4 +1,4 @@
-"""Reading word vectors from text files in the layouts of GloVe, word2vec and fastText.
+"""Reading word vectors from text files in the layouts of GloVe, word2vec and fastText, or as CSV.
 
 Lines are handled as bytes. Real files hold tokens that are a no-break space, U+0085 or not UTF-8,
 and `str.split` would take such tokens for separators.
@@ -17,6 +17,7 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member, members, unpacked
+from fedpipe.sources.archives.signatures import refuse_other_format
 
 MAX_DIMENSIONS = 1 << 16
 
@@ -27,7 +28,8 @@ _FRACTION = re.compile(rb"[+-]?\d*\.\d+(e[+-]?\d+)?", re.I)
 _HEADER = re.compile(rb"\d+ +(\d{1,9})")
 _LONE_CR = re.compile(rb"\d ?\r")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_LAYOUT_HINT = "Each line must be a word and its numbers, with spaces between them."
+_SEPARATORS = b",", b";"
+_LAYOUT_HINT = "Each line must be a word and its numbers, with spaces or commas between them."
 
 # A line's number, its start and end in its block, and whether the line is regular: a word, and then
 # exactly one space before each number.
@@ -75,13 +77,21 @@ def read_vectors(member: Member, words: Sequence[str]) -> Vectors:
     """
     wanted = {word.encode(): word for word in words}
     found: dict[str, np.ndarray] = {}
-    dimensions, first = _read_layout(member)
+    top = _first_lines(member)
+    if separated := _Separated.find(top):
+        dimensions, first = separated.dimensions, separated.first
+    else:
+        dimensions, first = _spaced_layout(top, member)
     rows_read = 0
     for block, rows in _read_blocks(member, dimensions):
         for line_number, start, end, is_regular in rows:
             if line_number < first:
                 continue
-            if is_regular:
+            if separated:
+                if not (line := block[start:end]).strip(separated.separator + b" \r"):
+                    continue
+                token, text = separated.split(line, member, line_number)
+            elif is_regular:
                 token = block[start : block.find(b" ", start)]
             elif (line := block[start:end].rstrip(b" \r")).strip():
                 token = _irregular_token(line, dimensions, member, line_number)
@@ -89,7 +99,7 @@ def read_vectors(member: Member, words: Sequence[str]) -> Vectors:
                 continue
             rows_read += 1
             if token in wanted:
-                text = block[start + len(token) : end]
+                text = text if separated else block[start + len(token) : end]
                 found[wanted.pop(token)] = _parse_vector(text, dimensions, member, line_number)
     kept = [word for word in words if word in found]
     table = np.array([found[word] for word in kept], np.float32).reshape(-1, dimensions)
@@ -131,15 +141,69 @@ def _normalize(text: bytes, line_number: int) -> bytes:
     return (text.removeprefix(codecs.BOM_UTF8) if line_number == 1 else text).replace(b"\t", b" ")
 
 
-def _read_layout(member: Member) -> tuple[int, int]:
-    """Return the length of a vector, and the line number of the first vector after any header."""
+def _first_lines(member: Member) -> list[tuple[int, bytes]]:
+    """Return the first two lines that are not empty, with their numbers."""
     with member.open() as file:
         lines = enumerate(iter(partial(file.readline, MAX_LINE_BYTES), b""), 1)
         normalized = (
             (line_number, _normalize(line, line_number).rstrip(b" \r\n"))
             for line_number, line in lines
         )
-        top = list(islice(filter(itemgetter(1), normalized), 2))
+        return list(islice(filter(itemgetter(1), normalized), 2))
+
+
+@dataclass(frozen=True)
+class _Separated:
+    """The layout of a file with commas or semicolons between its numbers."""
+
+    separator: bytes
+    space_after_word: bool  # as in "the 0.5, 0.7"
+    dimensions: int
+    first: int  # the first vector's line
+
+    @classmethod
+    def find(cls, top: list[tuple[int, bytes]]) -> "_Separated | None":
+        for separator in _SEPARATORS:
+            for line_number, line in top:
+                word, *fields = _fields(line, separator, MAX_DIMENSIONS)
+                numbers = len(list(takewhile(_NUMBER.fullmatch, reversed(fields))))
+                # pandas numbers the columns in its header, and R names them.
+                numbered = fields == [b"%d" % column for column in range(len(fields))]
+                if fields and (numbered or not (numbers or _FRACTION.search(line[:1024]))):
+                    continue
+                _, space, last = word.rpartition(b" ")
+                spaced = numbers == len(fields) and bool(space and _NUMBER.fullmatch(last))
+                # One number proves nothing: "the 0,5 0,7" has decimal commas.
+                if numbers + spaced >= 2 and numbers < MAX_DIMENSIONS and not _LONE_CR.search(line):
+                    return cls(separator, spaced, numbers + spaced, line_number)
+                break
+        return None
+
+    def split(self, line: bytes, member: Member, line_number: int) -> tuple[bytes, bytes]:
+        """Return a line's token, which may hold the separator, and its numbers with spaces."""
+        token, *numbers = _fields(line, self.separator, self.dimensions - self.space_after_word)
+        if self.space_after_word:
+            token, _, number = token.rpartition(b" ")
+            token, numbers = token.rstrip(b" "), [number, *numbers]
+        problem = None
+        if len(numbers) != self.dimensions or not all(numbers):
+            problem = f"it does not have {self.dimensions} numbers"
+        elif any(map(_FRACTION.fullmatch, token.replace(self.separator, b" ").split()[1:])):
+            problem = f"it has more than {self.dimensions} numbers"
+        if problem:
+            raise _bad_row(problem, line, member, line_number)
+        if len(token) > 2 and token[:1] == token[-1:] == b'"':
+            token = token[1:-1].replace(b'""', b'"')
+        return token, b" ".join(numbers)
+
+
+def _fields(line: bytes, separator: bytes, splits: int) -> list[bytes]:
+    fields = line.rstrip(b" \r").removesuffix(separator).rsplit(separator, splits)
+    return [field.strip(b" ") for field in fields]
+
+
+def _spaced_layout(top: list[tuple[int, bytes]], member: Member) -> tuple[int, int]:
+    """Return the length of a vector, and the line number of the first vector after any header."""
     # The header's count of rows is not used: it is wrong in any file that was cut down.
     header = _HEADER.fullmatch(top[0][1]) if top else None
     if not (rows := top[1:] if header else top):
@@ -154,6 +218,9 @@ def _read_layout(member: Member) -> tuple[int, int]:
     if not 0 < dimensions <= min(numbers, MAX_DIMENSIONS):
         expected = f"the header says {dimensions}" if header else f"1 to {MAX_DIMENSIONS:,} fit"
         raise _bad_row(f"it ends in {numbers:,} numbers, and {expected}", line, member, line_number)
+    if not header and any(_FRACTION.fullmatch(field.strip(b",;|")) for field in fields[:-numbers]):
+        problem = "something other than a space stands between its numbers"
+        raise _bad_row(problem, line, member, line_number)
     return dimensions, line_number
 
 
@@ -189,6 +256,7 @@ def _bad_row(problem: str, line: bytes, member: Member, line_number: int) -> Fed
     # A binary file can have a line feed anywhere, so `line` may be too short to recognise one.
     with member.open() as file:
         head = file.read(4096)
+    refuse_other_format(member, head, "a text file of word vectors")
     if _CONTROL.search(head):
         return FedpipeError(
             f"{member.label} is not UTF-8 text. The binary formats of word2vec and fastText are "
