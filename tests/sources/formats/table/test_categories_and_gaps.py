@@ -82,7 +82,8 @@ def test_the_quick_way_through_a_csv_file_reads_what_the_slow_way_does(tmp_path,
         try:
             return str(read(path, features="*", **keys))
         except FedpipeError as error:
-            return str(error)
+            # Which cell of a mixed column is the odd one depends on its first block.
+            return "c is mixed" if "'c' holds" in str(error) else str(error)
 
     def counting(*arguments):
         for block in plain_csv.plain_blocks(*arguments):
