@@ -176,8 +176,8 @@ def _path_or_url(location: str) -> Path | str:
         return Path(url2pathname(url.path))
     if url.scheme not in ("http", "https"):
         raise FedpipeError(
-            f"cannot download {without_password(location)}: only http and https, and hf://datasets, "
-            f"are supported, not {scheme}. Copy the file here and give its path."
+            f"cannot download {without_password(location)}: only http and https, and hf://, are "
+            f"supported, not {scheme}. Copy the file here and give its path."
         )
     return location.strip()
 

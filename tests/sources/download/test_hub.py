@@ -107,7 +107,7 @@ def test_what_a_card_or_a_path_selects(hub, source, subset, rows):
 
 def test_offline_a_shard_that_the_cache_lacks_is_missed(hub):
     build(f"{URL}/short/train-00000-of-00002.parquet")
-    with pytest.raises(FedpipeError, match="`offline` is set.*--repo-type dataset"):
+    with pytest.raises(FedpipeError, match=r"`offline` is set.*--repo-type dataset"):
         build(f"{URL}/train", "offline", offline=True, subset="short")
 
 
@@ -117,7 +117,7 @@ def test_without_a_network_the_cache_serves(hub, monkeypatch):
     hub.shutdown()
     hub.server_close()
     assert build(URL, "again", subset="short").digest == digest
-    with pytest.raises(FedpipeError, match="cannot be reached.*hf download org/other"):
+    with pytest.raises(FedpipeError, match=r"cannot be reached.*hf download org/other"):
         build("hf://datasets/org/other", "other")
 
 
@@ -193,7 +193,7 @@ def test_catalog_entries(hub, name, repository, splits, columns, rows):
     for count, split in enumerate(splits.split(), 10):
         cells = [f"{split} {i}" for i in range(count)]
         table = {inputs: image_cells(count, count) if inputs == "image" else cells}
-        table |= dict.fromkeys([label, *user], [i % 2 for i in range(count)])
+        table |= {column: [i % 2 for i in range(count)] for column in (label, *user)}
         path = f"{subset or 'data'}/{split}-00000-of-00001-70d52db3.parquet"
         files[path] = parquet(table, **{label: ["z", "a"]})
     if subset:

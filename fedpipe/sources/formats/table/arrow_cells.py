@@ -69,6 +69,8 @@ def _names(feature: Any) -> list[str]:
     if not isinstance(feature, dict) or feature.get("_type") != "ClassLabel":
         return []
     names = [str(name).strip() for name in feature.get("names") or ()]
+    # As rows.py spells these labels in any table.
+    names = [name.lower() if name in ("True", "TRUE", "False", "FALSE") else name for name in names]
     # Two classes may share a name, as ImageNet's cranes do.
     counts = Counter(names)
     return [

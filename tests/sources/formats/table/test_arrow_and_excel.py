@@ -95,13 +95,13 @@ def test_a_folder_from_save_to_disk(tmp_path, monkeypatch):
     import datasets
 
     monkeypatch.chdir(tmp_path)
-    kind = datasets.ClassLabel(names=["poor", "fine", "unused"])
+    kind = datasets.ClassLabel(names=["poor", "fine", "True"])
     rows = datasets.Dataset.from_dict({"text": ["a", "b", "c"], "label": [1, 0, 1]})
     rows = rows.cast_column("label", kind)
     datasets.DatasetDict(train=rows, test=rows.select([1])).save_to_disk("saved")
     save_all(tmp_path, {"saved/train/cache-0123456789abcdef.arrow": arrow(rows.data.table)})
     data = built("d", {"d": {"format": "table", "source": "saved", "text": "text"}})
-    assert data.classes == ["poor", "fine", "unused"]
+    assert data.classes == ["poor", "fine", "true"]
     assert labels(data) == {"train": ["fine", "poor", "fine"], "test": ["poor"]}
 
 
@@ -123,11 +123,10 @@ def test_class_names_apply_to_arrow_and_not_to_plain_parquet(tmp_path):
 
 def test_a_list_of_labels(tmp_path):
     table = with_classes({"x": [1, 2], "label": [[1, 0], []]}, label=["sea", "sky"])
-    rows, _ = read(save_all(tmp_path, {"t.arrow": arrow(table)}), "table", **MULTILABEL)
+    rows, _ = read(
+        save_all(tmp_path, {"t.arrow": arrow(table)}), "table", features="x", task="multilabel"
+    )
     assert [row[1] for row in rows] == [["sky", "sea"], []]
-
-
-MULTILABEL = {"features": "x", "task": "multilabel"}
 
 
 def test_a_sheet_as_people_fill_it(tmp_path):
