@@ -30,9 +30,9 @@ properties:
           description: The dataset that this one is a variant of.
           type: [string, integer]
         format:
-          description: How your own data is read.
-          enum: [idx, cifar10, cifar100, snli, sent140, images, arrays, leaf, table, stream, lines, parallel,
-            class_files, class_folders, label_lines, trees, dialogues]
+          description: How your own data is read. For hf://, table.
+          enum: [idx, cifar10, cifar100, snli, sent140, shakespeare, images, arrays, leaf, table, stream,
+            lines, parallel, class_files, class_folders, label_lines, trees, dialogues]
         source:
           description: Your files, whole or by part.
           anyOf:
@@ -65,6 +65,9 @@ properties:
             - type: array
               items:
                 type: [string, integer]
+        subset:
+          description: Which of the configs of a dataset on the Hub to read.
+          type: [string, integer]
         sha256:
           description: Checksums. Each file of `source` must have one of them.
           anyOf:
@@ -75,6 +78,13 @@ properties:
           type: number, exclusiveMinimum: 0, exclusiveMaximum: 1, default: 0.1}
         holdout_seed: {description: Seeds the choice of the held-out rows., type: integer, minimum: 0,
           default: 0}
+        task:
+          description: 'What the labels are. Default: classification.'
+          enum: [classification, regression, multilabel]
+        label_map: {description: Renames or merges labels. null leaves a label's rows out., type: object}
+        user_from:
+          description: 'For data that is already divided: what names a row''s user.'
+          enum: [file, folder]
         encoder:
           description: A frozen model that turns each text or image into features; your own function takes
             a list of texts or of Pillow's images, and returns a vector for each.
@@ -216,8 +226,14 @@ properties:
           anyOf:
           - description: 'The key of the labels. Default: y, labels, label, targets, target, arr_1.'
             type: [string, integer]
-          - description: The column of classes.
-            type: [string, integer]
+          - description: The column of labels. With `task`, also a list of columns or a pattern with *.
+            anyOf:
+            - type: [string, integer]
+            - anyOf:
+              - type: [string, integer]
+              - type: array
+                items:
+                  type: [string, integer]
             default: label
         user:
           anyOf:
@@ -261,12 +277,33 @@ properties:
           - type: array
             items: {type: integer, minimum: 0}
         features:
-          description: Numeric columns, stored unscaled. In a name, * stands for any characters.
+          description: Columns of numbers or categories. In a name, * stands for any characters.
           anyOf:
           - type: [string, integer]
           - type: array
             items:
               type: [string, integer]
+        image:
+          description: The column of images, or of their paths.
+          type: [string, integer]
+        groups:
+          description: Columns to keep beside the rows, for `skew_by`.
+          anyOf:
+          - type: [string, integer]
+          - type: array
+            items:
+              type: [string, integer]
+        categorical:
+          description: Features to encode one-hot though they hold numbers.
+          anyOf:
+          - type: [string, integer]
+          - type: array
+            items:
+              type: [string, integer]
+        missing:
+          description: 'What becomes of an empty, NA or ? feature. Default: the train part''s mean and
+            an indicator, or a category of its own.'
+          enum: [mean, error]
         columns:
           description: The names of all columns, for a file without a header.
           anyOf:
@@ -283,6 +320,9 @@ properties:
         decimal:
           description: 'The decimal mark. Default: detected from the file.'
           enum: [., ',']
+        sheet:
+          description: 'The sheet of a workbook. Default: the one that has the columns.'
+          type: [string, integer]
         encoding_errors:
           description: How to handle bytes that are not valid in `encoding`, as in Python's open().
           enum: [strict, replace, ignore, backslashreplace]
@@ -331,7 +371,7 @@ properties:
   experiments:
     description: What to build. A list of values is swept.
     anyOf:
-    - &id081
+    - &id083
       type: object
       properties:
         dataset:
@@ -391,59 +431,78 @@ properties:
           - type: array
             items: *id007
             minItems: 1
+        rotation:
+          description: 'Degrees: the clients'' images are turned by angles spread evenly from 0 up to
+            this.'
+          default: 0.0
+          anyOf:
+          - &id008 {type: number, minimum: 0, maximum: 360}
+          - type: array
+            items: *id008
+            minItems: 1
+        skew_by:
+          description: What the partition treats as the label. `label` is a row's class, its quantile
+            bin of a regression's target, or its rarest label.
+          default: label
+          anyOf:
+          - &id009
+            type: [string, integer]
+          - type: array
+            items: *id009
+            minItems: 1
         heterogeneity:
           description: The share of the data that is sorted by label before it is divided among clients.
           default: 0.0
           anyOf:
-          - &id008 {type: number, minimum: 0, maximum: 1}
+          - &id010 {type: number, minimum: 0, maximum: 1}
           - type: array
-            items: *id008
+            items: *id010
             minItems: 1
         drop_remainder:
           description: Drop the remainder, so that all clients have equally many rows, or users.
           default: false
           anyOf:
-          - &id009 {type: boolean}
+          - &id011 {type: boolean}
           - type: array
-            items: *id009
+            items: *id011
             minItems: 1
         alpha:
           description: The Dirichlet concentration. A smaller value gives more skew.
           anyOf:
-          - &id010 {type: number, exclusiveMinimum: 0}
+          - &id012 {type: number, exclusiveMinimum: 0}
           - type: array
-            items: *id010
+            items: *id012
             minItems: 1
         sizes:
           description: Whether the client sizes of `dirichlet` are free, capped, or all equal.
           default: free
           anyOf:
-          - &id011
+          - &id013
             enum: [free, capped, equal]
           - type: array
-            items: *id011
+            items: *id013
             minItems: 1
         labels_per_client:
           description: How many labels each client owns.
           default: 2
           anyOf:
-          - &id012 {type: integer, minimum: 1}
+          - &id014 {type: integer, minimum: 1}
           - type: array
-            items: *id012
+            items: *id014
             minItems: 1
         shards_per_client:
           description: How many shards each client gets.
           default: 2
           anyOf:
-          - &id013 {type: integer, minimum: 1}
+          - &id015 {type: integer, minimum: 1}
           - type: array
-            items: *id013
+            items: *id015
             minItems: 1
         client_sizes:
           description: A distribution of sizes; or each client's number of rows; or shares that add up
             to 1.
           anyOf:
-          - &id014
+          - &id016
             anyOf:
             - enum: [linear, square, exponential, lognormal]
             - anyOf:
@@ -451,571 +510,570 @@ properties:
               - type: array
                 items: {type: number, exclusiveMinimum: 0, exclusiveMaximum: 4294967296}
           - type: array
-            items: *id014
+            items: *id016
             minItems: 1
         size_sigma:
           description: The standard deviation of log sizes under `lognormal`.
           default: 1.0
           anyOf:
-          - &id015 {type: number, minimum: 0, maximum: 100}
+          - &id017 {type: number, minimum: 0, maximum: 100}
           - type: array
-            items: *id015
+            items: *id017
             minItems: 1
         file:
           description: A JSON or CSV file that lists the rows of each client.
           anyOf:
-          - &id016
+          - &id018
             type: [string, integer]
           - type: array
-            items: *id016
+            items: *id018
             minItems: 1
         target_hellinger:
           description: 'In place of `alpha` or `heterogeneity`: the mean Hellinger distance to reach.'
           anyOf:
-          - &id017 {type: number, minimum: 0, maximum: 1}
+          - &id019 {type: number, minimum: 0, maximum: 1}
           - type: array
-            items: *id017
+            items: *id019
             minItems: 1
         train:
           description: Flags of train.py. Without it, nothing is trained.
           anyOf:
-          - &id080
+          - &id082
             type: object
             properties:
               model:
                 description: The model. By default, one that suits the data.
                 anyOf:
-                - &id018
+                - &id020
                   anyOf:
                   - enum: [linear, mlp, lenet, cnn, resnet20, resnet32, resnet56, resnet18, bow, birnn,
                       bilstm, lstm-lm]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                   - {type: string, pattern: /}
                 - type: array
-                  items: *id018
+                  items: *id020
                   minItems: 1
               model_args:
                 description: Arguments of the model's function.
                 anyOf:
-                - &id019
+                - &id021
                   type: [object, string]
                 - type: array
-                  items: *id019
+                  items: *id021
                   minItems: 1
               lora_rank:
                 description: Train a LoRA adapter of this rank r, and the head.
                 anyOf:
-                - &id020 {type: integer, minimum: 1}
+                - &id022 {type: integer, minimum: 1}
                 - type: array
-                  items: *id020
+                  items: *id022
                   minItems: 1
               lora_alpha:
                 description: The adapter is scaled by α/r. By default α is r.
                 anyOf:
-                - &id021 {type: number, exclusiveMinimum: 0}
+                - &id023 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id021
+                  items: *id023
                   minItems: 1
               lora_targets:
                 description: The layers that get an adapter. By default, attention's queries and values.
                 anyOf:
-                - &id022
+                - &id024
                   anyOf:
                   - type: [string, integer]
                   - type: array
                     items:
                       type: [string, integer]
                 - type: array
-                  items: *id022
+                  items: *id024
                   minItems: 1
               freeze:
                 description: Parameters that never train.
                 anyOf:
-                - &id023
+                - &id025
                   anyOf:
                   - type: [string, integer]
                   - type: array
                     items:
                       type: [string, integer]
                 - type: array
-                  items: *id023
+                  items: *id025
                   minItems: 1
               loss:
-                description: The loss.
-                default: cross_entropy
+                description: The loss. By default mse for regression, bce for multi-label data, else cross_entropy.
                 anyOf:
-                - &id024
+                - &id026
                   anyOf:
-                  - enum: [cross_entropy, hinge]
+                  - enum: [cross_entropy, hinge, mse, bce]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id024
+                  items: *id026
                   minItems: 1
               no_normalize:
                 description: Leave pixels on 0..1, and other inputs unscaled.
                 default: false
                 anyOf:
-                - &id025 {type: boolean}
+                - &id027 {type: boolean}
                 - type: array
-                  items: *id025
+                  items: *id027
                   minItems: 1
               no_augment:
                 description: Do not crop or flip training images.
                 default: false
                 anyOf:
-                - &id026 {type: boolean}
+                - &id028 {type: boolean}
                 - type: array
-                  items: *id026
+                  items: *id028
                   minItems: 1
               rounds:
                 description: Rounds of communication.
                 default: 20
                 anyOf:
-                - &id027 {type: integer, minimum: 1}
+                - &id029 {type: integer, minimum: 1}
                 - type: array
-                  items: *id027
+                  items: *id029
                   minItems: 1
               clients_per_round:
                 description: Clients sampled in each round (the cohort). By default, all.
                 anyOf:
-                - &id028 {type: integer, minimum: 1}
+                - &id030 {type: integer, minimum: 1}
                 - type: array
-                  items: *id028
+                  items: *id030
                   minItems: 1
               sampling:
                 description: How clients are sampled.
                 default: uniform
                 anyOf:
-                - &id029
+                - &id031
                   anyOf:
                   - enum: [uniform, size, periodic, poisson]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id029
+                  items: *id031
                   minItems: 1
               sampling_args:
                 description: Arguments of `sampling`.
                 anyOf:
-                - &id030
+                - &id032
                   type: [object, string]
                 - type: array
-                  items: *id030
+                  items: *id032
                   minItems: 1
               sampling_param:
                 description: 'A,K for periodic sampling: blocks of A clients take turns of K rounds.'
                 anyOf:
-                - &id031
+                - &id033
                   anyOf:
                   - {type: integer, minimum: 1}
                   - type: array
                     items: {type: integer, minimum: 1}
                 - type: array
-                  items: *id031
+                  items: *id033
                   minItems: 1
               unseen_clients:
                 description: The share of the clients that never train.
                 default: 0.0
                 anyOf:
-                - &id032 {type: number, minimum: 0, exclusiveMaximum: 1}
-                - type: array
-                  items: *id032
-                  minItems: 1
-              buffer:
-                description: 'Train asynchronously: a round ends when so many updates have arrived.'
-                anyOf:
-                - &id033 {type: integer, minimum: 1}
-                - type: array
-                  items: *id033
-                  minItems: 1
-              speed_sigma:
-                description: The deviation of the log of a client's time per step.
-                default: 0.0
-                anyOf:
-                - &id034 {type: number, minimum: 0, maximum: 20}
+                - &id034 {type: number, minimum: 0, exclusiveMaximum: 1}
                 - type: array
                   items: *id034
                   minItems: 1
-              local_steps:
-                description: Batches that each client trains on in a round.
+              buffer:
+                description: 'Train asynchronously: a round ends when so many updates have arrived.'
                 anyOf:
                 - &id035 {type: integer, minimum: 1}
                 - type: array
                   items: *id035
                   minItems: 1
-              local_epochs:
-                description: Passes over a client's rows in a round, in place of `local_steps`. By default
-                  1.
+              speed_sigma:
+                description: The deviation of the log of a client's time per step.
+                default: 0.0
                 anyOf:
-                - &id036 {type: integer, minimum: 1}
+                - &id036 {type: number, minimum: 0, maximum: 20}
                 - type: array
                   items: *id036
                   minItems: 1
-              batch_size:
-                description: Rows in a client's batch.
-                default: 32
+              local_steps:
+                description: Batches that each client trains on in a round.
                 anyOf:
                 - &id037 {type: integer, minimum: 1}
                 - type: array
                   items: *id037
                   minItems: 1
-              bptt:
-                description: Tokens in each window of a language model's text. By default 35.
+              local_epochs:
+                description: Passes over a client's rows in a round, in place of `local_steps`. By default
+                  1.
                 anyOf:
                 - &id038 {type: integer, minimum: 1}
                 - type: array
                   items: *id038
                   minItems: 1
+              batch_size:
+                description: Rows in a client's batch.
+                default: 32
+                anyOf:
+                - &id039 {type: integer, minimum: 1}
+                - type: array
+                  items: *id039
+                  minItems: 1
+              bptt:
+                description: Tokens in each window of a language model's text. By default 35.
+                anyOf:
+                - &id040 {type: integer, minimum: 1}
+                - type: array
+                  items: *id040
+                  minItems: 1
               lr:
                 description: The clients' learning rate η.
                 default: 0.05
                 anyOf:
-                - &id039 {type: number, exclusiveMinimum: 0}
+                - &id041 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id039
+                  items: *id041
                   minItems: 1
               local_opt:
                 description: The clients' optimizer, reset each round.
                 default: sgd
                 anyOf:
-                - &id040
+                - &id042
                   anyOf:
                   - enum: [sgd, adam, adamw]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id040
+                  items: *id042
                   minItems: 1
               local_opt_args:
                 description: Arguments of `local_opt`.
                 anyOf:
-                - &id041
+                - &id043
                   type: [object, string]
                 - type: array
-                  items: *id041
+                  items: *id043
                   minItems: 1
               momentum:
                 description: The clients' momentum, reset each round.
                 default: 0.0
                 anyOf:
-                - &id042 {type: number, minimum: 0, exclusiveMaximum: 1}
+                - &id044 {type: number, minimum: 0, exclusiveMaximum: 1}
                 - type: array
-                  items: *id042
+                  items: *id044
                   minItems: 1
               weight_decay:
                 description: The weight decay λ.
                 default: 0.0
                 anyOf:
-                - &id043 {type: number, minimum: 0}
-                - type: array
-                  items: *id043
-                  minItems: 1
-              clip:
-                description: The length γ of a clipped step. By default, none.
-                anyOf:
-                - &id044 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id044
-                  minItems: 1
-              milestones:
-                description: Rounds after which η and γ decay.
-                anyOf:
-                - &id045
-                  anyOf:
-                  - {type: integer, minimum: 1}
-                  - type: array
-                    items: {type: integer, minimum: 1}
+                - &id045 {type: number, minimum: 0}
                 - type: array
                   items: *id045
                   minItems: 1
-              decay:
-                description: The factor applied to η and γ at each milestone.
-                default: 0.1
+              clip:
+                description: The length γ of a clipped step. By default, none.
                 anyOf:
                 - &id046 {type: number, exclusiveMinimum: 0}
                 - type: array
                   items: *id046
                   minItems: 1
+              milestones:
+                description: Rounds after which η and γ decay.
+                anyOf:
+                - &id047
+                  anyOf:
+                  - {type: integer, minimum: 1}
+                  - type: array
+                    items: {type: integer, minimum: 1}
+                - type: array
+                  items: *id047
+                  minItems: 1
+              decay:
+                description: The factor applied to η and γ at each milestone.
+                default: 0.1
+                anyOf:
+                - &id048 {type: number, exclusiveMinimum: 0}
+                - type: array
+                  items: *id048
+                  minItems: 1
               algorithm:
                 description: The federated algorithm.
                 default: fedavg
                 anyOf:
-                - &id047
+                - &id049
                   anyOf:
                   - enum: [fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn,
                       fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id047
+                  items: *id049
                   minItems: 1
               prox_mu:
                 description: The weight μ of FedProx's proximal term.
                 default: 0.01
                 anyOf:
-                - &id048 {type: number, minimum: 0}
+                - &id050 {type: number, minimum: 0}
                 - type: array
-                  items: *id048
+                  items: *id050
                   minItems: 1
               init_corrections:
                 description: Start the control variates from gradients at the first model, not at 0.
                 default: false
                 anyOf:
-                - &id049 {type: boolean}
+                - &id051 {type: boolean}
                 - type: array
-                  items: *id049
+                  items: *id051
                   minItems: 1
               algorithm_args:
                 description: Arguments of `algorithm`.
                 anyOf:
-                - &id050
+                - &id052
                   type: [object, string]
                 - type: array
-                  items: *id050
+                  items: *id052
                   minItems: 1
               personal:
                 description: Parameters that stay with each client, and are never sent.
                 anyOf:
-                - &id051
+                - &id053
                   anyOf:
                   - type: [string, integer]
                   - type: array
                     items:
                       type: [string, integer]
                 - type: array
-                  items: *id051
+                  items: *id053
                   minItems: 1
               finetune_epochs:
                 description: Passes that a client makes over its rows before it is scored.
                 default: 0
                 anyOf:
-                - &id052 {type: integer, minimum: 0}
+                - &id054 {type: integer, minimum: 0}
                 - type: array
-                  items: *id052
+                  items: *id054
                   minItems: 1
               weighting:
                 description: Average the clients' updates by their numbers of samples, or equally.
                 default: samples
                 anyOf:
-                - &id053
+                - &id055
                   enum: [samples, uniform]
                 - type: array
-                  items: *id053
+                  items: *id055
                   minItems: 1
               server_opt:
                 description: The server's optimizer.
                 default: sgd
                 anyOf:
-                - &id054
+                - &id056
                   anyOf:
                   - enum: [sgd, adam, yogi]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id054
+                  items: *id056
                   minItems: 1
               server_opt_args:
                 description: Arguments of `server_opt`.
                 anyOf:
-                - &id055
+                - &id057
                   type: [object, string]
                 - type: array
-                  items: *id055
+                  items: *id057
                   minItems: 1
               server_lr:
                 description: The server's learning rate. By default 0.01 for adam and yogi, and else 1.
                 anyOf:
-                - &id056 {type: number, exclusiveMinimum: 0}
+                - &id058 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id056
+                  items: *id058
                   minItems: 1
               server_momentum:
                 description: The momentum of the server's sgd.
                 default: 0.0
                 anyOf:
-                - &id057 {type: number, minimum: 0, exclusiveMaximum: 1}
+                - &id059 {type: number, minimum: 0, exclusiveMaximum: 1}
                 - type: array
-                  items: *id057
+                  items: *id059
                   minItems: 1
               attackers:
                 description: How many clients attack.
                 anyOf:
-                - &id058 {type: integer, minimum: 0}
+                - &id060 {type: integer, minimum: 0}
                 - type: array
-                  items: *id058
+                  items: *id060
                   minItems: 1
               attack:
                 description: What the attackers do.
                 anyOf:
-                - &id059
+                - &id061
                   anyOf:
                   - enum: [label_flip, sign_flip, gaussian, ipm, alie]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id059
+                  items: *id061
                   minItems: 1
               attack_args:
                 description: Arguments of `attack`.
                 anyOf:
-                - &id060
+                - &id062
                   type: [object, string]
                 - type: array
-                  items: *id060
+                  items: *id062
                   minItems: 1
               extra_attackers:
                 description: The attackers come on top of the split's clients, and hold no data.
                 default: false
                 anyOf:
-                - &id061 {type: boolean}
+                - &id063 {type: boolean}
                 - type: array
-                  items: *id061
+                  items: *id063
                   minItems: 1
               compress:
                 description: How clients compress their updates.
                 anyOf:
-                - &id062
+                - &id064
                   anyOf:
                   - enum: [topk, qsgd]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id062
+                  items: *id064
                   minItems: 1
               compress_args:
                 description: Arguments of `compress`.
-                anyOf:
-                - &id063
-                  type: [object, string]
-                - type: array
-                  items: *id063
-                  minItems: 1
-              aggregator:
-                description: How the server combines the updates.
-                default: mean
-                anyOf:
-                - &id064
-                  anyOf:
-                  - enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id064
-                  minItems: 1
-              aggregator_args:
-                description: Arguments of `aggregator`.
                 anyOf:
                 - &id065
                   type: [object, string]
                 - type: array
                   items: *id065
                   minItems: 1
-              dp_clip:
-                description: For privacy, the length C of a clipped update.
+              aggregator:
+                description: How the server combines the updates.
+                default: mean
                 anyOf:
-                - &id066 {type: number, exclusiveMinimum: 0}
+                - &id066
+                  anyOf:
+                  - enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
                   items: *id066
                   minItems: 1
-              dp_noise:
-                description: 'The noise multiplier z: the sum of updates gets noise of deviation zC.'
+              aggregator_args:
+                description: Arguments of `aggregator`.
                 anyOf:
-                - &id067 {type: number, minimum: 0}
+                - &id067
+                  type: [object, string]
                 - type: array
                   items: *id067
                   minItems: 1
-              dp_epsilon:
-                description: The ε to spend in all, in place of `dp_noise`.
+              dp_clip:
+                description: For privacy, the length C of a clipped update.
                 anyOf:
                 - &id068 {type: number, exclusiveMinimum: 0}
                 - type: array
                   items: *id068
                   minItems: 1
+              dp_noise:
+                description: 'The noise multiplier z: the sum of updates gets noise of deviation zC.'
+                anyOf:
+                - &id069 {type: number, minimum: 0}
+                - type: array
+                  items: *id069
+                  minItems: 1
+              dp_epsilon:
+                description: The ε to spend in all, in place of `dp_noise`.
+                anyOf:
+                - &id070 {type: number, exclusiveMinimum: 0}
+                - type: array
+                  items: *id070
+                  minItems: 1
               dp_delta:
                 description: The δ at which ε is given.
                 default: 1.0e-05
                 anyOf:
-                - &id069 {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
+                - &id071 {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
                 - type: array
-                  items: *id069
+                  items: *id071
                   minItems: 1
               dp_accountant:
                 description: How ε is computed. prv is tighter.
                 default: rdp
                 anyOf:
-                - &id070
+                - &id072
                   enum: [rdp, prv]
                 - type: array
-                  items: *id070
+                  items: *id072
                   minItems: 1
               label:
                 description: The run's name in tables. No part of its identity.
                 anyOf:
-                - &id071
+                - &id073
                   type: [string, integer]
                 - type: array
-                  items: *id071
+                  items: *id073
                   minItems: 1
               device:
                 description: Where to train. auto takes a GPU if there is one.
                 default: auto
                 anyOf:
-                - &id072 {type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}
+                - &id074 {type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}
                 - type: array
-                  items: *id072
+                  items: *id074
                   minItems: 1
               engine:
                 description: Train clients one at a time (sequential) or many at once (stacked).
                 default: auto
                 anyOf:
-                - &id073
+                - &id075
                   enum: [auto, sequential, stacked]
                 - type: array
-                  items: *id073
+                  items: *id075
                   minItems: 1
               stack_size:
                 description: The most clients to train at once. By default, as many as fit in memory.
                 anyOf:
-                - &id074 {type: integer, minimum: 1}
+                - &id076 {type: integer, minimum: 1}
                 - type: array
-                  items: *id074
+                  items: *id076
                   minItems: 1
               precision:
                 description: The floating-point precision of the model.
                 default: fp32
                 anyOf:
-                - &id075
+                - &id077
                   enum: [fp32, tf32, bf16]
                 - type: array
-                  items: *id075
+                  items: *id077
                   minItems: 1
               deterministic:
                 description: Give bit-identical results on any number of processes.
                 default: false
                 anyOf:
-                - &id076 {type: boolean}
+                - &id078 {type: boolean}
                 - type: array
-                  items: *id076
+                  items: *id078
                   minItems: 1
               eval_every:
                 description: Evaluate every so many rounds, and after the last.
                 default: 1
                 anyOf:
-                - &id077 {type: integer, minimum: 1}
+                - &id079 {type: integer, minimum: 1}
                 - type: array
-                  items: *id077
+                  items: *id079
                   minItems: 1
               checkpoint_every:
                 description: Save a checkpoint every so many rounds. By default, about once a minute.
                 anyOf:
-                - &id078 {type: integer, minimum: 1}
+                - &id080 {type: integer, minimum: 1}
                 - type: array
-                  items: *id078
+                  items: *id080
                   minItems: 1
               timeout:
                 description: End the run after this many seconds in which no rank makes progress.
                 default: 300
                 anyOf:
-                - &id079 {type: integer, minimum: 1}
+                - &id081 {type: integer, minimum: 1}
                 - type: array
-                  items: *id079
+                  items: *id081
                   minItems: 1
             additionalProperties: false
           - type: array
-            items: *id080
+            items: *id082
             minItems: 1
         resources:
           description: What each run needs. No part of its identity.
@@ -1037,7 +1095,7 @@ properties:
       additionalProperties: false
       required: [dataset]
     - type: array
-      items: *id081
+      items: *id083
       minItems: 1
   report:
     description: How the report's tables are made.
