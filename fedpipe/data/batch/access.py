@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ def batch_get(batch: Any, key: Any) -> Any:
     """
     if functions := _callables(key):
         return functions[0](batch)
+    key = _as_index(batch, key)
     if _is_key_list(batch, key):
         return tuple(batch_get(batch, subkey) for subkey in key)
     return getattr(batch, key) if _is_attribute(batch, key) else batch[key]
@@ -39,6 +41,7 @@ def batch_set(batch: Any, key: Any, value: Any) -> Any:
     if functions := _callables(key):
         changed = functions[-1](batch, value)
         return batch if changed is None else changed
+    key = _as_index(batch, key)
     if not isinstance(batch, defaultdict | Counter):
         # Raises for a missing key before anything has changed.
         old = batch_get(batch, key)
@@ -85,6 +88,14 @@ def _callables(key: Any) -> Sequence[Callable[..., Any]]:
     if len(key) != 2 or not all(map(callable, key)):
         raise FedpipeError(f"callables come as a pair, (getter, setter), and not as {key!r}.")
     return key
+
+
+def _as_index(batch: Any, key: Any) -> Any:
+    """Return a tensor's index for each axis as a tuple: torch has deprecated a list for that."""
+    if not (isinstance(batch, Tensor) and isinstance(key, list)):
+        return key
+    of_an_axis = slice | EllipsisType | None | Sequence | np.ndarray | Tensor
+    return tuple(key) if any(isinstance(item, of_an_axis) for item in key) else key
 
 
 def _is_key_list(batch: Any, key: Any) -> bool:

@@ -1,5 +1,6 @@
 """Reading a YAML or JSON config, with a message for errors that Snakemake hides or crashes on."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import yaml
 from fedpipe.errors import FedpipeError
 
 MAX_VALUES = 1_000_000
+_OTHER_BASE = re.compile(r"[-+]?(0[0_]*[1-7]_*[0-7][0-7_]*|[1-9][0-9_]*(:[0-5]?[0-9])+)")
 
 
 def read_config_file(path: Path) -> dict[Any, Any]:
@@ -37,6 +39,7 @@ class _StrictLoader(yaml.SafeLoader):
 def _check(node: yaml.Node, sizes: dict[yaml.Node, int]) -> int:
     """Count the values in `node`, with its aliases counted as if they were written out."""
     if node not in sizes:
+        _refuse_other_bases(node)
         children = node.value if isinstance(node, yaml.SequenceNode) else []
         if isinstance(node, yaml.MappingNode):
             _refuse_repeated_keys(node)
@@ -46,6 +49,16 @@ def _check(node: yaml.Node, sizes: dict[yaml.Node, int]) -> int:
         problem = f"this expands to more values than the limit, {MAX_VALUES:,}; use fewer aliases"
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
     return sizes[node]
+
+
+def _refuse_other_bases(node: yaml.Node) -> None:
+    """YAML reads 010 as 8 and 1:30 as 90. Refuse, as Snakemake reads the file itself."""
+    if node.tag == "tag:yaml.org,2002:int" and _OTHER_BASE.fullmatch(str(node.value)):
+        problem = (
+            f"{node.value} would be read as {yaml.safe_load(node.value)}; write a number without "
+            "leading zeros or colons, and a name in quote marks"
+        )
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
 def _refuse_repeated_keys(node: yaml.MappingNode) -> None:

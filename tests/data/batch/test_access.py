@@ -99,3 +99,11 @@ def test_a_dict_batch_of_another_dataset_is_transformed_by_key():
     assert (batch["value"], batch["other"]) == (-3, 4)
     with pytest.raises(ValueError, match="getter, setter"):
         MultiClientLoader(TensorDataset(torch.ones(1)), [[0]], 1, transform_key=len)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_list_of_slices_indexes_a_tensors_axes():
+    grid, key = torch.arange(6).reshape(2, 3), [slice(1), slice(1, None)]
+    assert batch_get(grid, key).tolist() == [[1, 2]]
+    assert batch_set(grid, key, 9).tolist() == [[0, 9, 9], [3, 4, 5]]
+    assert batch_get(grid, [1, 0]).tolist() == [[3, 4, 5], [0, 9, 9]]

@@ -164,6 +164,16 @@ def test_a_repeated_key_is_refused_with_its_line(tmp_path):
         read_config_file(path)
 
 
+@pytest.mark.parametrize("typed, read", [("010", 8), ("-0017", -15), ("1:30", 90), ("007", None)])
+def test_a_number_that_yaml_would_read_as_another_is_refused(tmp_path, typed, read):
+    (path := tmp_path / "c.yaml").write_text(f"name: '010'\nseed: [1, {typed}]")
+    if read is None:
+        assert read_config_file(path) == {"name": "010", "seed": [1, 7]}
+    else:
+        with pytest.raises(FedpipeError, match=f"(?s){typed} would be read as {read};.*line 2"):
+            read_config_file(path)
+
+
 def aliases(form):
     """Forty levels, each of which names the one before twice."""
     levels = (f"k{n}: &k{n} {form.replace('@', f'*k{n - 1}')}" for n in range(1, 40))
