@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from fedpipe.data.loaders.client import MultiClientLoader
     from fedpipe.data.sampling.indexer import BatchIndexer
     from fedpipe.pipeline.local import build_splits
+    from fedpipe.report.results import results
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "batch_set",
     "build_splits",
     "load",
+    "results",
 ]
 
 # Imported on first use: torch takes seconds, and most jobs of the workflow never need it.
@@ -54,6 +56,7 @@ _MODULE_OF_NAME = {
     "batch_set": "data.batch.access",
     "build_splits": "pipeline.local",
     "load": "data.federation",
+    "results": "report.results",
 }
 _SUBPACKAGES = ("compat", "partition", "text", "training")
 

@@ -1,8 +1,9 @@
 """`fedpipe.load` and `Federation`: a split and its data, opened for training."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
@@ -71,15 +72,22 @@ class DataSpec:
         return outputs * outputs.new_tensor(scale.std) + outputs.new_tensor(scale.mean)
 
 
-def load(path: str | Path, /, *, verify: bool = False, **settings: Any) -> "Federation":
+def load(
+    path: str | Path | Mapping[str, Any], /, *, verify: bool = False, **settings: Any
+) -> "Federation":
     """Open a split as a `Federation`.
 
         fed = fedpipe.load("results/MNIST/splits/iid_clients-10/seed-0.h5")
         fed = fedpipe.load("results", dataset="MNIST", partition="iid", seed=0)
 
-    `path` is a seed-N.h5 file, or a folder in which exactly one split matches `settings`. With
-    `verify`, the split and its data.h5 are read whole, and must match their digests.
+    `path` is a seed-N.h5 file, a folder in which exactly one split matches `settings`, a run's
+    folder, or a row of `fedpipe.results`. With `verify`, the split and its data.h5 are read whole,
+    and must match their digests.
     """
+    if not isinstance(path, str | PathLike):
+        if not hasattr(path, "keys") or "folder" not in path:
+            raise FedpipeError("`load` needs a path, or one row of `results` with its `folder`.")
+        path = str(path["folder"])
     split = find_split(Path(path).expanduser(), settings)
     if verify:
         split.verify()  # first, as a damaged split may seem to be of other data

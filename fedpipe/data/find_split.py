@@ -13,6 +13,7 @@ import numpy as np
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.options import normalize_name
 from fedpipe.store.artifact import settings_of
+from fedpipe.store.run import RECORD
 from fedpipe.store.split import UNSTORED_DEFAULTS, SplitFile
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ SplitSettings = Mapping[str, Any]
 
 def find_split(location: Path, query: SplitSettings) -> SplitFile:
     """Open the split that matches `query`: the file `location`, or the only match in a folder."""
+    if (location / RECORD).is_file() and (run := location.resolve()).match("runs/*/*/seed-*"):
+        location = run.parents[3] / "splits" / run.parents[1].name / f"{run.name}.h5"
     if not location.is_dir():
         split = SplitFile(location)
         if not _matches(settings := {**UNSTORED_DEFAULTS, **split.settings}, query):

@@ -1,13 +1,19 @@
 """Reading built results: the report, and the commands `inspect`, `verify` and `export`.
 
 page.py, page.html   writing the report's folder
+settings.py          the keys of a config's `report`
 runs.py              reading runs and their metrics, and summary.csv
+reported.py          which metric and round are reported, and when a run reaches the target
+results.py           `fedpipe.results`
 table.py             the table of results, with hyperparameters chosen on validation data
+further_tables.py    the same runs in other metrics, and until a target
 metrics.py           the metrics of each task, and how they are shown
 conditions.py        which of a run's settings are tuned, and which name its row
 markup.py            that table as Markdown and LaTeX
-curves.py            plots of runs: learning curves, and the result against skew
+figures.py           which figures a dataset gets, and rendering them
+curves.py            plots of runs: learning curves, the result against skew, and clients' scores
 pictures.py          plots of splits: each client's labels and size
+fonts.py             fonts for names in other scripts
 citations.py         the papers to cite
 manifest_entries.py  the manifest's entry for each artifact
 inspect.py           `fedpipe inspect`

@@ -109,13 +109,17 @@ def part_of(key: str, params: Params) -> str | None:
     return params.get(key.partition("_args.")[0]) if "." in key else None
 
 
-def format_params(params: Params, keys: Iterable[str]) -> str:
-    """Return the `keys` of `params` as text, such as `lr 0.1, clip 2`."""
+def format_params(params: Params, keys: Iterable[str], name_unset: bool = False) -> str:
+    """Return the `keys` of `params` as text, such as `lr 0.1, clip 2`.
+
+    With `name_unset`, a key that is null or false is named too, as `no clip`.
+    """
     words, keys = [], list(keys)
     for key in keys:
         value, name = params.get(key), _shortened(key, keys)
         if isinstance(value, bool | None):
-            words += [name] if value else [f"no {name}"] if value is False and "." in key else []
+            is_named = (name_unset and key in params) or (value is False and "." in key)
+            words += [name] if value else [f"no {name}"] * is_named
         elif key in ("personal", "freeze", "lora_targets"):
             words.append(f"{name} {'+'.join(value)}")
         else:

@@ -1,7 +1,8 @@
-"""Plots of a table's runs: learning curves, and the final result against measured skew."""
+"""Plots of a table's runs: learning curves, the result against skew, and the clients' scores."""
 
 import math
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,57 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from fedpipe.report.metrics import Metric
+from fedpipe.report.metrics import ROUND, Metric
+from fedpipe.report.runs import Run
 from fedpipe.report.table import Cell, Table
 
 MAX_PANELS = 12
 MAX_LINES = 30
+_QUANTILES = 201
 _MEASURES = {
     "hellinger": "mean Hellinger distance of clients from the whole",
     "rotation_gap": "mean angle between two clients' images, in degrees",
 }
 
 
-def learning_curves(table: Table) -> Figure:
-    """Plot a panel for each split, with each table row's mean ± one standard deviation by round."""
+def learning_curves(table: Table, cost: Metric = ROUND) -> Figure:
+    """Plot a panel for each split, with each table row's mean ± one deviation against `cost`."""
+
+    def draw(panel: Axes, cell: Cell, style: dict[str, Any]) -> None:
+        costs, values = curve(cell, table.metric, cost)
+        mean = values.mean(axis=0)
+        panel.plot(costs, mean, marker="o" if len(costs) == 1 else None, **style)
+        if len(values) > 1:
+            band = values.std(axis=0, ddof=1)
+            shade = {"color": style["color"], "alpha": 0.2, "linewidth": 0}
+            panel.fill_between(costs, mean - band, mean + band, **shade)
+
+    figure = _panels(table, draw, "round" if cost is ROUND else cost.title, table.metric.title)
+    for panel in figure.axes:
+        if cost is ROUND:
+            panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        ends = [end for line in panel.lines for end in np.asarray(line.get_xdata())[-1:]]
+        if cost is not ROUND and ends and max(ends) > 10 * min(ends) > 0:
+            panel.set_xscale("log")  # or the cheapest run would be a line along the axis
+    return figure
+
+
+def client_spread(table: Table, metric: Metric, scores: Callable[[Run], list[float]]) -> Figure:
+    """Plot each row's clients from the worst to the best, pooled over seeds."""
+
+    def draw(panel: Axes, cell: Cell, style: dict[str, Any]) -> None:
+        pooled = [score for run in cell.runs if run.reported for score in scores(run)]
+        if pooled:
+            shares = np.linspace(0, 1, _QUANTILES)
+            values = np.quantile(pooled, shares, method="inverted_cdf") * metric.scale
+            panel.plot(100 * shares, values[:: metric.sign], **style)
+
+    return _panels(table, draw, "clients from worst to best (%)", metric.title)
+
+
+def _panels(
+    table: Table, draw: Callable[[Axes, Cell, dict[str, Any]], None], x: str, y: str
+) -> Figure:
     columns = evenly_spaced(table.columns, MAX_PANELS)
     ncols = min(3, len(columns))
     nrows = math.ceil(len(columns) / ncols)
@@ -32,16 +71,9 @@ def learning_curves(table: Table) -> Figure:
     for panel, column in zip(panels, columns, strict=False):
         for row, style in _styles(table).items():
             if (cell := table.cells.get((row, column))) and cell.values:
-                rounds, values = _curves(cell, table.metric)
-                mean = values.mean(axis=0)
-                panel.plot(rounds, mean, marker="o" if len(rounds) == 1 else None, **style)
-                if len(values) > 1:
-                    band = values.std(axis=0, ddof=1)
-                    shade = {"color": style["color"], "alpha": 0.2, "linewidth": 0}
-                    panel.fill_between(rounds, mean - band, mean + band, **shade)
+                draw(panel, cell, style)
         panel.set_title(textwrap.fill(column, 40), fontsize=10, parse_math=False)
-        panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        _style_axes(panel, "round", table.metric.title if panel in panels[::ncols] else "")
+        _style_axes(panel, x, y if panel in panels[::ncols] else "")
     for panel in panels[len(columns) :]:
         panel.remove()
     _add_legend(figure, table)
@@ -49,7 +81,7 @@ def learning_curves(table: Table) -> Figure:
 
 
 def against_skew(table: Table, measure: str = "hellinger") -> Figure:
-    """Plot each table row's final result against a measure of the splits' skew."""
+    """Plot each table row's result against a measure of the splits' skew."""
     figure = Figure(figsize=(5.2, 3.4), layout="constrained")
     panel = figure.subplots()
     for row, style in _styles(table).items():
@@ -69,19 +101,25 @@ def evenly_spaced(items: list[Any], limit: int) -> list[Any]:
     return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, limit).round().astype(int))]
 
 
-def _curves(cell: Cell, metric: Metric) -> tuple[list[int], np.ndarray]:
-    """Return the rounds that all finished seeds evaluated, and values, shape `(seeds, rounds)`."""
+def curve(cell: Cell, metric: Metric, cost: Metric) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean cost `(rounds,)` and the values `(seeds, rounds)` of the finished seeds.
+
+    Only the rounds count in which all of them have both.
+    """
     seeds = [
         {
-            line["round"]: value
-            for line in run.rounds
-            if (value := metric.value_in(line)) is not None
+            line["round"]: point
+            for line in run.lines
+            if None not in (point := (cost.value_in(line), metric.value_in(line)))
         }
         for run in cell.runs
-        if run.final
+        if run.reported
     ]
     rounds = sorted(set.intersection(*map(set, seeds)))
-    return rounds, np.array([[seed[r] for r in rounds] for seed in seeds])
+    points = np.array([[seed[r] for r in rounds] for seed in seeds]).reshape(
+        len(seeds), len(rounds), 2
+    )
+    return points[..., 0].mean(0), points[..., 1]
 
 
 def _styles(table: Table) -> dict[str, dict[str, Any]]:

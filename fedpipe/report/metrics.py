@@ -1,27 +1,36 @@
-"""The metrics that a report shows, and those of each task."""
+"""The metrics that a report can show, and those of each task."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+
+_IN_ANY_UNIT = "#.4g"
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A metric that a table can show, such as accuracy."""
+    """A metric that a table can show. `name` is its key in a line of `Run.lines`."""
 
-    key: str
+    name: str
     title: str
     scale: float
     sign: int  # 1 if higher is better, −1 if lower is better
     pattern: str = ".2f"
 
+    @property
+    def val_name(self) -> str | None:
+        """The key of the same metric on the validation rows, if runs write one."""
+        if self.name.startswith(("personal_", "unseen_")):
+            return f"val_{self.name}"
+        kind, _, rest = self.name.partition("_")
+        return f"val_{rest}" if kind in ("test", "val") else None
+
     def value_in(self, line: Mapping[str, Any], part: str = "test") -> float | None:
-        """Return the scaled metric of `part` in one line of metrics.jsonl, or None."""
-        value = line.get(f"{part}_{self.key}")
-        if (plain := self.key.removeprefix("personal_")) != self.key:
-            # The first release had no personal models, and wrote only the server's accuracy.
-            key = self.key if part == "test" else f"{part}_{self.key}"
-            value = line.get(key, line.get(f"{part}_{plain}"))
+        """Return the scaled metric of `part` in one round's line, or None."""
+        name = self.name if part == "test" else self.val_name or ""
+        # The first release had no personal models, and wrote only the server's score.
+        servers = name.replace("personal_", "test_" if part == "test" else "")
+        value = line.get(name, line.get(servers))
         return None if value is None else value * self.scale
 
     def text(self, value: float | None) -> str:
@@ -31,28 +40,64 @@ class Metric:
             return f"{value:.0f}"
         return format(value, self.pattern)
 
+    def of(self, name: str, title: str) -> "Metric":
+        """Return this test metric of other rows or models. `{}` stands for its own words."""
+        key, words = self.name.removeprefix("test_"), self.title.removeprefix("test ")
+        return replace(self, name=name.format(key), title=title.format(words))
+
     def personal(self) -> "Metric":
-        """Return this metric of the clients' own models."""
-        title = self.title.replace("test", "personal", 1)
-        return replace(self, key=f"personal_{self.key}", title=title)
+        return self.of("personal_{}", "personal {}")
+
+    def over_clients(self, personal: bool) -> tuple["Metric", "Metric"]:
+        """Return the mean over clients, and that over their worst tenth."""
+        name, kind = ("personal", "personal") if personal else ("client", "test")
+        return (
+            self.of(f"{name}_{{}}_mean", f"mean {kind} {{}} of the clients"),
+            self.of(f"{name}_{{}}_worst_tenth", f"{kind} {{}} of the worst tenth of clients"),
+        )
 
 
-_IN_ANY_UNIT = "#.4g"
-_F1_MACRO = Metric("f1_macro", "test macro F1 (%)", 100, 1)
-ACCURACY = Metric("accuracy", "test accuracy (%)", 100, 1)
-PERPLEXITY = Metric("perplexity", "test perplexity", 1, -1)
+_F1_MACRO = Metric("test_f1_macro", "test macro F1 (%)", 100, 1)
+_LOSS = Metric("test_loss", "test loss", 1, -1, _IN_ANY_UNIT)
+PERPLEXITY = Metric("test_perplexity", "test perplexity", 1, -1)
 
 # By the `task` in run.json. The first fills the main table, and the swept flags are tuned on it.
 METRICS = {
-    "classification": (ACCURACY, _F1_MACRO, Metric("auc", "test AUC", 1, 1, ".3f")),
+    "classification": (
+        Metric("test_accuracy", "test accuracy (%)", 100, 1),
+        _F1_MACRO,
+        Metric("test_auc", "test AUC", 1, 1, ".3f"),
+    ),
     "regression": (
-        Metric("rmse", "test RMSE", 1, -1, _IN_ANY_UNIT),
-        Metric("mae", "test MAE", 1, -1, _IN_ANY_UNIT),
-        Metric("r2", "test R²", 1, 1, ".3f"),
+        Metric("test_rmse", "test RMSE", 1, -1, _IN_ANY_UNIT),
+        Metric("test_mae", "test MAE", 1, -1, _IN_ANY_UNIT),
+        Metric("test_r2", "test R²", 1, 1, ".3f"),
     ),
     "multilabel": (
-        Metric("f1_micro", "test micro F1 (%)", 100, 1),
+        Metric("test_f1_micro", "test micro F1 (%)", 100, 1),
         _F1_MACRO,
-        Metric("map", "test mean average precision (%)", 100, 1),
+        Metric("test_map", "test mean average precision (%)", 100, 1),
     ),
 }
+
+# What a run has spent by the end of a round.
+ROUND = Metric("round", "rounds", 1, -1, ".1f")
+BYTES = Metric("total_bytes", "MB sent, up and down", 1e-6, -1, _IN_ANY_UNIT)
+BYTES_UP = Metric("total_bytes_up", "MB sent up", 1e-6, -1, _IN_ANY_UNIT)
+BYTES_DOWN = Metric("total_bytes_down", "MB sent down", 1e-6, -1, _IN_ANY_UNIT)
+CLOCK = Metric("clock", "simulated time", 1, -1, _IN_ANY_UNIT)
+EPSILON = Metric("epsilon", "privacy spent (ε)", 1, -1, _IN_ANY_UNIT)
+COSTS = ROUND, BYTES, BYTES_UP, BYTES_DOWN, CLOCK, EPSILON
+
+
+def _all_metrics() -> Iterator[Metric]:
+    for metric in (*(one for of_task in METRICS.values() for one in of_task), PERPLEXITY, _LOSS):
+        yield from (metric, metric.of("val_{}", "validation {}"))
+    for main, *_ in METRICS.values():
+        yield from (main.personal(), main.of("unseen_{}", "{} of unseen clients"))
+        yield from (*main.over_clients(personal=False), *main.over_clients(personal=True))
+        yield replace(main.of("client_{}_std", "deviation of the clients' test {}"), sign=-1)
+    yield from (_LOSS.of("train_{}", "training {}"), *COSTS)
+
+
+BY_NAME = {metric.name: metric for metric in _all_metrics()}

@@ -19,6 +19,7 @@ from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.partition.arrays import most_common_labels
 from fedpipe.partition.settings import OPTIONS
 from fedpipe.partition.strata import LABEL, strata_of
+from fedpipe.report.fonts import fonts_for
 from fedpipe.store.atomic import atomic_path
 from fedpipe.store.split import SplitFile
 
@@ -52,7 +53,7 @@ def plot_splits(paths: Sequence[str | Path], out: str | Path) -> None:
         if path.is_dir() or path.name == "data.h5":
             raise FedpipeError(f"{path} has no clients to draw. Name files in its `splits` folder.")
     figure = split_figure([SplitFile(path) for path in paths])
-    with atomic_path(out) as temporary:
+    with atomic_path(out) as temporary, fonts_for(figure):
         figure.savefig(temporary, format=kind)
 
 

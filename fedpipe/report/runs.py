@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,9 @@ class Run:
     record: Mapping[str, Any]  # run.json
     rounds: Sequence[Mapping[str, Any]]  # metrics.jsonl
     label: str | None = None  # from the config that the report is built for
+    # Indices into `rounds`. They differ for `best_test`, so that no test score chooses a setting.
+    reported_line: int = -1
+    tuning_line: int = -1
 
     @property
     def seed(self) -> int:
@@ -48,23 +52,39 @@ class Run:
         """The metrics of the run's task, the main one first."""
         return METRICS[self.record.get("task", "classification")]
 
+    @cached_property
+    def lines(self) -> list[dict[str, Any]]:
+        """Each round's metrics, with the bytes that were sent up to its end."""
+        lines, up, down, is_counted = [], 0, 0, True
+        for line in self.rounds:
+            # The first release counted no bytes, so a run that it began has no totals.
+            if is_counted := is_counted and "bytes_up" in line:
+                up, down = up + line["bytes_up"], down + line["bytes_down"]
+            totals = {"total_bytes": up + down, "total_bytes_up": up, "total_bytes_down": down}
+            lines.append({**line, **(totals if is_counted else {})})
+        return lines
+
     @property
-    def final(self) -> Mapping[str, Any]:
-        """The last round's metrics, or {} if the run diverged."""
-        return self.rounds[-1] if self.entry["status"] == "complete" else {}
+    def reported(self) -> Mapping[str, Any]:
+        """The metrics of the round that is reported, or {} if the run diverged."""
+        return self.lines[self.reported_line] if self.entry["status"] == "complete" else {}
+
+    @property
+    def for_tuning(self) -> Mapping[str, Any]:
+        """The metrics of the round whose validation score counts, or {} if the run diverged."""
+        return self.lines[self.tuning_line] if self.reported else {}
 
 
-def read_runs(
-    results: Path, entries: Sequence[ManifestEntry], labels: Mapping[str, str]
-) -> list[Run]:
-    """`labels` is keyed by a run's path."""
-    by_path = {entry["path"]: entry for entry in entries}
-    runs = []
-    for entry in entries:
+def read_runs(results: Path, manifest: Mapping[str, Any]) -> dict[str, list[Run]]:
+    """Return the manifest's runs, by dataset."""
+    by_path = {entry["path"]: entry for entry in manifest["artifacts"]}
+    labels = manifest["params"].get("labels", {})
+    runs: dict[str, list[Run]] = {}
+    for path, entry in by_path.items():
         if entry["stage"] == "run":
-            folder = RunFolder(results / entry["path"])
-            split, label = by_path[split_of(entry)], labels.get(entry["path"])
-            runs.append(Run(entry, split, folder.record(), folder.metrics(), label))
+            folder, split = RunFolder(results / path), by_path[split_of(entry)]
+            run = Run(entry, split, folder.record(), folder.metrics(), labels.get(path))
+            runs.setdefault(entry["dataset"], []).append(run)
     return runs
 
 
@@ -90,8 +110,11 @@ def _summary_row(run: Run) -> list[dict[str, Any]]:
     skew = {key: run.split["skew"].get(key) for key in ("hellinger", "jensen_shannon")}
     skew |= {k: v for k, v in run.split["skew"].items() if k in ("label_hellinger", "rotation_gap")}
     used = {key: run.record["settings"].get(key, v) for key, v in run.entry["params"].items()}
-    metrics = {key: value for key, value in run.final.items() if key not in ("round", "seconds")}
-    main = f"test_{run.metrics[0].key}"
+    metrics = {key: value for key, value in run.reported.items() if key not in ("round", "seconds")}
+    metrics |= (
+        {"reported_round": run.reported["round"]} if metrics and run.reported_line >= 0 else {}
+    )
+    main = run.metrics[0].name
     best = max if run.metrics[0].sign > 0 else min
     totals = {
         f"best_{main}": best((line[main] for line in run.rounds if main in line), default=None),

@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from fedpipe.report.conditions import (
@@ -17,7 +17,8 @@ from fedpipe.report.conditions import (
     varying_by_part,
     varying_keys,
 )
-from fedpipe.report.metrics import PERPLEXITY, Metric
+from fedpipe.report.metrics import Metric
+from fedpipe.report.reported import ROUNDS, main_metric
 from fedpipe.report.runs import Run
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -28,7 +29,7 @@ class Cell:
     """The result of one algorithm on one split setting, over seeds."""
 
     runs: Sequence[Run]  # one for each seed
-    values: Sequence[float]  # the final test metric of each run that did not diverge
+    values: Sequence[float]  # the reported metric of each run that did not diverge
     chosen: str  # the tuned flags' values, where there was a choice
     candidates: int  # how many combinations of the tuned flags there were to choose from
     metric: Metric
@@ -61,11 +62,16 @@ class Table:
     columns: list[str]
     cells: Mapping[tuple[str, str], Cell]
     notes: list[str]
+    when: str = ROUNDS["last"]
+
+    @property
+    def is_personal(self) -> bool:
+        return self.metric.name.startswith("personal_")
 
     @property
     def caption(self) -> str:
         return (
-            f"{self.dataset}: {self.metric.title} after the last round, as mean ± standard "
+            f"{self.dataset}: {self.metric.title} {self.when}, as mean ± standard "
             "deviation over seeds (number of seeds)."
         )
 
@@ -74,24 +80,15 @@ class Table:
         body = [[r, *(str(self.cells.get((r, c), "–")) for c in self.columns)] for r in self.rows]
         return [["algorithm", *self.columns], *body]
 
-    def with_other_metrics(self) -> list["Table"]:
-        """Return a table of the same runs for each other metric of their task that they have."""
-        tables = []
-        for metric in next(iter(self.cells.values())).runs[0].metrics[1:]:
-            cells = {
-                place: _cell(cell.runs, metric, "", 1)
-                for place, cell in self.cells.items()
-                # A run of an earlier release may lack the metric, and has not diverged for that.
-                if all(metric.value_in(run.final) is not None for run in cell.runs if run.final)
-            }
-            if any(cell.values for cell in cells.values()):
-                tables.append(replace(self, metric=metric, cells=cells, notes=[]))
-        return tables
 
-
-def tabulate(dataset: str, runs: Sequence[Run], tune: Collection[str] = TUNED_FLAGS) -> Table:
+def tabulate(
+    dataset: str,
+    runs: Sequence[Run],
+    tune: Collection[str] = TUNED_FLAGS,
+    metrics: Sequence[str] = (),
+) -> Table:
     """Return the table of `runs`, with the keys in `tune` chosen for each cell on validation."""
-    metric = _metric_for(runs)
+    metric = main_metric(runs, metrics)
     params = {id(run): comparable(run.params, tune) for run in runs}
     runs = sorted(runs, key=lambda run: (_sort_key(params[id(run)]), run.seed))
     column_of = split_labels({run.setting: run.split["params"] for run in runs})
@@ -107,23 +104,25 @@ def tabulate(dataset: str, runs: Sequence[Run], tune: Collection[str] = TUNED_FL
         keys = [k for k in varying_keys(params[id(run)] for run in in_row) if is_tuned(k, tune)]
         for column, candidates in columns.items():
             if best := candidates[0] if len(candidates) == 1 else _best(candidates, metric):
-                chosen = format_params(params[id(best[0])], keys)
-                cells[row, column] = _cell(best, metric, chosen, len(candidates))
+                chosen = format_params(params[id(best[0])], keys, name_unset=True)
+                cells[row, column] = cell_of(best, metric, chosen, len(candidates))
                 continue
-            if any(run.final for candidate in candidates for run in candidate):
+            if any(run.reported for candidate in candidates for run in candidate):
                 notes.append(_UNTUNED_NOTE)
             for candidate in candidates:
                 name = _joined(row, format_params(params[id(candidate[0])], keys))
-                cells[name, column] = _cell(candidate, metric, "", 1)
+                cells[name, column] = cell_of(candidate, metric)
 
-    personalised = any(run.record.get("personalised") and run.final for run in runs)
-    if personalised and not metric.key.startswith("personal_"):
-        notes.append(_UNSCORED_NOTE)
+    personalised = any(run.record.get("personalised") and run.reported for run in runs)
+    if personalised and not metric.name.startswith(("personal_", "unseen_")):
+        is_scored = any(run.metrics[0].personal().name in run.reported for run in runs)
+        notes.append(_SERVERS_NOTE if is_scored else _UNSCORED_NOTE)
     if clean := [run.entry["path"] for run in runs if _has_clean_validation(run)]:
         notes.append(_CLEAN_VALIDATION_NOTE.format(len(clean), clean[0]))
     choices = [f"{r} on {c}: {cell.chosen}" for (r, c), cell in cells.items() if cell.chosen]
     if any(cell.candidates > 1 for cell in cells.values()):
-        notes.append(_TUNED_NOTE.format(metric.key.replace("_", " "), "; ".join(choices)))
+        words = (metric.val_name or "").removeprefix("val_").replace("_", " ")
+        notes.append(_TUNED_NOTE.format(words, "; ".join(choices)))
     elif choices:
         notes.append(f"Set for each cell: {'; '.join(choices)}.")
     rows = list(dict.fromkeys(row for row, _ in cells))
@@ -135,6 +134,10 @@ _UNSCORED_NOTE = (
     "No client has test rows of its own, so a personalised run shows only the server's model, in "
     "which personal parameters are untrained. Do not compare it with the others."
 )
+_SERVERS_NOTE = (
+    "This is the score of the server's model, in which a personalised run's personal parameters "
+    "are untrained."
+)
 _CLEAN_VALIDATION_NOTE = (
     "{:,} run(s) of an earlier release, such as {}, were validated on rows without feature_noise. "
     "To tune on the rows as their clients see them, delete those runs and build again."
@@ -145,18 +148,9 @@ _UNTUNED_NOTE = (
 )
 
 
-def _metric_for(runs: Sequence[Run]) -> Metric:
-    if any(PERPLEXITY.value_in(run.final) for run in runs):
-        return PERPLEXITY
-    plain = runs[0].metrics[0]
-    # With personal parameters, the server's own are never trained, so its score means nothing.
-    personal, personalised = plain.personal(), (r for r in runs if r.record.get("personalised"))
-    return personal if any(personal.key in run.final for run in personalised) else plain
-
-
 def _has_clean_validation(run: Run) -> bool:
     """Return whether the first release validated this run without its split's feature noise."""
-    affected = run.split["params"].get("feature_noise") and "val_accuracy" in run.final
+    affected = run.split["params"].get("feature_noise") and "val_accuracy" in run.reported
     return bool(affected) and not run.record.get("noisy_validation")
 
 
@@ -187,8 +181,8 @@ def _joined(*words: str) -> str:
     return ", ".join(filter(None, words))
 
 
-def _cell(runs: Sequence[Run], metric: Metric, chosen: str, candidates: int) -> Cell:
-    values = [value for run in runs if (value := metric.value_in(run.final)) is not None]
+def cell_of(runs: Sequence[Run], metric: Metric, chosen: str = "", candidates: int = 1) -> Cell:
+    values = [value for run in runs if (value := metric.value_in(run.reported)) is not None]
     return Cell(runs, values, chosen, candidates, metric)
 
 
@@ -202,7 +196,9 @@ def _best(candidates: Sequence[Sequence[Run]], metric: Metric) -> Sequence[Run] 
 
     def score(runs: Sequence[Run]) -> tuple[float, float]:
         values = [
-            metric.value_in(run.final, "val") for run in runs if run.seed in common or not common
+            metric.value_in(run.for_tuning, "val")
+            for run in runs
+            if run.seed in common or not common
         ]
         scored = [metric.sign * value for value in values if value is not None]
         return len(scored) / len(values), statistics.fmean(scored) if scored else 0

@@ -1110,5 +1110,18 @@ properties:
         - type: array
           items:
             type: [string, integer]
+      metrics:
+        description: 'A table for each. The first is tuned on. Default: those that suit the runs.'
+        anyOf:
+        - type: [string, integer]
+        - type: array
+          items:
+            type: [string, integer]
+      round:
+        description: Which round of each run is reported.
+        enum: [last, best_val, best_test]
+        default: last
+      target: {description: 'Adds the rounds, bytes and simulated time until the first metric reaches
+          this.', type: number}
     additionalProperties: false
 additionalProperties: false

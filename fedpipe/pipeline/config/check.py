@@ -15,7 +15,8 @@ from fedpipe.pipeline.config.experiments import (
     read_experiment,
 )
 from fedpipe.pipeline.config.file import read_config_file
-from fedpipe.report.conditions import TUNED_FLAGS, TunedKeys, comparable
+from fedpipe.report.conditions import comparable
+from fedpipe.report.settings import OPTIONS as REPORT_OPTIONS
 from fedpipe.sources.formats import FORMATS
 from fedpipe.training import settings as training
 
@@ -24,13 +25,6 @@ PATH_OPTIONS: Options = {
     "downloads": Option(Text("a folder"), "Where source files are kept; shareable.", "downloads"),
     "mirrors": Option(ListOf(Text()), "Folders or base URLs, tried before the catalog's own."),
     "offline": Option(Flag(), "Use mirrors and local files only, never the catalog's URLs.", False),
-}
-REPORT_OPTIONS: Options = {
-    "tune": Option(
-        TunedKeys(),
-        "The swept keys that tables choose on validation data. Any other gets a row for each "
-        f"value. By default {', '.join(TUNED_FLAGS)}.",
-    ),
 }
 _SECTIONS: Options = {
     "datasets": Option(Section({}), "Overrides of catalog entries, and your own data, by name."),
@@ -51,7 +45,7 @@ class Config:
     offline: bool
     datasets: DatasetConfigs
     experiments: list[Experiment]
-    tune: list[str] | None = None
+    report: Mapping[str, Any]  # the keys of `report` that are not at their defaults
 
 
 def check_config(mapping: Mapping[Any, Any]) -> Config:
@@ -76,8 +70,8 @@ def check_config(mapping: Mapping[Any, Any]) -> Config:
             for name in experiments[-1].datasets:
                 datasets[name]
             check_size(jobs := jobs + experiments[-1].jobs)
-    tune = (OPTIONS["report"].parse("report", given.get("report")) or {}).get("tune")
-    _check_tuned_arguments(tune or [], experiments)
+    report = OPTIONS["report"].parse("report", given.get("report")) or {}
+    _check_tuned_arguments(report.get("tune") or [], experiments)
     return Config(
         Path(paths["results"]).expanduser(),
         Path(paths["downloads"]).expanduser(),
@@ -85,7 +79,7 @@ def check_config(mapping: Mapping[Any, Any]) -> Config:
         paths["offline"],
         datasets,
         experiments,
-        tune,
+        {key: value for key, value in report.items() if value != REPORT_OPTIONS[key].default},
     )
 
 

@@ -20,14 +20,14 @@ _log = logging.getLogger(__name__)
 def plan_manifest(plan: Plan) -> Iterator[Job]:
     kept = sorted(plan.jobs.keys() - temporary_outputs(plan.jobs))
     artifacts = {path.relative_to(plan.results).as_posix(): path for path in kept}
-    # These two change the report, and no run.
+    # These change the report, and no run.
     labels = {
         name.removesuffix("/done"): label
         for name, path in artifacts.items()
         if (label := plan.jobs[path].context.get("label"))
     }
     params: dict[str, Any] = {"labels": labels} if labels else {}
-    params |= {} if plan.config.tune is None else {"tune": plan.config.tune}
+    params |= plan.config.report
     yield Job(STAGE.name, STAGE.path(plan.results), params, artifacts)
 
 

@@ -1,0 +1,119 @@
+"""Which figures a dataset's part of the report gets, and rendering them as PNG and PDF."""
+
+import base64
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from fedpipe.report import curves
+from fedpipe.report.fonts import fonts_for
+from fedpipe.report.metrics import BYTES, CLOCK, EPSILON, Metric
+from fedpipe.report.pictures import split_figure
+from fedpipe.report.runs import Run
+from fedpipe.report.table import Table
+from fedpipe.store.run import CLIENT_SCORES
+from fedpipe.store.split import SplitFile
+
+_MAX_SPLITS = 12
+_SPLITS_ACROSS = 3
+_COSTS = {"bytes": BYTES, "clock": CLOCK, "epsilon": EPSILON}
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    path: str
+    pdf: bytes
+    png: str  # in base 64
+
+
+def result_pictures(table: Table, results: Path) -> list[Picture]:
+    if not any(cell.values for cell in table.cells.values()):
+        return []
+    return [_picture(table.dataset, *figure) for figure in _result_figures(table, results)]
+
+
+def _result_figures(table: Table, results: Path) -> Iterator[tuple[str, Figure, str]]:
+    """Yield each figure between its name and its caption."""
+    shown = _truncation_note(len(table.columns), curves.MAX_PANELS, "splits")
+    shown += _truncation_note(len(table.rows), curves.MAX_LINES, "rows")
+    caption = "Learning curves: the mean over seeds, with a band of one standard deviation."
+    yield "curves", curves.learning_curves(table), caption + shown
+    for name, cost in _COSTS.items():
+        if _tells_rows_apart(table, cost):
+            caption = f"The same against the {cost.title}, as a mean over seeds."
+            yield name, curves.learning_curves(table, cost), caption + shown
+
+    runs = [run for cell in table.cells.values() for run in cell.runs]
+    if len(table.columns) > 1 and runs[0].split["skew"].get("hellinger") is not None:
+        caption = "The result against the label skew that each split achieved."
+        yield "skew", curves.against_skew(table), caption
+    if len({cell.skew("rotation_gap") for cell in table.cells.values()}) > 1:
+        caption = "The result against how far the clients' images are turned apart."
+        yield "rotation", curves.against_skew(table, "rotation_gap"), caption
+
+    metric = runs[0].metrics[0].personal() if table.is_personal else runs[0].metrics[0]
+    if any((results / run.entry["path"] / CLIENT_SCORES).is_file() for run in runs):
+        figure = curves.client_spread(table, metric, lambda run: _scores(run, results, metric))
+        caption = "Each client's score after the last round, with all seeds pooled."
+        yield "clients", figure, caption + shown
+
+
+def _tells_rows_apart(table: Table, cost: Metric) -> bool:
+    """Return whether curves against `cost` show more than those against rounds."""
+    for column in table.columns:
+        cells = (table.cells.get((row, column)) for row in table.rows)
+        lasts = [next(r for r in c.runs if r.reported).lines[-1] for c in cells if c and c.values]
+        rates = [v / line["round"] for line in lasts if (v := cost.value_in(line)) is not None]
+        # ε is not proportional to the rounds, so it shows more even for one row.
+        if rates and (cost is EPSILON or not np.allclose(rates, rates[0], rtol=0.01, atol=0)):
+            return True
+    return False
+
+
+def _scores(run: Run, results: Path, metric: Metric) -> list[float]:
+    """Return the last score of each client that has test rows and took part."""
+    if not (path := results / run.entry["path"] / CLIENT_SCORES).is_file():
+        return []
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = csv.DictReader(file)
+        return [
+            float(row[metric.name]) for row in rows if row[metric.name] and row["unseen"] == "0"
+        ]
+
+
+def split_pictures(dataset: str, paths: Sequence[Path]) -> list[Picture]:
+    """`paths` has a split for each setting."""
+    caption = "Labels and sizes of the clients, at each setting's first seed."
+    caption += _truncation_note(len(paths), _MAX_SPLITS, "settings")
+    shown, pictures = curves.evenly_spaced(list(paths), _MAX_SPLITS), []
+    for number, start in enumerate(range(0, len(shown), _SPLITS_ACROSS), 1):
+        figure = split_figure(list(map(SplitFile, shown[start : start + _SPLITS_ACROSS])))
+        pictures.append(_picture(dataset, f"splits-{number}", figure, caption))
+    return pictures
+
+
+def _picture(dataset: str, name: str, figure: Figure, caption: str) -> Picture:
+    with fonts_for(figure):
+        pdf, png = _render(figure, "pdf"), base64.b64encode(_render(figure, "png")).decode()
+    return Picture(caption, f"figures/{dataset}.{name}.pdf", pdf, png)
+
+
+def _truncation_note(count: int, limit: int, things: str) -> str:
+    return f" Shown are {limit} of the {count:,} {things}." if count > limit else ""
+
+
+def _render(figure: Figure, kind: Literal["pdf", "png"]) -> bytes:
+    image = io.BytesIO()
+    # TrueType, as many publishers refuse Type 3 fonts; no date, so equal results are equal files.
+    with rc_context({"pdf.fonttype": 42}):
+        undated = {"CreationDate": None} if kind == "pdf" else None
+        figure.savefig(image, format=kind, dpi=140, metadata=undated)
+    return image.getvalue()

@@ -1,0 +1,62 @@
+"""Tables of the runs that the main table chose: in other metrics, and on the way to a target."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from fedpipe.report.metrics import BYTES, CLOCK, EPSILON, ROUND, Metric
+from fedpipe.report.reported import line_at_target
+from fedpipe.report.table import Cell, Table, cell_of
+
+
+def suitable_metrics(table: Table) -> list[Metric]:
+    """Return what is shown without `report.metrics`. The runs may lack some of it."""
+    of_task = next(iter(table.cells.values())).runs[0].metrics
+    return [*of_task[1:], *of_task[0].over_clients(table.is_personal), EPSILON, BYTES]
+
+
+def in_metrics(table: Table, metrics: Iterable[Metric]) -> list[Table]:
+    """Return a table for each of `metrics` that the runs have, other than the table's own."""
+    tables = []
+    for metric in metrics:
+        cells = {
+            place: cell_of(cell.runs, metric)
+            for place, cell in table.cells.items()
+            # A run may lack the metric, as one without privacy does ε, and not have diverged.
+            if all(metric.value_in(run.reported) is not None for run in cell.runs if run.reported)
+        }
+        if metric != table.metric and any(cell.values for cell in cells.values()):
+            tables.append(replace(table, metric=metric, cells=cells, notes=[]))
+    return tables
+
+
+@dataclass(frozen=True)
+class _CellToTarget(Cell):
+    """`values` are of the runs that reached the target."""
+
+    def __str__(self) -> str:
+        if not self.values:
+            return f"never ({len(self.runs)})"
+        if never := len(self.runs) - len(self.values):
+            # No mean, which would be that of the lucky seeds alone.
+            least, most = (self.metric.text(pick(self.values)) for pick in (min, max))
+            span = least if least == most else f"{least} to {most}"
+            return f"never in {never} of {len(self.runs)}; else {span}"
+        return super().__str__()
+
+
+def until_target(table: Table, score: Metric, target: float) -> list[Table]:
+    """Return tables of the rounds, bytes and simulated time until `score` reaches `target`."""
+    reached = {
+        place: [line for run in cell.runs if (line := line_at_target(run, score, target))]
+        for place, cell in table.cells.items()
+    }
+    when, tables = f"until {score.title} first reaches {target * score.scale:.10g}", []
+    for cost in (ROUND, BYTES, CLOCK) if any(reached.values()) else (ROUND,):
+        cells: dict[tuple[str, str], Cell] = {}
+        for place, lines in reached.items():
+            values: Sequence[float] = [v for x in lines if (v := cost.value_in(x)) is not None]
+            if len(values) == len(lines):  # the first release counted neither bytes nor time
+                cells[place] = _CellToTarget(table.cells[place].runs, values, "", 1, cost)
+        if cost is ROUND or any(cell.values for cell in cells.values()):
+            tables.append(replace(table, metric=cost, cells=cells, notes=[], when=when))
+    return tables

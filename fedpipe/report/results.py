@@ -1,0 +1,61 @@
+"""`fedpipe.results`: a build's runs as plain rows."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedpipe.errors import FedpipeError
+from fedpipe.report.reported import at_reported_round, line_at_target, target_metric
+from fedpipe.report.runs import Run, read_runs
+from fedpipe.report.settings import report_settings
+from fedpipe.store.manifest import read_manifest
+from fedpipe.store.split import UNSTORED_DEFAULTS
+
+Row = dict[str, Any]
+
+
+def results(path: str | Path = "results", *, each_round: bool = False) -> list[Row]:
+    """Return a row for each run of the config that was last built into the folder `path`.
+
+        table = pandas.DataFrame(fedpipe.results("results"))
+        table.groupby(["algorithm", "heterogeneity"]).test_accuracy.mean()
+
+    A row has the settings of the run and its split, the metrics of the round that the report shows,
+    `status`, `rounds_to_target` and `folder`. A run that diverged has no metrics. With
+    `each_round`, there is a row for each round of each run.
+    """
+    path = Path(path).expanduser().absolute()
+    manifest_path = path if path.is_file() else path / "manifest.json"
+    if not manifest_path.is_file():
+        raise FedpipeError(f"{path} has no manifest.json. Give the folder that a build wrote.")
+    manifest, folder = read_manifest(manifest_path), manifest_path.parent
+    settings, rows = report_settings(manifest), []
+    for runs in read_runs(folder, manifest).values():
+        metric, target = target_metric(runs, settings["metrics"] or ()), settings["target"]
+        for run in at_reported_round(runs, settings):
+            reached = None if target is None else line_at_target(run, metric, target)
+            own = _settings(run)
+            last = {
+                "status": run.entry["status"],
+                "rounds_to_target": reached and reached["round"],
+                "folder": str(folder / run.entry["path"]),
+            }
+            rows += [{**own, **x, **last} for x in (run.lines if each_round else [run.reported])]
+    return rows
+
+
+def _settings(run: Run) -> Row:
+    """Return the settings with each argument under a key of its own, as `algorithm_args.alpha`."""
+    split = {**UNSTORED_DEFAULTS, **run.split["params"]}
+    flat: Row = {"dataset": run.entry["dataset"], "seed": run.seed}
+    for key, value in (split | run.record["settings"] | {"label": run.label}).items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}.{name}": _hashable(item) for name, item in value.items()}
+        elif not key.endswith("_args"):
+            flat[key] = _hashable(value)
+    return flat | {"hellinger": run.split["skew"].get("hellinger")}
+
+
+def _hashable(value: Any) -> Any:
+    """Return lists as tuples, by which pandas can group."""
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value

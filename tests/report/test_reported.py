@@ -1,0 +1,155 @@
+"""The keys `metrics`, `round` and `target` of `report`, and `fedpipe.results`."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedpipe
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.execute import execute
+from fedpipe.pipeline.planner import plan_jobs
+from fedpipe.pipeline.stages import log_of
+from fedpipe.report.curves import client_spread, learning_curves
+from fedpipe.report.further_tables import in_metrics, until_target
+from fedpipe.report.metrics import BY_NAME, BYTES
+from fedpipe.report.reported import at_reported_round
+from fedpipe.report.table import tabulate
+from fedpipe.store.data import DataFile
+from tests.report.fake import fake_run
+
+
+def run_of(tests, vals=None, sent=1_000_000, metric="accuracy", **keys):
+    lines = [
+        {"round": n, "seconds": 1, f"test_{metric}": test, "clock": 5.0 * n}
+        | {"bytes_up": sent, "bytes_down": 2 * sent}
+        | ({f"val_{metric}": vals[n - 1]} if vals else {})
+        for n, test in enumerate(tests, 1)
+    ]
+    return replace(fake_run(0.5, **keys), rounds=lines)
+
+
+def table_at(rule, runs, metrics=()):
+    chosen = at_reported_round(runs, {"round": rule, "metrics": metrics})
+    return tabulate("data", chosen, metrics=metrics)
+
+
+@pytest.mark.parametrize("rule, score", [("last", 30), ("best_val", 20), ("best_test", 90)])
+def test_the_round_is_the_earliest_best(rule, score):
+    run = run_of([0.9, 0.2, 0.8, 0.3], [0.1, 0.7, 0.7, 0.6])
+    assert table_at(rule, [run]).text()[1][1] == f"{score}.00 (1)"
+
+
+def test_the_best_error_is_the_lowest():
+    run = run_of([5, 6, 4], [3, 2, 9], metric="rmse")
+    assert table_at("best_val", [run], ["test_rmse"]).text()[1][1] == "6.000 (1)"
+    [rounds, *_] = until_target(table_at("last", [run], ["test_rmse"]), BY_NAME["test_rmse"], 4.5)
+    assert rounds.text()[1][1] == "3.0 (1)"
+
+
+def test_no_test_score_chooses_a_setting_even_for_best_test():
+    runs = [run_of([0.9, 0.1], [0.6, 0.1], lr=1), run_of([0.5, 0.4], [0.2, 0.7], lr=2)]
+    assert table_at("best_test", runs).text()[1][1] == "50.00 (1)"
+
+
+def test_best_val_needs_validation_rows():
+    with pytest.raises(fedpipe.FedpipeError, match=r"no val_accuracy.*val_ratio"):
+        table_at("best_val", [run_of([0.5])])
+    assert table_at("best_val", [fake_run(None)]).text()[1][1] == "diverged (1)"
+
+
+def test_a_run_that_never_reaches_the_target_is_not_averaged_away():
+    runs = [run_of([0.1, 0.8, 0.7]), run_of([0.1, 0.2, 0.9], seed=1)]
+    runs += [run_of([0.9], algorithm="fedprox"), run_of([0.7], algorithm="fedprox", seed=1)]
+    table = tabulate("data", [*runs, run_of([0.7], algorithm="scaffold")])
+    rounds, sent, clock = (
+        [r[1] for r in t.text()[1:]] for t in until_target(table, table.metric, 0.8)
+    )
+    assert rounds == ["2.5 ± 0.7 (2)", "never in 1 of 2; else 1.0", "never (1)"]
+    assert (sent[0], clock[0]) == ("7.500 ± 2.121 (2)", "12.50 ± 3.536 (2)")
+    with pytest.raises(fedpipe.FedpipeError, match=r"For 80%, write 0\.8"):
+        until_target(table, table.metric, 80)
+
+
+def test_runs_of_the_first_release_have_rounds_but_no_bytes():
+    table = tabulate("data", [fake_run(0.5)])
+    assert [one.metric.name for one in until_target(table, table.metric, 0.9)] == ["round"]
+    assert in_metrics(table, [BYTES]) == []
+
+
+def test_curves_against_bytes_and_over_clients():
+    table = tabulate("data", [run_of([0.1, 0.5]), run_of([0.3, 0.7], sent=3_000_000, seed=1)])
+    assert learning_curves(table, BYTES).axes[0].lines[0].get_xydata().tolist() == [
+        [6, 20],
+        [12, 60],
+    ]
+    figure = client_spread(table, table.metric, lambda run: [0.25 * run.seed, 1 - run.seed / 2])
+    points = dict(figure.axes[0].lines[0].get_xydata().round(6).tolist())
+    assert [points[share] for share in (0, 20, 40, 60, 100)] == [0, 0, 25, 50, 100]
+
+
+def test_a_winning_null_is_named():
+    table = tabulate("data", [fake_run(0.9, 0.9, clip=None), fake_run(0.6, 0.7, clip=1.0)])
+    assert table.notes[0].endswith("fedavg on heterogeneity 0.5: no clip.")
+
+
+def test_names_of_metrics_are_checked_before_anything_is_built():
+    def parsed(**report):
+        return check_config({"report": report}).report
+
+    assert parsed(metrics="Accuracy, bytes_up", round="last") == {
+        "metrics": ["test_accuracy", "total_bytes_up"]
+    }
+    with pytest.raises(fedpipe.FedpipeError, match="Did you mean 'epsilon'"):
+        parsed(metrics=["epsilom"])
+
+
+def test_from_a_config_to_tables_figures_and_rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).normal(size=(400, 40))
+    np.savez("own.npz", x=x, y=x[:, 0] > 0)
+    train = [{"compress": "topk", "compress_args": {"ratio": 0.1}}, {"dp_clip": 1, "dp_noise": 1}]
+    train = [{"model": "linear", "rounds": 5, "lr": 0.5, **keys} for keys in train]
+    config = {
+        "datasets": {"own": {"format": "arrays", "source": "own.npz"}},
+        "experiments": [
+            {"dataset": "own", "clients": 3, "seed": 4, "val_ratio": 0.2, "train": train}
+        ],
+    }
+    plain = plan_jobs(check_config(config))
+    config["report"] = {"metrics": ["test_accuracy", "epsilon", "rmse"], "round": "best_val"}
+    config["report"]["target"] = 0.7
+    jobs = plan_jobs(check_config(config))
+    assert [job.stage for path, job in jobs.items() if job.params != plain[path].params] == [
+        "manifest"
+    ]
+    for job in jobs.values():
+        if job.stage == "train":
+            log_of(job).parent.mkdir(parents=True, exist_ok=True)
+            context = {"data": DataFile("results/own/data.h5"), "log": log_of(job)}
+            job = replace(job, context=job.context | context)
+        execute(job)
+
+    tables, frame = Path("results/report/tables.md").read_text(), pd.DataFrame(fedpipe.results())
+    assert len(frame) == 2 and "No run of this dataset has test_rmse" in tables
+    assert "in the round with the best validation score" in tables and "first reaches 70" in tables
+    for _, row in frame.iterrows():
+        text = Path(row.folder, "metrics.jsonl").read_text()
+        lines = pd.DataFrame(map(json.loads, text.splitlines())).set_index("round")
+        best = lines.val_accuracy.idxmax()
+        assert (row["round"], row.test_accuracy) == (best, lines.test_accuracy[best])
+        assert row.total_bytes_up == lines.bytes_up.loc[:best].sum() and row.seed == 4
+        reached = lines.index[lines.test_accuracy >= 0.7]
+        assert row.rounds_to_target == reached[0] if len(reached) else pd.isna(row.rounds_to_target)
+        assert f"{100 * row.test_accuracy:.2f} (1)" in tables
+        for key in row, row.to_dict(), row.folder:
+            assert fedpipe.load(key).split.path.match("own/splits/*/seed-4.h5")
+    assert frame["compress_args.ratio"].max() == 0.1 and f"{frame.epsilon.max():#.4g} (1)" in tables
+    assert [row["round"] for row in fedpipe.results("results", each_round=True)] == [
+        *range(1, 6)
+    ] * 2
+    figures = {path.suffixes[0] for path in Path("results/report/figures").iterdir()}
+    assert figures == {".curves", ".bytes", ".epsilon", ".clients", ".splits-1"}

@@ -1,0 +1,72 @@
+"""Users' names in LaTeX and in figures."""
+
+import io
+import shutil
+
+import pytest
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+
+from fedpipe.report.fonts import fonts_for
+from fedpipe.report.further_tables import in_metrics
+from fedpipe.report.markup import latex
+from fedpipe.report.metrics import BY_NAME
+from fedpipe.report.table import tabulate
+from tests.commands import run
+from tests.report.fake import fake_run
+
+
+@pytest.mark.slow
+def test_the_tables_compile_with_special_characters_in_names(tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+    name = r"[a_b] 5% & #1 {$x^~} \end <|> α=0.5 é"
+    runs = [fake_run(0.5, 0.5, algorithm=name, lr=lr, seed=n) for lr in (1, 2) for n in (0, 1)]
+    runs.append(fake_run(0.5, algorithm="*b", heterogeneity=0))
+    for one in runs:
+        one.rounds[-1].update(dict.fromkeys(BY_NAME, 0.5))
+    table = tabulate(name, runs)
+    tables = [table, *in_metrics(table, BY_NAME.values())]
+    body = "\\clearpage\n".join(map(latex, tables))
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "paper.tex").write_text(preamble + body + r"\end{document}", encoding="utf-8")
+    said = run(["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"], tmp_path)
+    assert f"({len(tables)} pages" in said
+
+
+def save_font(path, letter):
+    """Save a font whose one letter is a filled square."""
+    pen, builder = TTGlyphPen(None), FontBuilder(1000)
+    pen.moveTo((0, 0))
+    for corner in (0, 1000), (1000, 1000), (1000, 0):
+        pen.lineTo(corner)
+    pen.closePath()
+    builder.setupGlyphOrder([".notdef", "square"])
+    builder.setupCharacterMap({ord(letter): "square"})
+    builder.setupGlyf({".notdef": TTGlyphPen(None).glyph(), "square": pen.glyph()})
+    builder.setupHorizontalMetrics(dict.fromkeys([".notdef", "square"], (1000, 0)))
+    builder.setupHorizontalHeader(ascent=1000)
+    builder.setupNameTable({"familyName": "Squares", "styleName": "Regular", "psName": "Squares"})
+    builder.setupOS2()
+    builder.setupPost()
+    builder.save(path)
+
+
+def test_a_letter_is_drawn_in_a_font_that_has_it_or_else_is_warned_of(
+    tmp_path, monkeypatch, caplog
+):
+    save_font(tmp_path / "squares.ttf", "猫")
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(tmp_path / "squares.ttf")])
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", [*font_manager.fontManager.ttflist])
+
+    def black_pixels(letter):
+        figure, pixels = Figure(figsize=(3, 3), dpi=72), io.BytesIO()
+        figure.text(0.1, 0.3, letter, fontsize=100)
+        with fonts_for(figure):
+            figure.savefig(pixels, format="raw")
+        return pixels.getvalue()[::4].count(0)
+
+    assert black_pixels("猫") == pytest.approx(100 * 100, rel=0.03) and not caplog.text
+    assert black_pixels("犬") < 9000 and "No installed font has 犬" in caplog.text
