@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +11,7 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Kind, Option, Options
+from fedpipe.sources.label_lists import LabelSplitter, printed_list
 from fedpipe.sources.names import class_name, is_missing
 from fedpipe.sources.raw import RawDataset, Rows
 from fedpipe.store.data import LABELLED_TASKS
@@ -23,7 +23,7 @@ _TRUTH = dict.fromkeys(("true", "yes", "on"), "true") | dict.fromkeys(
     ("false", "no", "off"), "false"
 )
 _LARGEST = float(np.finfo(np.float32).max)
-_MAPPED_TO_NULL = "its label is null in label_map"
+MAPPED_TO_NULL = "its label is null in label_map"
 
 
 class _LabelMap(Kind):
@@ -70,6 +70,7 @@ class _Converter:
     def __init__(self, raw: RawDataset, task: str, label_map: Mapping[str, Any]) -> None:
         self._raw, self._task, self._map, self._unused = raw, task, label_map, set(label_map)
         self._classes: Sequence[str] | None = None  # the reader's own
+        self._split = LabelSplitter()
 
     def __call__(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
         convert = {"classification": self._class, "regression": self._targets}.get(
@@ -77,8 +78,10 @@ class _Converter:
         )
         for block in filter(len, blocks):
             self._take_classes()
-            labels, kept = [], []
-            for row, cell in enumerate(self._cells(block.labels)):
+            cells, labels, kept = self._cells(block.labels), [], []
+            if self._task == "multilabel":
+                self._split.observe(cells)
+            for row, cell in enumerate(cells):
                 try:
                     labels.append(convert(cell))
                     kept.append(row)
@@ -122,7 +125,7 @@ class _Converter:
         if (key := self._key(label := str(cell))) is None:
             return label
         if self._map[key] is None:
-            raise _DropRowError(_MAPPED_TO_NULL)
+            raise _DropRowError(MAPPED_TO_NULL)
         return self._map[key]
 
     def _number(self, cell: Any, reason: str) -> float:
@@ -144,14 +147,16 @@ class _Converter:
 
     def _targets(self, cell: Any) -> list[float]:
         if isinstance(cell, str) and cell.startswith("["):
-            cell = _split(cell) or [""]
+            cell = printed_list(cell.strip()) or [""]
         return [
             self._number(one, "no target") for one in (cell if isinstance(cell, list) else [cell])
         ]
 
     def _label_set(self, cell: Any) -> list[str]:
         if not (columns := self._raw.label_columns):
-            return list(map(self._class, cell if isinstance(cell, list) else _split(str(cell))))
+            return list(
+                map(self._class, cell if isinstance(cell, list) else self._split(str(cell)))
+            )
         flags = [self._number(one, "no label") for one in cell]
         for column, flag in zip(columns, flags, strict=True):
             if flag not in (0, 1):
@@ -167,14 +172,3 @@ class _Converter:
         if len(widths := set(map(len, labels))) > 1 or widths == {0}:
             raise FedpipeError("every row needs the same number of targets. Check `label`.")
         return np.array(labels, np.float32)
-
-
-def _split(cell: str) -> list[str]:
-    """Return the items of `a|b`, `a; b`, `a,b`, or a list as Python, numpy or JSON print it."""
-    text = cell.strip()
-    if is_list := text[:1] + text[-1:] in ("[]", "()", "{}"):
-        text = text[1:-1]
-        if quoted := re.findall(r"""'([^']*)'|"([^"]*)\"""", text):
-            return [single or double for single, double in quoted]
-    separator = next((mark for mark in "|;," if mark in text), None if is_list else ",")
-    return [item for item in map(str.strip, text.split(separator)) if not is_missing(item)]

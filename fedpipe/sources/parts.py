@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from unicodedata import normalize
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member, is_archive, members, unpacked
@@ -15,14 +14,16 @@ from fedpipe.store.data import PARTS
 
 log = logging.getLogger(__name__)
 
-_WORDS = {"train": "train|training", "val": "val|valid|validation|dev", "test": "test|testing|t10k"}
+PART_WORDS = {
+    "train": "train|training",
+    "val": "val|valid|validation|dev",
+    "test": "test|testing|t10k",
+}
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")  # as in reviewsTrain
 _PATTERNS = {
     part: re.compile(rf"(?<![a-z])(my)?({words})(data|set)?(?![a-z])")
-    for part, words in _WORDS.items()
+    for part, words in PART_WORDS.items()
 }
-_ANY_PART = f"(?i:({'|'.join(_WORDS.values())})[ _.-]?(data|set)?)"
-_PART_AT_AN_END = re.compile(rf"^{_ANY_PART}([ _.-]+|$)|([ _.-]+|(?<=[a-z])(?=[A-Z])){_ANY_PART}$")
 
 
 def part_in_name(name: str) -> str | None:
@@ -32,20 +33,6 @@ def part_in_name(name: str) -> str | None:
         if len(named) == 1:
             return named[0]
     return None
-
-
-def user_of(member: Member, source: str) -> str:
-    """Return the user that the member's `file` or `folder` is named for, without a part's name."""
-    on_disk = not member.label.startswith(f"{member.name} in ")
-    *folders, file = Path(member.label).absolute().parts if on_disk else member.name.split("/")
-    if source == "file":
-        stem = re.sub(r"-\d{5}-of-\d{5}$", "", Path(unpacked(file)).stem)
-        if user := _PART_AT_AN_END.sub("", stem):
-            return normalize("NFC", user)
-    elif users := [name for name in folders[-2:] if _PART_AT_AN_END.sub("", name)]:
-        return normalize("NFC", users[-1])
-    other = "folder" if source == "file" else "file"
-    raise FedpipeError(f"the {source} of {member.label} names no user. Try `user_from: {other}`.")
 
 
 def find_files(

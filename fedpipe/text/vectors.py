@@ -26,6 +26,7 @@ _SPACE = ord(" ")
 _NUMBER = re.compile(rb"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf)", re.I)
 _FRACTION = re.compile(rb"[+-]?\d*\.\d+(e[+-]?\d+)?", re.I)
 _HEADER = re.compile(rb"\d+ +(\d{1,9})")
+_QUOTED_WORD = re.compile(rb'"[^" ]+"')
 _LONE_CR = re.compile(rb"\d ?\r")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _SEPARATORS = b",", b";"
@@ -75,13 +76,14 @@ def read_vectors(member: Member, words: Sequence[str]) -> Vectors:
     The length of every row is checked, but only the wanted rows' numbers are parsed. Of two rows
     for one word the first counts, as files are sorted by frequency.
     """
-    wanted = {word.encode(): word for word in words}
     found: dict[str, np.ndarray] = {}
-    top = _first_lines(member)
+    top, quote = _first_lines(member), b""
     if separated := _Separated.find(top):
         dimensions, first = separated.dimensions, separated.first
     else:
         dimensions, first = _spaced_layout(top, member)
+        quote = b'"' * all(_QUOTED_WORD.match(line) for _, line in top)  # as R writes them
+    wanted = {quote + word.encode() + quote: word for word in words}
     rows_read = 0
     for block, rows in _read_blocks(member, dimensions):
         for line_number, start, end, is_regular in rows:
@@ -206,7 +208,8 @@ def _spaced_layout(top: list[tuple[int, bytes]], member: Member) -> tuple[int, i
     """Return the length of a vector, and the line number of the first vector after any header."""
     # The header's count of rows is not used: it is wrong in any file that was cut down.
     header = _HEADER.fullmatch(top[0][1]) if top else None
-    if not (rows := top[1:] if header else top):
+    has_names = bool(top) and _names_the_columns(top[0][1])
+    if not (rows := top[1:] if header or has_names else top):
         raise FedpipeError(f"{member.label} holds no vectors. Check the `source` of `vectors`.")
     line_number, line = rows[0]
     if _LONE_CR.search(line):
@@ -222,6 +225,13 @@ def _spaced_layout(top: list[tuple[int, bytes]], member: Member) -> tuple[int, i
         problem = "something other than a space stands between its numbers"
         raise _bad_row(problem, line, member, line_number)
     return dimensions, line_number
+
+
+def _names_the_columns(line: bytes) -> bool:
+    """Return whether `line` is the header that pandas or R puts above a matrix."""
+    fields = line.split(None, MAX_DIMENSIONS)
+    by_pandas = line.startswith(b" ") and fields == [b"%d" % k for k in range(len(fields))]
+    return len(fields) > 1 and (by_pandas or all(map(_QUOTED_WORD.fullmatch, fields)))
 
 
 def _irregular_token(line: bytes, dimensions: int, member: Member, line_number: int) -> bytes:
@@ -257,6 +267,8 @@ def _bad_row(problem: str, line: bytes, member: Member, line_number: int) -> Fed
     with member.open() as file:
         head = file.read(4096)
     refuse_other_format(member, head, "a text file of word vectors")
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return FedpipeError(f"{member.label} is not UTF-8 text, but UTF-16. Save it as UTF-8.")
     if _CONTROL.search(head):
         return FedpipeError(
             f"{member.label} is not UTF-8 text. The binary formats of word2vec and fastText are "

@@ -77,7 +77,7 @@ def test_the_refusals_own_label_map_mends_it(tmp_path):
         (table(range(1000, 1060)), {}, "54 training rows have 60 classes"),
         (table("a"), {}, "Every row has the label 'a'"),
         (parts(["0", "1"], ["no", "yes"]), {}, "2 of 4 classes have no training row"),
-        (table(["3.5", "7", "-999"]), {"task": "regression"}, "-999, far below"),
+        (table(["3.5", "7", "-999"]), {"task": "regression"}, "-999, far from"),
         (parts(["3.5", "7"], ["0"]), {"task": "regression"}, "test rows have the same labels"),
         ({"train.csv": table("ab"), "test.csv": table("ab", count=9)}, {}, "9 of the 9 test rows"),
         ({"a.csv": table("ab"), "a copy.csv": table("ab")}, {}, "also in the train part"),

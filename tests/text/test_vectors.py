@@ -152,3 +152,16 @@ def test_commas_between_the_numbers(tmp_path, content):
 def test_other_separators_are_not_taken_for_part_of_the_word(tmp_path, content, message):
     with pytest.raises(FedpipeError, match=message):
         read(save(tmp_path / "v.txt", content), ["the"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\t0\t1\nthe\t0.5\t-1\ncat\t1\t2\n",
+        '"V1" "V2"\n"the" 0.5 -1\n"cat" 1 2\n',
+        '"the" 0.5 -1\n"cat" 1 2\n',
+    ],
+)
+def test_a_matrix_as_pandas_and_r_write_it(tmp_path, content):
+    found = read(save(tmp_path / "v.txt", content), ["the", "cat"])
+    assert found == {"the": [0.5, -1], "cat": [1, 2]}

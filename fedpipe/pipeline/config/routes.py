@@ -52,7 +52,8 @@ def choose_route(options: dict[str, Any], given: Mapping[str, Any], reader: Form
             f"is for labelled rows, and `format` {options['format']} has none",
         )
     if options["format"] not in _WITH_USER_FROM:
-        refuse({"user_from"}, f"is for the formats {', '.join(_WITH_USER_FROM)}")
+        hint = "; for images, set `folders: user/class`" * (options["format"] == "images")
+        refuse({"user_from"}, f"is for the formats {', '.join(_WITH_USER_FROM)}{hint}")
     route: Route = "words" if reader.is_text(options) else "dense"
     if options["encoder"]:
         if reader.task != "classification":

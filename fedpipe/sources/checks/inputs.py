@@ -33,7 +33,10 @@ def check_inputs(data: Assembled) -> None:
         for field in train.text:
             if (share := (field.sizes == 0).mean()) > 0.5:
                 return log.warning(f"{share:.0%} of the texts are empty. Check `text`.")
-        _warn_of_leak(_row_hashes(train), _row_hashes(data.parts["test"]))
+        hashes = _row_hashes(train)
+        for name, part in data.parts.items():
+            if name != "train" and len(part):
+                _warn_of_leak(hashes, _row_hashes(part), name)
 
 
 def _warn_if_blank(images: np.ndarray) -> bool:
@@ -62,21 +65,31 @@ def _warn_of_label_among(features: np.ndarray, labels: np.ndarray, data: Assembl
         log.warning(f"The feature {which} only repeats the label. Leave it out of the features.")
 
 
-def _warn_of_leak(train: np.ndarray, test: np.ndarray) -> None:
+def _warn_of_leak(train: np.ndarray, test: np.ndarray, part: str) -> None:
     distinct, counts = np.unique(train, return_counts=True)
     found = distinct[distinct.searchsorted(test).clip(max=len(distinct) - 1)] == test
     # Rows of a few coarse values repeat by chance, and then as often within the train part.
     by_chance = counts[counts > 1].sum() / len(train)
     margin = 3 * np.sqrt(by_chance * (1 - by_chance) / len(test))
     is_leak = found.mean() >= _ORDINARY_REPEATS + by_chance + margin and found.sum() > 2
-    if found.mean() > 0.5 and not is_leak:  # all the rows may be there twice
-        _, overall = np.unique(np.concatenate([train, test]), return_counts=True)
-        is_leak = len(overall) >= _ENOUGH_ROWS and (overall % 2 == 0).mean() > 0.9
+    if found.mean() >= _ORDINARY_REPEATS and not is_leak:
+        is_leak = _are_copies(np.unique(np.concatenate([train, test]), return_counts=True)[1])
     if is_leak:
         log.warning(
-            f"{found.sum():,} of the {len(test):,} test rows are also in the train part, so test "
-            "scores will be too good. Check that `source` names no file twice, and no copies."
+            f"{found.sum():,} of the {len(test):,} {part} rows are also in the train part, so "
+            f"{part} scores will be too good. Check that `source` names no file twice, and no "
+            "copies."
         )
+
+
+def _are_copies(counts: np.ndarray) -> bool:
+    """Return whether rows that occur `counts` times are from a file that was read twice."""
+    if len(counts) >= _ENOUGH_ROWS and (counts % 2 == 0).mean() > 0.9:
+        return True
+    # Chance that makes pairs also makes triples: at least as many as a Poisson law would.
+    once, twice, oftener = (counts == 1).sum(), (counts == 2).sum(), (counts > 2).sum()
+    expected = min(2 / 3 * twice**2 / max(once, 1), twice / 2)
+    return bool(expected >= 10 and oftener < expected / 4)
 
 
 def _row_hashes(part: Part) -> np.ndarray:

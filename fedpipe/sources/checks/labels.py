@@ -15,6 +15,7 @@ from fedpipe.sources.names import is_missing
 log = logging.getLogger(__name__)
 
 _PLACEHOLDERS = "-1", "-9", "-99", "-100", "-999", "-9999"
+_NINES = re.compile(r"-100|-99+(\.9+)?|999+(\.9+)?")
 _FRACTION = re.compile(r"-?\d+\.\d+")
 _BYTES = re.compile(r"^b'(.*)'$")  # as pandas writes what scipy read from an ARFF file
 # With fewer rows than this, no share means much.
@@ -25,6 +26,8 @@ _RARE = 0.05
 def check_labels(data: Assembled, task: str | None, has_own_classes: bool) -> None:
     train = data.parts["train"].labels
     if train.ndim == 2:
+        if task == "multilabel" and not has_own_classes:
+            _warn_of_look_alikes(data.classes)
         return _check_targets(data)
     if not len(train):
         return None
@@ -33,6 +36,11 @@ def check_labels(data: Assembled, task: str | None, has_own_classes: bool) -> No
     placeholders = _placeholders(classes, sum(counts.values(), np.zeros(len(classes), int)))
     for part in [name for name in counts if name != "train"]:
         _refuse_unusable_part(part, classes, counts[part], counts["train"])
+    test, shown = counts["test"], counts["test"].argmax()
+    # By chance, as in data with a rare class, this would have to be less likely than 1 in 10,000.
+    chance = (counts["train"][shown] / len(train)) ** test.sum()
+    if test[shown] == test.sum() >= _ENOUGH_ROWS and counts["train"][shown] > 0 and chance < 1e-4:
+        log.warning(f"All test rows have the label {classes[shown]!r}. {NO_TEST_LABELS}")
     if has_own_classes:
         return None
     if placeholders:
@@ -40,12 +48,7 @@ def check_labels(data: Assembled, task: str | None, has_own_classes: bool) -> No
             f"The label {placeholders[0]!r} is read as a class. If it means no label, leave its "
             f"rows out with `label_map: {{{json.dumps(placeholders[0])}: null}}`."
         )
-    # An alphabet has both cases, and marks of punctuation.
-    if alike := _look_alikes([name for name in classes if len(name) > 1], _plain):
-        log.warning(
-            f"The labels {alike[0]!r} and {alike[1]!r} are two classes. If they are one, merge "
-            f"them with {_merging([alike])}."
-        )
+    alike = _warn_of_look_alikes(classes)
     absent = np.flatnonzero(counts["train"] == 0)
     if task is None and (fraction := next(filter(_FRACTION.fullmatch, classes), None)):
         log.warning(
@@ -65,6 +68,16 @@ def check_labels(data: Assembled, task: str | None, has_own_classes: bool) -> No
     elif len(classes) == 1 and len(train) >= _ENOUGH_ROWS:
         log.warning(f"Every row has the label {classes[0]!r}. Check `label` and `source`.")
     return None
+
+
+def _warn_of_look_alikes(classes: Sequence[str]) -> bool:
+    # An alphabet has both cases, and marks of punctuation.
+    if alike := _look_alikes([name for name in classes if len(name) > 1], _plain):
+        log.warning(
+            f"The labels {alike[0]!r} and {alike[1]!r} are two classes. If they are one, merge "
+            f"them with {_merging([alike])}."
+        )
+    return bool(alike)
 
 
 def check_users(names: Sequence[str]) -> None:
@@ -91,16 +104,29 @@ def _check_targets(data: Assembled) -> None:
             "`label`."
         )
     if train.dtype.kind == "f":
-        lowest = train.min(0)
-        next_lowest = np.where(train > lowest, train, np.inf).min(0)
-        for name, low, above in zip(
-            data.classes, lowest.tolist(), next_lowest.tolist(), strict=True
-        ):
-            if f"{low:g}" in _PLACEHOLDERS[2:] and low / 2 < above < np.inf:
+        for name, values in zip(data.classes, train.T, strict=True):
+            if (value := _placeholder_target(values)) is not None:
                 log.warning(
-                    f"{name!r} has the value {low:g}, far below all others. If it means no target, "
-                    f"leave its rows out with `label_map: {{{low:g}: null}}`."
+                    f"{name!r} has the value {value}, far from all others. If it means no target, "
+                    f"leave its rows out with `label_map: {{{value}: null}}`."
                 )
+    elif train.sum(1).max() == 1 and (spaced := [name for name in data.classes if " " in name]):
+        log.warning(
+            f"No row has several labels, and {spaced[0]!r} is read as one. Between labels, write "
+            "a bar, a semicolon or a comma."
+        )
+
+
+def _placeholder_target(values: np.ndarray) -> str | None:
+    """Return the lowest or highest of `values`, if it looks like a code for a gap."""
+    if len(distinct := np.unique(values)) < 2:
+        return None
+    for extreme, nearest in distinct[:2], distinct[:-3:-1]:
+        text = np.format_float_positional(extreme, trim="-")
+        if _NINES.fullmatch(text) and nearest / extreme < 0.5:
+            return text
+    is_common = (values == -1).sum() >= 3
+    return "-1" if is_common and distinct[1] > 1 and len(distinct) >= _ENOUGH_ROWS else None
 
 
 def _placeholders(classes: Sequence[str], counts: np.ndarray) -> list[str]:

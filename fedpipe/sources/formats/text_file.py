@@ -15,6 +15,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Option, Options, Text
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member
 from fedpipe.sources.archives.signatures import refuse_other_format
+from fedpipe.sources.labels import MAPPED_TO_NULL
 
 log = logging.getLogger(__name__)
 
@@ -121,9 +122,9 @@ def text_lines(
 
 
 def warn_of_dropped(dropped: Counter[str], harmless: Container[str] = ()) -> None:
-    """Log how many rows were dropped for each reason, except for empty and `harmless` rows."""
+    """Log how many rows were dropped for each reason, unless that is asked for or `harmless`."""
     for reason, count in (+dropped).items():
-        if reason != EMPTY and reason not in harmless:
+        if reason not in (EMPTY, MAPPED_TO_NULL) and reason not in harmless:
             log.warning(f"{count:,} row(s) left out: {reason}.")
 
 

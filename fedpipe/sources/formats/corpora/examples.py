@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from fedpipe.errors import FedpipeError
 from fedpipe.options import ListOf, Option, Options, Text
 from fedpipe.sources.archives.members import Member, unpacked
+from fedpipe.sources.file_users import users_of
 from fedpipe.sources.formats.blocks import in_blocks
 from fedpipe.sources.formats.text_file import EMPTY, READING_OPTIONS, TextFile, warn_of_dropped
-from fedpipe.sources.parts import find_files, group_by_part, part_in_name, user_of
+from fedpipe.sources.parts import find_files, group_by_part, part_in_name
 from fedpipe.sources.raw import Paths, RawDataset, Rows
 
 CORPUS_OPTIONS: Options = {
@@ -32,7 +33,7 @@ class Example(NamedTuple):
     """One row of a corpus. The fields are those of `Rows`, for a single row."""
 
     texts: Sequence[str]  # one for each field; in a dialogue, one for each turn
-    label: str | None = None
+    label: str | list[str] | None = None
     user: str | None = None
     speakers: Sequence[str] | None = None
     is_fragment: bool = False
@@ -66,12 +67,12 @@ def read_files(
 ) -> RawDataset:
     """Return the dataset of the examples that `examples(file, part)` yields for each file."""
     counts = Counter[str]() if dropped is None else dropped
+    users = users_of(((p, file) for p in files for file in files[p]), options.get("user_from"))
 
     def of_part(part: str) -> Iterator[Example]:
         for member in files[part]:
             found = examples(TextFile(member, options, counts), part)
-            if source := options.get("user_from"):
-                user = user_of(member, source)
+            if user := users.get(member.label):
                 found = (example._replace(user=user) for example in found)
             yield from found
 

@@ -41,6 +41,7 @@ _SEPARATORS = "./_- "
 _WORD = re.compile(r"[^./_ ][^./_ -]*-?[./_ ]*")  # with the separators after it; -1 keeps its sign
 _HEADER_LINE = re.compile(r"[!-9;-~]+:|From ")
 _FASTTEXT = "__label__"
+_FASTTEXT_LABEL = re.compile(rf"{_FASTTEXT}(\S+)")
 _LABEL_HEADINGS = "label", "labels", "class", "category"
 
 
@@ -163,8 +164,11 @@ def _label_lines(file: TextFile, part: str) -> Iterator[Example]:
         elif not label or not any(text):
             gap = "tab" if separator else "space"
             file.reject(number, "no label or no text", f"it needs a label, a {gap} and a text.")
+        elif label.startswith(_FASTTEXT) and file.options.get("task") == "multilabel":
+            labels = _FASTTEXT_LABEL.findall(line)
+            yield Example([_FASTTEXT_LABEL.sub("", line).strip()], labels)
         elif text[0].startswith(_FASTTEXT):
-            file.reject(number, "several labels", "it has several labels, and a row can have one.")
+            file.reject(number, "several labels", "it has several labels. Set `task: multilabel`.")
         else:
             label = label.removeprefix(_FASTTEXT)
             is_coarse = file.options["granularity"] == "coarse"

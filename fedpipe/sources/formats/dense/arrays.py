@@ -14,10 +14,11 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Option, Options, Text, normalize_name
 from fedpipe.sources.archives.members import Member, members
 from fedpipe.sources.archives.signatures import first_bytes, refuse_other_format
+from fedpipe.sources.file_users import users_of
 from fedpipe.sources.formats.dense.matlab import LoadedArray, MatlabFile
 from fedpipe.sources.formats.dense.npy import StoredArray, npz_members
 from fedpipe.sources.formats.dense.row_layout import SHAPE_OPTIONS, are_pixels, infer_layout
-from fedpipe.sources.parts import files_in, group_by_part, part_in_name, user_of
+from fedpipe.sources.parts import files_in, group_by_part, part_in_name
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import PARTS
 
@@ -75,9 +76,10 @@ def _files(path: Path) -> list[Member]:
 def _blocks(
     parts: Mapping[str, list[Member]], options: Mapping[str, Any], dropped: Counter[str]
 ) -> Iterator[Rows]:
+    users = users_of(((p, file) for p in parts for file in parts[p]), options["user_from"])
     for configured_part, files in parts.items():
         for where, file, arrays, open_arrays in _array_groups(files):
-            user = user_of(file, options["user_from"]) if options["user_from"] else None
+            user = users.get(file.label)
             for part, roles in _arrays_by_part(where, arrays, configured_part, options).items():
                 yield from _rows(part, open_arrays(roles), user, options, dropped)
 

@@ -40,10 +40,11 @@ class _CsvLayout:
     header: list[str]
     start: int  # the number of lines above the header
     quotes: bool
+    tabs_are_spaces: bool = False  # as in UCI's aligned columns of numbers
 
     def rows(self, lines: Iterable[str]) -> "Reader":
         return csv.reader(
-            islice(lines, self.start, None),
+            islice(_tabs_as_spaces(lines) if self.tabs_are_spaces else lines, self.start, None),
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
             skipinitialspace=True,
@@ -69,13 +70,16 @@ def read_csv(file: TableFile) -> Iterator[NumberedRow]:
         indices = file.columns.locate(layout.header, f"{file.member.label}, in `columns`")
     else:
         header = _find_header(file, head, split)
-        layout = _CsvLayout(header.delimiter, header.cells, header.lines_above, quotes)
+        cells = _without_comment_mark(header, head, split)
+        layout = _CsvLayout(header.delimiter, cells, header.lines_above, quotes)
         hint = (
             " If the file has no header, name its `columns`; if it is split wrongly, set "
             "`delimiter` or `encoding`."
         )
         indices = file.columns.locate(layout.header, file.at(layout.start + 1), hint)
         file.dropped["above the header"] += layout.start
+    if layout.delimiter == " " and options["features"]:
+        layout = replace(layout, tabs_are_spaces=True)
     if options["quotes"] is None and layout.delimiter == "\t":
         layout = replace(layout, quotes=_tabs_are_quoted(file, layout))
     if not options["columns"] and _has_row_names(layout, head):
@@ -108,6 +112,18 @@ def _find_header(file: TableFile, head: list[str], split: RowSplitter) -> Header
     return header or closest_header(head, wanted.found_in, split, delimiters)
 
 
+def _without_comment_mark(header: Header, head: list[str], split: RowSplitter) -> list[str]:
+    """Return the header's cells without the `#` of numpy's savetxt, unless it heads a column."""
+    if header.delimiter != " " or header.cells[:1] != ["#"]:
+        return header.cells
+    row = next(split(head[header.lines_above + 1 :], " "), [])
+    return header.cells[len(row) == len(header.cells) - 1 :]
+
+
+def _tabs_as_spaces(lines: Iterable[str]) -> Iterator[str]:
+    return (line.replace("\t", " ") for line in lines)
+
+
 def _has_row_names(layout: _CsvLayout, head: list[str]) -> bool:
     """Return whether each row starts with a name that the header lacks, as R writes by default."""
     lines = [line for line in head[layout.start + 1 :] if line.strip()]
@@ -131,6 +147,9 @@ def _delimiter_without_header(file: TableFile, head: list[str], split: RowSplitt
     """Return the delimiter that most often gives a row as many cells as there are `columns`."""
     width = len(file.options["columns"])
     best = find_delimiters(head, lambda rows: sum(len(row) == width for row in rows), split)
+    if not best and file.options["features"]:
+        rows = split((line.strip() for line in _tabs_as_spaces(head)), " ")
+        best = [" "] * any(len(row) == width for row in rows)
     # Texts seldom contain a tab, and often a comma or a semicolon.
     if len(best) != 1 and "\t" not in best:
         raise FedpipeError(

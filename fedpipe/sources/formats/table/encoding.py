@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.errors import FedpipeError
 from fedpipe.sources.formats.table.columns import normalize_column
 from fedpipe.sources.formats.table.features import FeatureColumn, category_name, is_gap, number_in
+from fedpipe.sources.formats.table.suspects import warn_of_categories
 from fedpipe.sources.names import sorted_names
 from fedpipe.store.data import Part
 from fedpipe.store.spool import Spool
@@ -18,6 +19,8 @@ from fedpipe.store.spool import Spool
 log = logging.getLogger(__name__)
 
 _VALUES_AT_ONCE = 1 << 19
+# One-hot, a column of ids grows with the square of the rows. Up to here it only brings a warning.
+_MANY_CATEGORIES = 2000
 
 
 @dataclass(frozen=True)
@@ -91,9 +94,8 @@ def encode_rows(stored: Sequence[Mapping[str, Any]], rows: Any) -> np.ndarray:
     for encoding in encodings:
         key = encoding.name if encoding.name in rows else given.get(normalize_column(encoding.name))
         if key is None:
-            raise FedpipeError(
-                f"the rows lack an {unknown_name('column', encoding.name, map(str, rows))}"
-            )
+            needed = ", ".join(one.name for one in encodings[:30])
+            raise FedpipeError(f"the rows have no column {encoding.name!r}. They need {needed}.")
         cells = (
             [rows[key]]
             if isinstance(rows[key], str) or not hasattr(rows[key], "__len__")
@@ -173,7 +175,16 @@ class _Tally:
             means = self._sums[self._spans[index]] / max(self.rows - gaps, 1)
             return Encoding(column.name, means.astype(np.float32).tolist(), None, gaps > 0)
         seen = (name for name, code in column.categories.items() if self.counts[index][code])
-        return Encoding(column.name, None, sorted_names(seen), gaps > 0)
+        categories = sorted_names(seen)
+        if not column.is_declared:
+            if len(categories) > max(_MANY_CATEGORIES, self.rows / 2):
+                raise FedpipeError(
+                    f"the column {column.name!r} has {len(categories):,} different texts in "
+                    f"{self.rows:,} training rows, and each would become a feature. If it holds "
+                    "ids or free text, list `features` without it; else name it in `categorical`."
+                )
+            warn_of_categories(column.name, column.categories)
+        return Encoding(column.name, None, categories, gaps > 0)
 
 
 def _gaps_and_unseen(columns: Sequence[FeatureColumn], tallies: Mapping[str, _Tally]) -> Any:
@@ -181,10 +192,13 @@ def _gaps_and_unseen(columns: Sequence[FeatureColumn], tallies: Mapping[str, _Ta
     gaps, unseen = {}, {}
     for k, column in enumerate(columns):
         gaps[column.name] = sum(tally.gaps[k] for tally in tallies.values())
-        if (trained := tallies["train"].counts.get(k)) is not None:
+        train, held_out = tallies["train"], tallies["test"]
+        if held_out.gaps[k] == held_out.rows >= 10 and train.gaps[k] < train.rows / 2:
+            log.warning(f"The column {column.name!r} has no value in any test row. Check `source`.")
+        if (trained := train.counts.get(k)) is not None:
             counts = sum((tally.counts[k] for tally in tallies.values()), 0 * trained)
             unseen[column.name] = int(counts[trained == 0].sum())
-            test = tallies["test"].counts[k]
+            test = held_out.counts[k]
             if test.sum() >= 10 and not test[trained > 0].any():
                 log.warning(
                     f"No test row has a category of {column.name!r} that a training row has. Check "

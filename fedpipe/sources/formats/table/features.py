@@ -43,7 +43,7 @@ class FeatureColumn:
     """`categories` is None for numbers. Until a cell has shown which it is, `is_known` is false."""
 
     def __init__(self, name: str, is_declared: bool) -> None:
-        self.name, self.is_known, self._is_declared = name, is_declared, is_declared
+        self.name, self.is_known, self.is_declared = name, is_declared, is_declared
         self.categories: dict[str, int] | None = {} if is_declared else None
         self.width = 1  # more for a column of lists
         self._codes: dict[Any, float] = {}  # by cell
@@ -51,7 +51,7 @@ class FeatureColumn:
     @property
     def is_settled(self) -> bool:
         """Whether no later cell can change the kind of the column."""
-        return self.is_known and (self._is_declared or self.categories is None)
+        return self.is_known and (self.is_declared or self.categories is None)
 
     def observe(self, cells: Iterable[Any], decimal: str | None) -> None:
         """Settle the kind of the column: numbers if `cells` have any, else categories if any."""
@@ -105,7 +105,7 @@ class FeatureColumn:
         if cell not in self._codes:
             if is_gap(cell):
                 self._codes[cell] = math.nan
-            elif not self._is_declared and number_in(cell, decimal):
+            elif not self.is_declared and number_in(cell, decimal):
                 return None
             else:
                 text = cell.replace(",", ".") if decimal == "," and number_in(cell, ",") else cell

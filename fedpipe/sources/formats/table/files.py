@@ -1,5 +1,6 @@
 """Finds a table's files, and picks the reader for each."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
@@ -18,6 +19,8 @@ from fedpipe.sources.formats.table.xlsx import read_xlsx
 from fedpipe.sources.hub_location import HubPaths
 from fedpipe.sources.parts import files_in, group_by_part
 from fedpipe.sources.raw import WHOLE, Paths
+
+log = logging.getLogger(__name__)
 
 _DELIMITED = ".csv", ".tsv", ".tab"
 _JSON_LINES = ".jsonl", ".ndjson"
@@ -74,6 +77,14 @@ def _tables(path: Path) -> list[Member]:
     if not tables:
         raise FedpipeError(f"{path} holds no table. Check `source`.")
     _refuse_duplicates(tables)
+    if path.is_dir() and tables[0].basename.endswith(_COMMON):
+        stems = {table.basename.rpartition(".")[0] for table in tables}
+        others = files_in(path, _is_arrow_or_workbook)
+        if unread := [one for one in others if one.basename.rpartition(".")[0] not in stems]:
+            log.warning(
+                f"{len(unread):,} Excel or Arrow file(s) beside other tables were not read, such "
+                f"as {unread[0].label}. To read them too, let `source` list the files."
+            )
     return tables
 
 

@@ -9,6 +9,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from fedpipe.sources.file_users import users_of
 from fedpipe.sources.formats.blocks import in_blocks
 from fedpipe.sources.formats.table import suspects
 from fedpipe.sources.formats.table.columns import WantedColumns
@@ -18,7 +19,6 @@ from fedpipe.sources.formats.table.file import Block, NumberedRow, TableFile
 from fedpipe.sources.formats.table.files import read_cells, table_files
 from fedpipe.sources.formats.table.json_jsonl import JSON_HINT
 from fedpipe.sources.formats.text_file import warn_of_dropped
-from fedpipe.sources.parts import user_of
 from fedpipe.sources.raw import Paths, RawDataset, Rows
 
 _FLOAT_ID = re.compile(r"-?(0|[1-9][0-9]*)\.0")
@@ -43,6 +43,7 @@ class _TableReader:
 
     def _all_rows(self) -> Iterator[Rows]:
         self._files = list(table_files(self._paths, self._options))
+        self._users = users_of(self._files, self._options.get("user_from"))
         if self._options["image"]:
             from fedpipe.sources.formats.table.images import ImageColumn
 
@@ -71,7 +72,7 @@ class _TableReader:
             yield Block(lines, list(zip(*cells, strict=True)))
 
     def _file_rows(self, part: str, file: TableFile) -> Iterator[Rows]:
-        last, totals, count = None, np.zeros(1), 0
+        last, totals, count, has_subtotal = None, np.zeros(1), 0, False
         for cells in self._blocks(file):
             block = self._with_labels(file, cells)
             if block.lines:
@@ -79,7 +80,10 @@ class _TableReader:
             if not block.lines:
                 continue
             if last is None:
-                self._edges.append(self._edge(file, block, 0, False))
+                self._edges.append(self._edge(file, block, 0, self._names_a_summary(block, 0)))
+            if rows.users and not has_subtotal and (row := suspects.first_subtotal(rows.users)):
+                self._edges.append(suspects.EdgeRow(file.at(block.lines[row]), None, True))
+                has_subtotal = True
             last, count = (block, rows), count + len(block.lines)
             if rows.features is not None:
                 totals = totals + np.nansum(rows.features, 0, np.float64)
@@ -87,9 +91,7 @@ class _TableReader:
             yield rows
         if last:
             block, rows = last
-            texts = self._wanted.first_input if self._options["text"] else None
-            is_summary = suspects.names_a_summary([cells[-1] for cells in block.columns[:texts]])
-            is_summary &= count > 1 and self._is_rare(block)  # a site may well be called Total
+            is_summary = count > 1 and self._names_a_summary(block, -1)
             if self._features and rows.features is not None:
                 numeric = np.repeat(
                     [column.categories is None for column in self._features.columns],
@@ -99,10 +101,12 @@ class _TableReader:
                 is_summary |= suspects.is_sum_of_others(rows.features[-1, numeric], sums, count)
             self._edges.append(self._edge(file, block, -1, is_summary))
 
-    def _is_rare(self, block: Block) -> bool:
-        """Return whether the last row's word for a summary is in no other row of its block."""
-        own = (cells for cells in block.columns if suspects.names_a_summary(cells[-1:]))
-        return all(cells.count(cells[-1]) == 1 for cells in own)
+    def _names_a_summary(self, block: Block, row: int) -> bool:
+        """Return whether a cell says so that no other row has: a site may be called Total."""
+        columns = block.columns[: self._wanted.first_input if self._options["text"] else None]
+        own = [cells for cells in columns if suspects.names_a_summary(cells[row])]
+        is_telling = bool(own) and (row < 0 or len(block.lines) >= suspects.ENOUGH_ROWS)
+        return is_telling and all(cells.count(cells[row]) == 1 for cells in own)
 
     def _edge(self, file: TableFile, block: Block, row: int, summary: bool) -> suspects.EdgeRow:
         label = block.columns[0][row] if self._has_classes else None
@@ -172,8 +176,8 @@ class _TableReader:
         if file.classes and not self._edges:
             self.raw.classes = self.raw.classes or file.classes
         users = block.columns[count] if wanted.count("user") else None
-        if source := self._options.get("user_from"):
-            users = [user_of(file.member, source)] * len(block.lines)
+        if user := self._users.get(file.member.label):
+            users = [user] * len(block.lines)
         groups = slice(wanted.first_input - wanted.count("groups"), wanted.first_input)
         by_name = dict(zip(wanted.names[groups], block.columns[groups], strict=True))
         return block, Rows(part, labels, users, groups=by_name, **found)

@@ -7,10 +7,11 @@ treated as they are when Excel saves it as CSV.
 import csv
 import datetime
 import io
+import re
 import tempfile
 import warnings
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -32,6 +33,7 @@ SHEET_OPTIONS: Options = {
 MAX_ROWS = 1 << 20  # as in Excel
 
 _SMALLEST_ZIP = 100
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
 _AS_COPIED = {"delimiter": ",", "quotes": True, "encoding": "utf-8"}
 
 
@@ -134,12 +136,46 @@ def _rows(sheet: Any, file: TableFile) -> Iterator[list[Any]]:
         yield row
 
 
+def _fill_merged(rows: Iterable[list[Any]], sheet: Any) -> Iterator[list[Any]]:
+    """Repeat a merged cell's value in the rows that it spans, as for a site's name."""
+    starts = _merged_downwards(sheet)
+    spanning: dict[int, tuple[int, Any]] = {}  # by column: the last row, and the value
+    for number, row in enumerate(rows, 1):
+        spanning = {column: span for column, span in spanning.items() if span[0] >= number}
+        for column, (_, value) in spanning.items():
+            row += [None] * (column + 1 - len(row))
+            row[column] = value
+        for column, last in starts.get(number, {}).items():
+            if column < len(row):
+                spanning[column] = last, row[column]
+        yield row
+
+
+def _merged_downwards(sheet: Any) -> dict[int, dict[int, int]]:
+    """Return the last row of each merged range, by its first row and its column's index.
+
+    They follow the rows in the file, and openpyxl tells them only if it holds all cells at once.
+    """
+    from openpyxl.utils import column_index_from_string
+
+    found: dict[int, dict[int, int]] = {}
+    with sheet._get_source() as xml:
+        tail = b""
+        while chunk := xml.read(1 << 20):
+            for letters, first, last in _MERGED.findall(text := tail + chunk):
+                if int(first) < int(last) <= MAX_ROWS:
+                    column = column_index_from_string(letters.decode()) - 1
+                    found.setdefault(int(first), {})[column] = int(last)
+            tail = text[-64:]
+    return found
+
+
 def _write_csv(sheet: Any, file: TableFile, path: Path) -> _Copy:
     """Write the sheet with the same number of cells in each row, as Excel does."""
     copy, mark = _Copy(), file.decimal or "."
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as ragged:
         writer = csv.writer(ragged)
-        for number, row in enumerate(_rows(sheet, file), 1):
+        for number, row in enumerate(_fill_merged(_rows(sheet, file), sheet), 1):
             copy.width = max(copy.width, len(row))
             copy.has_fractions |= any(type(cell) is float and cell % 1 for cell in row)
             cells = [_text(cell, mark) for cell in row]
