@@ -7,11 +7,11 @@ run: .venv/.run
 	@$(BIN)/fedpipe build config/config.yaml --cores 8
 
 test: .venv/.test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 
 # Without the tests that start Snakemake, torchrun or a cluster.
 quick: .venv/.test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile -m "not slow"
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder -m "not slow"
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -18,6 +18,11 @@ def pytest_configure(config):
         config.pluginmanager.register(skips)
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the files that take minutes, so that no worker is left alone at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_conformance.py", "test_real.py"))
+
+
 @pytest.fixture(scope="session")
 def built_demo(tmp_path_factory, worker_id):
     """The folder in which `snakemake --cores 8` built the demo, once for all workers. Read only."""

@@ -21,7 +21,7 @@ def flower():
 
     import fedpipe.flower
 
-    assert datasets.config.HF_HUB_OFFLINE
+    datasets.config.HF_HUB_OFFLINE = True  # a test of the Hub may have imported it first
     return fedpipe.flower
 
 

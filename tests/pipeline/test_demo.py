@@ -14,9 +14,10 @@ from tests.samples import ROOT
 pytestmark = pytest.mark.slow
 
 
-def test_it_passes_through_every_rule(built_demo):
+def test_it_passes_through_every_rule_that_needs_no_pretrained_model(built_demo):
     output = (built_demo.parent / "demo.txt").read_text()
-    assert rules_run(output).keys() >= STAGES.keys()
+    pretrained = {"tokenize_pretrained", "batch_inputs", "encode", "merge_shards"}
+    assert STAGES.keys() - rules_run(output).keys() == pretrained
     assert f"Report: {built_demo}/results/report/index.html" in output
 
 

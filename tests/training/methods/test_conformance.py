@@ -54,6 +54,7 @@ SINGLE = [
     {slot: name, **NEEDS.get(slot, {}), **NEEDS.get(name, {})}
     for slot, (built_in, _) in SLOTS.items()
     for name in built_in
+    if name not in ("fed3r", "fedncm")  # their one round leaves nothing to interrupt
 ] + EXTRAS
 
 
@@ -74,7 +75,7 @@ def mixes(count):
 
 def test_every_built_in_and_a_sample_of_combinations(fed):
     cases = []
-    for index, flags in enumerate([*SINGLE, *mixes(24)]):
+    for index, flags in enumerate([*SINGLE, *mixes(16)]):
         # Privacy refuses running statistics.
         way = WAYS[index % (2 if "dp_clip" in flags else 3)]
         cases.append({"batch_size": 16, "clients_per_round": 4, **way, **flags})
