@@ -1,5 +1,5 @@
 # NIID-Bench's Fashion-MNIST table (Li et al., arXiv:2102.02079): IID and Dirichlet 0.5, four
-# algorithms. Compare that table with the column `best_test_accuracy` of report/summary.csv.
+# algorithms. docs/published.md has their figures.
 experiments:
   - dataset: FashionMNIST
     partition: [iid, dirichlet]
@@ -19,3 +19,4 @@ experiments:
       lr: 0.01
       momentum: 0.9
       weight_decay: 0.00001
+report: {round: best_test}

@@ -1,4 +1,4 @@
-"""The interface of EPISODE++'s `data_loader.py`, so that its users need only change an import.
+"""The interface of EPISODE++'s `data_loader.py`, so that its users need only change imports.
 
 - loaders: `data_loader`, which returns one rank's four loaders
 - datasets: the SNLI and Sent140 datasets, the collate functions and the label helpers

@@ -7,7 +7,8 @@ from torch import nn
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
-from fedpipe.training.models.arguments import require_data
+from fedpipe.options import ListOf
+from fedpipe.training.models.arguments import POSITIVE_INT, parse_model_arg, require_data
 from fedpipe.training.models.dense import dense_layers
 
 MIN_SIDE = 16
@@ -17,9 +18,18 @@ def lenet(spec: DataSpec, dropout: float = 0) -> nn.Module:
     return _two_convolutions(spec, (6, 16), (120, 84), dropout)
 
 
-def cnn(spec: DataSpec, dropout: float = 0) -> nn.Module:
-    """Return the CNN of McMahan et al., arXiv:1602.05629."""
-    return _two_convolutions(spec, (32, 64), (512,), dropout)
+def cnn(
+    spec: DataSpec,
+    dropout: float = 0,
+    channels: Sequence[int] = (32, 64),
+    hidden: Sequence[int] = (512,),
+) -> nn.Module:
+    """Return by default the CNN of McMahan et al., arXiv:1602.05629."""
+    channels = parse_model_arg("channels", ListOf(POSITIVE_INT), channels)
+    if len(channels) != 2:
+        raise FedpipeError("`channels` needs a number for each of the two convolutions.")
+    hidden = parse_model_arg("hidden", ListOf(POSITIVE_INT), hidden)
+    return _two_convolutions(spec, channels, hidden, dropout)
 
 
 def _two_convolutions(
