@@ -146,6 +146,13 @@ def test_what_is_doubtful_brings_one_warning(tmp_path, files, keys, message):
     assert message in warning
 
 
+def test_a_category_in_two_unicode_forms_is_one_and_other_spellings_are_warned_of(tmp_path):
+    cells = ["café", "cafe\u0301", "tea", "\uff54ea."] * 15
+    data = built(tmp_path, with_column("c", cells), features="c")
+    assert data.info["feature_names"] == ["c=café", "c=tea", "c=\uff54ea."]
+    assert "are two categories" in data.warnings[0]
+
+
 def test_a_placeholder_target_is_left_out_by_the_advice(tmp_path):
     keys = {"task": "regression", "label_map": {-999.9: None}}
     data = built(tmp_path, targets(-999.9, 0), features="*", **keys)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def is_gap(cell: Any) -> bool:
 
 def category_name(cell: Any) -> str:
     """Return the same name for a cell of a CSV file as for its value in JSON or Parquet."""
-    name = str(cell).strip()
+    name = normalize("NFC", str(cell).strip())
     return name.lower() if name in ("True", "TRUE", "False", "FALSE") else class_name(name)
 
 

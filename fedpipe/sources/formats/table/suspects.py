@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -107,8 +108,9 @@ def warn_of_categories(column: str, categories: Collection[str]) -> None:
         return log.warning(f"{subtotals[0]!r} in {column!r} looks like a total. If so, delete it.")
     by_key: dict[str, str] = {}
     for name in categories:
+        key = normalize("NFKC", name).casefold().rstrip(".")
         # Codes such as `a` and `A`, or `Aa` and `AA`, are often distinct.
-        if len(name) > 2 and (first := by_key.setdefault(name.casefold(), name)) != name:
+        if len(name) > 2 and (first := by_key.setdefault(key, name)) != name:
             return log.warning(
                 f"{first!r} and {name!r} are two categories of {column!r}. If they are one, spell "
                 "them alike in the source."
