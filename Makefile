@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test quick lint
+.PHONY: run test long quick lint
 
 run: .venv/.run
 	@$(BIN)/fedpipe build config/config.yaml --cores 8
 
 test: .venv/.test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder -m "not long"
+
+# The tests that take minutes each, and do not fit into CI's half hour.
+long: .venv/.test
+	$(BIN)/pytest -m long
 
 # Without the tests that start Snakemake, torchrun or a cluster.
 quick: .venv/.test

@@ -19,8 +19,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """Start with the files that take minutes, so that no worker is left alone at the end."""
-    items.sort(key=lambda item: item.path.name not in ("test_conformance.py", "test_real.py"))
+    """Start with the file that takes minutes, so that no worker is left alone at the end."""
+    items.sort(key=lambda item: item.path.name != "test_conformance.py")
 
 
 @pytest.fixture(scope="session")

@@ -68,6 +68,7 @@ def test_a_check_finds_a_broken_capture(tmp_path, fault, found):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_rehearsal_runs_every_check_and_claims_nothing_of_a_gpu(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.gpu", f"--out={tmp_path}/gpu.md", "--seconds=3000"],

@@ -13,7 +13,7 @@ from torchvision.datasets.utils import extract_archive
 from tests.commands import snakemake
 from tests.samples import fashion_mnist, sample
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

@@ -58,6 +58,7 @@ def test_two_ranks_give_the_same_adapter(model, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_closed_form_heads_reach_the_known_scores_on_banking77(real, tmp_path):
     wanted = yaml.safe_load((ROOT / "config/banking77.yaml").read_text())
     real(wanted["datasets"]["banking77-minilm"]["encoder"])

@@ -46,6 +46,7 @@ def models(folder):
     return [json.loads(file.read_text())["model_digest"] for file in files]
 
 
+@pytest.mark.long
 def test_a_sweep_gives_the_local_builds_digests(env, local, tmp_path):
     folder = tmp_path / "on slurm"
     output = snakemake(folder, SWEEP, *flags("slurm"), env=env)
