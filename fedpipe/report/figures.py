@@ -1,7 +1,6 @@
 """Which figures a dataset's part of the report gets, and rendering them as PNG and PDF."""
 
 import base64
-import csv
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from fedpipe.report.metrics import BYTES, CLOCK, EPSILON, Metric
 from fedpipe.report.pictures import split_figure
 from fedpipe.report.runs import Run
 from fedpipe.report.table import Table
-from fedpipe.store.run import CLIENT_SCORES
+from fedpipe.store.run import CLIENT_SCORES, RunFolder
 from fedpipe.store.split import SplitFile
 
 _MAX_SPLITS = 12
@@ -80,13 +79,8 @@ def _tells_rows_apart(table: Table, cost: Metric) -> bool:
 
 def _scores(run: Run, results: Path, metric: Metric) -> list[float]:
     """Return the last score of each client that has test rows and took part."""
-    if not (path := results / run.entry["path"] / CLIENT_SCORES).is_file():
-        return []
-    with path.open(encoding="utf-8", newline="") as file:
-        rows = csv.DictReader(file)
-        return [
-            float(row[metric.name]) for row in rows if row[metric.name] and row["unseen"] == "0"
-        ]
+    rows = RunFolder(results / run.entry["path"]).client_scores()
+    return [row[metric.name] for row in rows if row[metric.name] is not None and not row["unseen"]]
 
 
 def split_pictures(dataset: str, paths: Sequence[Path]) -> list[Picture]:

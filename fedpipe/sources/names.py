@@ -5,7 +5,7 @@ Names are numbered in the order in which they are read, and renumbered in sorted
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from itertools import count
 
@@ -19,6 +19,15 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?"}
 def is_missing(cell: str) -> bool:
     """Return whether a cell is how R, pandas, a database or a spreadsheet writes a gap."""
     return cell.strip().lower() in _MISSING
+
+
+def look_alikes(names: Iterable[str], key: Callable[[str], str]) -> tuple[str, str] | None:
+    """Return the first two different names that have the same `key`, or None."""
+    by_key: dict[str, str] = {}
+    for name in names:
+        if (first := by_key.setdefault(key(name), name)) != name:
+            return first, name
+    return None
 
 
 class Numbering:

@@ -1,5 +1,6 @@
 """Reads a training run's folder for the workflow and the report, without importing torch."""
 
+import csv
 import fcntl
 import json
 from dataclasses import dataclass
@@ -35,6 +36,14 @@ def is_locked(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
         # Any other error is a file system without locks, where training must still be possible.
         return isinstance(error, BlockingIOError)
     return False
+
+
+def altered_file_error(path: Path) -> FedpipeError:
+    """Return the error for one of `CLIENT_FILES` that cannot be read."""
+    return FedpipeError(
+        f"{path} is not as the run wrote it. Delete {MODEL} beside it and run the same command, "
+        "which writes both anew from the checkpoint."
+    )
 
 
 @dataclass(frozen=True)
@@ -93,6 +102,16 @@ class RunFolder:
             return []
         except ValueError as error:
             raise FedpipeError(f"{path} is damaged: {error}.") from error
+
+    def client_scores(self) -> list[dict[str, Any]]:
+        """Return the rows of clients.csv, or none if the run wrote no such file."""
+        if not (path := self.path / CLIENT_SCORES).exists():
+            return []
+        try:
+            rows = csv.DictReader(path.read_text().splitlines())
+            return [{key: json.loads(cell or "null") for key, cell in row.items()} for row in rows]
+        except (ValueError, TypeError) as error:
+            raise altered_file_error(path) from error
 
     def job(self) -> dict[str, Any]:
         """Return the contents of job.json."""

@@ -29,7 +29,7 @@ from fedpipe.training.parts.base import Part
 from fedpipe.training.parts.context import Round
 from fedpipe.training.runner import run
 from fedpipe.training.runtime.checkpoint import tensor_digest
-from fedpipe.training.runtime.outcome import read_client_scores, read_own_tensors
+from fedpipe.training.runtime.outcome import read_own_tensors
 from fedpipe.training.runtime.signals import Stopped, Watchdog
 
 Case = tuple[str | Path, Mapping[str, Any]]  # a split, and the keywords of `run`
@@ -121,7 +121,7 @@ def _results(out: Path) -> dict[str, Any]:
             if key != "seconds"
         },
         "the final model": folder.record()["model_digest"],
-        "the clients' scores": read_client_scores(out),
+        "the clients' scores": folder.client_scores(),
         "the clients' own models": {name: tensor_digest(own[name]) for name in own},
     }
 

@@ -38,7 +38,6 @@ from fedpipe.training.runtime.device import choose_device, describe_hardware, to
 from fedpipe.training.runtime.identity import frozen_digest, settings_of, stored_objects
 from fedpipe.training.runtime.outcome import (
     OwnTensors,
-    read_client_scores,
     read_own_tensors,
     with_own_tensors,
 )
@@ -232,7 +231,8 @@ def _load_complete_run(path: Path, model: nn.Module, ranks: Ranks, verbose: bool
     def read() -> tuple[Any, ...]:
         with factories.explain_failure(f"reading {path / MODEL}"):
             state = torch.load(path / MODEL, weights_only=True)
-        return state, RunFolder(path).metrics(), read_client_scores(path), read_own_tensors(path)
+        folder = RunFolder(path)
+        return state, folder.metrics(), folder.client_scores(), read_own_tensors(path)
 
     state, metrics, *of_clients = ranks.run_on_rank_0(read)
     with factories.explain_failure(f"loading {path / MODEL}"):

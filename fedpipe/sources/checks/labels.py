@@ -3,14 +3,14 @@
 import json
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from unicodedata import normalize
 
 import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.assemble import NO_TEST_LABELS, Assembled
-from fedpipe.sources.names import is_missing
+from fedpipe.sources.names import is_missing, look_alikes
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def check_labels(data: Assembled, task: str | None, has_own_classes: bool) -> No
 
 def _warn_of_look_alikes(classes: Sequence[str]) -> bool:
     # An alphabet has both cases, and marks of punctuation.
-    if alike := _look_alikes([name for name in classes if len(name) > 1], _plain):
+    if alike := look_alikes([name for name in classes if len(name) > 1], _plain):
         log.warning(
             f"The labels {alike[0]!r} and {alike[1]!r} are two classes. If they are one, merge "
             f"them with {_merging([alike])}."
@@ -81,7 +81,7 @@ def _warn_of_look_alikes(classes: Sequence[str]) -> bool:
 
 
 def check_users(names: Sequence[str]) -> None:
-    if alike := _look_alikes(names, lambda name: _folded(" ".join(name.split()))):
+    if alike := look_alikes(names, lambda name: _folded(" ".join(name.split()))):
         shown = [
             ascii(n) if len({normalize("NFC", m) for m in alike}) == 1 else repr(n) for n in alike
         ]
@@ -172,11 +172,3 @@ def _plain(label: str) -> str:
     """Return a label without its letter case, its spaces, and the marks around it."""
     text = _folded(_BYTES.sub(r"\1", label)).strip("'\" ").rstrip(".,;")
     return re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", "", text) or label
-
-
-def _look_alikes(names: Sequence[str], key: Callable[[str], str]) -> tuple[str, str] | None:
-    by_key: dict[str, str] = {}
-    for name in names:
-        if (first := by_key.setdefault(key(name), name)) != name:
-            return first, name
-    return None

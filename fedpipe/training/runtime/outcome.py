@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import write_text
-from fedpipe.store.run import CLIENT_SCORES, MODEL, PERSONAL_MODELS
+from fedpipe.store.run import CLIENT_SCORES, MODEL, PERSONAL_MODELS, altered_file_error
 from fedpipe.training.parameters import clone
 from fedpipe.training.runtime.checkpoint import torch_save_atomically
 
@@ -68,24 +67,7 @@ def read_own_tensors(folder: Path) -> OwnTensors:
         stored = torch.load(path, weights_only=True, mmap=True)
         version, tensors = stored["format_version"], stored["tensors"]
     except Exception as error:  # damage comes out of the unpickler as any kind of error
-        raise _damaged(path) from error
+        raise altered_file_error(path) from error
     if version > FORMAT_VERSION:
         raise NewerFormatError(f"a later release wrote {path}. Upgrade fedpipe.")
     return tensors
-
-
-def read_client_scores(folder: Path) -> list[dict[str, Any]]:
-    if not (path := folder / CLIENT_SCORES).exists():
-        return []
-    try:
-        rows = csv.DictReader(path.read_text().splitlines())
-        return [{key: json.loads(cell or "null") for key, cell in row.items()} for row in rows]
-    except (ValueError, TypeError) as error:
-        raise _damaged(path) from error
-
-
-def _damaged(path: Path) -> FedpipeError:
-    return FedpipeError(
-        f"{path} is not as the run wrote it. Delete {MODEL} beside it and run the same command, "
-        "which writes both anew from the checkpoint."
-    )

@@ -10,6 +10,7 @@ from unicodedata import normalize
 import numpy as np
 
 from fedpipe.sources.formats.table.features import FeatureColumn
+from fedpipe.sources.names import look_alikes
 
 log = logging.getLogger(__name__)
 
@@ -106,13 +107,11 @@ def warn_of_categories(column: str, categories: Collection[str]) -> None:
             )
     if subtotals := [name for name in categories if _is_subtotal(name, categories)]:
         return log.warning(f"{subtotals[0]!r} in {column!r} looks like a total. If so, delete it.")
-    by_key: dict[str, str] = {}
-    for name in categories:
-        key = normalize("NFKC", name).casefold().rstrip(".")
-        # Codes such as `a` and `A`, or `Aa` and `AA`, are often distinct.
-        if len(name) > 2 and (first := by_key.setdefault(key, name)) != name:
-            return log.warning(
-                f"{first!r} and {name!r} are two categories of {column!r}. If they are one, spell "
-                "them alike in the source."
-            )
+    # Codes such as `a` and `A`, or `Aa` and `AA`, are often distinct.
+    words = (name for name in categories if len(name) > 2)
+    if alike := look_alikes(words, lambda name: normalize("NFKC", name).casefold().rstrip(".")):
+        log.warning(
+            f"{alike[0]!r} and {alike[1]!r} are two categories of {column!r}. If they are one, "
+            "spell them alike in the source."
+        )
     return None
