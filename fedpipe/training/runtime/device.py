@@ -11,6 +11,7 @@ import torch
 
 from fedpipe.data.device import resolve_device
 from fedpipe.errors import FedpipeError
+from fedpipe.training.runtime.allocator import keep_freed_memory
 from fedpipe.training.runtime.rng import preserve_generators
 from fedpipe.training.runtime.tf32 import tf32
 from fedpipe.training.settings import Settings
@@ -53,6 +54,8 @@ def torch_configured(settings: Settings, device: torch.device) -> Iterator[None]
             torch.set_num_threads(1)
         if device.type == "cuda":
             undo.enter_context(gpu_backend_flags(settings.precision, settings.deterministic))
+        else:
+            keep_freed_memory()
         try:
             yield
         except torch.OutOfMemoryError as error:
