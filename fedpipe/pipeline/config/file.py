@@ -10,6 +10,14 @@ from fedpipe.errors import FedpipeError
 
 MAX_VALUES = 1_000_000
 _OTHER_BASE = re.compile(r"[-+]?(0[0_]*[1-7]_*[0-7][0-7_]*|[1-9][0-9_]*(:[0-5]?[0-9])+)")
+# Slips of typing and pasting, which the parser's own message does not name.
+_SLIPS = {
+    r"^\s*(```|~~~)": "belongs to Markdown. Delete it",
+    r"\t": "has a tab, which YAML does not allow. Use spaces",
+    r"(^|[:,-]) *[^\S \t]": "has a no-break or wide space, as pasted text may. Use plain spaces",
+    r"^[ -]*\w+ *\uff1a": "has a full-width colon. Use `:` and a space",
+    r"^[ -]*\w+:\S": "needs a space after its colon",
+}
 
 
 def read_config_file(path: Path) -> dict[Any, Any]:
@@ -24,10 +32,24 @@ def read_config_file(path: Path) -> dict[Any, Any]:
     except RecursionError:
         raise FedpipeError(f"{path} nests too deeply, or has an alias inside itself.") from None
     except (yaml.YAMLError, ValueError) as error:  # the latter for a date that does not exist
-        raise FedpipeError(f"{path} is not valid YAML: {error}") from error
+        raise FedpipeError(f"{path} is not valid YAML: {_slip(text, error)}{error}") from error
     if not isinstance(mapping, dict):
         raise FedpipeError(f"{path} must be a mapping, with keys such as `experiments`.")
     return mapping
+
+
+def _slip(text: str, error: Exception) -> str:
+    """Return a line that names the likely cause of `error`, or "" if none is known."""
+    if not isinstance(error, yaml.MarkedYAMLError):
+        return ""
+    lines = text.splitlines()
+    for mark in filter(None, (error.context_mark, error.problem_mark)):
+        # A line that has lost its key is read as the start of a value, and the next one fails.
+        for index in range(max(0, mark.line - 1), min(mark.line + 1, len(lines))):
+            for pattern, advice in _SLIPS.items():
+                if re.search(pattern, lines[index].partition("#")[0]):
+                    return f"line {index + 1} {advice}.\n"
+    return ""
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -43,6 +65,7 @@ def _check(node: yaml.Node, sizes: dict[yaml.Node, int]) -> int:
         children = node.value if isinstance(node, yaml.SequenceNode) else []
         if isinstance(node, yaml.MappingNode):
             _refuse_repeated_keys(node)
+            _refuse_false_indents(node)
             children = [child for pair in node.value for child in pair]
         sizes[node] = 1 + sum(_check(child, sizes) for child in children)
     if sizes[node] > MAX_VALUES:
@@ -59,6 +82,14 @@ def _refuse_other_bases(node: yaml.Node) -> None:
             "leading zeros or colons, and a name in quote marks"
         )
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+
+
+def _refuse_false_indents(node: yaml.MappingNode) -> None:
+    """To YAML, no-break spaces are part of a key, which so lands in an outer mapping."""
+    for key, _ in () if node.flow_style else node.value:
+        if isinstance(key, yaml.ScalarNode) and not key.style and key.value[:1].isspace():
+            problem = f"`{key.value.strip()}` is not indented as it seems"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
 
 
 def _refuse_repeated_keys(node: yaml.MappingNode) -> None:

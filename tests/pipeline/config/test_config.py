@@ -174,6 +174,31 @@ def test_a_number_that_yaml_would_read_as_another_is_refused(tmp_path, typed, re
             read_config_file(path)
 
 
+@pytest.mark.parametrize(
+    ("clean", "typed", "cause"),
+    [
+        ("  rounds", "\trounds", "line 3 has a tab"),
+        ("lr: ", "lr:\t", "line 4 has a tab"),
+        ("rounds: ", "rounds:\xa0", "line 3 has a no-break"),
+        ("lr: ", "lr:\xa0", "line 4 has a no-break"),
+        ("  lr", "\xa0\xa0lr", "line 4 has a no-break"),
+        ("  lr", "\u3000lr", "line 4 has a no-break or wide"),
+        ("lr: ", "lr\uff1a", "line 4 has a full-width colon"),
+        ("rounds: ", "rounds:", "line 3 needs a space"),
+        ("results", "```yaml\nresults", "line 1 belongs to Markdown"),
+        ("0.1\n", "0.1\n```\n", "line 5 belongs to Markdown"),
+        ("0.1", "[0.1", "YAML: while parsing a flow sequence"),
+    ],
+)
+def test_a_slip_of_typing_or_pasting_is_named(tmp_path, clean, typed, cause):
+    text = "results: a\xa0b\ntrain: # a\ttab\n  rounds: 3\n  lr: 0.1\n"
+    (path := tmp_path / "c.yaml").write_text(text, encoding="utf-8")
+    assert read_config_file(path) == {"results": "a\xa0b", "train": {"rounds": 3, "lr": 0.1}}
+    path.write_text(text.replace(clean, typed), encoding="utf-8")
+    with pytest.raises(FedpipeError, match=cause):
+        read_config_file(path)
+
+
 def aliases(form):
     """Forty levels, each of which names the one before twice."""
     levels = (f"k{n}: &k{n} {form.replace('@', f'*k{n - 1}')}" for n in range(1, 40))
