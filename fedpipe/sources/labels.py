@@ -12,7 +12,7 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Kind, Option, Options
 from fedpipe.sources.label_lists import LabelSplitter, printed_list
-from fedpipe.sources.names import class_name, is_missing
+from fedpipe.sources.names import class_name, is_missing_number
 from fedpipe.sources.raw import RawDataset, Rows
 from fedpipe.store.data import LABELLED_TASKS
 
@@ -131,7 +131,7 @@ class _Converter:
     def _number(self, cell: Any, reason: str) -> float:
         value = self._class(cell) if self._map else cell
         if isinstance(value, str):
-            if is_missing(value):
+            if is_missing_number(value):
                 raise _DropRowError(reason)
             value = {"true": 1, "false": 0}.get(_TRUTH.get(value.casefold(), ""), value)
         with suppress(ValueError, TypeError):

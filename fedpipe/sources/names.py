@@ -13,12 +13,17 @@ import numpy as np
 
 _NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})([eE][+-]?\d{1,2})?", re.ASCII)
 _ZERO_PADDED = re.compile(r"0\d+")
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?"}
+_MISSING = {"", "na", "n/a", "#n/a", "#null!", "nan", "null", "<na>", "\\n", "?"}
 
 
 def is_missing(cell: str) -> bool:
     """Return whether a cell is how R, pandas, a database or a spreadsheet writes a gap."""
     return cell.strip().lower() in _MISSING
+
+
+def is_missing_number(cell: str) -> bool:
+    """Also Stata's and SAS's `.` and Python's `None`, either of which could be a class's name."""
+    return is_missing(cell) or cell.strip().lower() in (".", "none")
 
 
 def lower_boolean(name: str) -> str:

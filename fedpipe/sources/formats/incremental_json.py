@@ -1,10 +1,10 @@
 """Parses a large JSON file incrementally, with limits on nesting and on the size of a value."""
 
-import codecs
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
+import webencodings
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member
@@ -23,11 +23,13 @@ def parse_incrementally(
     # Without use_float, a number of thousands of digits crashes the interpreter.
     parser = getattr(ijson, f"{kind}_coro")(parsed, *prefix, use_float=True)
     unfinished, tracker = 0, _LimitTracker()
+    decoder = webencodings.IncrementalDecoder("utf-8", "strict")  # which follows a byte order mark
     with member.open() as stream:
-        stream.seek(3 if stream.read(3) == codecs.BOM_UTF8 else 0)
         try:
             # The parser starts a long string afresh with each chunk, so chunks must grow with it.
-            while chunk := stream.read(min(max(1 << 16, unfinished // 4), 1 << 23)):
+            while read := stream.read(min(max(1 << 16, unfinished // 4), 1 << 23)):
+                if not (chunk := decoder.decode(read).encode()):
+                    continue  # the parser would take it for the end
                 tracker.add(chunk)
                 if tracker.deepest > MAX_DEPTH or tracker.string_bytes > MAX_LINE_BYTES:
                     raise FedpipeError(
@@ -43,6 +45,8 @@ def parse_incrementally(
                     )
                 yield from parsed
                 parsed.clear()
+            if rest := decoder.decode(b"", final=True):
+                parser.send(rest.encode())
             parser.close()
         except (ijson.JSONError, UnicodeDecodeError) as error:
             cause = error.args[0] if isinstance(error, ijson.JSONError) else "a text is not UTF-8"

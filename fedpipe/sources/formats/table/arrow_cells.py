@@ -110,6 +110,10 @@ def _plain(column: "pyarrow.Array") -> "pyarrow.Array":
         values = column.dictionary
         if values.type == pyarrow.string_view():  # as polars writes them; `take` has no such kernel
             values = values.cast(pyarrow.large_string())
+        fields = values.type if pyarrow.types.is_struct(values.type) else ()
+        if [field.name for field in fields] == ["left", "right"]:
+            bins = values.to_pylist()  # of pandas' `cut`
+            values = pyarrow.array([f"{one['left']} to {one['right']}" for one in bins], "string")
         return values.take(column.indices)
     return column
 

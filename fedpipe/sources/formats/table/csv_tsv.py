@@ -69,6 +69,7 @@ def read_csv(file: TableFile) -> Iterator[NumberedRow]:
         file.dropped["above the header"] += titles
         indices = file.columns.locate(layout.header, f"{file.member.label}, in `columns`")
     else:
+        _refuse_arff(file)
         header = _find_header(file, head, split)
         cells = _without_comment_mark(header, head, split)
         layout = _CsvLayout(header.delimiter, cells, header.lines_above, quotes)
@@ -96,6 +97,16 @@ def read_csv(file: TableFile) -> Iterator[NumberedRow]:
         file.lines_done = layout.start + (not options["columns"])
         file.first_blocks = plain_blocks(file, layout.delimiter, layout.header, indices)
     return _data_rows(file, layout, indices)
+
+
+def _refuse_arff(file: TableFile) -> None:
+    """Its `@attribute` lines would pass for a header."""
+    first = next((line for line in file.lines() if line.strip()[:1] not in ("", "%")), "")
+    if first.lower().split()[:1] == ["@relation"]:
+        raise FedpipeError(
+            f"{file.member.label} is in Weka's ARFF, and not a table that fedpipe reads. Save it "
+            "as CSV, with Weka or with scipy.io.arff and pandas."
+        )
 
 
 def _find_header(file: TableFile, head: list[str], split: RowSplitter) -> Header:

@@ -113,7 +113,7 @@ def _new_values(encoding: Encoding, cells: Sequence[Any]) -> np.ndarray:
     for row, given in enumerate(cells):
         # As text, since pandas' NA can neither be compared nor be told from a number otherwise.
         cell = np.asarray(given).tolist() if np.ndim(given) else str(given)
-        if given is None or is_gap(cell):
+        if given is None or is_gap(cell, among_numbers=bool(encoding.means)):
             continue
         if not encoding.means:
             values[row] = index_of.get(category_name(cell), -1)

@@ -16,7 +16,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.sources.formats.table.file import TableFile
 from fedpipe.sources.formats.table.numbers import LARGEST, NotANumberError, parse_numbers
 from fedpipe.sources.formats.table.plain_csv import TextColumn
-from fedpipe.sources.names import class_name, is_missing, lower_boolean
+from fedpipe.sources.names import class_name, is_missing, is_missing_number, lower_boolean
 
 # Of a column in the whole source. More are ids or free text, and one-hot they would fill the disk.
 MAX_CATEGORIES = 20_000
@@ -24,8 +24,11 @@ MAX_CATEGORIES = 20_000
 _GAPS: dict[Any, Any] = dict.fromkeys((None, "", "NA", "?"), math.nan)
 
 
-def is_gap(cell: Any) -> bool:
-    return cell is None or cell != cell or (isinstance(cell, str) and is_missing(cell))
+def is_gap(cell: Any, among_numbers: bool = False) -> bool:
+    if not isinstance(cell, str):
+        return cell is None or cell != cell
+    # Unlike `None`, a dot is no category, and so a column may start with any number of them.
+    return is_missing_number(cell) if among_numbers else is_missing(cell) or cell.strip() == "."
 
 
 def category_name(cell: Any) -> str:
@@ -96,10 +99,10 @@ class FeatureColumn:
 
     def _value(self, cell: Any, decimal: str | None) -> Any:
         if self.categories is None:
-            numbers = None if is_gap(cell) else number_in(cell, decimal)
-            return (
-                math.nan if is_gap(cell) else numbers if len(numbers or ()) == self.width else None
-            )
+            if is_gap(cell, among_numbers=True):
+                return math.nan
+            numbers = number_in(cell, decimal)
+            return numbers if len(numbers or ()) == self.width else None
         if isinstance(cell, list | dict):
             return None
         if cell not in self._codes:
@@ -163,6 +166,6 @@ def _fault(column: FeatureColumn, cell: Any, file: TableFile) -> tuple[str, str]
         what = f"after texts such as {next(iter(column.categories), '')[:40]!r}"
     header = " If this line is a header, remove `columns`." * bool(file.options["columns"])
     return "not a number", (
-        f"{holds}, {what}. If the column mixes numbers and texts, name it in `categorical`; else "
-        f"check `features` and `decimal`.{header}"
+        f"{holds}, {what}. If the column mixes numbers and texts, name it in `categorical`; if a "
+        f"text marks a gap, empty those cells; else check `features` and `decimal`.{header}"
     )

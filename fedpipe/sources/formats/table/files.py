@@ -7,6 +7,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member, unpacked
 from fedpipe.sources.archives.signatures import refuse_other_format
@@ -31,7 +33,7 @@ _WORKBOOKS = ".xlsx", ".xlsm"
 _NO_DATA = re.compile(r"(readme|licen[sc]e).*|_success|.*\.md")
 # What `datasets` leaves beside a saved dataset's files after `map` or `shuffle`: its rows again.
 _CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")
-_JSON_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\[]")
+_JSON_ARRAY = re.compile(r"\s*\[\s*[{\[]", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +129,8 @@ def read_cells(file: TableFile) -> Iterable[NumberedRow]:
     refuse_other_format(member, head, "a table that fedpipe reads")
     if name.endswith(_ARROW) and b"\0" in head:  # a stream of before Arrow 0.15, or a damaged file
         return read_arrow(file)
-    if _JSON_ARRAY.match(head) and not name.endswith((*_DELIMITED, *_JSON_LINES)):
+    start, _ = webencodings.decode(head, "utf-8")
+    if _JSON_ARRAY.match(start) and not name.endswith((*_DELIMITED, *_JSON_LINES)):
         return read_json_array(file)
     first = next(filter(str.strip, file.lines()), None)
     if first is None:

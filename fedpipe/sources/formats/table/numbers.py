@@ -11,7 +11,7 @@ from fedpipe.sources.formats.table.file import NumberedRow, TableFile
 
 LARGEST = float(np.finfo(np.float32).max)
 _GAPS = " '’\u00a0\u202f"
-_NUMERIC = re.compile(rf"[-+−\d.,{_GAPS}eE]+")
+_NUMERIC = re.compile(rf"(?=\D*\d)[-+−\d.,{_GAPS}eE]+")
 _AMBIGUOUS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(rf"[-+]?[1-9]\d{{0,2}}([,{_GAPS}]\d{{3}})+(\.\d*)?")
 _SWAP_MARKS = str.maketrans(".,", ",.")

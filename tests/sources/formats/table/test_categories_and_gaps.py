@@ -1,8 +1,12 @@
 """Categories and gaps, against pandas and scikit-learn."""
 
+import io
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import feather
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
@@ -47,6 +51,8 @@ WRITERS = {
     "csv": lambda table: table.to_csv(),
     "r.csv": lambda table: table.to_csv(na_rep="NA", index=False, quoting=2),
     "de.csv": lambda table: table.to_csv(sep=";", decimal=",", na_rep="?", lineterminator="\r\n"),
+    "sas.csv": lambda table: table.to_csv(sep=";", decimal=",", na_rep=".", index=False),
+    "powershell.json": lambda table: table.to_json(orient="records", indent=2).encode("utf-16"),
     "jsonl": lambda table: table.to_json(orient="records", lines=True),
     "parquet": lambda table: table.astype({"town": "category"}).to_parquet(),
 }
@@ -110,6 +116,17 @@ def test_held_out_rows_do_not_enter_the_mean(tmp_path):
 def test_a_gap_in_the_test_part_alone_adds_no_feature(tmp_path):
     files = {"train.csv": "x,c,label\n1,u,a\n3,v,b\n", "test.csv": "x,c,label\nNA,,a\n"}
     assert built(tmp_path, files, features="*").parts["test"].features.tolist() == [[2, 0, 0]]
+
+
+@pytest.mark.parametrize("gap", ["None", ".", " . ", "#NULL!"])
+def test_a_gap_among_numbers_does_not_decide_the_decimal_mark(tmp_path, gap):
+    text = f"x;garage;label\n{gap};None;1\n1,5;small;2\n2,5;None;3\n9;small;{gap}\n"
+    data = built(tmp_path, {"train.csv": text, "test.csv": text}, features="*", task="regression")
+    assert data.info["feature_names"] == ["x", "x is missing", "garage=None", "garage=small"]
+    assert data.parts["train"].features.tolist() == [[2, 1, 1, 0], [1.5, 0, 0, 1], [2.5, 0, 1, 0]]
+    assert data.info["dropped"] == {"no target": 2}
+    new = fedpipe.load(data.path.parent).encode([{"x": gap, "garage": "None"}])
+    assert new.tolist() == [[2, 1, 1, 0]]
 
 
 @pytest.mark.parametrize("cells", [("1", "two"), ("one", "2"), ("", "1", "inf")])
@@ -195,3 +212,20 @@ def test_excluded_columns_are_left_out_of_a_pattern(tmp_path):
 def test_a_whole_table_in_one_json_object_is_told_how_to_be_saved(tmp_path, orient):
     with pytest.raises(FedpipeError, match="orient='records'"):
         built(tmp_path, {"all.json": frame(30, 0).to_json(orient=orient)}, features="*")
+
+
+def test_the_bins_of_pandas_cut_are_categories(tmp_path):
+    # Not through pandas, after which pyarrow cannot open such a file in the same process.
+    bins = [{"left": 0, "right": 3}, {"left": 3, "right": 6}]
+    age = pa.DictionaryArray.from_arrays([0, 1, None, 0], pa.array(bins))
+    feather.write_feather(pa.table({"age": age, "label": [*"abab"]}), saved := io.BytesIO())
+    files = dict.fromkeys(["train.feather", "test.feather"], saved.getvalue())
+    data = built(tmp_path, files, features="*")
+    assert data.info["feature_names"] == ["age=0 to 3", "age=3 to 6", "age is missing"]
+    assert data.parts["train"].features.tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0]]
+
+
+def test_arff_is_told_how_to_be_saved(tmp_path):
+    text = "% a\n@relation r\n@attribute x numeric\n@attribute label {a,b}\n@data\n1,a\n2,b\n"
+    with pytest.raises(FedpipeError, match=r"ARFF.*Save it as CSV"):
+        built(tmp_path, {"all.arff": text}, features="*")
