@@ -25,6 +25,11 @@ class Metric:
         kind, _, rest = self.name.partition("_")
         return f"val_{rest}" if kind in ("test", "val") else None
 
+    @property
+    def bare_title(self) -> str:
+        """The title without the part that is scored, and without a unit."""
+        return self.title.removeprefix("test ").removeprefix("validation ").replace(" (%)", "")
+
     def value_in(self, line: Mapping[str, Any], part: str = "test") -> float | None:
         """Return the scaled metric of `part` in one round's line, or None."""
         name = self.name if part == "test" else self.val_name or ""

@@ -1,6 +1,5 @@
 """A dataset's results as a table of algorithm × split, tuned on validation data alone."""
 
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -131,9 +130,7 @@ def tabulate(
     rows, headers = list(dict.fromkeys(row for row, _ in cells)), list(column_of.values())
     choices = _choices(cells, rows, headers)
     if any(cell.candidates > 1 for cell in cells.values()):
-        words = (metric.val_name or "").removeprefix("val_").replace("_", " ")
-        words = re.sub(r"\b(rmse|mae|auc|r2|f1)\b", lambda found: found[0].upper(), words)
-        notes.append(_TUNED_NOTE.format(words, "; ".join(choices)))
+        notes.append(_TUNED_NOTE.format(metric.bare_title, "; ".join(choices)))
     elif choices:
         notes.append(f"Set for each cell: {'; '.join(choices)}.")
     return Table(dataset, metric, rows, headers, cells, list(dict.fromkeys(notes)))

@@ -130,7 +130,7 @@ def test_named_tables_share_runs_and_have_their_own_metric_and_figures(tmp_path,
 
 def test_an_ablation_has_its_own_labels_and_shows_what_the_main_table_tunes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fedpipe.report.page.result_pictures", lambda *_: [])
+    monkeypatch.setattr("fedpipe.report.sections.result_pictures", lambda *_: [])
     x = np.random.default_rng(0).normal(size=(200, 4))
     np.savez("own.npz", x=x, y=x[:, 0] > 0)
     shared = {"dataset": "own", "clients": 3, "val_ratio": 0.2}

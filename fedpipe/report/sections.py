@@ -1,0 +1,127 @@
+"""What the report shows for each dataset: its tables, figures and splits."""
+
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fedpipe.report.figures import Picture, result_pictures, split_pictures
+from fedpipe.report.further_tables import in_metrics, suitable_metrics, until_target
+from fedpipe.report.manifest_entries import ManifestEntry
+from fedpipe.report.reported import ROUNDS, listed_metrics, target_metric
+from fedpipe.report.run_groups import RunGroup
+from fedpipe.report.table import Table, split_labels, tabulate
+
+_MAX_MISSING_NAMED = 10
+_LONGEST_FILE_NAME = 40  # in letters, of which each may take 4 of a file name's 255 bytes
+
+
+@dataclass
+class Results:
+    """The tables and figures of one group of runs."""
+
+    group: RunGroup
+    tables: list[Table]  # the main table first, and then those that the config asks for
+    further: list[Table]  # only on the page
+    pictures: list[Picture]
+
+
+@dataclass
+class Section:
+    """Everything that the page shows for one dataset."""
+
+    name: str
+    data: ManifestEntry
+    sources: list[ManifestEntry]
+    settings: dict[str, list[ManifestEntry]]  # by label: a split for each seed
+    results: list[Results] = field(default_factory=list)
+    splits: list[Picture] = field(default_factory=list)
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for one in self.results for table in one.tables]
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [*(picture for one in self.results for picture in one.pictures), *self.splits]
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.data.get("warnings", [])
+
+
+def build_sections(
+    results: Path, entries: Sequence[ManifestEntry], groups: Sequence[RunGroup]
+) -> list[Section]:
+    """Return a section for each dataset among the manifest's `entries`."""
+    sections = []
+    stems = _file_stems(groups)
+    for name, of_dataset in itertools.groupby(entries, lambda entry: entry["dataset"]):
+        section = _section(name, list(of_dataset))
+        own = [group for group in groups if group.dataset == name]
+        tabulated = list(map(_tables, own))
+        rows = list(dict.fromkeys(row for tables, _ in tabulated for row in tables[0].rows))
+        for group, (tables, further) in zip(own, tabulated, strict=True):
+            table = replace(tables[0], all_rows=rows)
+            pictures = result_pictures(table, results, stems[name, group.name])
+            section.results.append(Results(group, tables, further, pictures))
+        first_seeds = [results / splits[0]["path"] for splits in section.settings.values()]
+        section.splits = split_pictures(name, first_seeds)
+        sections.append(section)
+    return sections
+
+
+def missing_runs_note(paths: Iterable[str]) -> list[str]:
+    """Return a list of one note that names the missing runs, or [] if there are none."""
+    if not (absent := list(paths)):
+        return []
+    more = " and others, which the report's page lists" * (len(absent) > _MAX_MISSING_NAMED)
+    return [f"{len(absent):,} run(s) are missing: {', '.join(absent[:_MAX_MISSING_NAMED])}{more}."]
+
+
+def _section(name: str, entries: Sequence[ManifestEntry]) -> Section:
+    seeds: dict[str, list[ManifestEntry]] = {}
+    for entry in entries:
+        if entry["stage"] == "split":
+            seeds.setdefault(entry["path"].split("/")[2], []).append(entry)
+    labels = split_labels({setting: splits[0]["params"] for setting, splits in seeds.items()})
+    return Section(
+        name,
+        data=next(entry for entry in entries if entry["stage"] == "data"),
+        sources=[source for entry in entries for source in entry.get("sources", ())],
+        settings={
+            label: sorted(seeds[setting], key=lambda split: split["params"]["seed"])
+            for setting, label in labels.items()
+        },
+    )
+
+
+def _file_stems(groups: Sequence[RunGroup]) -> dict[tuple[str, str], str]:
+    """Return how the file names of each group's figures start. No two are alike, in any case."""
+    stems, taken = {}, set()
+    for group in groups:
+        word = re.sub(r"[^\w-]+", "-", group.name)[:_LONGEST_FILE_NAME]
+        stem = f"{group.dataset}.{word}" if word else group.dataset
+        while stem.casefold() in taken:
+            stem += "_"
+        stems[group.dataset, group.name] = stem
+        taken.add(stem.casefold())
+    return stems
+
+
+def _tables(group: RunGroup) -> tuple[list[Table], list[Table]]:
+    """Return the tables for a paper, and the further ones for the page."""
+    settings = group.settings
+    names, target = settings["metrics"] or (), settings["target"]
+    table = tabulate(group.dataset, group.runs, settings["tune"], names)
+    table = replace(table, when=ROUNDS[settings["round"]], name=group.name)
+    listed = listed_metrics(group.runs, names)
+    if absent := [name for name in names if name not in {metric.name for metric in listed}]:
+        where = "table" if group.name else "dataset"
+        table.notes.append(f"No run of this {where} has {' or '.join(absent)}.")
+    table.notes.extend(missing_runs_note(group.missing))
+    tables = [table, *in_metrics(table, listed)]
+    if target is not None:
+        tables += until_target(table, target_metric(group.runs, names), target)
+    return tables, in_metrics(table, (m for m in suitable_metrics(table) if m not in listed))
