@@ -18,6 +18,12 @@ _LATEX = str.maketrans(
     # pdflatex has no Greek in text, and methods' labels often do.
     | {letter: f"$\\{name}$" for letter, name in zip(_GREEK, _GREEK_NAMES.split(), strict=True)}
 )
+_NOT_IN_LABEL = re.compile(r"[^\w.:-]")
+_SHRINK_TO_FIT = (
+    r"\providecommand{\resizebox}[3]{#3}% with graphicx, a wide table shrinks to fit",
+    r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+)
+_MAX_SHRUNK = 20  # columns: more would be illegible, and may exceed the largest length of TeX
 
 
 def markdown(table: Table) -> str:
@@ -49,8 +55,11 @@ def latex(table: Table) -> str:
     """Return the table as a LaTeX float, which needs the package booktabs."""
     header, *rows = (" & ".join(c.translate(_LATEX) for c in row) + r" \\" for row in table.text())
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{table.caption.translate(_LATEX)}}}"]
-    lines += [rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}", r"\toprule", header]
-    lines += [r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
+    if table.reference:
+        lines.append(rf"\label{{{_NOT_IN_LABEL.sub('-', table.reference)}}}")
+    tabular = [rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}", r"\toprule", header]
+    tabular += [r"\midrule", *rows, r"\bottomrule", r"\end{tabular}%"]
+    lines += [*_SHRINK_TO_FIT, *tabular, "}"] if len(table.columns) <= _MAX_SHRUNK else tabular
     # Not in the caption, which LaTeX first sets as one line, of a limited width.
     lines += [rf"\par\smallskip{{\footnotesize {n.translate(_LATEX)}\par}}" for n in table.notes]
     return "\n".join([*lines, r"\end{table}"]) + "\n"

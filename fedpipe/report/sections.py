@@ -60,7 +60,7 @@ def build_sections(
     for name, of_dataset in itertools.groupby(entries, lambda entry: entry["dataset"]):
         section = _section(name, list(of_dataset))
         own = [group for group in groups if group.dataset == name]
-        tabulated = list(map(_tables, own))
+        tabulated = [_tables(group, stems[name, group.name]) for group in own]
         rows = list(dict.fromkeys(row for tables, _ in tabulated for row in tables[0].rows))
         for group, (tables, further) in zip(own, tabulated, strict=True):
             table = replace(tables[0], all_rows=rows)
@@ -110,7 +110,7 @@ def _file_stems(groups: Sequence[RunGroup]) -> dict[tuple[str, str], str]:
     return stems
 
 
-def _tables(group: RunGroup) -> tuple[list[Table], list[Table]]:
+def _tables(group: RunGroup, stem: str) -> tuple[list[Table], list[Table]]:
     """Return the tables for a paper, and the further ones for the page."""
     settings = group.settings
     names, target = settings["metrics"] or (), settings["target"]
@@ -121,7 +121,12 @@ def _tables(group: RunGroup) -> tuple[list[Table], list[Table]]:
         where = "table" if group.name else "dataset"
         table.notes.append(f"No run of this {where} has {' or '.join(absent)}.")
     table.notes.extend(missing_runs_note(group.missing))
-    tables = [table, *in_metrics(table, listed)]
+    tables = _citable([table, *in_metrics(table, listed)], f"tab:{stem}:")
     if target is not None:
-        tables += until_target(table, target_metric(group.runs, names), target)
+        costs = until_target(table, target_metric(group.runs, names), target)
+        tables += _citable(costs, f"tab:{stem}:target:")
     return tables, in_metrics(table, (m for m in suitable_metrics(table) if m not in listed))
+
+
+def _citable(tables: Iterable[Table], prefix: str) -> list[Table]:
+    return [replace(table, reference=prefix + table.metric.name) for table in tables]

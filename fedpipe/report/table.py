@@ -64,6 +64,7 @@ class Table:
     notes: list[str]
     when: str = ROUNDS["last"]
     name: str = ""  # the experiments' `table`
+    reference: str = ""  # what a paper cites it by
     all_rows: Sequence[str] = ()  # of all the dataset's tables, so that a row keeps its colour
 
     @property

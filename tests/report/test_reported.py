@@ -150,6 +150,9 @@ def test_an_ablation_has_its_own_labels_and_shows_what_the_main_table_tunes(tmp_
     assert re.findall(r"^\| (Ours|Full.*?) +\|", main + ablation, re.MULTILINE) == [
         *("Ours", "Full, lr 0.001", "Full, lr 0.5")
     ]
+    assert re.findall(r"label\{tab:(.*)}", Path("results/report/tables.tex").read_text())[:3] == [
+        *("own.main:test_accuracy", "own.ablation:test_accuracy", "own.ablation:target:round")
+    ]
     assert [row["rounds_to_target"] for row in fedpipe.results()] == [1, 1]
     with pytest.raises(fedpipe.FedpipeError, match="Did you mean 'ablation'"):
         check_config(config | {"report": {"tables": {"ablaton": {"tune": []}}}})

@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from dataclasses import replace
 
 import pytest
 from fontTools.fontBuilder import FontBuilder
@@ -34,6 +35,21 @@ def test_the_tables_compile_with_special_characters_in_names(tmp_path):
     (tmp_path / "paper.tex").write_text(preamble + body + r"\end{document}", encoding="utf-8")
     said = run(["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"], tmp_path)
     assert f"({len(tables)} pages" in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("packages, fits", [("booktabs", False), ("booktabs,graphicx", True)])
+def test_a_wide_table_fits_the_page_and_can_be_cited(tmp_path, packages, fits):
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+    table = tabulate("data", [fake_run(0.5, heterogeneity=n / 10) for n in range(8)])
+    body = latex(replace(table, reference="tab:données 5%:test_accuracy"))
+    preamble = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
+    cited = r"\ref{tab:données-5-:test_accuracy}\end{document}"
+    (tmp_path / "paper.tex").write_text(preamble + body + cited, encoding="utf-8")
+    for _ in range(2):
+        said = run(["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"], tmp_path)
+    assert "undefined" not in said and ("Overfull" not in said) == fits
 
 
 def save_font(path, letter):
