@@ -5,8 +5,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
+from sklearn.linear_model import LogisticRegression
 
 import fedpipe
 from fedpipe.errors import FedpipeError
@@ -72,3 +74,15 @@ def test_the_closed_form_heads_reach_the_known_scores_on_banking77(real, tmp_pat
         assert len(list(csv.DictReader(file))) == 4
     table = Path("results/report/tables.md").read_text()
     assert table.count("89.16") == table.count("84.94") == 2
+    data = fedpipe.load(fedpipe.results()[0]).split.open_data()
+    accuracies = [eight_shot_accuracy(data.parts, seed) for seed in range(10)]
+    print(f"8 rows for each label: {np.mean(accuracies):.2f} ± {np.std(accuracies, ddof=1):.2f}")
+    assert np.mean(accuracies) == pytest.approx(80.04, abs=1)  # as MTEB publishes
+
+
+def eight_shot_accuracy(parts, seed):
+    train, test, rng = parts["train"], parts["test"], np.random.default_rng(seed)
+    of_label = (np.flatnonzero(train.labels == label) for label in np.unique(train.labels))
+    rows = np.concatenate([rng.choice(own, 8, replace=False) for own in of_label])
+    head = LogisticRegression().fit(train.features[rows], train.labels[rows])
+    return 100 * head.score(test.features, test.labels)
