@@ -24,7 +24,8 @@ def read_config_file(path: Path) -> dict[Any, Any]:
     try:
         text = path.read_text(encoding="utf-8-sig")
         # YAML forbids the tabs that JSON allows between its tokens.
-        mapping = yaml.load(text.expandtabs() if path.suffix == ".json" else text, _StrictLoader)
+        text = text.expandtabs() if path.suffix == ".json" else text
+        mapping = yaml.load(text, _StrictLoader)
     except OSError as error:
         raise FedpipeError(f"cannot read the config {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

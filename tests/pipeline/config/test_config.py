@@ -199,6 +199,12 @@ def test_a_slip_of_typing_or_pasting_is_named(tmp_path, clean, typed, cause):
         read_config_file(path)
 
 
+def test_tabs_are_not_blamed_for_a_fault_in_json(tmp_path):
+    (path := tmp_path / "c.json").write_text('{\n\t"results": "a"\n\t"offline": true\n}')
+    with pytest.raises(FedpipeError, match="YAML: while parsing a flow mapping"):
+        read_config_file(path)
+
+
 def aliases(form):
     """Forty levels, each of which names the one before twice."""
     levels = (f"k{n}: &k{n} {form.replace('@', f'*k{n - 1}')}" for n in range(1, 40))
