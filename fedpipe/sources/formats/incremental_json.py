@@ -23,13 +23,12 @@ def parse_incrementally(
     # Without use_float, a number of thousands of digits crashes the interpreter.
     parser = getattr(ijson, f"{kind}_coro")(parsed, *prefix, use_float=True)
     unfinished, tracker = 0, _LimitTracker()
-    decoder = webencodings.IncrementalDecoder("utf-8", "strict")  # which follows a byte order mark
     with member.open() as stream:
+        # The parser starts a long string afresh with each chunk, so chunks must grow with it.
+        reads = iter(lambda: stream.read(min(max(1 << 16, unfinished // 4), 1 << 23)), b"")
         try:
-            # The parser starts a long string afresh with each chunk, so chunks must grow with it.
-            while read := stream.read(min(max(1 << 16, unfinished // 4), 1 << 23)):
-                if not (chunk := decoder.decode(read).encode()):
-                    continue  # the parser would take it for the end
+            texts, _ = webencodings.iter_decode(reads, "utf-8", "strict")  # or as a BOM says
+            for chunk in map(str.encode, texts):
                 tracker.add(chunk)
                 if tracker.deepest > MAX_DEPTH or tracker.string_bytes > MAX_LINE_BYTES:
                     raise FedpipeError(
@@ -45,8 +44,6 @@ def parse_incrementally(
                     )
                 yield from parsed
                 parsed.clear()
-            if rest := decoder.decode(b"", final=True):
-                parser.send(rest.encode())
             parser.close()
         except (ijson.JSONError, UnicodeDecodeError) as error:
             cause = error.args[0] if isinstance(error, ijson.JSONError) else "a text is not UTF-8"

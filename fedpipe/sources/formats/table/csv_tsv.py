@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice, takewhile, tee
+from itertools import chain, islice, takewhile, tee
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
@@ -69,7 +69,7 @@ def read_csv(file: TableFile) -> Iterator[NumberedRow]:
         file.dropped["above the header"] += titles
         indices = file.columns.locate(layout.header, f"{file.member.label}, in `columns`")
     else:
-        _refuse_arff(file)
+        _refuse_arff(file, head)
         header = _find_header(file, head, split)
         cells = _without_comment_mark(header, head, split)
         layout = _CsvLayout(header.delimiter, cells, header.lines_above, quotes)
@@ -99,9 +99,10 @@ def read_csv(file: TableFile) -> Iterator[NumberedRow]:
     return _data_rows(file, layout, indices)
 
 
-def _refuse_arff(file: TableFile) -> None:
+def _refuse_arff(file: TableFile, head: list[str]) -> None:
     """Its `@attribute` lines would pass for a header."""
-    first = next((line for line in file.lines() if line.strip()[:1] not in ("", "%")), "")
+    lines = chain(head, file.lines())  # opened again only if the whole head is comments
+    first = next((line for line in lines if line.strip()[:1] not in ("", "%")), "")
     if first.lower().split()[:1] == ["@relation"]:
         raise FedpipeError(
             f"{file.member.label} is in Weka's ARFF, and not a table that fedpipe reads. Save it "
