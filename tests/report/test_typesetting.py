@@ -19,10 +19,17 @@ from tests.commands import run
 from tests.report.fake import fake_run
 
 
-@pytest.mark.slow
-def test_the_tables_compile_with_special_characters_in_names(tmp_path):
+def pdflatex(folder, body, packages="booktabs"):
+    """Compile a paper, and return what pdflatex said."""
     if not shutil.which("pdflatex"):
         pytest.skip("pdflatex is not installed")
+    preamble = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
+    (folder / "paper.tex").write_text(preamble + body + r"\end{document}", encoding="utf-8")
+    return run(["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"], folder)
+
+
+@pytest.mark.slow
+def test_the_tables_compile_with_special_characters_in_names(tmp_path):
     name = r"[a_b] 5% & #1 {$x^~} \end <|> α=0.5 é"
     runs = [fake_run(0.5, 0.5, algorithm=name, lr=lr, seed=n) for lr in (1, 2) for n in (0, 1)]
     runs.append(fake_run(0.5, algorithm="*b", heterogeneity=0))
@@ -30,25 +37,17 @@ def test_the_tables_compile_with_special_characters_in_names(tmp_path):
         one.rounds[-1].update(dict.fromkeys(BY_NAME, 0.5))
     table = tabulate(name, runs)
     tables = [table, *in_metrics(table, BY_NAME.values())]
-    body = "\\clearpage\n".join(map(latex, tables))
-    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (tmp_path / "paper.tex").write_text(preamble + body + r"\end{document}", encoding="utf-8")
-    said = run(["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"], tmp_path)
+    said = pdflatex(tmp_path, "\\clearpage\n".join(map(latex, tables)))
     assert f"({len(tables)} pages" in said
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("packages, fits", [("booktabs", False), ("booktabs,graphicx", True)])
 def test_a_wide_table_fits_the_page_and_can_be_cited(tmp_path, packages, fits):
-    if not shutil.which("pdflatex"):
-        pytest.skip("pdflatex is not installed")
     table = tabulate("data", [fake_run(0.5, heterogeneity=n / 10) for n in range(8)])
     body = latex(replace(table, reference="tab:données 5%:test_accuracy"))
-    preamble = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
-    cited = r"\ref{tab:données-5-:test_accuracy}\end{document}"
-    (tmp_path / "paper.tex").write_text(preamble + body + cited, encoding="utf-8")
-    for _ in range(2):
-        said = run(["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"], tmp_path)
+    for _ in range(2):  # the second pass resolves the reference
+        said = pdflatex(tmp_path, body + r"\ref{tab:données-5-:test_accuracy}", packages)
     assert "undefined" not in said and ("Overfull" not in said) == fits
 
 
