@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from fedpipe.pipeline.local import build_splits
     from fedpipe.report.results import results
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BatchIndexer",
     "DataSpec",

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job
-from fedpipe.sources.checks.recorded import warnings_of
 from fedpipe.store.data import DataFile
 
 
@@ -14,4 +13,4 @@ def data_warnings(jobs: Iterable[Job]) -> Iterator[tuple[Path, str]]:
     """Yield the path of each data.h5 among the jobs' outputs with each of its warnings."""
     for path in (job.output for job in jobs if job.output.name == "data.h5"):
         with suppress(FedpipeError):  # it has not been built
-            yield from ((path, text) for text in warnings_of(DataFile(path)))
+            yield from ((path, text) for text in DataFile(path).warnings)

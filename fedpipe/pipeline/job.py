@@ -1,12 +1,15 @@
 """A job: one file to build, with all that is needed to build it."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 Params = Mapping[str, Any]
+
+_SECRETS = "FEDPIPE_SECRETS"
 
 
 @dataclass(frozen=True)
@@ -23,15 +26,25 @@ class Job:
     # The names of inputs that are built only when this job must run, and deleted after it. The
     # output's record leaves them out, so `params` and the other inputs must decide their contents.
     temporary: Sequence[str] = ()
+    # URLs that hold a password or token, by the names that stand for them in `params` and
+    # `context`. They reach another process through its environment, as Snakemake logs commands.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), default=str)
+        return json.dumps({k: v for k, v in vars(self).items() if k != "secrets"}, default=str)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         fields = json.loads(text)
         inputs = {name: Path(path) for name, path in fields["inputs"].items()}
-        return cls(**fields | {"output": Path(fields["output"]), "inputs": inputs})
+        secrets = json.loads(os.environ.get(_SECRETS, "{}"))
+        return cls(**fields | {"output": Path(fields["output"]), "inputs": inputs}, secrets=secrets)
+
+    def export_secrets(self) -> None:
+        """Let `from_json` find this job's secrets in the processes that this one starts."""
+        if self.secrets:
+            known = json.loads(os.environ.get(_SECRETS, "{}"))
+            os.environ[_SECRETS] = json.dumps({**known, **self.secrets})
 
 
 def temporary_outputs(jobs: Mapping[Path, Job]) -> dict[Path, Path]:

@@ -6,7 +6,7 @@ own params, its stage's version and the digests of its inputs.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ class Origin:
     params: Params
     digest: str  # of the contents, for the jobs that read them
     code: CodeHashes = field(default_factory=dict)  # the user's files that ran
+    info: Mapping[str, Any] = field(default_factory=dict)  # of an HDF5 file
 
 
 def read_origin(path: Path) -> Origin:
@@ -36,7 +37,9 @@ def read_origin(path: Path) -> Origin:
     """
     if path.suffix == ".h5":
         artifact = Artifact(path)
-        return Origin(artifact.params, artifact.digest, artifact.info.get("code", {}))
+        return Origin(
+            artifact.params, artifact.digest, artifact.info.get("code", {}), artifact.info
+        )
     if path.name == "manifest.json":
         manifest = read_manifest(path)
         return Origin(manifest["params"], manifest["digest"])

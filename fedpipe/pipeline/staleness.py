@@ -87,6 +87,5 @@ def _stale_reason(job: Job, read: Callable[[Path], Origin], user_files: UserFile
         return f"{file} changed"
     if key:
         return "its input or stage version changed" if key == "built_from" else f"`{key}` changed"
-    if job.stage == "download" and Receipt.read(job.output).changed():
-        return "its files changed"
-    return None
+    outdated = STAGES[job.stage].outdated
+    return outdated(job, read(job.output)) if outdated else None

@@ -82,6 +82,8 @@ class RawDataset:
     # a row that it drops and counts in `dropped`.
     assign_parts: Callable[[np.ndarray], np.ndarray] | None = None
     label_columns: Sequence[str] | None = None  # their names, if each target or label has a column
+    # The files that rows name, found or not, which may lie outside the source. Like `dropped`.
+    named_files: set[str] = field(default_factory=set)
     # For what must be fitted on the train part. It takes the parts and a folder for temporary
     # files, and returns new parts and entries for the dataset's `info`.
     finish: Callable[[dict[str, Part], Path], tuple[dict[str, Part], dict[str, Any]]] | None = None

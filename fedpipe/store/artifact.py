@@ -14,9 +14,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.store.digest import Entry, blocks, content_digest
 from fedpipe.store.hdf5 import new_hdf5
 
-# A file has the lowest version that can hold it, so that older releases open all that they can.
-_ATTRIBUTES_OF_VERSION_2 = "recipe", "tokenizer", "rotation"
-_TASKS_OF_VERSION_2 = "regression", "multilabel"
+FORMAT_VERSION = 2  # version 1 is laid out alike, and had fewer kinds of data
 
 _HEADER = ("format", "format_version", "params", "info", "digest")
 _REBUILD = "Delete it and build again."
@@ -41,7 +39,7 @@ def write_artifact(
     digest = content_digest(kind, attributes, entries)
     with new_hdf5(path) as file:
         file.attrs["format"] = kind
-        file.attrs["format_version"] = _format_version(attributes)
+        file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["params"] = json.dumps(params, sort_keys=True, allow_nan=False)
         file.attrs["info"] = json.dumps(info, sort_keys=True, allow_nan=False)
         file.attrs["digest"] = digest
@@ -51,11 +49,6 @@ def write_artifact(
             owner, _, key = name.rpartition("@")
             file[owner or "/"].attrs[key] = value
     return digest
-
-
-def _format_version(attributes: Mapping[str, Any]) -> int:
-    is_new = any(name in attributes for name in _ATTRIBUTES_OF_VERSION_2)
-    return 2 if is_new or attributes.get("task") in _TASKS_OF_VERSION_2 else 1
 
 
 def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -136,10 +129,10 @@ class Artifact:
             raise FedpipeError(
                 f"{self.path} is a {header['format']} file, but a {self.KIND} file is needed."
             )
-        if header["format_version"] > _format_version(header):
+        if header["format_version"] > FORMAT_VERSION:
             raise NewerFormatError(
-                f"{self.path} has format version {header['format_version']}, with contents that "
-                "only a later release knows. Upgrade fedpipe."
+                f"{self.path} has format version {header['format_version']}, and this fedpipe "
+                f"reads up to {FORMAT_VERSION}. Upgrade fedpipe."
             )
 
     def _map_entry(self, name: str, node: h5py.HLObject) -> None:

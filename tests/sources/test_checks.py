@@ -175,12 +175,13 @@ def test_a_built_datasets_warning_is_logged_again(tmp_path, caplog):
     assert "data.h5: Every row has the label 'a'" in caplog.text
 
 
-def test_an_index_in_a_dataset_of_the_release_is_pointed_out(tmp_path, caplog):
-    path = built(tmp_path, with_column("n", range(60)), features="*").path
+def test_a_table_of_format_version_1_is_read_again_if_a_star_chose_its_features(tmp_path):
+    path = built(tmp_path, table("ab"), features="*").path
     with h5py.File(path, "r+") as file:
         file.attrs["info"] = "{}"
     fedpipe.build_splits(config(tmp_path, features="*"))
-    assert "feature 1 counts the rows" in caplog.text
+    with h5py.File(path) as file:
+        assert "feature_names" in file.attrs["info"]
 
 
 @pytest.mark.slow

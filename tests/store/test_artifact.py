@@ -36,7 +36,7 @@ def test_plain_h5py_reads_the_public_layout(tmp_path):
     split = SplitFile(path)
     data = split.open_data()
     with h5py.File(path) as file, h5py.File(data.path) as source:
-        assert file.attrs["format_version"] == 1
+        assert file.attrs["format_version"] == 2
         assert file.attrs["data_digest"] == source.attrs["digest"]
         assert file["val/indices"].attrs["part"] == "train"
         start, end = file["train/offsets"][1:3]
@@ -68,7 +68,7 @@ def test_a_truncated_file_is_named(tmp_path, kept):
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     write(tmp_path / "f.h5")
     with h5py.File(tmp_path / "f.h5", "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     with pytest.raises(NewerFormatError, match="Upgrade"):
         Artifact(tmp_path / "f.h5")
 

@@ -132,6 +132,7 @@ class RuleFunctions:
         def command(wildcards: Wildcards, threads: int) -> str:
             job = self._job(stage, wildcards)
             job = replace(job, context={**job.context, "threads": threads})
+            job.export_secrets()
             return f"{self._python('run_job.py', log_of(job))} <<< {shlex.quote(job.to_json())}"
 
         return command

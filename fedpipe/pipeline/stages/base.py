@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedpipe.options import Options
 from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.origin import Origin
 
 if TYPE_CHECKING:
     from fedpipe.pipeline.config.check import Config
@@ -30,6 +31,8 @@ class Stage:
     run: Callable[[Job], None]
     # Raise it when the same params and inputs start to give other contents: old files are rebuilt.
     version: int = 1
+    # Says why an output is stale although its params and inputs are as the job's, or None.
+    outdated: Callable[[Job, Origin], str | None] | None = None
     # Keys that the stage adds to each entry of the config's `datasets`.
     options: Options = field(default_factory=dict)
     # Whether those keys are refused for a dataset that has no text.

@@ -13,6 +13,7 @@ from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pipeline.stages.convert import (
     assemble_parts,
+    read_otherwise,
     read_source,
     scratch_folder,
     source_params,
@@ -25,6 +26,7 @@ from fedpipe.pretrained.names import is_pretrained
 from fedpipe.pretrained.written_texts import as_bytes, text_blocks
 from fedpipe.sources.assemble import Assembled
 from fedpipe.sources.checks.recorded import recording_warnings
+from fedpipe.sources.download.named_files import record_named_files
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.raw import Rows
@@ -61,6 +63,7 @@ def batch_inputs(job: Job) -> None:
         raw = read_source(receipt, params)
         raw.blocks = (rows for block in raw.blocks for rows in _undecoded(block))
         data = assemble_parts(raw, receipt, params, scratch, as_bytes)
+        info |= record_named_files(job.output, raw.named_files)
         if params["min_length"] or params["max_length"]:
             data = _filter_by_words(
                 data, params["tokenizer"] or raw.tokenizer, params, info, scratch
@@ -118,4 +121,5 @@ STAGE = Stage(
     log="{dataset}/logs/batch_inputs.log",
     plan=plan_batch_inputs,
     run=batch_inputs,
+    outdated=read_otherwise,
 )

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job, Params
+from fedpipe.pipeline.origin import Origin
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS, Assembled, Encoder, assemble
 from fedpipe.sources.checks import check_data
 from fedpipe.sources.checks.recorded import recording_warnings
+from fedpipe.sources.download.named_files import named_files_changed, record_named_files
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.labels import ROW_OPTIONS
@@ -35,7 +37,9 @@ def convert(job: Job) -> None:
     receipt = Receipt.read(job.inputs["source"])
     info: dict[str, Any] = {"sources": receipt.summary()}
     with recording_warnings(info), scratch_folder(job.output) as scratch:
-        data = assemble_parts(read_source(receipt, job.params), receipt, job.params, scratch)
+        raw = read_source(receipt, job.params)
+        data = assemble_parts(raw, receipt, job.params, scratch)
+    info |= record_named_files(job.output, raw.named_files)
     write_data(
         job.output,
         data.parts,
@@ -46,6 +50,17 @@ def convert(job: Job) -> None:
         params=job.params,
         info=info | data.info | {"dropped": data.dropped},
     )
+
+
+def read_otherwise(job: Job, origin: Origin) -> str | None:
+    """Say why reading the same source again may give other rows."""
+    if named_files_changed(job.output, origin.info):
+        return "the images that its table names changed"
+    # Files of format version 1 have no `warnings`, and took a saved index for a feature.
+    if "warnings" not in origin.info and "*" in str(job.params.get("features")):
+        is_at_hand = not Receipt.read(job.inputs["source"]).missing()
+        return "`*` may have taken row numbers for a feature" if is_at_hand else None
+    return None
 
 
 def source_params(dataset: "DatasetConfig") -> dict[str, Any]:
@@ -94,5 +109,6 @@ STAGE = Stage(
     log="{dataset}/logs/convert.log",
     plan=plan_convert,
     run=convert,
+    outdated=read_otherwise,
     options=ROW_OPTIONS,
 )

@@ -4,18 +4,21 @@ The output is a receipt that lists those files, so that Snakemake never deletes 
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Kind, ListOf, Option, Text
 from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.origin import Origin
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pretrained.fetch import fetch_model
 from fedpipe.pretrained.names import is_pretrained, receipt_role
+from fedpipe.sources.download.receipt import Receipt
+from fedpipe.sources.download.urls import public_name
 from fedpipe.sources.hub_location import on_hub
 
 if TYPE_CHECKING:
@@ -55,18 +58,21 @@ def plan_download(plan: Plan) -> Iterator[Job]:
     config = plan.config
     context = {
         "downloads": str(config.downloads),
-        "mirrors": config.mirrors,
+        "mirrors": list(map(public_name, config.mirrors)),
         "offline": config.offline,
     }
     for dataset in plan.datasets:
         for role, files in (("data", dataset.source), ("vectors", dataset.vectors)):
             if files:
                 output = STAGE.path(plan.results, dataset=dataset.name, role=role)
-                params: dict[str, Any] = {"name": files.name, "source": files.locations}
+                source = _renamed(files.locations, public_name)
+                params: dict[str, Any] = {"name": files.name, "source": source}
                 params["sha256"] = [*files.sha256]
                 if role == "data" and on_hub(files.locations):
                     params |= {"subset": files.subset, "wanted": _wanted_from_hub(dataset)}
-                yield Job(STAGE.name, output, params, context=context)
+                places = chain(config.mirrors, *(files.locations or {}).values())
+                secrets = {name: url for url in places if (name := public_name(url)) != url}
+                yield Job(STAGE.name, output, params, context=context, secrets=secrets)
         for key in ("encoder", "tokenizer"):
             if is_pretrained(name := dataset.options[key]):
                 output = STAGE.path(plan.results, dataset=dataset.name, role=key)
@@ -75,6 +81,12 @@ def plan_download(plan: Plan) -> Iterator[Job]:
     for name, model in _fine_tuned(config):
         output = model_receipt(plan.results, name, model)
         yield Job(STAGE.name, output, {"model": model, "weights": True}, context=context)
+
+
+def _renamed(
+    locations: Mapping[str, list[str]] | None, rename: Callable[[str], str]
+) -> dict[str, list[str]] | None:
+    return {part: list(map(rename, locations[part])) for part in locations} if locations else None
 
 
 def _wanted_from_hub(dataset: "DatasetConfig") -> str:
@@ -108,17 +120,25 @@ def download(job: Job) -> None:
         weights = job.params["weights"]
         folder = fetch_model(job.params["model"], weights=weights, offline=job.context["offline"])
         return folder.receipt(weights).write(job.output, job.params)
+
+    def real(name: str) -> str:
+        return job.secrets.get(name, name)
+
     receipt = fetch(
         job.params["name"],
-        job.params["source"],
+        _renamed(job.params["source"], real),
         job.params["sha256"],
         downloads=Path(job.context["downloads"]),
-        mirrors=job.context["mirrors"],
+        mirrors=list(map(real, job.context["mirrors"])),
         offline=job.context["offline"],
         subset=job.params.get("subset"),
         wanted=job.params.get("wanted", "files"),
     )
     receipt.write(job.output, job.params)
+
+
+def _files_changed(job: Job, _: Origin) -> str | None:
+    return "its files changed" if Receipt.read(job.output).changed() else None
 
 
 STAGE = Stage(
@@ -127,4 +147,5 @@ STAGE = Stage(
     log="{dataset}/logs/download-{role}.log",
     plan=plan_download,
     run=download,
+    outdated=_files_changed,
 )

@@ -5,12 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
-from fedpipe.store.data import DataFile
-
 _MOST_KEPT = 30
-_ROWS_SEEN = 1000
 
 
 @contextmanager
@@ -36,18 +31,3 @@ def recording_warnings(info: dict[str, Any]) -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(recorder)
-
-
-def warnings_of(data: DataFile) -> list[str]:
-    """Return a dataset's warnings. The first release kept none, and took a saved index for data."""
-    features = data.parts["train"].features
-    if "warnings" in data.info or features is None or "*" not in str(data.params.get("features")):
-        return data.warnings
-    head = features[:_ROWS_SEEN]
-    counts_up = (np.diff(head, axis=0) > 0).all(0) & (head % 1 == 0).all(0)
-    if len(head) < 10 or not counts_up.any():
-        return []
-    return [
-        f"feature {counts_up.argmax() + 1} counts the rows. If it is a saved index, which an "
-        "earlier release read as a feature, delete data.h5 and build again."
-    ]

@@ -1,10 +1,8 @@
 """Manages a dataset's folder under `downloads`, which several builds and users may share."""
 
 import gzip
-import hashlib
 import logging
 import os
-import re
 import secrets
 import shutil
 import zipfile
@@ -18,6 +16,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.decompression import GuardedStream, open_zstd
 from fedpipe.sources.download.http import PartialFile, Unavailable, Unreachable, download_url
 from fedpipe.sources.download.receipt import ReceiptEntry
+from fedpipe.sources.download.urls import url_key, without_secrets
 from fedpipe.store.atomic import write_text
 from fedpipe.store.digest import file_sha256
 from fedpipe.store.locks import folder_lock
@@ -71,9 +70,9 @@ class DownloadFolder:
             try:
                 self._copy_or_download(location, origin)
             except Unavailable as error:
-                failures.append(f"\n  {without_password(location.path_or_url)}: {error}")
+                failures.append(f"\n  {without_secrets(location.path_or_url)}: {error}")
             else:
-                log.info("%s: from %s", location.name, without_password(location.path_or_url))
+                log.info("%s: from %s", location.name, without_secrets(location.path_or_url))
                 return ReceiptEntry.measure(self.folder / location.name, location.checksums)
         raise FedpipeError(f"{advice}{' Tried:' if failures else ''}{''.join(failures)}")
 
@@ -120,16 +119,6 @@ class DownloadFolder:
 
     def _origin_file(self, name: str) -> Path:
         return self.folder / f".{name}.origin"
-
-
-def url_key(url: str) -> str:
-    """Return a short hash of a URL, so that its password or token is not in a shared folder."""
-    return hashlib.sha256(os.fsencode(url)).hexdigest()[:16]
-
-
-def without_password(path_or_url: Path | str) -> str:
-    """Return a path or URL as text for messages and logs, without user name and password."""
-    return re.sub(r"(?<=://)[^/]*@", "", str(path_or_url))
 
 
 def _copy(source: Path, partial: PartialFile, checksums: Sequence[str]) -> None:

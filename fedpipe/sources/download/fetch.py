@@ -11,9 +11,10 @@ from urllib.request import url2pathname
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.sources import catalog
 from fedpipe.sources.catalog import CatalogFile, FileVariant
-from fedpipe.sources.download.cache import DownloadFolder, FileLocation, url_key, without_password
+from fedpipe.sources.download.cache import DownloadFolder, FileLocation
 from fedpipe.sources.download.hub import HubFetcher, Wanted
 from fedpipe.sources.download.receipt import Receipt, ReceiptEntry
+from fedpipe.sources.download.urls import url_key, without_secrets
 from fedpipe.sources.hub_location import on_hub
 from fedpipe.sources.raw import WHOLE
 
@@ -156,7 +157,7 @@ class _Fetcher:
         cause = ", and `offline` is set" if self.offline else ""
         return (
             f"{self.name}: cannot get {variant.name}{cause}. Put it in {self.cache.folder} (it "
-            f"comes from {without_password(variant.urls[0])}), add a folder or URL that has it "
+            f"comes from {without_secrets(variant.urls[0])}), add a folder or URL that has it "
             "to `mirrors`, or name a copy as `source`."
         )
 
@@ -171,12 +172,12 @@ def _path_or_url(location: str) -> Path | str:
     try:
         url = urlsplit(location.strip())
     except ValueError as error:
-        raise FedpipeError(f"{without_password(location)} is not a valid URL: {error}.") from error
+        raise FedpipeError(f"{without_secrets(location)} is not a valid URL.") from error
     if url.scheme == "file":
         return Path(url2pathname(url.path))
     if url.scheme not in ("http", "https"):
         raise FedpipeError(
-            f"cannot download {without_password(location)}: only http and https, and hf://, are "
+            f"cannot download {without_secrets(location)}: only http and https, and hf://, are "
             f"supported, not {scheme}. Copy the file here and give its path."
         )
     return location.strip()

@@ -13,6 +13,7 @@ import urllib3
 from tqdm import tqdm
 
 from fedpipe import __version__
+from fedpipe.sources.download.urls import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ def download_url(url: str, partial: PartialFile, name: str) -> None:
             if failures and not answered:
                 raise Unreachable(str(failure)) from error
         except (requests.RequestException, ValueError) as error:  # a bad URL, a loop of redirects
-            raise Unavailable(str(error)) from error
+            raise Unavailable(without_secrets(str(error))) from None
         if partial.size > furthest:
             furthest, failures = partial.size, 0
         if failures == len(BACK_OFF_SECONDS) or failure.seconds > MAX_RETRY_AFTER_SECONDS:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +16,8 @@ from fedpipe.store.atomic import read_json, write_json
 from fedpipe.store.digest import file_sha256
 
 _FORMAT = "fedpipe-receipt-1"
+
+Files = Sequence[tuple[str, str]]  # a name and a path for each
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,10 @@ class ReceiptEntry:
         A folder's checksum is that of a `sha256sum` listing of its files, sorted by name. A folder
         also matches if each of its files does.
         """
-        stamp = _stamp(path)  # first, so that a change made while hashing is seen later
         files = _files(path)
-        digests = []
-        for _, file in files:
-            with explain_read_errors(file):
-                digests.append(file_sha256(Path(file)))
-        listing = (f"{digest}  {name}" for (name, _), digest in zip(files, digests, strict=True))
-        sha256 = _lines_sha256(listing) if path.is_dir() else digests[0]
+        stamp = stamp_of(files)  # first, so that a change made while hashing is seen later
+        digests = [_sha256(file) for _, file in files]
+        sha256 = contents_sha256(files, digests) if path.is_dir() else digests[0]
         pinned = sha256 in checksums or (bool(digests) and set(digests) <= set(checksums))
         return cls(str(path), sum(_stat(file).st_size for _, file in files), sha256, pinned, stamp)
 
@@ -80,7 +78,8 @@ class Receipt:
         """
         present = ((Path(item.path), item) for item in self._all() if Path(item.path).exists())
         return any(
-            _stamp(path) != item.stamp and ReceiptEntry.measure(path, ()).sha256 != item.sha256
+            stamp_of(_files(path)) != item.stamp
+            and ReceiptEntry.measure(path, ()).sha256 != item.sha256
             for path, item in present
         )
 
@@ -104,7 +103,7 @@ class Receipt:
         return [item for part in sorted(self.items) for item in self.items[part]]
 
 
-def _files(path: Path) -> list[tuple[str, str]]:
+def _files(path: Path) -> Files:
     return sorted(walk(path)) if path.is_dir() else [(path.name, str(path))]
 
 
@@ -113,8 +112,20 @@ def _stat(file: str) -> os.stat_result:
         return os.stat(file)  # noqa: PTH116
 
 
-def _stamp(path: Path) -> str:
-    stats = ((name, _stat(file)) for name, file in _files(path))
+def _sha256(file: str) -> str:
+    with explain_read_errors(file):
+        return file_sha256(Path(file))
+
+
+def contents_sha256(files: Files, digests: Iterable[str] = ()) -> str:
+    """Return the SHA-256 of a `sha256sum` listing of `files`, whose `digests` may be known."""
+    pairs = zip(files, digests or (_sha256(file) for _, file in files), strict=True)
+    return _lines_sha256(f"{digest}  {name}" for (name, _), digest in pairs)
+
+
+def stamp_of(files: Files) -> str:
+    """Return a hash of the files' names, sizes and modification times."""
+    stats = ((name, _stat(file)) for name, file in files)
     return _lines_sha256(f"{stat.st_size} {stat.st_mtime_ns} {name}" for name, stat in stats)
 
 

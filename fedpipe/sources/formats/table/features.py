@@ -129,7 +129,7 @@ class FeatureColumns:
     def __init__(self, names: Sequence[str], declared: Sequence[str], options: Mapping[str, Any]):
         self.columns = [FeatureColumn(name, name in declared) for name in names]
         self._refuses_gaps = options["missing"] == "error"
-        # As released, `bad_rows: drop` leaves out the rows in which a number is missing.
+        # Whoever drops bad rows and says nothing of `missing` expects no number to be made up.
         self._drops_gaps = options["bad_rows"] == "drop" and not options["missing"]
 
     def parse(

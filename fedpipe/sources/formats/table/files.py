@@ -41,9 +41,6 @@ class TableMember(Member):
     """A table's file, with what its reader must know of the whole source."""
 
     on_hub: bool = False
-    # Whether a `ClassLabel` is read by its names. A source that has only Parquet files of texts or
-    # numbers keeps the numbers, and so its digest.
-    name_classes: bool = False
 
 
 def table_files(paths: Paths, options: Mapping[str, Any]) -> Iterator[tuple[str, Member]]:
@@ -62,11 +59,9 @@ def table_files(paths: Paths, options: Mapping[str, Any]) -> Iterator[tuple[str,
             _refuse_duplicates([*found[part], *(file for at, file in settled if at == part)])
     pairs = [(part, member) for part, group in group_by_part(found).items() for member in group]
     pairs = settled + pairs
-    has_arrow = any(member.basename.endswith(_ARROW) for _, member in pairs)
-    name_classes = on_hub or has_arrow or bool(options.get("image"))
     for part, member in pairs:
         own = {field.name: getattr(member, field.name) for field in fields(Member)}
-        yield part, TableMember(**own, on_hub=on_hub, name_classes=name_classes)
+        yield part, TableMember(**own, on_hub=on_hub)
 
 
 def _tables(path: Path) -> list[Member]:
@@ -120,7 +115,7 @@ def read_cells(file: TableFile) -> Iterable[NumberedRow]:
     with member.open() as stream:
         head = stream.read(1024)
     if head.startswith(b"PAR1") or name.endswith(_PARQUET):
-        return read_parquet(file, isinstance(member, TableMember) and member.name_classes)
+        return read_parquet(file)
     if head.startswith(ARROW_MARKS):
         return read_arrow(file)
     # Some programs call a workbook .xls whatever its format, and some write text under that name.

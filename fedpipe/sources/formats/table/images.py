@@ -28,8 +28,9 @@ _MAX_WARNINGS = 10
 class ImageColumn:
     """The image cells of one source. Call `measure` first, and then `decode` for each block."""
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options = options
+    def __init__(self, options: Mapping[str, Any], named_files: set[str]) -> None:
+        """The path of each file that a cell names is added to `named_files`."""
+        self._options, self._named_files = options, named_files
         self._archived = cache(lambda path: {member.name: member for member in members([path])})
 
     def measure(self, cells: Iterable[tuple[TableFile, Any]]) -> None:
@@ -95,7 +96,7 @@ class ImageColumn:
             return self._archived(table.archive).get(inside)
         if isinstance(table, TableMember) and table.on_hub and name.startswith(("/", "../")):
             return None  # a stranger's table may not choose among the files of this machine
-        path = os.fspath(Path(table.label).parent / name)
+        self._named_files.add(path := os.fspath(Path(table.label).parent / name))
         return file_member(name, path) if os.path.isfile(path) else None  # noqa: PTH113
 
 

@@ -45,7 +45,7 @@ def _json_rows(file: TableFile, objects: Callable[[TableFile], _Objects]) -> Ite
         except KeyError:
             by_name = {normalize_column(key): value for key, value in parsed.items()}
             absent = [name for name in names[first_input:] if normalize_column(name) not in by_name]
-            # A feature that is left out is a gap, which `bad_rows: drop` counts as released.
+            # A feature that is left out is a gap, unless bad rows are dropped.
             is_gap = file.options["features"] and file.options["bad_rows"] != "drop"
             if absent and not is_gap:
                 file.reject(line, "missing key", f"there is no key {absent[0]!r}.")

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     import pyarrow
 
 
-def read_parquet(file: TableFile, name_classes: bool) -> Iterator[NumberedRow]:
-    """Yield each row's number and wanted cells; with `name_classes`, a `ClassLabel` by its name."""
+def read_parquet(file: TableFile) -> Iterator[NumberedRow]:
+    """Yield each row's number and wanted cells, a `ClassLabel` by its name."""
     import pyarrow.parquet
 
     file.unit = "row"
@@ -33,7 +33,7 @@ def read_parquet(file: TableFile, name_classes: bool) -> Iterator[NumberedRow]:
             check_inflation(file.member.label, file.member.size, inflated)
         size = rows_at_once(len(names), max(0, inflated) // max(1, about.num_rows))
         batches = parquet.iter_batches(size, columns=names, use_threads=False)
-        classes = class_names(parquet.schema_arrow, file) if name_classes else {}
+        classes = class_names(parquet.schema_arrow, file)
         yield from batch_rows((_with(batch, from_folders) for batch in batches), file, classes)
 
 

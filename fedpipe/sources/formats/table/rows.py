@@ -48,7 +48,7 @@ class _TableReader:
         if self._options["image"]:
             from fedpipe.sources.formats.table.images import ImageColumn
 
-            self._images = ImageColumn(self._options)
+            self._images = ImageColumn(self._options, self.raw.named_files)
             self._images.measure((file, cells[-1]) for file, (_, cells) in self._preview())
         for part, member in self._files:
             yield from self._file_rows(part, self._open(member, self.raw.dropped))

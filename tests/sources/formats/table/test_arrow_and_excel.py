@@ -105,7 +105,7 @@ def test_a_folder_from_save_to_disk(tmp_path, monkeypatch):
     assert labels(data) == {"train": ["fine", "poor", "fine"], "test": ["poor"]}
 
 
-def test_class_names_apply_to_arrow_and_not_to_plain_parquet(tmp_path):
+def test_class_names_apply_to_arrow_and_to_parquet(tmp_path):
     columns = {"x": [1, 2, 3], "label": [2, 0, 1], "site": [0, 1, 0]}
     names = {"label": ["crane", "crane", "cat"], "site": ["north", "south"]}
     files = {
@@ -117,7 +117,7 @@ def test_class_names_apply_to_arrow_and_not_to_plain_parquet(tmp_path):
     def found(name):
         return [row[1:3] for row in read(tmp_path / name, "table", features="x", user="site")[0]]
 
-    assert found("t.parquet") == [("2", "0"), ("0", "1"), ("1", "0")]
+    assert found("t.parquet") == found("t.arrow")
     assert found("t.arrow") == [("cat", "north"), ("crane (0)", "south"), ("crane (1)", "north")]
 
 
