@@ -1,16 +1,12 @@
-"""The cost of the methods: beside plain loops, pfl-research, byzfl and the last release.
+"""The cost of the methods: beside plain loops, pfl-research and byzfl.
 
-Name some of `release`, `rounds`, `privacy`, `aggregators` and `memory` to run only those.
-`benchmarks.rounds` says how to install pfl, and `release` needs the project's git history.
+Name some of `rounds`, `privacy`, `aggregators` and `memory` to run only those.
+`benchmarks.rounds` says how to install pfl.
 """
 
-import json
 import logging
-import statistics
-import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,71 +15,11 @@ from typing import Any
 import torch
 
 from benchmarks import round_baselines as baselines
-from benchmarks.measure import alone, duration, race, row, speedup
+from benchmarks.measure import alone, race, row, speedup
 from benchmarks.method_baselines import METHODS, FedAvg, with_batch_norm
 from benchmarks.rounds import BATCH, STEPS, WARM_UP, compare, features, fedpipe_rounds, images
 from fedpipe.training import build_model, run
 from fedpipe.training.parts import AGGREGATORS
-
-RELEASE = "5259ae1"
-_ROOT = Path(__file__).parents[1]
-_PAIRS = 40
-
-# It uses only what both versions have. Each line of its input asks for one run.
-_WORKER = """
-import json, sys, torch
-from fedpipe.training import run
-torch.set_num_threads(2)
-for line in sys.stdin:
-    print(json.dumps([one["seconds"] for one in run(**json.loads(line)).metrics]), flush=True)
-"""
-
-
-def release_rows(folder: Path) -> None:
-    """Time short runs in turn, in a warm process of each version. The median ratio counts."""
-    (tree := folder / "tree").mkdir(parents=True)
-    archive = subprocess.run(
-        ["git", "archive", RELEASE], cwd=_ROOT, capture_output=True, check=True
-    )
-    subprocess.run(["tar", "x"], cwd=tree, input=archive.stdout, check=True)
-    lenet, tiny = images(folder / "images", (1, 28, 28), 10), features(folder / "features", 1000)
-    cases = {
-        "lenet, 10 clients": {"split": str(lenet.split.path), "model": "lenet", "rounds": 6},
-        "linear, 100 of 1,000 clients": {
-            "split": str(tiny.split.path),
-            "model": "linear",
-            "clients_per_round": 100,
-            "rounds": 30,
-        },
-    }
-    with ExitStack() as cleanup:
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        workers = [
-            cleanup.enter_context(
-                subprocess.Popen([sys.executable, "-c", _WORKER], cwd=cwd, **pipes)
-            )
-            for cwd in (tree, _ROOT)
-        ]
-        for work, case in cases.items():
-            flags = {"local_steps": STEPS, "eval_every": 99, "device": "cpu", "progress": False}
-            times: list[list[float]] = [[], []]
-            for turn in range(2 * _PAIRS):
-                version = (turn + 1) // 2 % 2  # each goes first in every other pair
-                times[version].append(_median_round(workers[version], flags | case))
-            ratio = statistics.median(new / old for old, new in zip(*times, strict=True))
-            old, new = (duration(statistics.median(seconds)) for seconds in times)
-            row(
-                f"FedAvg round, {work}",
-                f"the release: {old}",
-                new,
-                f"{ratio:.3g}× the time",
-                "1.03×",
-            )
-
-
-def _median_round(worker: Any, flags: dict[str, Any]) -> float:
-    print(json.dumps(flags), file=worker.stdin, flush=True)
-    return statistics.median(json.loads(worker.stdout.readline())[WARM_UP - 1 :])
 
 
 def method_rows(folder: Path) -> None:
@@ -152,7 +88,6 @@ def memory_rows(folder: Path) -> None:
 
 
 SECTIONS = {
-    "release": release_rows,
     "rounds": method_rows,
     "privacy": privacy_rows,
     "aggregators": aggregator_rows,

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.errors import FedpipeError, nearest_name, unknown_name
 
 
 def normalize_name(name: object) -> str:
@@ -221,13 +221,22 @@ class Option:
 Options = Mapping[str, Option]
 
 
-def canonical_keys(options: Options, values: Mapping[Any, Any]) -> dict[str, Any]:
-    """Return `values` with each key spelled as in `options`. An unknown key is an error."""
+def canonical_keys(
+    options: Options, values: Mapping[Any, Any], elsewhere: Mapping[str, Options] | None = None
+) -> dict[str, Any]:
+    """Return `values` with each key spelled as in `options`. An unknown key is an error.
+
+    `elsewhere` has the keys of other places, each described as in "it belongs under `train`".
+    """
     declared = {normalize_name(key): key for key in options}
     found: dict[str, Any] = {}
     for written, value in values.items():
         key = declared.get(normalize_name(written))
         if key is None:
+            for place, others in (elsewhere or {}).items():
+                if other := nearest_name(written, others, cutoff=1):
+                    spelled = "it" if other == written else f"as `{other}`, it"
+                    raise FedpipeError(f"unknown key {written!r} here: {spelled} belongs {place}.")
             raise unknown_name("key", written, options)
         if key in found:
             raise FedpipeError(f"`{key}` is given twice, once as {written!r}. Keep one.")

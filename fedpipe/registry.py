@@ -23,6 +23,10 @@ class Registry(Mapping[str, Entry]):
             self._loaded[name] = resolve_name(f"{self._package}.{self._locations[name]}")
         return self._loaded[name]
 
+    def module_of(self, name: str) -> str:
+        """Return the name of an entry's module, without importing it."""
+        return f"{self._package}.{self._locations[name].partition(':')[0]}"
+
     def __contains__(self, name: object) -> bool:
         return name in self._locations
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.errors import FedpipeError, Stopped, unknown_name
 from fedpipe.options import Flag
 from fedpipe.training.settings import OPTIONS, SEED, flag_name
 from fedpipe.user_code.modules import explain_user_errors
@@ -46,9 +46,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(128 + signal.SIGINT)
     except FedpipeError as error:
         from fedpipe.training.distributed.rendezvous import print_error_once
-        from fedpipe.training.runtime.signals import Stopped
 
-        print_error_once(str(error))
+        print_error_once(str(error), "stopped" if isinstance(error, Stopped) else "error")
         sys.exit(128 + error.signal if isinstance(error, Stopped) else 1)
 
 

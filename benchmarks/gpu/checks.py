@@ -36,6 +36,9 @@ _PARTS: dict[str, dict[str, Any]] = {
         "dp_clip": 0.01,
         "dp_noise": 0,
     },
+    "private noise": {"dp_clip": 0.01, "dp_noise": 0.1, "dp_seed": 0, "clients_per_round": 3},
+    "size sampling": {"sampling": "size", "clients_per_round": 3},
+    "features, fine-tuning": {"algorithm": "moon", "finetune_epochs": 1},
     "buffer": {"buffer": 2, "speed_sigma": 1},
 }
 

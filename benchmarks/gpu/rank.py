@@ -11,9 +11,9 @@ from benchmarks.gpu import inputs
 from benchmarks.gpu.outcomes import CheckContext, require
 from benchmarks.gpu.runs import track_graphs
 from fedpipe.training import run
-from fedpipe.training.algorithms.base import Round
 from fedpipe.training.algorithms.scaffold import Scaffold
 from fedpipe.training.distributed.group import start_group
+from fedpipe.training.parts.context import Round
 from fedpipe.training.runtime.device import choose_device
 
 # Stacks of one and changing cohorts, so that per-client state moves between ranks.

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from fedpipe import DataSpec
-from fedpipe.training.algorithms.base import Algorithm, Round
+from fedpipe.training.algorithms.base import Algorithm
 from fedpipe.training.algorithms.scaffold import Scaffold
 from fedpipe.training.client.stack import Stack
 from fedpipe.training.client.step import Step
+from fedpipe.training.parts.context import Round
 
 KILL_IN_ROUND = "FEDPIPE_CHECK_KILL_IN_ROUND"
 

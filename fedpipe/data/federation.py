@@ -1,6 +1,7 @@
 """`fedpipe.load` and `Federation`: a split and its data, opened for training."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from os import PathLike
@@ -28,6 +29,7 @@ from fedpipe.data.text.characters import CharacterEncoder
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.store.data import PARTS, DataFile, Pixels, TargetScale, Task, TokenizerInfo
 from fedpipe.store.ragged import Ragged
+from fedpipe.store.run import RECORD, RunFolder
 from fedpipe.store.split import SplitFile
 from fedpipe.text.vocab import Vocab
 
@@ -88,12 +90,14 @@ def load(
         if not hasattr(path, "keys") or "folder" not in path:
             raise FedpipeError("`load` needs a path, or one row of `results` with its `folder`.")
         path = str(path["folder"])
-    split = find_split(Path(path).expanduser(), settings)
+    split = find_split(path := Path(path).expanduser(), settings)
     if verify:
         split.verify()  # first, as a damaged split may seem to be of other data
     fed = Federation(split)
     if verify:
         fed.data.verify()
+    if (path / RECORD).is_file() and (pixels := RunFolder(path).record().get("pixels")):
+        return fed.with_pixels(Pixels(**pixels))  # those that the run's model expects
     return fed
 
 
@@ -136,6 +140,12 @@ class Federation:
 
     def __repr__(self) -> str:
         return f"fedpipe.load({str(self.split.path)!r})"
+
+    def with_pixels(self, pixels: Pixels) -> "Federation":
+        """Return this split, with its images normalised and augmented as `pixels` says."""
+        data = copy(self.data)
+        data.pixels = pixels
+        return Federation(self.split, data)
 
     @property
     def classes(self) -> list[str]:

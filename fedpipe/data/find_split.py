@@ -12,9 +12,8 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.options import normalize_name
-from fedpipe.store.artifact import settings_of
-from fedpipe.store.run import RECORD
-from fedpipe.store.split import UNSTORED_DEFAULTS, SplitFile
+from fedpipe.store.run import RECORD, RunFolder
+from fedpipe.store.split import UNSTORED_DEFAULTS, SplitFile, split_settings
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ SplitSettings = Mapping[str, Any]
 def find_split(location: Path, query: SplitSettings) -> SplitFile:
     """Open the split that matches `query`: the file `location`, or the only match in a folder."""
     if (location / RECORD).is_file() and (run := location.resolve()).match("runs/*/*/seed-*"):
-        location = run.parents[3] / "splits" / run.parents[1].name / f"{run.name}.h5"
+        location = RunFolder(run).split_path
     if not location.is_dir():
         split = SplitFile(location)
         if not _matches(settings := {**UNSTORED_DEFAULTS, **split.settings}, query):
@@ -71,10 +70,8 @@ def _read_settings(paths: Iterable[Path]) -> dict[Path, SplitSettings]:
         try:
             # Several times quicker than a SplitFile. HDF5 takes no lock on a Python file object.
             with path.open("rb") as raw, h5py.File(raw, "r") as file:
-                splits[path] = {
-                    **UNSTORED_DEFAULTS,
-                    **settings_of(json.loads(file.attrs["params"])),
-                }
+                params, info = (json.loads(file.attrs[key]) for key in ("params", "info"))
+                splits[path] = {**UNSTORED_DEFAULTS, **split_settings(params, info)}
         except (OSError, KeyError, ValueError, RuntimeError) as error:
             log.warning("Skipping %s, which cannot be read: %s", path, error)
     return splits

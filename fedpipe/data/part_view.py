@@ -8,7 +8,7 @@ import numpy as np
 
 from fedpipe.data.device import DeviceCache
 from fedpipe.errors import FedpipeError, unknown_name
-from fedpipe.partition.validation_sets import validation_sets
+from fedpipe.partition.own_rows import validation_sets
 from fedpipe.randomness import derive_seed
 from fedpipe.store.data import DataFile, Part
 from fedpipe.store.split import SplitFile
@@ -80,7 +80,7 @@ class PartView:
         if self.name != "val":
             clients = split.train if self.name == "train" else split.test
             owners[clients.values] = clients.owners
-        if self.name == split.val_part and len(split.val):
-            positions = validation_sets(split, self.data)
+        has_val = self.name == split.val_part and len(split.val)
+        if has_val and (positions := validation_sets(split, self.data)) is not None:
             owners[split.val[positions.values]] = positions.owners
         return owners

@@ -10,7 +10,7 @@ the row numbers of each client. The result depends on the arguments alone.
     split.py             a whole split: validation rows, clients, test sets and statistics
     min_size.py          moving rows to clients that are too small
     client_test_sets.py  each client's test rows
-    validation_sets.py   each client's validation rows
+    own_rows.py          the test and validation rows that score a client
     strata.py            `skew_by`: what stands for the labels; clusters.py: k-means for it
     statistics.py        measures of label skew and size skew
     target_skew.py       the search for the setting that reaches `target_hellinger`

@@ -20,8 +20,8 @@ _COMMON_OPTIONS: Options = {
     ),
     "val_by": Option(
         Choice("users", "rows"),
-        "If the partition keeps users whole: whether `val_ratio` holds out users, or random rows.",
-        UNSTORED_DEFAULTS["val_by"],
+        "If the partition keeps users whole: whether `val_ratio` holds out users, or random rows. "
+        "By default rows, unless the test set's users are all new.",
     ),
     "feature_noise": Option(
         Number(at_least=0),

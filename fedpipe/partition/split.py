@@ -24,8 +24,6 @@ from fedpipe.store.split import Strata
 
 _log = logging.getLogger(__name__)
 
-_FEW_USERS = 30  # hospitals or domains, which a researcher expects to stay clients
-
 
 @dataclass(frozen=True)
 class Split:
@@ -63,8 +61,8 @@ def make_split(
         }
     train = parts["train"]
     users = train.users if method.keeps_users_whole else None
-    by_rows = settings.get("val_by") == "rows"
-    held_out = _validation_mask(parts, None if by_rows else users, settings, listing)
+    val_by = settings.get("val_by") or _as_the_test_set(users, parts["test"].users)
+    held_out = _validation_mask(parts, users if val_by == "users" else None, settings, listing)
     rows = np.flatnonzero(~held_out) if held_out.any() else slice(None)
 
     arguments = {
@@ -91,6 +89,8 @@ def make_split(
         "test_sets": test_rule if labelled else test_rule.replace("label", "size"),
         "test_dropped": {test_reason: test_dropped} if test_dropped else {},
     }
+    if users is not None and held_out.any():
+        info["val_by"] = val_by
     if strata and test_rule == "by label":
         info["test_sets"] = f"by {strata.title}"
     if moved:
@@ -100,6 +100,13 @@ def make_split(
     if "val" in parts:
         return Split(clients, test, np.arange(len(parts["val"])), "val", info)
     return Split(clients, test, np.flatnonzero(held_out), "train", info)
+
+
+def _as_the_test_set(users: np.ndarray | None, test_users: np.ndarray | None) -> str:
+    """Return the default of `val_by`: whole users only if the test set's users are new."""
+    if users is None or test_users is None:
+        return "users"
+    return "rows" if np.isin(test_users, users).any() else "users"
 
 
 def _validation_mask(
@@ -126,13 +133,7 @@ def _validation_mask(
     if chosen.all():
         raise FedpipeError(f"`val_ratio` {ratio:g} holds out all {count:,} {noun}. Lower it.")
     if not chosen.any():
-        _log.warning("`val_ratio` %g of %d %s rounds to none.", ratio, count, noun)
-    if users is not None and count < _FEW_USERS:
-        _log.warning(
-            "`val_ratio` holds out %d of only %d users, whole. To keep every user and validate on "
-            "a share of all rows, set `val_by: rows`.",
-            *(chosen.sum(), count),
-        )
+        raise FedpipeError(f"`val_ratio` {ratio:g} of {count:,} {noun} rounds to none. Raise it.")
     return chosen[units]
 
 

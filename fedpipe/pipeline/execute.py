@@ -4,9 +4,9 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from fedpipe.errors import FedpipeError
+from fedpipe.errors import FedpipeError, Stopped
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.logs import WROTE, logging_to
+from fedpipe.pipeline.logs import STOPPED, WROTE, logging_to
 from fedpipe.pipeline.origin import stored_params
 from fedpipe.pipeline.stages import STAGES
 from fedpipe.store.atomic import explain_write_errors, remove_leftovers
@@ -29,6 +29,9 @@ def execute_logged(job: Job, log: Path) -> int:
     with logging_to(log):
         try:
             execute(replace(job, context={**job.context, "log": log}))
+        except Stopped as stop:
+            _log.info("\n%s%s", STOPPED, stop)
+            return 1
         except FedpipeError as error:
             _log.error("%s", error)
             return 1

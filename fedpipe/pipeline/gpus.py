@@ -4,10 +4,12 @@ import logging
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,23 @@ _log = logging.getLogger(__name__)
 
 def visible_gpus() -> list[str]:
     """Return the GPUs that this job may use, as CUDA_VISIBLE_DEVICES names them."""
+    listed = _listed_gpus()
+    return listed[: _usable_by_torch(",".join(listed))] if listed else []
+
+
+@cache
+def _usable_by_torch(visible: str) -> int:
+    """A CPU build of torch, or one that is too new for the driver, can use none of them.
+
+    Asked in another process, as one that has started CUDA cannot fork workers that use it.
+    """
+    program = "import torch; print(torch.cuda.device_count() * torch.cuda.is_available())"
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": visible}
+    answer = subprocess.run([sys.executable, "-c", program], capture_output=True, env=env)
+    return 0 if answer.returncode else int(answer.stdout.split()[-1])
+
+
+def _listed_gpus() -> list[str]:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is not None:
         return [
@@ -48,8 +67,9 @@ def devices(device: str, resources: Mapping[str, Any]) -> Iterator[tuple[int, li
     if count > len(usable):
         start = f" from {device} on" * bool(first)
         raise FedpipeError(
-            f"the run asks for {count} GPU(s){start}, and this host offers {len(visible)}. Lower "
-            "`gpus` under `resources`, or leave it and `device` out to use what there is."
+            f"the run asks for {count} GPU(s){start}, and this host offers {len(visible)} that "
+            "torch can use. Lower `gpus` under `resources`, or leave it and `device` out to use "
+            "what there is."
         )
     if count == 0:
         yield processes, []

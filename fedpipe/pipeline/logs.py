@@ -10,8 +10,8 @@ from pathlib import Path
 
 from fedpipe.store.atomic import tail
 
-# The prefixes of a log's lines. train.py prints the first two as well.
-FAILED, WARNED, WROTE = "error: ", "warning: ", "wrote "
+# The prefixes of a log's lines. train.py prints the first three as well.
+FAILED, STOPPED, WARNED, WROTE = "error: ", "stopped: ", "warning: ", "wrote "
 DONE = "done: "
 
 
@@ -59,7 +59,7 @@ def printing_to(log: Path) -> Iterator[None]:
 
 def has_ended(log: Path) -> bool:
     text = tail(log)
-    return f"\n{WROTE}" in text or f"\n{FAILED}" in text
+    return any(f"\n{prefix}" in text for prefix in (WROTE, FAILED, STOPPED))
 
 
 def share_done(log: Path) -> float:
@@ -68,9 +68,9 @@ def share_done(log: Path) -> float:
     return int(percentages[-1]) / 100 if percentages else 0
 
 
-def failure(log: Path) -> str | None:
-    """Return the message with which the job failed, or None."""
-    _, found, message = tail(log).rpartition(f"\n{FAILED}")
+def failure(log: Path, prefix: str = FAILED) -> str | None:
+    """Return the message with which the job failed, or with the prefix was `STOPPED`, or None."""
+    _, found, message = tail(log).rpartition(f"\n{prefix}")
     return message.strip() if found and f"\n{WROTE}" not in message else None
 
 

@@ -19,6 +19,9 @@ from fedpipe.store.artifact import Artifact
 from fedpipe.store.digest import json_digest
 from fedpipe.store.manifest import read_manifest
 from fedpipe.store.run import METRICS, RECORD, RunFolder
+from fedpipe.store.split import SplitFile
+from fedpipe.training.runtime.staleness import changed_built_ins
+from fedpipe.training.runtime.upgrade import has_equal_sizes, upgraded
 from fedpipe.user_code.modules import CodeHashes
 
 
@@ -27,7 +30,7 @@ class Origin:
     params: Params
     digest: str  # of the contents, for the jobs that read them
     code: CodeHashes = field(default_factory=dict)  # the user's files that ran
-    info: Mapping[str, Any] = field(default_factory=dict)  # of an HDF5 file
+    info: Mapping[str, Any] = field(default_factory=dict)  # for `Stage.outdated`
 
 
 def read_origin(path: Path) -> Origin:
@@ -47,11 +50,14 @@ def read_origin(path: Path) -> Origin:
         receipt = Receipt.read(path)
         return Origin(receipt.params, json_digest(receipt.summary()))
     run = RunFolder(path.parent)
-    if altered := run.altered(RECORD, METRICS):  # what the report reads
+    if altered := run.altered(RECORD, METRICS, job=(job := run.job())):  # what the report reads
         raise FedpipeError(f"{altered[0]} was changed or removed. Build again.")
-    job = run.job()
-    code = run.code() if has_user_code(job["params"]) else {}
-    return Origin(job["params"], json_digest(job["files"]), code)
+    record, params = run.checked_record(), job["params"]
+    params = upgraded(params, lambda: has_equal_sizes(SplitFile(run.split_path)))
+    code = record.get("code", {}) if has_user_code(params) else {}
+    # Not the whole record, of which a large sweep would keep thousands in memory.
+    changed = changed_built_ins(run, record, lambda: SplitFile(run.split_path))
+    return Origin(params, json_digest(job["files"]), code, {"changed": changed})
 
 
 def stored_params(
@@ -69,6 +75,8 @@ def first_difference(stored: Params, wanted: Params, declared: Sequence[Options]
 
     A key that an older release did not store counts as equal while it has its `declared` default.
     """
+    if stored == wanted:
+        return None
     for key, value in json.loads(json.dumps(wanted)).items():
         if key in stored:
             accepted = [stored[key]]

@@ -6,11 +6,14 @@ runs.py              reading runs and their metrics, and summary.csv
 reported.py          which metric and round are reported, and when a run reaches the target
 run_groups.py        which runs share a table
 results.py           `fedpipe.results`
+run_states.py        its runs as their folders have them now
 table.py             the table of results, with hyperparameters chosen on validation data
+cell.py              one of its cells
 further_tables.py    the same runs in other metrics, and until a target
 metrics.py           the metrics of each task, and how they are shown
 conditions.py        which of a run's settings are tuned, and which name its row
 markup.py            that table as Markdown and LaTeX
+latex_text.py        users' text as LaTeX
 figures.py           which figures a dataset gets, and rendering them
 curves.py            plots of runs: learning curves, the result against skew, and clients' scores
 pictures.py          plots of splits: each client's labels and size

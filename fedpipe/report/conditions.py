@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from fedpipe.errors import FedpipeError, unknown_name
-from fedpipe.options import ListOf, Number, Text, normalize_name
+from fedpipe.options import ListOf, Text, normalize_name
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.combinations import implied_settings
 from fedpipe.training.parts.arguments import declared_arguments
-from fedpipe.training.settings import ALGORITHM_OPTIONS, FIRST_RELEASE_KEYS, OPTIONS
+from fedpipe.training.settings import OPTIONS
 from fedpipe.training.slots import ARGUMENT_KEYS, SLOTS
 
 Params = Mapping[str, Any]
@@ -26,7 +26,7 @@ TUNED_FLAGS = (
     "server_lr",
     "server_momentum",
     "weight_decay",
-    *(key for key, option in ALGORITHM_OPTIONS.items() if isinstance(option.kind, Number)),
+    "prox_mu",
 )
 
 
@@ -55,20 +55,19 @@ def is_tuned(key: str, tune: Collection[str]) -> bool:
     return key in tune or key.partition(".")[0] in tune
 
 
-def is_later_default(key: str, value: Any) -> bool:
-    """Return whether a row's name leaves this out. It names the first release's keys regardless."""
-    return key in OPTIONS and key not in FIRST_RELEASE_KEYS and value == OPTIONS[key].default
+def goes_without_saying(key: str, value: Any) -> bool:
+    """Return whether a row's name leaves this out: a default that is a name, or zero."""
+    is_default = key in OPTIONS and value == OPTIONS[key].default
+    return is_default and (isinstance(value, str) or not value)
 
 
 def comparable(params: Params, tune: Collection[str] = ()) -> dict[str, Any]:
     """Return a run's params with each argument under a key of its own, as `compress_args.ratio`.
 
-    A later key that is absent gets its default, so that no attack differs from an attack. What
+    A key that is absent and off by default is off, so that no attack differs from an attack. What
     another setting implies is left out, as it tells no two runs apart.
     """
-    flat = {key: o.default for key, o in OPTIONS.items() if key not in FIRST_RELEASE_KEYS} | {
-        **params
-    }
+    flat = {key: o.default for key, o in OPTIONS.items() if not o.default} | {**params}
     for implied in list(implied_settings(flat, ALGORITHMS.get(flat["algorithm"]))):
         flat.pop(implied.key, None)
     for key, slot in ARGUMENT_KEYS.items():

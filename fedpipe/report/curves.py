@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from fedpipe.report.cell import Cell
 from fedpipe.report.metrics import ROUND, Metric
 from fedpipe.report.runs import Run
-from fedpipe.report.table import Cell, Table
+from fedpipe.report.table import Table
 
 MAX_PANELS = 12
 MAX_LINES = 30

@@ -53,7 +53,7 @@ def _result_figures(table: Table, results: Path) -> Iterator[tuple[str, Figure, 
             caption = f"The same against the {cost.title}, as a mean over seeds."
             yield name, curves.learning_curves(table, cost), caption + shown
 
-    runs = [run for cell in table.cells.values() for run in cell.runs]
+    runs = table.runs
     if len(table.columns) > 1 and runs[0].split["skew"].get("hellinger") is not None:
         caption = "The result against the label skew that each split achieved."
         yield "skew", curves.against_skew(table), caption
@@ -81,9 +81,10 @@ def _tells_rows_apart(table: Table, cost: Metric) -> bool:
 
 
 def _scores(run: Run, results: Path, metric: Metric) -> list[float]:
-    """Return the last score of each client that has test rows and took part."""
+    """Return the last score of each honest client that has test rows and took part."""
     rows = RunFolder(results / run.entry["path"]).client_scores()
-    return [row[metric.name] for row in rows if row[metric.name] is not None and not row["unseen"]]
+    scores = (row[metric.name] for row in rows if not (row["unseen"] or row["attacker"]))
+    return [score for score in scores if score is not None]
 
 
 def split_pictures(dataset: str, paths: Sequence[Path]) -> list[Picture]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from fedpipe.report.metrics import BYTES, BYTES_UP, CLOCK, EPSILON, ROUND, Metric
+from fedpipe.report.cell import Cell, cell_of
+from fedpipe.report.metrics import BYTES, BYTES_UP, CLOCK, COSTS, EPSILON, ROUND, Metric
 from fedpipe.report.reported import line_at_target
-from fedpipe.report.table import Cell, Table, cell_of
+from fedpipe.report.table import Table
 
 
 def suitable_metrics(table: Table) -> list[Metric]:
@@ -19,8 +20,9 @@ def in_metrics(table: Table, metrics: Iterable[Metric]) -> list[Table]:
     tables = []
     for metric in metrics:
         cells = {
-            place: cell_of(cell.runs, metric)
+            place: replace(cell, metric=metric, values=cell_of(cell.runs, metric).values, chosen="")
             for place, cell in table.cells.items()
+            if cell.is_scored or metric in COSTS
             # A run may lack the metric, as one without privacy does ε, and not have diverged.
             if all(metric.value_in(run.reported) is not None for run in cell.runs if run.reported)
         }
@@ -34,13 +36,15 @@ class _CellToTarget(Cell):
     """`values` are of the runs that reached the target."""
 
     def __str__(self) -> str:
+        if not (finished := len(self.runs) - self.diverged):
+            return super().__str__()
         if not self.values:
-            return f"never ({len(self.runs)})"
-        if never := len(self.runs) - len(self.values):
+            return f"never ({finished}{self.absent})"
+        if never := finished - len(self.values):
             # No mean, which would be that of the lucky seeds alone.
             least, most = (self.metric.text(pick(self.values)) for pick in (min, max))
             span = least if least == most else f"{least} to {most}"
-            return f"never in {never} of {len(self.runs)}; else {span}"
+            return f"never in {never} of {finished}; else {span}{self.absent}"
         return super().__str__()
 
 
@@ -49,15 +53,19 @@ def until_target(table: Table, score: Metric, target: float) -> list[Table]:
     reached = {
         place: [line for run in cell.runs if (line := line_at_target(run, score, target))]
         for place, cell in table.cells.items()
+        if cell.is_scored
     }
     when, tables = f"until {score.title} first reaches {target * score.scale:.10g}", []
     costs = [ROUND, BYTES, BYTES_UP, CLOCK] if table.compresses_uploads else [ROUND, BYTES, CLOCK]
     for cost in costs if any(reached.values()) else [ROUND]:
         cells: dict[tuple[str, str], Cell] = {}
         for place, lines in reached.items():
+            cell = table.cells[place]
             values: Sequence[float] = [v for x in lines if (v := cost.value_in(x)) is not None]
-            if len(values) == len(lines):  # the first release counted neither bytes nor time
-                cells[place] = _CellToTarget(table.cells[place].runs, values, "", 1, cost)
+            if len(values) == len(lines):  # an old run may have counted neither bytes nor time
+                cells[place] = _CellToTarget(
+                    cell.runs, values, "", cell.candidates, cost, cell.missing
+                )
         if cost is ROUND or any(cell.values for cell in cells.values()):
             tables.append(replace(table, metric=cost, cells=cells, notes=[], when=when))
     return tables

@@ -2,22 +2,9 @@
 
 import re
 
+from fedpipe.report.latex_text import latex_text
 from fedpipe.report.table import Table
 
-_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-_GREEK_NAMES = (
-    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
-    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
-)
-_LATEX = str.maketrans(
-    {letter: f"\\{letter}" for letter in "#$%&_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
-    | {"±": r"$\pm$", "–": "--", "²": r"$^2$", "\n": " ", "\r": " "}
-    | {"*": "{*}"}  # at the start of a row, it would belong to the line break before it
-    # pdflatex has no Greek in text, and methods' labels often do.
-    | {letter: f"$\\{name}$" for letter, name in zip(_GREEK, _GREEK_NAMES.split(), strict=True)}
-)
 _NOT_IN_LABEL = re.compile(r"[^\w.:-]")
 _SHRINK_TO_FIT = (
     r"\providecommand{\resizebox}[3]{#3}% with graphicx, a wide table shrinks to fit",
@@ -35,7 +22,7 @@ def markdown(table: Table) -> str:
     paragraphs = [
         _markdown_text(table.caption),
         "\n".join(lines),
-        *map(_markdown_text, table.notes),
+        *map(_markdown_text, table.footnotes),
     ]
     return "\n\n".join(paragraphs) + "\n"
 
@@ -53,13 +40,13 @@ def _markdown_text(text: str) -> str:
 
 def latex(table: Table) -> str:
     """Return the table as a LaTeX float, which needs the package booktabs."""
-    header, *rows = (" & ".join(c.translate(_LATEX) for c in row) + r" \\" for row in table.text())
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{table.caption.translate(_LATEX)}}}"]
+    header, *rows = (" & ".join(latex_text(c) for c in row) + r" \\" for row in table.text())
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(table.caption)}}}"]
     if table.reference:
         lines.append(rf"\label{{{_NOT_IN_LABEL.sub('-', table.reference)}}}")
     tabular = [rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}", r"\toprule", header]
     tabular += [r"\midrule", *rows, r"\bottomrule", r"\end{tabular}%"]
     lines += [*_SHRINK_TO_FIT, *tabular, "}"] if len(table.columns) <= _MAX_SHRUNK else tabular
     # Not in the caption, which LaTeX first sets as one line, of a limited width.
-    lines += [rf"\par\smallskip{{\footnotesize {n.translate(_LATEX)}\par}}" for n in table.notes]
+    lines += [rf"\par\smallskip{{\footnotesize {latex_text(n)}\par}}" for n in table.footnotes]
     return "\n".join([*lines, r"\end{table}"]) + "\n"

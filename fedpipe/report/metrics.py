@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fedpipe.errors import FedpipeError
+
 _IN_ANY_UNIT = "#.4g"
 
 
@@ -33,9 +35,9 @@ class Metric:
     def value_in(self, line: Mapping[str, Any], part: str = "test") -> float | None:
         """Return the scaled metric of `part` in one round's line, or None."""
         name = self.name if part == "test" else self.val_name or ""
-        # The first release had no personal models, and wrote only the server's score.
-        servers = name.replace("personal_", "test_" if part == "test" else "")
-        value = line.get(name, line.get(servers))
+        if name not in line and not line.get("personalised"):  # all use the server's model
+            name = name.replace("personal_", "test_" if part == "test" else "")
+        value = line.get(name)
         return None if value is None else value * self.scale
 
     def text(self, value: float | None, like: float | None = None) -> str:
@@ -96,6 +98,14 @@ BYTES_DOWN = Metric("total_bytes_down", "MB sent down", 1e-6, -1, _IN_ANY_UNIT)
 CLOCK = Metric("clock", "simulated time (steps)", 1, -1, _IN_ANY_UNIT)
 EPSILON = Metric("epsilon", "privacy spent (ε)", 1, -1, _IN_ANY_UNIT)
 COSTS = ROUND, BYTES, BYTES_UP, BYTES_DOWN, CLOCK, EPSILON
+
+
+def check_target(metric: Metric, target: float) -> None:
+    if metric.scale == 100 and target > 1:
+        raise FedpipeError(
+            f"`report.target` is {target:g}, but {metric.name} is a fraction, at most 1. For "
+            f"{target:g}%, write {target / 100:g}."
+        )
 
 
 def _all_metrics() -> Iterator[Metric]:

@@ -1,20 +1,23 @@
 """Writing the report: a self-contained HTML page, and its tables and figures for a paper."""
 
+import hashlib
 import itertools
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fedpipe.errors import FedpipeError
 from fedpipe.report import markup
 from fedpipe.report.citations import citations
 from fedpipe.report.conditions import format_params
-from fedpipe.report.run_groups import each_run_once, read_groups
-from fedpipe.report.runs import Run, summary_csv
+from fedpipe.report.run_groups import each_run_once, group_runs
+from fedpipe.report.runs import Run, read_runs, summary_csv
 from fedpipe.report.sections import Section, build_sections, missing_runs_note
 from fedpipe.store import tensorboard
-from fedpipe.store.atomic import atomic_path, remove_leftovers
+from fedpipe.store.atomic import atomic_path, read_json, remove_leftovers, write_json
+from fedpipe.store.digest import file_sha256
 from fedpipe.store.manifest import read_manifest
 
 
@@ -23,7 +26,7 @@ def write_report(manifest_path: Path, page: Path) -> None:
     results, folder = manifest_path.parent, page.parent
     manifest = read_manifest(manifest_path)
     entries = manifest["artifacts"]
-    groups = read_groups(results, manifest)
+    groups = group_runs(read_runs(results, manifest), manifest["params"])
     sections = build_sections(results, entries, groups)
 
     runs = each_run_once(groups)
@@ -57,8 +60,20 @@ def write_report(manifest_path: Path, page: Path) -> None:
         for path, contents in {page: html.encode(), **files}.items():
             remove_leftovers(path)
             renames.enter_context(atomic_path(path)).write_bytes(contents)
-    for old in {*folder.glob("figures/*.pdf")} - files.keys():
-        old.unlink()
+    _replace_figures(
+        folder, {picture.path: picture.pdf for s in sections for picture in s.pictures}
+    )
+
+
+def _replace_figures(folder: Path, figures: dict[str, bytes]) -> None:
+    """Delete the figures that only the last report had, unless the user has changed them."""
+    listing = folder / ".figures.json"
+    with suppress(FedpipeError):  # there was no report
+        for name, sha256 in read_json(listing).items():
+            old = folder / "figures" / Path(name).name
+            if name not in figures and old.is_file() and file_sha256(old) == sha256:
+                old.unlink()
+    write_json(listing, {name: hashlib.sha256(pdf).hexdigest() for name, pdf in figures.items()})
 
 
 def _write_event_files(folder: Path, runs: Iterable[Run]) -> None:
@@ -69,6 +84,6 @@ def _write_event_files(folder: Path, runs: Iterable[Run]) -> None:
 
 
 def _markdown(section: Section) -> list[str]:
-    """Return a dataset's part of tables.md: its tables, and its warnings as notes."""
-    warnings = [f"Warning about {section.name}: {text}" for text in section.warnings]
-    return [*map(markup.markdown, section.tables), *map(markup.paragraph, warnings)]
+    """Return a dataset's part of tables.md: its tables, or if it has none its warnings."""
+    warnings = (f"Warning about {section.name}: {text}" for text in section.warnings)
+    return [*map(markup.markdown, section.tables)] or [*map(markup.paragraph, warnings)]

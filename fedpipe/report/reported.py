@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.report.metrics import BY_NAME, COSTS, PERPLEXITY, Metric
+from fedpipe.report.metrics import BY_NAME, COSTS, PERPLEXITY, Metric, check_target
 from fedpipe.report.runs import Run
 
 # How a caption names each value of `report.round`.
@@ -54,7 +54,8 @@ def at_reported_round(runs: Sequence[Run], settings: Mapping[str, Any]) -> list[
         if rule == "best_val" and on_val is None and run.reported:
             raise FedpipeError(
                 f"`report.round` is best_val, but {run.entry['path']} has no {metric.val_name}. "
-                "Give its experiment a `val_ratio`, or set `round: last`, which trains nothing."
+                "Give its experiment a `val_ratio`, with `val_by: rows` if it has users, or set "
+                "`round: last`, which trains nothing."
             )
         shown = on_val if rule == "best_val" else _best_line(run, metric, "test")
         shown, on_val = (-1 if line is None else line for line in (shown, on_val))
@@ -70,14 +71,13 @@ def _best_line(run: Run, metric: Metric, part: str) -> int | None:
 
 
 def line_at_target(run: Run, metric: Metric, target: float) -> Mapping[str, Any] | None:
-    """Return the first round's line in which `metric` is at `target` or better."""
-    if metric.scale == 100 and target > 1:
-        raise FedpipeError(
-            f"`report.target` is {target:g}, but {metric.name} is a fraction, at most 1. For "
-            f"{target:g}%, write {target / 100:g}."
-        )
+    """Return the first round's line in which `metric` is at `target` or better.
+
+    A run that diverged has none, whatever it reached on the way.
+    """
+    check_target(metric, target)
     unscaled = replace(metric, scale=1)
-    for line in run.lines:
+    for line in run.lines if run.reported else ():
         if (value := unscaled.value_in(line)) is not None and metric.sign * (value - target) >= 0:
             return line
     return None

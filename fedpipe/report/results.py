@@ -7,9 +7,11 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.report.reported import line_at_target, target_metric
-from fedpipe.report.run_groups import each_run_once, read_groups
+from fedpipe.report.run_groups import each_run_once, group_runs
+from fedpipe.report.run_states import as_in_folders
 from fedpipe.report.runs import Run
 from fedpipe.store.manifest import read_manifest
+from fedpipe.store.run import STALE
 from fedpipe.store.split import UNSTORED_DEFAULTS
 
 Row = dict[str, Any]
@@ -22,15 +24,15 @@ def results(path: str | Path = "results", *, each_round: bool = False) -> list[R
         table.groupby(["algorithm", "heterogeneity"]).test_accuracy.mean()
 
     A row has the settings of the run and its split, the metrics of the round that the report shows,
-    `status`, `rounds_to_target`, `tables` and `folder`. A run that diverged has no metrics. With
-    `each_round`, there is a row for each round of each run.
+    `status`, `rounds_to_target`, `tables` and `folder`. Only a run that is `complete` has metrics.
+    With `each_round`, there is a row for each round of each run.
     """
     path = Path(path).expanduser().absolute()
     manifest_path = path if path.is_file() else path / "manifest.json"
     if not manifest_path.is_file():
         raise FedpipeError(f"{path} has no manifest.json. Give the folder that a build wrote.")
     manifest, folder = read_manifest(manifest_path), manifest_path.parent
-    groups = read_groups(folder, manifest)
+    groups = group_runs(as_in_folders(folder, manifest), manifest["params"])
     tables: dict[str, list[str]] = defaultdict(list)
     to_target: dict[str, int | None] = {}  # by the first of a run's tables that has a target
     for group in groups:
@@ -45,12 +47,13 @@ def results(path: str | Path = "results", *, each_round: bool = False) -> list[R
     for run in each_run_once(groups):
         own, name = _settings(run), run.entry["path"]
         outcome = {
-            "status": run.entry["status"],
+            "status": run.status,
             "rounds_to_target": to_target.get(name),
             "tables": tuple(tables[name]),
             "folder": str(folder / name),
         }
-        rows += [{**own, **x, **outcome} for x in (run.lines if each_round else [run.reported])]
+        lines = run.lines if each_round and run.status != STALE else [run.reported]
+        rows += [{**own, **line, **outcome} for line in lines]
     return rows
 
 
@@ -58,7 +61,7 @@ def _settings(run: Run) -> Row:
     """Return the settings with each argument under a key of its own, as `algorithm_args.alpha`."""
     split = {**UNSTORED_DEFAULTS, **run.split["params"]}
     flat: Row = {"dataset": run.entry["dataset"], "seed": run.seed}
-    for key, value in (split | run.record["settings"] | {"label": run.label}).items():
+    for key, value in {**split, **run.settings, "label": run.label}.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}.{name}": _hashable(item) for name, item in value.items()}
         elif not key.endswith("_args"):

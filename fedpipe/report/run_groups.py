@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from fedpipe.report.reported import at_reported_round
-from fedpipe.report.runs import Run, read_runs
+from fedpipe.report.runs import Run
 from fedpipe.report.settings import report_settings
 
 
@@ -19,14 +18,16 @@ class RunGroup:
     missing: list[str]  # the paths of its runs that a failed build did not finish
 
 
-def read_groups(results: Path, manifest: Mapping[str, Any]) -> list[RunGroup]:
-    """Return each dataset's groups in the order of the config. A run may be in several."""
-    params, groups = manifest["params"], []
-    for dataset, runs in read_runs(results, manifest).items():
+def group_runs(by_dataset: Mapping[str, list[Run]], params: Mapping[str, Any]) -> list[RunGroup]:
+    """Return each dataset's groups in the order of the config. A run may be in several.
+
+    `params` are the manifest's.
+    """
+    groups = []
+    for dataset, runs in by_dataset.items():
         by_path = {run.entry["path"]: run for run in runs}
         missing = [path for path in params.get("missing", ()) if path.startswith(f"{dataset}/")]
-        unnamed = [("", dict.fromkeys([*by_path, *missing]) | params.get("labels", {}))]
-        for name, labels in params.get("labels_by_table", unnamed):
+        for name, labels in params["labels_by_table"]:
             members = [replace(by_path[p], label=labels[p]) for p in by_path if p in labels]
             if members:
                 settings = report_settings(params, name)

@@ -12,6 +12,9 @@ from typing import Any
 from fedpipe.report.manifest_entries import ManifestEntry, split_of
 from fedpipe.report.metrics import METRICS, Metric
 from fedpipe.store.run import RunFolder
+from fedpipe.training.algorithms import ALGORITHMS
+from fedpipe.training.combinations import personal_selectors
+from fedpipe.training.runtime.upgrade import has_exploded, upgraded
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,38 @@ class Run:
         """The folder name of the run's algorithm and flags."""
         return self.entry["path"].split("/")[3]
 
-    @property
+    @cached_property
     def params(self) -> Mapping[str, Any]:
         """The keys that the config gave the run, with the loss that its task defaulted to."""
-        params = self.entry["params"]
-        return params | {"loss": self.record["settings"]["loss"]} if "loss" in params else params
+        params = upgraded(self.entry["params"], lambda: self.has_equal_sizes)
+        return {**params, "loss": self.record["settings"]["loss"]} if "loss" in params else params
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """Every flag, with what its default resolved to."""
+        # A run that is found again under a new default has the config's keys in `params` alone.
+        given = {key: self.params.get(key) for key in ("algorithm_args", "weighting")}
+        return {**self.record["settings"], **{key: v for key, v in given.items() if v}}
+
+    @property
+    def has_equal_sizes(self) -> bool:
+        return self.split["skew"].get("size_min") == self.split["skew"].get("size_max")
+
+    @property
+    def has_personal_parameters(self) -> bool:
+        """Whether some of the server's parameters were never trained."""
+        named = personal_selectors(self.params, ALGORITHMS.get(self.params["algorithm"]))
+        return bool(named or self.record.get("personal_parameters"))
+
+    @cached_property
+    def status(self) -> str:
+        """As in run.json, but `diverged` also if the loss exploded and stayed finite."""
+        status = self.entry["status"]
+        return (
+            "diverged"
+            if status == "complete" and has_exploded(self.record, self.rounds)
+            else status
+        )
 
     @property
     def metrics(self) -> Sequence[Metric]:
@@ -56,18 +86,23 @@ class Run:
     def lines(self) -> list[dict[str, Any]]:
         """Each round's metrics, with the bytes that were sent up to its end."""
         lines, up, down, is_counted = [], 0, 0, True
+        personalised = {"personalised": True} if self.record.get("personalised") else {}
         for line in self.rounds:
-            # The first release counted no bytes, so a run that it began has no totals.
+            # A run whose first rounds counted no bytes has no totals.
             if is_counted := is_counted and "bytes_up" in line:
                 up, down = up + line["bytes_up"], down + line["bytes_down"]
             totals = {"total_bytes": up + down, "total_bytes_up": up, "total_bytes_down": down}
-            lines.append({**line, **(totals if is_counted else {})})
+            lines.append({**line, **(totals if is_counted else {}), **personalised})
         return lines
 
     @property
     def reported(self) -> Mapping[str, Any]:
         """The metrics of the round that is reported, or {} if the run diverged."""
-        return self.lines[self.reported_line] if self.entry["status"] == "complete" else {}
+        if self.status != "complete":
+            return {}
+        line, last = self.lines[self.reported_line], self.lines[-1]
+        # Choosing a round looks at all of them, so it has cost the whole run's privacy.
+        return line | {"epsilon": last["epsilon"]} if "epsilon" in last else line
 
     @property
     def for_tuning(self) -> Mapping[str, Any]:
@@ -104,11 +139,11 @@ def summary_csv(runs: Iterable[Run]) -> str:
 
 def _summary_row(run: Run) -> list[dict[str, Any]]:
     """Return a run's columns in four groups, so that a key that few runs have joins its group."""
-    identity = {"setting": run.setting, "run": run.name, "status": run.entry["status"]}
+    identity = {"setting": run.setting, "run": run.name, "status": run.status}
     identity |= {"label": run.label} if run.label else {}
     skew = {key: run.split["skew"].get(key) for key in ("hellinger", "jensen_shannon")}
     skew |= {k: v for k, v in run.split["skew"].items() if k in ("label_hellinger", "rotation_gap")}
-    used = {key: run.record["settings"].get(key, v) for key, v in run.entry["params"].items()}
+    used = {key: run.settings.get(key, v) for key, v in run.entry["params"].items()}
     metrics = {key: value for key, value in run.reported.items() if key not in ("round", "seconds")}
     metrics |= (
         {"reported_round": run.reported["round"]} if metrics and run.reported_line >= 0 else {}

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -60,7 +61,7 @@ def build_sections(
     for name, of_dataset in itertools.groupby(entries, lambda entry: entry["dataset"]):
         section = _section(name, list(of_dataset))
         own = [group for group in groups if group.dataset == name]
-        tabulated = [_tables(group, stems[name, group.name]) for group in own]
+        tabulated = [_tables(group, stems[name, group.name], section.warnings) for group in own]
         rows = list(dict.fromkeys(row for tables, _ in tabulated for row in tables[0].rows))
         for group, (tables, further) in zip(own, tabulated, strict=True):
             table = replace(tables[0], all_rows=rows)
@@ -110,22 +111,32 @@ def _file_stems(groups: Sequence[RunGroup]) -> dict[tuple[str, str], str]:
     return stems
 
 
-def _tables(group: RunGroup, stem: str) -> tuple[list[Table], list[Table]]:
+def _tables(group: RunGroup, stem: str, of_data: Sequence[str]) -> tuple[list[Table], list[Table]]:
     """Return the tables for a paper, and the further ones for the page."""
     settings = group.settings
     names, target = settings["metrics"] or (), settings["target"]
-    table = tabulate(group.dataset, group.runs, settings["tune"], names)
-    table = replace(table, when=ROUNDS[settings["round"]], name=group.name)
+    table = tabulate(group.dataset, group.runs, settings["tune"], names, group.missing)
+    warnings = [*_warnings(table, of_data), *missing_runs_note(group.missing)]
+    table = replace(table, when=ROUNDS[settings["round"]], name=group.name, warnings=warnings)
     listed = listed_metrics(group.runs, names)
     if absent := [name for name in names if name not in {metric.name for metric in listed}]:
         where = "table" if group.name else "dataset"
         table.notes.append(f"No run of this {where} has {' or '.join(absent)}.")
-    table.notes.extend(missing_runs_note(group.missing))
     tables = _citable([table, *in_metrics(table, listed)], f"tab:{stem}:")
     if target is not None:
         costs = until_target(table, target_metric(group.runs, names), target)
         tables += _citable(costs, f"tab:{stem}:target:")
     return tables, in_metrics(table, (m for m in suitable_metrics(table) if m not in listed))
+
+
+def _warnings(table: Table, of_data: Sequence[str]) -> list[str]:
+    """Return the warnings of the table's data, and of its runs with the rows that they concern."""
+    rows: dict[str, dict[str, None]] = defaultdict(dict)
+    for (row, _), cell in table.cells.items():
+        for text in (text for run in cell.runs for text in run.record.get("warnings", ())):
+            rows[text][row] = None
+    of_runs = [f"Warning about {'; '.join(rows[text])}: {text}" for text in rows]
+    return [*(f"Warning about {table.dataset}: {text}" for text in of_data), *of_runs]
 
 
 def _citable(tables: Iterable[Table], prefix: str) -> list[Table]:

@@ -1,57 +1,29 @@
 """A dataset's results as a table of algorithm × split, tuned on validation data alone."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from fedpipe.report.cell import Cell, cell_of
 from fedpipe.report.conditions import (
     TUNED_FLAGS,
     Params,
     comparable,
     format_params,
-    is_later_default,
+    goes_without_saying,
     is_tuned,
     part_of,
     varying_by_part,
     varying_keys,
 )
-from fedpipe.report.metrics import Metric
+from fedpipe.report.metrics import EPSILON, Metric
 from fedpipe.report.reported import ROUNDS, main_metric
 from fedpipe.report.runs import Run
+from fedpipe.training.combinations import is_private
 
 _Key = TypeVar("_Key", bound=Hashable)
-
-
-@dataclass(frozen=True)
-class Cell:
-    """The result of one algorithm on one split setting, over seeds."""
-
-    runs: Sequence[Run]  # one for each seed
-    values: Sequence[float]  # the reported metric of each run that did not diverge
-    chosen: str  # the tuned flags' values, where there was a choice
-    candidates: int  # how many combinations of the tuned flags there were to choose from
-    metric: Metric
-
-    @property
-    def mean(self) -> float:
-        return statistics.fmean(self.values)
-
-    @property
-    def std(self) -> float:
-        return statistics.stdev(self.values) if len(self.values) > 1 else 0.0
-
-    def skew(self, measure: str) -> float:
-        return statistics.fmean(run.split["skew"].get(measure, 0) for run in self.runs)
-
-    def __str__(self) -> str:
-        diverged = len(self.runs) - len(self.values)
-        if not self.values:
-            return f"diverged ({diverged})"
-        spread = f" ± {self.metric.text(self.std, like=self.mean)}" if len(self.values) > 1 else ""
-        more = f"; {diverged} diverged" if diverged else ""
-        return f"{self.metric.text(self.mean)}{spread} ({len(self.values)}{more})"
 
 
 @dataclass(frozen=True)
@@ -61,7 +33,8 @@ class Table:
     rows: list[str]
     columns: list[str]
     cells: Mapping[tuple[str, str], Cell]
-    notes: list[str]
+    notes: list[str]  # on this table alone
+    warnings: Sequence[str] = ()  # on its runs and their data, so on every table of them
     when: str = ROUNDS["last"]
     name: str = ""  # the experiments' `table`
     reference: str = ""  # what a paper cites it by
@@ -74,15 +47,41 @@ class Table:
     @property
     def compresses_uploads(self) -> bool:
         """Whether the uploads tell more than the total traffic, of which they are else half."""
-        lines = (run.reported for cell in self.cells.values() for run in cell.runs)
+        lines = (run.reported for run in self.runs)
         return any(line.get("total_bytes_up") != line.get("total_bytes_down") for line in lines)
 
     @property
+    def runs(self) -> list[Run]:
+        return [run for cell in self.cells.values() for run in cell.runs]
+
+    @property
     def caption(self) -> str:
+        when = "over all rounds" if self.metric is EPSILON else self.when
         return (
-            f"{_joined(self.dataset, self.name)}: {self.metric.title} {self.when}, as mean ± "
-            "standard deviation over seeds (number of seeds)."
+            f"{_joined(self.dataset, self.name)}: {self.metric.title} {when}, as mean ± "
+            f"standard deviation over seeds (number of seeds).{self._privacy}"
         )
+
+    @property
+    def _privacy(self) -> str:
+        private = [c for c in self.cells.values() if is_private(c.runs[0].record["settings"])]
+        if not private:
+            return ""
+        deltas = {run.record["settings"].get("dp_delta") for c in private for run in c.runs}
+        at = " or ".join(f"{delta:.3g}" for delta in sorted(filter(None, deltas)))
+        counts = sorted({cell.candidates for cell in private})
+        text = f" ε is that of one run{f', at δ = {at}' * bool(at)}"
+        if counts == [1]:
+            return f"{text}."
+        most = f"up to {counts[-1]}" if len(counts) > 1 else counts[0]
+        return f"{text}, and does not cover the tuning over {most} candidates."
+
+    @property
+    def footnotes(self) -> list[str]:
+        is_servers = self.metric.name.startswith(("test_", "val_", "client_"))
+        shown = (cell.runs[0] for cell in self.cells.values() if cell.values)
+        is_partial = is_servers and any(run.has_personal_parameters for run in shown)
+        return [*self.warnings, *[_SERVERS_NOTE] * is_partial, *self.notes]
 
     def text(self) -> list[list[str]]:
         """Return the header and then the rows, each as a list of strings."""
@@ -95,8 +94,12 @@ def tabulate(
     runs: Sequence[Run],
     tune: Collection[str] = TUNED_FLAGS,
     metrics: Sequence[str] = (),
+    missing: Iterable[str] = (),
 ) -> Table:
-    """Return the table of `runs`, with the keys in `tune` chosen for each cell on validation."""
+    """Return the table of `runs`, with the keys in `tune` chosen for each cell on validation.
+
+    `missing` has the paths of the runs that the build did not finish.
+    """
     metric = main_metric(runs, metrics)
     params = {id(run): comparable(run.params, tune) for run in runs}
     runs = sorted(runs, key=lambda run: (_sort_key(params[id(run)]), run.seed))
@@ -105,12 +108,15 @@ def tabulate(
 
     cells: dict[tuple[str, str], Cell] = {}
     notes = []
+    tuned = [key for key in varying_keys(params.values()) if is_tuned(key, tune)]
     for row, in_row in _group_by(runs, lambda run: row_of[id(run)]).items():
         columns = {
             column: list(_group_by(group, lambda run: run.name).values())
             for column, group in _group_by(in_row, lambda run: column_of[run.setting]).items()
         }
-        keys = [k for k in varying_keys(params[id(run)] for run in in_row) if is_tuned(k, tune)]
+        swept = [key for key in varying_keys(params[id(run)] for run in in_row) if key in tuned]
+        # Also those that only set this row apart from others, as its name does not.
+        keys = [k for k in tuned if k in swept or params[id(in_row[0])].get(k)]
         for column, candidates in columns.items():
             if best := candidates[0] if len(candidates) == 1 else _best(candidates, metric):
                 chosen = format_params(params[id(best[0])], keys, name_unset=True)
@@ -119,15 +125,19 @@ def tabulate(
             if any(run.reported for candidate in candidates for run in candidate):
                 notes.append(_UNTUNED_NOTE)
             for candidate in candidates:
-                name = _joined(row, format_params(params[id(candidate[0])], keys))
+                name = _joined(row, format_params(params[id(candidate[0])], swept))
                 cells[name, column] = cell_of(candidate, metric)
 
-    personalised = any(run.record.get("personalised") and run.reported for run in runs)
-    if personalised and not metric.name.startswith(("personal_", "unseen_")):
-        is_scored = any(run.metrics[0].personal().name in run.reported for run in runs)
-        notes.append(_SERVERS_NOTE if is_scored else _UNSCORED_NOTE)
-    if clean := [run.entry["path"] for run in runs if _has_clean_validation(run)]:
-        notes.append(_CLEAN_VALIDATION_NOTE.format(len(clean), clean[0]))
+    absent = Counter(path.rpartition("/")[0] for path in missing)
+    for place, cell in cells.items():
+        cell = replace(cell, missing=absent[cell.runs[0].entry["path"].rpartition("/")[0]])
+        # Unless it was asked for, the score of a model that is partly untrained is no result.
+        is_partial = cell.runs[0].has_personal_parameters and not metric.name.startswith(
+            "personal_"
+        )
+        cells[place] = (
+            replace(cell, values=[]) if is_partial and metric.name not in metrics else cell
+        )
     rows, headers = list(dict.fromkeys(row for row, _ in cells)), list(column_of.values())
     choices = _choices(cells, rows, headers)
     if any(cell.candidates > 1 for cell in cells.values()):
@@ -154,28 +164,15 @@ def _choices(
 
 
 _TUNED_NOTE = "Hyperparameters were chosen by mean validation {}, never on test data. {}."
-_UNSCORED_NOTE = (
-    "No client has test rows of its own, so a personalised run shows only the server's model, in "
-    "which personal parameters are untrained. Do not compare it with the others."
-)
 _SERVERS_NOTE = (
     "This is the score of the server's model, in which a personalised run's personal parameters "
     "are untrained."
 )
-_CLEAN_VALIDATION_NOTE = (
-    "{:,} run(s) of an earlier release, such as {}, were validated on rows without feature_noise. "
-    "To tune on the rows as their clients see them, delete those runs and build again."
-)
 _UNTUNED_NOTE = (
     "Where no run has a validation score, each swept value has its own row: nothing is chosen "
-    "on test data. Set val_ratio to have the best one chosen."
+    "on test data. Set val_ratio, for personalised runs with val_by rows, to have the best one "
+    "chosen."
 )
-
-
-def _has_clean_validation(run: Run) -> bool:
-    """Return whether the first release validated this run without its split's feature noise."""
-    affected = run.split["params"].get("feature_noise") and "val_accuracy" in run.reported
-    return bool(affected) and not run.record.get("noisy_validation")
 
 
 def _row_names(
@@ -195,7 +192,7 @@ def _row_names(
             own = params[id(run)]
             shown = [key for key in varying if key != "algorithm" or label]
             shown = [key for key in shown if "." not in key or (key, part_of(key, own)) in swept]
-            shown = [key for key in shown if not is_later_default(key, own.get(key))]
+            shown = [key for key in shown if not goes_without_saying(key, own.get(key))]
             name = _joined(label or own["algorithm"], format_params(own, shown))
             names[id(run)] = f"{name} ({own['algorithm']})" if name in taken else name
     return names
@@ -203,11 +200,6 @@ def _row_names(
 
 def _joined(*words: str) -> str:
     return ", ".join(filter(None, words))
-
-
-def cell_of(runs: Sequence[Run], metric: Metric, chosen: str = "", candidates: int = 1) -> Cell:
-    values = [value for run in runs if (value := metric.value_in(run.reported)) is not None]
-    return Cell(runs, values, chosen, candidates, metric)
 
 
 def _best(candidates: Sequence[Sequence[Run]], metric: Metric) -> Sequence[Run] | None:

@@ -301,3 +301,9 @@ class DataFile(Artifact):
     def pixels(self) -> Pixels | None:
         stored = self.attributes.get("pixels")
         return Pixels(**json.loads(stored)) if stored else None
+
+    @property
+    def has_measured_pixels(self) -> bool:
+        """Whether the pixels' mean and deviation are of these rows, and not stated constants."""
+        is_stated = self.params.get("mean") is not None or "cifar" in self.params.get("format", "")
+        return self.pixels is not None and not is_stated

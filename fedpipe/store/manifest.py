@@ -44,4 +44,8 @@ def read_manifest(path: Path) -> dict[str, Any]:
         raise FedpipeError(f"{path} is damaged or was edited: it does not match its digest.")
     if manifest["format_version"] > _VERSION:
         raise NewerFormatError(f"{path} was written by a newer fedpipe. Upgrade fedpipe.")
+    if "labels_by_table" not in (params := manifest["params"]):  # it had one table for a dataset
+        runs = [entry["path"] for entry in manifest["artifacts"] if entry["stage"] == "run"]
+        labels = dict.fromkeys([*runs, *params.get("missing", ())]) | params.pop("labels", {})
+        params["labels_by_table"] = [["", labels]]
     return manifest

@@ -3,11 +3,13 @@
 import csv
 import fcntl
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError
+from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import read_json, tail, write_json
 from fedpipe.store.digest import file_sha256
 
@@ -23,6 +25,9 @@ OPTIONAL_FILES = (
 JOB = "job.json"
 CHECKPOINTS = "checkpoint.pt", "checkpoint.previous.pt"
 LOCK = ".lock"  # held while the run trains
+STALE = "stale"  # the folder of runs that were set aside: in a dataset's folder, or in a run's
+FORMAT, FORMAT_VERSION = "fedpipe-run", 2  # of run.json
+EXPLODED = 100  # a run that ends with so many times its first model's loss counts as diverged
 
 
 def is_locked(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
@@ -56,6 +61,22 @@ class RunFolder:
         """Return the contents of run.json."""
         return read_json(self.path / RECORD)
 
+    def checked_record(self) -> dict[str, Any]:
+        """Return the contents of run.json, or raise unless they are a run's that can be read."""
+        stored, path = self.record(), self.path / RECORD
+        is_run_record = isinstance(stored, dict) and stored.get("format") == FORMAT
+        if is_run_record and stored.get("format_version", 0) > FORMAT_VERSION:
+            raise NewerFormatError(f"a later release wrote {path}. Upgrade fedpipe.")
+        if not is_run_record or not stored.keys() >= {"status", "settings", "split_digest"}:
+            raise FedpipeError(f"{path} is damaged, or is not fedpipe's. Choose another --out.")
+        return stored
+
+    @property
+    def split_path(self) -> Path:
+        """The split of a run that a build has made."""
+        dataset, setting = self.path.parents[3], self.path.parents[1].name
+        return dataset / "splits" / setting / f"{self.path.name.partition('.')[0]}.h5"
+
     def has_ended(self) -> bool:
         """Return whether run.json exists and has a status other than "running"."""
         if not (self.path / RECORD).exists():
@@ -74,10 +95,7 @@ class RunFolder:
             return False
 
     def code(self) -> dict[str, str]:
-        """Return the hashes of the user's source files that the run used.
-
-        Runs of the first release recorded no hashes.
-        """
+        """Return the hashes of the user's source files that the run used."""
         return self.record().get("code", {}) if (self.path / RECORD).exists() else {}
 
     def checkpoints(self) -> list[Path]:
@@ -97,7 +115,8 @@ class RunFolder:
     def metrics(self) -> list[dict[str, Any]]:
         path = self.path / METRICS
         try:
-            return [json.loads(line) for line in path.read_bytes().splitlines()]
+            # A line that a running or killed run has not ended is not there yet.
+            return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
         except FileNotFoundError:
             return []
         except ValueError as error:
@@ -126,11 +145,11 @@ class RunFolder:
         files = {name: file_sha256(path) for name in names if (path := self.path / name).exists()}
         write_json(self.path / JOB, {"params": params, "files": files})
 
-    def altered(self, *names: str) -> list[Path]:
+    def altered(self, *names: str, job: Mapping[str, Any] | None = None) -> list[Path]:
         """Return the files deleted since the run ended, and the files in `names` that changed."""
         return [
             path
-            for name, sha256 in self.job()["files"].items()
+            for name, sha256 in (job or self.job())["files"].items()
             if not (path := self.path / name).exists()
             or (name in names and file_sha256(path) != sha256)
         ]

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.store.artifact import Artifact, write_artifact
+from fedpipe.store.artifact import Artifact, settings_of, write_artifact
 from fedpipe.store.data import PARTS, DataFile
 from fedpipe.store.digest import Entry
 from fedpipe.store.ragged import Ragged
 
-# A split's params leave these keys out at these values, as in files from before the keys existed.
-UNSTORED_DEFAULTS: Mapping[str, Any] = {"skew_by": "label", "val_by": "users", "rotation": 0.0}
+# A split's params leave these keys out at these values.
+UNSTORED_DEFAULTS: Mapping[str, Any] = {"skew_by": "label", "rotation": 0.0}
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,11 @@ def write_split(
     )
 
 
+def split_settings(params: Mapping[str, Any], info: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a split's config keys, with the `val_by` that its data led to."""
+    return settings_of(params) | ({"val_by": info["val_by"]} if "val_by" in info else {})
+
+
 class SplitFile(Artifact):
     """A seed-N.h5, open for reading.
 
@@ -91,6 +96,10 @@ class SplitFile(Artifact):
     """
 
     KIND = "fedpipe-split"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return split_settings(self.params, self.info)
 
     @property
     def train(self) -> Ragged:

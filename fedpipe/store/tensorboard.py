@@ -75,5 +75,5 @@ class EventFile:
     def _add(self, line: Mapping[str, Any], when: float) -> None:
         self._lines.append(line)
         for name, value in line.items():
-            if name != "round" and value is not None:
+            if name != "round" and not isinstance(value, bool | None):
                 self._writer.add_scalar(name, value, line["round"], when)

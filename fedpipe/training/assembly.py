@@ -5,13 +5,18 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError, error_context
 from fedpipe.training.chain import Chain
-from fedpipe.training.combinations import has_aggregator, personal_selectors, refuse_unsound
+from fedpipe.training.combinations import (
+    has_aggregator,
+    is_private,
+    personal_selectors,
+    refuse_unsound,
+)
 from fedpipe.training.factories import explain_failure, name_of, resolve
 from fedpipe.training.parts.arguments import declared_arguments
 from fedpipe.training.parts.attacks import ExtraAttackers
 from fedpipe.training.parts.base import Part
 from fedpipe.training.parts.personal import Personal
-from fedpipe.training.parts.privacy import Privacy
+from fedpipe.training.parts.privacy import Privacy, SecretPoisson
 from fedpipe.training.parts.staleness import StalenessDiscount
 from fedpipe.training.settings import OPTIONS, Settings
 from fedpipe.training.slots import SLOTS, argument_names, refuse_unknown_arguments
@@ -32,18 +37,22 @@ def build_chain(
     settings: Settings,
     components: Mapping[str, Any] | None = None,
     extra: Mapping[str, Any] | None = None,
+    secret: str = "",
 ) -> Chain:
-    """Return the run's parts. `components` has what stands for a slot's name in `settings`."""
+    """Return the run's parts. `components` has what stands for a slot's name in `settings`.
+
+    `secret` is that of a private run.
+    """
     values = vars(settings)
 
     def slot(key: str) -> Any:
         value = (components or {}).get(key, values[key])
         return value and _construct(key, value, values[f"{key}_args"] or {})
 
-    algorithm = slot("algorithm")
+    algorithm, privacy = slot("algorithm"), Privacy(secret) if settings.dp_clip else None
     # In the order of a round. Each key also names the part's state in checkpoints.
     parts = {
-        "sampling": slot("sampling"),
+        "sampling": SecretPoisson(privacy) if privacy and is_private(values) else slot("sampling"),
         "personal": Personal() if personal_selectors(values, algorithm) else None,
         "algorithm": algorithm,
         **{key: _of_kind(_called(part), Part, key) for key, part in (extra or {}).items()},
@@ -51,7 +60,7 @@ def build_chain(
         "extra_attackers": ExtraAttackers() if settings.extra_attackers else None,
         "attack": slot("attack"),
         "compress": slot("compress"),
-        "privacy": Privacy() if settings.dp_clip else None,
+        "privacy": privacy,
         "staleness": StalenessDiscount() if settings.buffer else None,
         "aggregator": slot("aggregator") if has_aggregator(values) else None,
         "server_opt": slot("server_opt"),

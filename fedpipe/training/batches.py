@@ -9,7 +9,7 @@ import numpy as np
 from fedpipe.data.batch.gather import Gatherer
 from fedpipe.data.device import DeviceLike
 from fedpipe.data.federation import Federation
-from fedpipe.data.sampling.round_plan import RoundPlan, plan_round
+from fedpipe.data.sampling.round_plan import RoundPlan, batch_width, plan_round
 from fedpipe.training.long_texts import divide, gather_in_pieces, may_divide
 from fedpipe.training.settings import Settings
 
@@ -36,6 +36,7 @@ class ClientBatches:
 
     def __init__(self, fed: Federation, settings: Settings, device: DeviceLike) -> None:
         self.rows_by_client, self._settings = fed.split.train, settings
+        self.batch_size = batch_width(settings.batch_size, self.rows_by_client.sizes)
         self.fixed_length = fed.data.framing.fixed_length
         self._ahead: tuple[int, dict[int, int], RoundPlan] | None = None  # round, columns, plan
         self._elements_per_row = math.prod(fed.spec.shape)
@@ -59,7 +60,7 @@ class ClientBatches:
         If `pooled`, a client stops after at most one epoch, so that no row comes twice.
         """
         settings = self._settings
-        per_epoch = -(-self.sizes(clients) // settings.batch_size)
+        per_epoch = -(-self.sizes(clients) // self.batch_size)
         steps = per_epoch * (epochs or settings.local_epochs or 0)
         steps += 0 if epochs else settings.local_steps or 0
         return np.minimum(steps, per_epoch) if pooled else steps
@@ -92,7 +93,7 @@ class ClientBatches:
             clients,
             seed=settings.seed,
             round=number,
-            batch_size=settings.batch_size,
+            batch_size=self.batch_size,
             steps=settings.local_steps if epochs is None else None,
             epochs=passes and (1 if pooled else passes),
             purpose=purpose,
@@ -103,7 +104,7 @@ class ClientBatches:
 
     def plan_ahead(self, clients: np.ndarray, number: int) -> None:
         """Compute now, and at once, what `plan` returns for any of `clients` in round `number`."""
-        if self.steps(clients).max() * len(clients) * self._settings.batch_size <= _PLANNED_ROWS:
+        if self.steps(clients).max() * len(clients) * self.batch_size <= _PLANNED_ROWS:
             plan = self.plan(clients, number, TRAINING, pooled=False)
             self._ahead = number, {client: i for i, client in enumerate(clients.tolist())}, plan
 

@@ -42,6 +42,7 @@ class Chain:
         self.has_direction = overrides(self.algorithm, Algorithm, "direction")
         self.has_report = overrides(self.algorithm, Algorithm, "report")
         self.on_average, self.on_evaluate = map(self._methods, ("on_average", "on_evaluate"))
+        self.is_personalised = bool(self.on_evaluate or settings.finetune_epochs)
         # From the first part that needs the cohort on, all of them run on the server.
         senders = self.overriding("on_send")
         first = next((i for i, part in enumerate(senders) if part.needs_cohort), len(senders))

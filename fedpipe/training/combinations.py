@@ -14,9 +14,17 @@ from fedpipe.training.parts.base import overrides
 
 Values = Mapping[str, Any]
 
-_PRIVACY = "dp_clip", "dp_noise", "dp_epsilon", "dp_delta", "dp_accountant"
+_PRIVACY: tuple[str, ...] = (
+    "dp_clip",
+    "dp_noise",
+    "dp_epsilon",
+    "dp_delta",
+    "dp_accountant",
+    "dp_seed",
+)
+_PRIVACY += ("public_statistics",)
 _SENDING = "compress", "compress_args", "aggregator", "aggregator_args", "buffer", *_PRIVACY
-_LORA = "lora_rank", "lora_alpha", "lora_targets"
+LORA = "lora_rank", "lora_alpha", "lora_targets"
 _ON_UPDATES = {
     "dp_clip": "the clipping",
     "aggregator": "the aggregator",
@@ -38,7 +46,15 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
     get = values.get
     attacked = get("attack") and get("attackers")
     noised = get("dp_noise") is not None or get("dp_epsilon")
+    name = get("algorithm", "fedavg")
+    is_users = ":" in name  # it may read any algorithm's key
     rules = [
+        (["prox_mu"], is_users or name == "fedprox", "the algorithm fedprox"),
+        (
+            ["init_corrections"],
+            is_users or name in ("scaffold", "episodepp"),
+            "the algorithm scaffold or episodepp",
+        ),
         (["momentum"], get("local_opt", "sgd") not in ("adam", "adamw"), "`local_opt: sgd`"),
         (["momentum"], not algorithm or algorithm.moves, "an algorithm with local steps"),
         (["sampling_param"], get("sampling") == "periodic", "periodic sampling"),
@@ -52,8 +68,8 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
         (["attack_args", "extra_attackers"], attacked, "`attack` and `attackers`"),
         (["attack"], get("attackers"), "`attackers`"),
         (["attackers"], get("attack"), "`attack`"),
-        (_LORA, is_pretrained(get("model")), "a pretrained `model`"),
-        (_LORA[1:], get("lora_rank") or not is_pretrained(get("model")), "`lora_rank`"),
+        (LORA, is_pretrained(get("model")), "a pretrained `model`"),
+        (LORA[1:], get("lora_rank") or not is_pretrained(get("model")), "`lora_rank`"),
         (["compress_args"], get("compress"), "`compress`"),
         (_PRIVACY, noised, "`dp_noise` or `dp_epsilon`"),
         (_PRIVACY[1:], get("dp_clip"), "`dp_clip`"),
@@ -73,6 +89,11 @@ def has_aggregator(values: Values) -> bool:
     return values.get("aggregator", "mean") != "mean" or bool(values.get("aggregator_args"))
 
 
+def is_private(values: Values) -> bool:
+    """Return whether the run adds noise. Clipping alone has nothing to keep secret."""
+    return bool(values.get("dp_clip")) and values.get("dp_noise") != 0
+
+
 def implied_settings(values: Values, algorithm: Any) -> Iterator[Implied]:
     for key, value in getattr(algorithm, "fixed_settings", {}).items():
         yield Implied(key, value, f"{values['algorithm']} is defined so")
@@ -81,7 +102,8 @@ def implied_settings(values: Values, algorithm: Any) -> Iterator[Implied]:
     if values.get("dp_clip"):
         yield Implied("sampling", "poisson", "the privacy accountant assumes it")
         yield Implied("weighting", "uniform", "privacy bounds every client's share alike")
-        yield Implied("no_normalize", True, "scales fitted on all clients' rows are not private")
+    if values.get("sampling") == "size" and values.get("clients_per_round"):
+        yield Implied("weighting", "samples", None)  # the draws have weighted the clients so
     if values.get("buffer"):
         yield Implied("sampling", "uniform", "with `buffer`, any idle client may start")
         yield Implied("weighting", "uniform", "with `buffer`, all updates weigh the same")

@@ -22,7 +22,7 @@ import torch
 import torch.distributed as dist
 
 from fedpipe.data.federation import Federation
-from fedpipe.errors import FedpipeError
+from fedpipe.errors import FedpipeError, Stopped
 from fedpipe.store.run import RunFolder
 from fedpipe.training.client.stack import Stack
 from fedpipe.training.parts.base import Part
@@ -30,7 +30,7 @@ from fedpipe.training.parts.context import Round
 from fedpipe.training.runner import run
 from fedpipe.training.runtime.checkpoint import tensor_digest
 from fedpipe.training.runtime.outcome import read_own_tensors
-from fedpipe.training.runtime.signals import Stopped, Watchdog
+from fedpipe.training.runtime.signals import Watchdog
 
 Case = tuple[str | Path, Mapping[str, Any]]  # a split, and the keywords of `run`
 
@@ -98,7 +98,7 @@ def _fault(case: bytes, folder: Path) -> str | None:
     for index, (way, attempts) in enumerate(ways.items()):
         out = folder / str(index)
         for attempt in attempts:
-            if error := _launch(case, out, len(attempts) > 1, *attempt):
+            if error := _launch(case, out, *attempt):
                 return f"the run {way} failed: {error}"
         results = _results(out)
         expected = expected or results
@@ -126,13 +126,11 @@ def _results(out: Path) -> dict[str, Any]:
     }
 
 
-def _launch(
-    case: bytes, out: Path, interruptible: bool, ranks: int, signal_number: int, when: int
-) -> str | None:
+def _launch(case: bytes, out: Path, ranks: int, signal_number: int, when: int) -> str | None:
     """Run one attempt, and return why it failed, or None."""
     _Interruption.signal_number, _Interruption.when = signal_number, when
     with tempfile.TemporaryDirectory() as name:
-        arguments = case, out, interruptible, ranks, Path(name)
+        arguments = case, out, ranks, Path(name)
         fork = multiprocessing.get_context("fork")
         processes = [fork.Process(target=_rank, args=(rank, *arguments)) for rank in range(ranks)]
         for process in processes:
@@ -148,7 +146,7 @@ def _launch(
     return "no client trained after its first rounds. Raise `rounds`." if signal_number else None
 
 
-def _rank(rank: int, case: bytes, out: Path, interruptible: bool, ranks: int, shared: Path) -> None:
+def _rank(rank: int, case: bytes, out: Path, ranks: int, shared: Path) -> None:
     Watchdog.expendable = True
     torch.set_num_threads(2 // ranks)  # so that one rank also trains clients in parallel
     try:
@@ -158,8 +156,10 @@ def _rank(rank: int, case: bytes, out: Path, interruptible: bool, ranks: int, sh
             flags.setdefault("stack_size", 2)
         if flags["rounds"] < 3:
             raise FedpipeError("`rounds` must be at least 3, to leave room for two interruptions.")
-        if interruptible:
-            flags["parts"] = [*flags.get("parts", ()), _Interruption()]
+        # In every way, as the parts are among what a private run's noise depends on.
+        flags["parts"] = [*flags.get("parts", ()), _Interruption()]
+        if flags.get("dp_clip"):
+            flags.setdefault("dp_seed", 0)
         if ranks > 1:
             loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
             os.environ["GLOO_SOCKET_IFNAME"] = loopback

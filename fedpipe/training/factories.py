@@ -28,6 +28,7 @@ from fedpipe.training.models.pretrained.factory import PretrainedFactory
 from fedpipe.training.objective import OBJECTIVES, Objective
 from fedpipe.training.parameters import clone, preserve_values, trainable
 from fedpipe.training.population import Population
+from fedpipe.training.private_inputs import refuse_private_statistics
 from fedpipe.training.runtime.rng import seed_generators
 from fedpipe.training.settings import LOSSES, Settings
 from fedpipe.training.slots import refuse_unknown_arguments
@@ -85,6 +86,8 @@ def initial_model(
     else:
         spec = replace(fed.spec, pixels=None) if settings.no_normalize else fed.spec
         module = build_model(spec, model, **settings.model_args or {}).to(device)
+    if settings.dp_clip:
+        refuse_private_statistics(fed, module, settings)
     freeze(module, settings.freeze or ())
     rows = Population(fed, settings).rows.values
     if not len(rows):

@@ -1,15 +1,16 @@
 """Telling a user what is wrong with a hook that would otherwise fail obscurely, or do nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from difflib import get_close_matches
+from inspect import isfunction
 from typing import Any
 
 from torch import Tensor
 
 from fedpipe.errors import FedpipeError
-from fedpipe.training.algorithms.base import Algorithm
+from fedpipe.training.slots import is_built_in
+from fedpipe.user_code.bytecode import nested_code
 
-_HOOKS = [name for name in dir(Algorithm) if name.startswith("on_")]
 # For each hook that returns a new value of its last argument: what that is.
 _RETURNS = {
     "on_scores": "the scores",
@@ -45,9 +46,18 @@ def checked(part: Any, hook: str) -> Callable[..., Any]:
     return in_place if hook.startswith("on_") else method
 
 
-def misspelt_hooks(part: Any) -> Iterator[str]:
-    """Yield a warning for each method of `part` that looks like a hook, and is never called."""
-    for name in dir(type(part)):
-        is_unknown = name.startswith("on_") and name not in _HOOKS
-        for near in get_close_matches(name, _HOOKS, n=1) if is_unknown else ():
-            yield f"{type(part).__name__}.{name} is no hook, and never runs. Did you mean `{near}`?"
+def refuse_misspelt_hooks(part: Any) -> None:
+    """Refuse a method that looks like a hook and that nothing calls: the run would be FedAvg's."""
+    own = [cls for cls in type(part).__mro__[:-1] if not is_built_in(cls)]
+    base = next(cls for cls in type(part).__mro__ if is_built_in(cls))
+    hooks = [name for name in dir(base) if name[0] != "_" and callable(getattr(base, name))]
+    methods = {name: f for cls in own for name, f in vars(cls).items() if isfunction(f)}
+    used = {name for f in methods.values() for code in nested_code(f) for name in code.co_names}
+    for name in methods.keys() - used - {*dir(base)}:
+        cutoff = 0.6 if name.startswith("on_") else 0.85
+        for near in get_close_matches(name.casefold(), hooks, 1, cutoff) * (name[0] != "_"):
+            if near not in methods:
+                raise FedpipeError(
+                    f"{type(part).__name__}.{name} is no hook, and would never run. Did you mean "
+                    f"`{near}`? If it is a helper, start its name with an underscore."
+                )

@@ -44,11 +44,11 @@ class Layout:
     @cached_property
     def personal_buffers(self) -> Tensor:
         """The positions of the personal elements in the vector of buffers."""
-        return self._buffer_positions(self._personal)
+        return self.buffer_positions(self._personal)
 
     @cached_property
     def shared_buffers(self) -> Tensor:
-        return self._buffer_positions(self._buffers.keys() - self._personal)
+        return self.buffer_positions(self._buffers.keys() - self._personal)
 
     def by_name(self, y: Tensor) -> dict[str, Tensor]:
         """Return views `(..., *shape)` of `y`, whose last axis is like x or like a whole model."""
@@ -123,7 +123,7 @@ class Layout:
             )
         return names[called[-1]]
 
-    def _buffer_positions(self, names: Collection[str]) -> Tensor:
+    def buffer_positions(self, names: Collection[str]) -> Tensor:
         return _spread(self._buffers, names).nonzero()[:, 0].to(self._parameters[0].device)
 
     def _select(self, selectors: Sequence[str]) -> set[str]:

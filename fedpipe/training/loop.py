@@ -10,12 +10,16 @@ from typing import Any
 
 from tqdm import tqdm
 
+from fedpipe.errors import Stopped
+from fedpipe.store.run import RunFolder
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.runtime.checkpoint import Checkpoint, read_checkpoint
+from fedpipe.training.runtime.metric_names import is_of_evaluation
+from fedpipe.training.runtime.out_folder import divergence_error
 from fedpipe.training.runtime.outcome import Outcome
 from fedpipe.training.runtime.provenance import Provenance
-from fedpipe.training.runtime.run_writer import RunWriter, divergence_error
-from fedpipe.training.runtime.signals import Stopped, Watchdog
+from fedpipe.training.runtime.run_writer import RunWriter
+from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server.round import Server
 from fedpipe.training.server.saved_state import is_per_client
 from fedpipe.training.settings import Settings
@@ -65,7 +69,12 @@ class TrainingLoop:
         if found := self.ranks.run_on_rank_0(read):
             self.server.load_state_dict(found.tensors | tensors)
             self.metrics, self._saved_round = found.metrics, len(found.metrics)
-            self.provenance.resume(self.ranks.run_on_rank_0(writer.read_record))
+            stored = self.ranks.run_on_rank_0(RunFolder(writer.path).record)
+            self.provenance.resume(stored)
+            done, last = self._saved_round, self.metrics[-1]
+            if done % stored["settings"]["eval_every"] and not self._evaluates(done):
+                # It was evaluated only because a shorter run ended there.
+                self.metrics[-1] = {key: last[key] for key in last if not is_of_evaluation(key)}
             for path in damaged:
                 self.log(f"{path} is damaged, so the checkpoint before it is used")
             self.log(f"resuming after round {self._saved_round}")
@@ -91,9 +100,17 @@ class TrainingLoop:
                     {key: line[key] for key in _IN_THE_BAR if key in line}, refresh=False
                 )
                 bar.update()
-            self._save_checkpoint()
+            if done == rounds and not any(map(is_of_evaluation, self.metrics[-1])):
+                self.metrics[-1] |= self.server.evaluate(rounds)  # a longer run had come this far
+                self._save_checkpoint(is_last=True)
+                self._write(lambda writer: writer.write_metrics(self.metrics))
+            elif done < rounds:
+                self._save_checkpoint(is_last=True)
+            exploded = bool(self.writer) and self.server.has_exploded(
+                self.metrics[-1]["train_loss"]
+            )
             outcome = self.server.outcome(rounds)
-            self._write(lambda writer: writer.complete(outcome))
+            self._write(lambda writer: writer.complete(outcome, exploded))
         return outcome
 
     def _run_and_record_round(self, number: int) -> dict[str, Any]:
@@ -103,13 +120,14 @@ class TrainingLoop:
         try:
             trained, overdue = self.server.run_round(number, wants_checkpoint=overdue)
         except Stopped:
-            self._save_checkpoint()
+            if self._saved_round < len(self.metrics):
+                self._save_checkpoint(is_last=True)
             saved = " That is saved: the same command resumes." if self._saved_round else ""
             stopped = Stopped(f"a signal stopped the run after round {number - 1}.{saved}")
             stopped.signal = self.watchdog.signal or stopped.signal
             raise stopped from None
         line: dict[str, Any] = {"round": number, "seconds": time.perf_counter() - start, **trained}
-        if number % settings.eval_every == 0 or number == settings.rounds:
+        if self._evaluates(number):
             line |= self.server.evaluate(number)
         if not all(value is None or math.isfinite(value) for value in line.values()):
             self._write(lambda writer: writer.write_status("diverged", diverged_in_round=number))
@@ -117,17 +135,21 @@ class TrainingLoop:
         self.metrics.append(line)
         if self.writer and self.ranks.rank == 0:
             self.writer.append_metrics(line)
-        if overdue or (settings.checkpoint_every and number % settings.checkpoint_every == 0):
-            self._save_checkpoint()
+        is_due = overdue or (settings.checkpoint_every and number % settings.checkpoint_every == 0)
+        if is_due and number < settings.rounds:
+            self._save_checkpoint(is_last=False)
         return line
 
-    def _save_checkpoint(self) -> None:
-        if self.writer is None or self._saved_round == len(self.metrics):
+    def _evaluates(self, number: int) -> bool:
+        return number % self.settings.eval_every == 0 or number == self.settings.rounds
+
+    def _save_checkpoint(self, is_last: bool) -> None:
+        if self.writer is None:
             return
         start = time.monotonic()
         self.server.check_can_save()
         checkpoint = Checkpoint(self.metrics, self.server.state_dict())
-        self._write(lambda writer: writer.save_checkpoint(checkpoint))
+        self._write(lambda writer: writer.save_checkpoint(checkpoint, is_last))
         self._saved_round, now = len(self.metrics), time.monotonic()
         wait = max(_CHECKPOINT_SECONDS, _TRAINING_TO_SAVING_RATIO * (now - start))
         self._next_checkpoint_time = now + wait

@@ -4,6 +4,7 @@ Each key starts a SplitMix64 stream (Steele, Lea and Flood, 2014). torch's own f
 come from 24 bits, which cuts their tails off near 5.8 deviations.
 """
 
+import hashlib
 from collections.abc import Callable
 
 import numpy as np
@@ -21,13 +22,26 @@ _BLOCK_ON_CPU, _BLOCK_ON_GPU = 1 << 16, 1 << 24
 
 def normal(keys: np.ndarray, size: int, like: Tensor) -> Tensor:
     """Return standard normal noise `(*keys.shape, size)`, with the dtype and device of `like`."""
+    return _draw(keys, size, like, _normal_from_bits)
 
-    def from_bits(bits: Tensor) -> Tensor:
-        # 53 bits give a probability of at most a half, and another bit gives the sign.
-        tail = (bits & (2**53 - 1)).double().add_(0.5).mul_(2.0**-54)
-        return torch.special.ndtri(tail).copysign_(bits)
 
-    return _draw(keys, size, like, from_bits)
+def secret_normal(key: bytes, size: int, like: Tensor) -> Tensor:
+    """Return noise `(size,)` like `normal`'s, of which no part gives away another.
+
+    SplitMix64's state can be worked out from its outputs, so these bits are SHAKE-128's.
+    """
+    noise = like.new_empty(size)
+    for index, block in enumerate(noise.split(_BLOCK_ON_CPU)):
+        stream = hashlib.shake_128(key + index.to_bytes(8)).digest(8 * len(block))
+        bits = np.frombuffer(stream, "<i8").astype(np.int64)
+        block.copy_(_normal_from_bits(to_device(bits, like.device)))
+    return noise
+
+
+def _normal_from_bits(bits: Tensor) -> Tensor:
+    # 53 bits give a probability of at most a half, and another bit gives the sign.
+    tail = (bits & (2**53 - 1)).double().add_(0.5).mul_(2.0**-54)
+    return torch.special.ndtri(tail).copysign_(bits)
 
 
 def uniform(keys: np.ndarray, size: int, like: Tensor) -> Tensor:

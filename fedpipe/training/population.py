@@ -1,6 +1,7 @@
 """Who is who among a split's clients: those that may train, the unseen ones and the attackers."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from fedpipe.data.federation import Federation
 from fedpipe.errors import FedpipeError, error_context
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
+from fedpipe.training.requirements import check_honest, seen_clients
 from fedpipe.training.settings import Settings
 
 
@@ -27,8 +29,13 @@ class Population:
         self.unseen = _choose_unseen(fed.num_clients, settings)
         self.ids = np.delete(np.arange(fed.num_clients), self.unseen)
         self.rows: Ragged = self._all_rows.take(self.ids) if len(self.unseen) else self._all_rows
-        self._check_sampling(settings)
+        self._by_samples = settings.weighting == "samples"
         self.attackers = self._choose_attackers(fed.num_clients, settings)
+
+    @cached_property
+    def weighs_equally(self) -> bool:
+        """Whether all clients count the same in the objective that `weighting` names."""
+        return not self._by_samples or not np.ptp(self.rows.sizes)
 
     def sizes(self, clients: np.ndarray) -> np.ndarray:
         """Return each client's number of training rows, shaped `(clients,)`."""
@@ -50,39 +57,18 @@ class Population:
         cells = rows.owners * classes + self._labels[rows.values]
         return np.bincount(cells, minlength=len(clients) * classes).reshape(len(clients), classes)
 
-    def _check_sampling(self, settings: Settings) -> None:
-        block = settings.sampling_param[0] if settings.sampling_param else None
-        asked = {"clients_per_round": settings.clients_per_round, "sampling_param": block}
-        besides = " besides its `unseen_clients`" if len(self.unseen) else ""
-        for key, count in asked.items():
-            if count and count > len(self.ids):
-                raise FedpipeError(
-                    f"`{key}` asks for {count} clients, and the split has {len(self.ids)}"
-                    f"{besides}. Lower it."
-                )
-
     def _choose_attackers(self, num_clients: int, settings: Settings) -> np.ndarray:
         count = settings.attackers or 0
         if settings.extra_attackers or not count:
             return np.arange(num_clients, num_clients + count)
         able = self.ids[self.rows.sizes > 0]
-        if count >= len(able):
-            raise FedpipeError(
-                f"`attackers` is {count}, and only {len(able)} clients train, so none would be "
-                "honest. Lower it, or set `extra_attackers`."
-            )
+        check_honest(count, len(able))
         return np.sort(seeded_rng(settings.seed, "attackers").permutation(able)[:count])
 
 
 def _choose_unseen(num_clients: int, settings: Settings) -> np.ndarray:
-    if not (share := settings.unseen_clients):
+    if not (count := num_clients - seen_clients(vars(settings), num_clients)):
         return np.arange(0)
-    count = round(share * num_clients)
-    if not 0 < count < num_clients:
-        raise FedpipeError(
-            f"`unseen_clients` {share:g} of {num_clients} clients rounds to "
-            f"{'all' if count else 'none'} of them. {'Lower' if count else 'Raise'} it."
-        )
     return np.sort(seeded_rng(settings.seed, "unseen").permutation(num_clients)[:count])
 
 

@@ -8,19 +8,12 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import canonical_keys, parse_options
 from fedpipe.training import combinations
 from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.training.settings import ALGORITHM_OPTIONS, OPTIONS
+from fedpipe.training.combinations import unmet_requirements
+from fedpipe.training.parts import LOCAL_OPTIMIZERS
+from fedpipe.training.parts.arguments import declared_arguments
+from fedpipe.training.parts.local_optimizers import LocalOptimizer
+from fedpipe.training.settings import OPTIONS
 from fedpipe.training.slots import ARGUMENT_KEYS, SLOTS, resolve_arguments
-
-
-def _unmet_requirements(values: Mapping[str, Any], algorithm: Any) -> dict[str, str]:
-    """Return, for each key that would have no effect, what it needs."""
-    unmet = combinations.unmet_requirements(values, algorithm)
-    # The options of every algorithm are taken to apply to a user's.
-    if built_in := ALGORITHMS.get(values.get("algorithm", "fedavg")):
-        for key in ALGORITHM_OPTIONS.keys() - built_in.options.keys():
-            owners = [name for name, cls in ALGORITHMS.items() if key in cls.options]
-            unmet[key] = f"the algorithm {' or '.join(owners)}"
-    return unmet
 
 
 def applies(key: str, values: Mapping[str, Any]) -> bool:
@@ -29,22 +22,23 @@ def applies(key: str, values: Mapping[str, Any]) -> bool:
     fixed = algorithm.fixed_settings if algorithm else {}
     # A part that the algorithm rules out stays, to be refused. A number is simply overruled.
     overruled = key in fixed and key not in SLOTS and fixed[key] != values.get(key)
-    return not overruled and key not in _unmet_requirements(values, algorithm)
+    return not overruled and key not in unmet_requirements(values, algorithm)
 
 
 def why_ignored(key: str, values: Mapping[str, Any]) -> str:
     """Return a sentence on why `key` does not `apply`."""
     name = values.get("algorithm", "fedavg")
-    need = _unmet_requirements(values, ALGORITHMS.get(name)).get(key)
+    need = unmet_requirements(values, ALGORITHMS.get(name)).get(key)
     return f"It needs {need}." if need else f"The definition of {name} fixes it."
 
 
 def resolve_settings(
     flags: Mapping[str, Any], users_classes: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Return complete, canonical settings for `flags`, without the keys that have no effect.
+    """Return canonical settings for `flags`, without the keys that have no effect.
 
     `users_classes` holds, by slot, the user's own classes or objects once they are imported.
+    `with_defaults` completes the result.
     """
     given = {key for key, value in canonical_keys(OPTIONS, flags).items() if value is not None}
     values = parse_options(OPTIONS, flags)
@@ -52,13 +46,14 @@ def resolve_settings(
     for key in ("model_args", "attackers", *ARGUMENT_KEYS):
         values[key] = values[key] or None
     classes = {slot: SLOTS[slot].built_in.get(values[slot]) for slot in SLOTS}
-    for key, need in _unmet_requirements(values, classes["algorithm"]).items():
+    for key, need in unmet_requirements(values, classes["algorithm"]).items():
         if values.pop(key) not in (OPTIONS[key].default, 0):
             raise FedpipeError(f"`{key}` has no effect without {need}. Leave it out.")
     if users_classes and "algorithm" in users_classes:
         # A build resolves the settings without the user's class, and then passes its defaults.
         defaults = {key: option.default for key, option in OPTIONS.items()}
         derived = {"local_epochs": 1, "server_lr": _server_lr(values["server_opt"])}
+        derived["lr"] = default_lr(values["local_opt"])
         given -= {key for key in given if values.get(key) == (defaults | derived)[key]}
         values |= dict.fromkeys(derived.keys() - given)
     classes |= users_classes or {}
@@ -82,6 +77,29 @@ def resolve_settings(
     if values["sampling"] == "periodic":
         _check_periodic(values["sampling_param"], values["clients_per_round"])
     return values
+
+
+def with_defaults(settings: Mapping[str, Any], clients: int | None = None) -> dict[str, Any]:
+    """Fill in the defaults that a run records, and that a folder's name leaves out.
+
+    `clients` is how many may train, where that is known.
+    """
+    filled = {**settings, "lr": settings["lr"] or default_lr(settings["local_opt"])}
+    if has_corrections(settings):
+        filled["algorithm_args"] = {"corrections": "weighted"} | (settings["algorithm_args"] or {})
+    if settings.get("dp_clip") and clients and not settings["dp_delta"]:
+        # At δ = 1/N, publishing one client's rows at random would pass for private.
+        filled["dp_delta"] = min(1e-5, 1 / (10 * clients))
+    return filled
+
+
+def default_lr(local_opt: str) -> float:
+    return LOCAL_OPTIMIZERS.get(local_opt, LocalOptimizer).default_lr
+
+
+def has_corrections(settings: Mapping[str, Any]) -> bool:
+    built_in = ALGORITHMS.get(settings["algorithm"])
+    return built_in is not None and "corrections" in declared_arguments(built_in)
 
 
 def _server_lr(server_opt: str) -> float:

@@ -1,7 +1,7 @@
 """`run`, the function behind train.py: it sets up a run and starts the loop over rounds."""
 
-import platform
-import re
+import logging
+import secrets
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -10,43 +10,52 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-import h5py
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-import fedpipe
 from fedpipe.data.chats import ChatFederation
 from fedpipe.data.federation import Federation, load
 from fedpipe.data.lm_windows import DEFAULT_BPTT, WindowedFederation
 from fedpipe.errors import FedpipeError
 from fedpipe.pretrained.names import is_pretrained
 from fedpipe.store.digest import json_digest
-from fedpipe.store.run import MODEL, RECORD, RunFolder
+from fedpipe.store.run import MODEL, RunFolder
 from fedpipe.training import factories
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.assembly import build_chain, users_classes
+from fedpipe.training.combinations import LORA
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.loop import TrainingLoop
 from fedpipe.training.models.pretrained.factory import PretrainedFactory
 from fedpipe.training.parameters import clone
 from fedpipe.training.parts.base import Part
 from fedpipe.training.population import fixed_cohorts
-from fedpipe.training.resolve import resolve_settings
+from fedpipe.training.private_inputs import constant_pixels
+from fedpipe.training.requirements import seen_clients
+from fedpipe.training.resolve import resolve_settings, with_defaults
 from fedpipe.training.runtime.device import choose_device, describe_hardware, torch_configured
-from fedpipe.training.runtime.identity import frozen_digest, settings_of, stored_objects
+from fedpipe.training.runtime.identity import frozen_digest
+from fedpipe.training.runtime.out_folder import OutFolder, default_out
 from fedpipe.training.runtime.outcome import (
     OwnTensors,
     read_own_tensors,
     with_own_tensors,
 )
 from fedpipe.training.runtime.provenance import Provenance
+from fedpipe.training.runtime.record import initial_record, results_folder, users_entries
 from fedpipe.training.runtime.run_writer import RunWriter
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server.round import Server
 from fedpipe.training.settings import SEED, Settings, identifying_settings
 from fedpipe.training.slots import SLOTS
+from fedpipe.user_code.recording import active_recorder, record_imports
+
+_log = logging.getLogger(__name__)
+
+_CODE = "model", "loss", *SLOTS  # the keys that take the user's code
+_ALL_ROWS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -82,74 +91,99 @@ def run(
     """
     fed = split if isinstance(split, Federation) else load(split)
     fixed = None if cohorts is None else fixed_cohorts(cohorts, fed.num_clients)
-    if isinstance(flags.get("model"), PathLike):
-        flags["model"] = str(flags["model"])
-    chosen = {key: flags.get(key) for key in ("model", "loss", *SLOTS)}
-    objects = {key: value for key, value in chosen.items() if not isinstance(value, str | None)}
-    names = {key: factories.name_of(value) for key, value in objects.items()}
-    classes = users_classes(chosen)
-    resolved = _resolve_for_split(fed, flags | names, fixed, classes)
-    settings, components = Settings(**resolved), resolved | objects | classes
-    device = choose_device(settings.device)
-    ranks, watchdog, cores = Ranks(device), Watchdog(), torch.get_num_threads()
-    record = _initial_record(fed, resolved, fixed)
-    if is_pretrained(settings.model):  # before the watchdog starts, as a download may be long
-        lora = {key: getattr(settings, key) for key in ("lora_rank", "lora_alpha", "lora_targets")}
-        components["model"] = factory = PretrainedFactory.locate(settings.model, fed.spec, **lora)
-        record["pretrained"] = {"model": settings.model, "commit": factory.folder.commit}
-
     with ExitStack() as cleanup:
+        outer = active_recorder()  # train.py's, or a build's
+        recorder = outer or cleanup.enter_context(record_imports(unload=False))
+        recorder.opened.ignored += results_folder(fed)
+        resolved, objects, components = _resolve_for_split(fed, flags, fixed)
+        full: dict[str, Any] = {"batch_size": _ALL_ROWS} if resolved["batch_size"] == "full" else {}
+        settings = Settings(**resolved | full)
+        device = choose_device(settings.device)
+        ranks, watchdog, cores = Ranks(device), Watchdog(), torch.get_num_threads()
+        record = initial_record(fed, resolved, fixed)
+        if pixels := constant_pixels(fed, settings):
+            fed, record["pixels"] = fed.with_pixels(pixels), asdict(pixels)
         numbered = {f"parts[{index}]": part for index, part in enumerate(parts)}
-        record["objects"] = cleanup.enter_context(settings_of(objects | numbered))
+        named = [components[key] for key in _CODE if key not in objects and key in components]
+        entries = users_entries(objects | numbered, named, recorder, is_own_process=bool(outer))
+        record |= cleanup.enter_context(entries)
+        if is_pretrained(settings.model):  # before the watchdog starts, as a download may be long
+            lora = {key: getattr(settings, key) for key in LORA}
+            factory = PretrainedFactory.locate(settings.model, fed.spec, **lora)
+            components["model"] = factory
+            record["pretrained"] = {"model": settings.model, "commit": factory.folder.commit}
+
         if out is True:
-            out = ranks.run_on_rank_0(lambda: _default_out(fed, record))
+            out = ranks.run_on_rank_0(lambda: default_out(record, fed.split))
         path = Path(out).expanduser() if out else None
         writer = RunWriter(path, record) if path else None
+        folder = OutFolder(writer.path, writer.record, fed.split) if writer else None
         if writer:
             cleanup.callback(writer.close)
         elif settings.tensorboard:
             raise FedpipeError("`tensorboard` writes into the run's folder. Give `out` too.")
         cleanup.enter_context(watchdog.watching(settings.timeout))
         cleanup.enter_context(torch_configured(settings, device))
-        complete = writer is not None and ranks.run_on_rank_0(writer.is_complete)
+        complete = folder is not None and ranks.run_on_rank_0(folder.is_complete)
         if not complete:
             ranks.run_on_all(lambda: _verify_digests(fed) if ranks.first_on_host else None)
+        secret = ranks.run_on_rank_0(lambda: _secret(record, fed)) if settings.dp_clip else ""
         if settings.bptt:
             fed = WindowedFederation(fed, settings.bptt)
         elif fed.data.task == "dialogue" and fed.data.tokenizer:
             fed = ChatFederation(fed)
-        objective = factories.build_objective(fed, components["loss"], device)
-        model = factories.initial_model(fed, components["model"], objective, settings, device)
+        given = resolved | components
+        objective = factories.build_objective(fed, given["loss"], device)
+        model = factories.initial_model(fed, given["model"], objective, settings, device)
         verbose = progress and ranks.rank == 0
-        if writer:
+        if writer and folder:
             writer.record |= frozen_digest(model)
-        # Checked again under the lock, because another process may have finished the run since.
-        if writer and ranks.run_on_rank_0(lambda: _is_complete(writer, complete, cleanup)):
-            return _load_complete_run(writer, model, ranks, verbose)
+            if ranks.run_on_rank_0(lambda: _is_complete(folder, writer, complete, cleanup)):
+                return _load_complete_run(writer, model, ranks, verbose)
 
         # If the user built a module on each rank, its initial weights differ between the ranks.
         ranks.broadcast([*model.parameters(), *model.buffers()])
-        chain = build_chain(settings, components, numbered)
+        chain = build_chain(settings, given, numbered, secret)
         server = Server(fed, settings, model, objective, chain, fixed, ranks, watchdog, cores)
         cleanup.enter_context(closing(server.threads))
-        provenance = Provenance(server.describe_engine, chain.users_parts, ranks)
+        provenance = Provenance(server.describe_engine, chain.users_parts, recorder, ranks)
         server.set_up()
+        for text in server.warnings if ranks.rank == 0 else ():
+            _log.warning("%s", text)
         loop = TrainingLoop(server, settings, writer, provenance, ranks, watchdog, verbose)
         choice = server.engine_choice
         loop.log(f"engine: {choice.name}, because {choice.why}")
         if writer:
             loop.log(f"writing to {writer.path}")
             writer.record["hardware"] = describe_hardware(device, ranks.world_size, cores)
-            if chain.on_evaluate or settings.finetune_epochs:
-                writer.record["personalised"] = True
-            if settings.attackers:
-                writer.record["attacking_clients"] = server.population.attackers.tolist()
+            writer.record |= server.describe_clients()
         loop.resume()
         model, clients, own_tensors = loop.run()
+        if folder:
+            ranks.run_on_rank_0(folder.drop_shorter_runs)
         return Result(model, loop.metrics, path, clients, own_tensors)
 
 
 def _resolve_for_split(
+    fed: Federation, flags: dict[str, Any], cohorts: list[np.ndarray] | None
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Return the complete settings; the objects among `flags`; and all the user's code, by key."""
+    if isinstance(flags.get("model"), PathLike):
+        flags["model"] = str(flags["model"])
+    chosen = {key: flags.get(key) for key in _CODE}
+    objects = {key: value for key, value in chosen.items() if not isinstance(value, str | None)}
+    names = {key: factories.name_of(value) for key, value in objects.items()}
+    classes = users_classes(chosen)
+    resolved = _with_defaults_of_split(fed, flags | names, cohorts, classes)
+    functions = {
+        key: factories.resolve(key, resolved[key], {})
+        for key in ("model", "loss")
+        if key not in objects and ":" in resolved[key] and not is_pretrained(resolved[key])
+    }
+    return resolved, objects, functions | objects | classes
+
+
+def _with_defaults_of_split(
     fed: Federation,
     flags: Mapping[str, Any],
     cohorts: list[np.ndarray] | None,
@@ -181,43 +215,15 @@ def _resolve_for_split(
         raise FedpipeError("`cohorts` takes the place of `sampling` and `clients_per_round`.")
     if cohorts and resolved["rounds"] > len(cohorts):
         raise FedpipeError(f"`cohorts` lists {len(cohorts)} rounds, and `rounds` asks for more.")
-    return {"seed": seed, **resolved}
+    return {"seed": seed, **with_defaults(resolved, seen_clients(resolved, fed.num_clients))}
 
 
-def _initial_record(
-    fed: Federation, resolved: Mapping[str, Any], cohorts: list[np.ndarray] | None
-) -> dict[str, Any]:
-    """Return the entries of run.json that are known before training."""
-    digest = {"cohorts": json_digest([cohort.tolist() for cohort in cohorts])} if cohorts else {}
-    libraries = {lib.__name__: str(lib.__version__) for lib in (fedpipe, torch, np, h5py)}
-    of_data: dict[str, Any] = {}
-    if fed.data.task in ("regression", "multilabel"):
-        of_data["task"] = fed.data.task
-    if scale := fed.data.target_scale:
-        of_data["target_scale"] = asdict(scale)
-    if fed.split.noise and len(fed.split.val):  # the first release validated on clean rows
-        of_data["noisy_validation"] = True
-    return {
-        **of_data,
-        "settings": {**resolved, **digest},
-        "split_digest": fed.split.digest,
-        "data_digest": fed.data.digest,
-        "model_digest": None,
-        "versions": {"python": platform.python_version(), **libraries},
-    }
-
-
-def _default_out(fed: Federation, record: Mapping[str, Any]) -> Path:
+def _secret(record: Mapping[str, Any], fed: Federation) -> str:
+    """Return a private run's secret. With `dp_seed`, runs share one only if they are one run."""
+    if record["settings"]["dp_seed"] is None:
+        return secrets.token_hex(32)
     identity = identifying_settings(record["settings"])
-    words = fed.split.params.get("dataset", "data"), identity["model"], identity["algorithm"]
-    name = re.sub(r"[^\w-]+", "_", "-".join(words))[:100]
-    path = Path("runs", f"{name}-{json_digest([fed.split.digest, identity])[:8]}")
-    # The first release named a folder without regard to an object's settings. So the first run of
-    # such a name keeps it, and each other one gets a suffix.
-    objects = record["objects"]
-    suffixed = path.with_name(f"{path.name}-{json_digest(objects)[:8]}")
-    stored = RunWriter(path, record).read_record() if (path / RECORD).exists() else record
-    return suffixed if suffixed.exists() or stored_objects(stored, objects) != objects else path
+    return json_digest([identity, record["objects"], fed.split.settings])
 
 
 def _verify_digests(fed: Federation) -> None:
@@ -225,10 +231,14 @@ def _verify_digests(fed: Federation) -> None:
     fed.data.verify()
 
 
-def _is_complete(writer: RunWriter, was_complete: bool, cleanup: ExitStack) -> bool:
-    if not was_complete:
-        cleanup.enter_context(writer.locked())
-    return writer.is_complete()
+def _is_complete(folder: OutFolder, writer: RunWriter, was: bool, cleanup: ExitStack) -> bool:
+    """Look again, now that the frozen weights are known. A folder to be written is locked first."""
+    if was and folder.is_complete():
+        folder.adopt_code()
+        return True
+    cleanup.enter_context(writer.locked())
+    folder.make_room()
+    return folder.is_complete()
 
 
 def _load_complete_run(writer: RunWriter, model: nn.Module, ranks: Ranks, verbose: bool) -> Result:

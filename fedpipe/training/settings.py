@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any
 
 from fedpipe.options import (
     Choice,
@@ -18,7 +18,6 @@ from fedpipe.options import (
 )
 from fedpipe.pretrained.names import ModelName
 from fedpipe.registry import Registry
-from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.flag_types import (
     DeviceName,
     ImportPath,
@@ -39,13 +38,6 @@ LOSSES: Registry[Any] = Registry(
         "bce": "losses:bce",
     },
 )
-
-T = TypeVar("T")
-
-# The hyperparameters that the built-in algorithms declare in their own files.
-ALGORITHM_OPTIONS: Options = {
-    key: option for cls in ALGORITHMS.values() for key, option in cls.options.items()
-}
 
 _COUNT = Integer(at_least=1)
 _POSITIVE = Number(above=0)
@@ -69,25 +61,9 @@ def _arguments(slot: str) -> Any:
     return _flag(KeywordArguments(), f"Arguments of `{slot}`.")
 
 
-def _with_algorithm_options(cls: type[T]) -> type[T]:
-    """Add a dataclass field to `cls` for each of ALGORITHM_OPTIONS, right after `algorithm`."""
-    for name, algorithm in ALGORITHMS.items():
-        for key, option in algorithm.options.items():
-            if key in cls.__annotations__ or option is not ALGORITHM_OPTIONS[key]:
-                raise TypeError(f"the option `{key}` of {name} is also declared elsewhere.")
-    for key, option in ALGORITHM_OPTIONS.items():
-        setattr(cls, key, field(default=option.default, metadata={"option": option}))
-    annotations = list(cls.__annotations__.items())
-    position = list(cls.__annotations__).index("algorithm") + 1
-    annotations[position:position] = [(key, Any) for key in ALGORITHM_OPTIONS]
-    cls.__annotations__ = dict(annotations)
-    return cls
-
-
 @dataclass(frozen=True, kw_only=True)
-@_with_algorithm_options
 class Settings:
-    """A run's seed and settings. Each key of ALGORITHM_OPTIONS is a field too, as `prox_mu` is."""
+    """A run's seed and settings."""
 
     seed: int = 0
 
@@ -138,11 +114,15 @@ class Settings:
     local_epochs: int | None = _flag(
         _COUNT, "Passes over a client's rows in a round, in place of `local_steps`. By default 1."
     )
-    batch_size: int = _flag(_COUNT, "Rows in a client's batch.", 32)
+    batch_size: int = _flag(
+        Either(_COUNT, Choice("full")), "Rows in a client's batch, or all of its rows.", 32
+    )
     bptt: int | None = _flag(
         _COUNT, "Tokens in each window of a language model's text. By default 35."
     )
-    lr: float = _flag(_POSITIVE, "The clients' learning rate η.", 0.05)
+    lr: float = _flag(
+        _POSITIVE, "The clients' learning rate η. By default 0.001 for adam and adamw, else 0.05."
+    )
     local_opt: str = _slot("local_opt", "The clients' optimizer, reset each round.", "sgd")
     local_opt_args: Mapping[str, Any] | None = _arguments("local_opt")
     momentum: float = _flag(_MOMENTUM, "The clients' momentum, reset each round.", 0.0)
@@ -152,6 +132,10 @@ class Settings:
     decay: float = _flag(_POSITIVE, "The factor applied to η and γ at each milestone.", 0.1)
 
     algorithm: str = _slot("algorithm", "The federated algorithm.", "fedavg")
+    prox_mu: float = _flag(Number(at_least=0), "The weight μ of FedProx's proximal term.", 0.01)
+    init_corrections: bool = _flag(
+        Flag(), "Start the control variates from gradients at the first model, not at 0.", False
+    )
     algorithm_args: Mapping[str, Any] | None = _arguments("algorithm")
     personal: Sequence[str] | None = _flag(
         ParameterNames(), "Parameters that stay with each client, and are never sent."
@@ -161,7 +145,7 @@ class Settings:
     )
     weighting: str = _flag(
         Choice("samples", "uniform"),
-        "Average the clients' updates by their numbers of samples, or equally.",
+        "Whether clients count by their numbers of samples, or equally.",
         "samples",
     )
     server_opt: str = _slot("server_opt", "The server's optimizer.", "sgd")
@@ -187,8 +171,16 @@ class Settings:
         Number(at_least=0), "The noise multiplier z: the sum of updates gets noise of deviation zC."
     )
     dp_epsilon: float | None = _flag(_POSITIVE, "The ε to spend in all, in place of `dp_noise`.")
-    dp_delta: float = _flag(Number(above=0, below=1), "The δ at which ε is given.", 1e-5)
+    dp_delta: float = _flag(
+        Number(above=0, below=1), "The δ of ε. By default min(1e-5, 1/(10N)), for N clients."
+    )
     dp_accountant: str = _flag(Choice("rdp", "prv"), "How ε is computed. prv is tighter.", "rdp")
+    dp_seed: int | None = _flag(
+        Integer(at_least=0), "Makes a simulation repeatable, and its noise known. Default: secret."
+    )
+    public_statistics: bool = _flag(
+        Flag(), "Let a private run use the scales, means and vocabulary of all clients.", False
+    )
 
     label: str | None = _flag(Label(), "The run's name in tables. Changing it trains nothing.")
     device: str = _flag(DeviceName(), "Where to train. auto takes a GPU if there is one.", "auto")
@@ -229,20 +221,6 @@ FREE_ON_RESUME = (
     "tensorboard",
 )
 
-# The hash in the default folder's name always covers these keys. It covers any other key only if
-# its value is not the default, so a release that adds a key still finds the previous release's
-# runs. Never add to this list.
-_ALWAYS_IN_NAME = (
-    *("seed", "model", "model_args", "loss", "no_normalize", "no_augment", "clients_per_round"),
-    *("sampling", "sampling_param", "local_steps", "local_epochs", "batch_size", "bptt", "lr"),
-    *("momentum", "weight_decay", "clip", "milestones", "decay", "algorithm", "prox_mu"),
-    *("init_corrections", "weighting", "server_opt", "server_lr", "server_momentum", "precision"),
-    "deterministic",
-)
-FIRST_RELEASE_KEYS = frozenset(
-    {*_ALWAYS_IN_NAME, *FREE_ON_RESUME, "rounds"} - {"label", "tensorboard"}
-)
-
 
 def identifying_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that identify a run: those that every command resuming it must share."""
@@ -251,8 +229,7 @@ def identifying_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in settings.items()
-        if key not in free
-        and (key in _ALWAYS_IN_NAME or key not in OPTIONS or value != OPTIONS[key].default)
+        if key not in free and (key not in OPTIONS or value != OPTIONS[key].default)
     }
 
 

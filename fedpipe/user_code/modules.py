@@ -7,18 +7,21 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec
+from importlib.util import decode_source, find_spec
 from pathlib import Path
+from symtable import symtable
+from types import FrameType
 from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.store.digest import file_sha256
 
-# The SHA-256 of each file that ran. The key is the module's name. For a file that was found only
-# because the user's code changed the search path, the key is "./" and the file's relative path.
+# The SHA-256 of each file that ran or was read. The key is the module's name, or the `path_key` of
+# a file that is no module, or that was found only because the user's code changed the search path.
 CodeHashes = Mapping[str, str]
 
-_STDLIB_AND_FEDPIPE = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
+FEDPIPE = Path(__file__).parents[1]
+_STDLIB_AND_FEDPIPE = (Path(sysconfig.get_path("stdlib")), FEDPIPE)
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
@@ -37,6 +40,20 @@ def is_user_file(file: str) -> bool:
     if _LIBRARY_FOLDERS & set(path.parts) or any(map(path.is_relative_to, _STDLIB_AND_FEDPIPE)):
         return False
     return path.is_file()
+
+
+def is_user_source(file: str, module: str | None) -> bool:
+    """Like `is_user_file`, but also true for a notebook's cells, which have no file."""
+    return is_user_file(file) or (module == "__main__" and not Path(file).is_file())
+
+
+def is_user_frame(frame: FrameType) -> bool:
+    return is_user_source(frame.f_code.co_filename, frame.f_globals.get("__name__"))
+
+
+def path_key(file: Path) -> str:
+    """Return the key in `CodeHashes` of an absolute path. Within the project, it moves with it."""
+    return f"./{file.relative_to(Path.cwd())}" if file.is_relative_to(Path.cwd()) else str(file)
 
 
 def search_path() -> list[str]:
@@ -72,6 +89,17 @@ def module_sha256(name: str) -> str | None:
                 raise ModuleNotFoundError(f"No module named {module!r}")
         file = spec.origin
     return file_sha256(Path(file)) if file and Path(file).is_file() else None
+
+
+def defined_names(module: str) -> list[str] | None:
+    """Return what a module's source defines at its top, without running it. None if it has none."""
+    if not (file := locate_module(module, search_path())) or file.suffix != ".py":
+        return None
+    try:
+        symbols = symtable(decode_source(file.read_bytes()), str(file), "exec").get_symbols()
+    except (SyntaxError, ValueError):
+        return []
+    return [one.get_name() for one in symbols if one.is_assigned() or one.is_imported()]
 
 
 @contextmanager
@@ -138,6 +166,6 @@ class UserFiles:
     def _find(self, key: str) -> tuple[Path | None, str | None]:
         if key not in self._found:
             importlib.invalidate_caches()
-            file = Path(key) if key.startswith("./") else locate_module(key, search_path())
+            file = Path(key) if key.startswith(("./", "/")) else locate_module(key, search_path())
             self._found[key] = file, file_sha256(file) if file and file.is_file() else None
         return self._found[key]

@@ -8,7 +8,7 @@ import hashlib
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
@@ -27,13 +27,15 @@ from fedpipe.user_code.modules import (
     search_path,
     working_directory_first,
 )
+from fedpipe.user_code.opened_files import OpenedFiles, install_hook
 
 
 class ImportRecorder(ObserverHook):
-    """An import hook that collects, in `code`, the hashes of the user's imported files."""
+    """An import hook that hashes the user's imported files, and the files that these read."""
 
     def __init__(self) -> None:
-        self.code: dict[str, str] = {}
+        self.opened = OpenedFiles()
+        self._imported: dict[str, str] = {}
         self.modules: list[str] = []
         self._search = search_path()  # as it is before the user's code can add to it
 
@@ -56,13 +58,19 @@ class ImportRecorder(ObserverHook):
                 spec.loader = _Loader(name, spec.origin, self, key)
         return spec
 
-    def record(self, key: str, source: bytes) -> None:
-        self.code = merge_hashes(self.code, {key: hashlib.sha256(source).hexdigest()})
+    @property
+    def code(self) -> dict[str, str]:
+        return merge_hashes(self._imported, self.opened.hashes())
 
-    def record_already_imported(self) -> None:
-        """Hash, from disk, the user's modules that were imported before this hook was added."""
-        for name, module in list(sys.modules.items()):
-            file = getattr(module, "__dict__", {}).get("__file__")
+    def record(self, key: str, source: bytes) -> None:
+        install_hook()
+        self._imported = merge_hashes(self._imported, {key: hashlib.sha256(source).hexdigest()})
+
+    def record_already_imported(self, names: Iterable[str]) -> None:
+        """Hash, from disk, those of these modules that were imported before this hook was added."""
+        install_hook()
+        for name in set(names) - set(self.modules):
+            file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
             if isinstance(file, str) and is_user_file(file) and self._key(name, file) == name:
                 self.record(name, Path(file).read_bytes())
 
@@ -94,15 +102,16 @@ def _imported_by_user(frame: FrameType | None) -> bool:
 
 
 @contextmanager
-def record_imports() -> Iterator[ImportRecorder]:
-    """Record the user's modules that the block imports, then unload them so that edits are seen."""
+def record_imports(unload: bool = True) -> Iterator[ImportRecorder]:
+    """Record the user's modules that the block imports. Unloading them lets edits be seen."""
     importlib.invalidate_caches()
     sys.meta_path.insert(0, recorder := ImportRecorder())
     try:
-        yield recorder
+        with recorder.opened.watching():
+            yield recorder
     finally:
         sys.meta_path.remove(recorder)
-        for name in recorder.modules:
+        for name in recorder.modules if unload else ():
             sys.modules.pop(name, None)
 
 
@@ -114,16 +123,16 @@ def user_function(key: str, name: str, info: dict[str, Any]) -> Iterator[Callabl
     """
     with record_imports() as recorder, working_directory_first():
         if name.partition(":")[0] in sys.modules:
-            recorder.record_already_imported()
+            recorder.record_already_imported(list(sys.modules))
         with error_context(f"`{key}`"), importing(name):
             function = resolve_name(name)
         yield function
     info["code"] = recorder.code
 
 
-def recorded_hashes() -> CodeHashes:
-    """Return the hashes that the active `record_imports` block has collected, or {} outside one."""
-    return next((hook.code for hook in sys.meta_path if isinstance(hook, ImportRecorder)), {})
+def active_recorder() -> ImportRecorder | None:
+    """Return the recorder of the `record_imports` block that this call is in, if any."""
+    return next((hook for hook in sys.meta_path if isinstance(hook, ImportRecorder)), None)
 
 
 def merge_hashes(*codes: CodeHashes) -> dict[str, str]:

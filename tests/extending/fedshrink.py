@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from fedpipe.options import Number, Option, Options
-from fedpipe.training.algorithms.base import Algorithm, Round, Tensors
+from fedpipe.options import Number
+from fedpipe.training.algorithms.base import Algorithm, Tensors
+from fedpipe.training.parts.arguments import argument
+from fedpipe.training.parts.context import Round
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
+@dataclass(eq=False)
 class FedShrink(Algorithm):
-    options: ClassVar[Options] = {"shrink": Option(Number(above=0), "FedShrink's fraction.", 0.5)}
+    shrink: float = argument(Number(above=0), "The fraction.", 0.5)
 
     def aggregate(self, round: Round, sums: Tensors) -> Tensor:
-        return self.settings.shrink * sums["move"]
+        return self.shrink * sums["move"]

@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import sys
-from functools import partial
 from pathlib import Path
 
 import h5py
@@ -35,7 +34,7 @@ SPLIT = {"dataset": "mine", "partition": "blocks", "block_size": 5, "clients": 2
 CONFIG = {
     "datasets": {"mine": {"format": "numbers", "source": "data", "count_labels": True}},
     "experiments": [
-        SPLIT | {"train": TRAIN | {"algorithm": "fedshrink", "shrink": 0.25}},
+        SPLIT | {"train": TRAIN | {"algorithm": "fedshrink", "algorithm_args": {"shrink": 0.25}}},
         SPLIT | {"train": TRAIN | {"algorithm": "fedavg", "server_lr": [0.25, 1]}},
     ],
 }
@@ -84,23 +83,31 @@ def test_the_format_is_read_and_the_partition_divides_it(folder):
     assert sorted(split.train[0]) == [*range(5), *range(10, 15), *range(20, 25)]
 
 
-def test_the_algorithm_trains_with_its_option(folder):
+def model_digests(folder):
     digests = {}
     for path in folder.glob("results/mine/runs/*/*/seed-0/run.json"):
         record = json.loads(path.read_text())
         settings = record["settings"]
         digests[settings["algorithm"], settings["server_lr"]] = record["model_digest"]
+    return digests
+
+
+def test_the_algorithm_trains_with_its_argument(folder):
+    digests = model_digests(folder)
     assert digests["fedshrink", 1] == digests["fedavg", 0.25] != digests["fedavg", 1]
     with (folder / "results/report/summary.csv").open(encoding="utf-8-sig") as file:
         assert "fedshrink" in {row["algorithm"] for row in csv.DictReader(file)}
 
 
-def test_the_option_is_a_flag_of_that_algorithm_alone(folder, tmp_path):
-    [split] = folder.glob("results/mine/splits/*/seed-0.h5")
-    train = partial(python, folder, "-m", "fedpipe.train", "--split", split, "--shrink=0.75")
-    train("--algorithm=fedshrink", "--rounds=1", "--out", tmp_path)
-    assert json.loads((tmp_path / "run.json").read_text())["settings"]["shrink"] == 0.75
-    assert "`shrink` has no effect without the algorithm fedshrink" in train(fails=True)
+def test_an_edit_to_a_built_in_retrains_its_runs_and_no_others(folder, tmp_path):
+    home = shutil.copytree(folder.parent, tmp_path / "home")
+    source = home / "fedpipe/training/algorithms/fedshrink.py"
+    source.write_text(source.read_text().replace("self.shrink *", "4 * self.shrink *"))
+    python(home / "work", "-m", "fedpipe", "build", "--cores", "2")
+    digests = model_digests(home / "work")
+    assert digests["fedshrink", 1] == digests["fedavg", 1]
+    [old] = home.glob("work/results/mine/stale/*/*")
+    assert old.name.startswith("fedshrink")
 
 
 def test_the_stage_is_built_verified_and_rebuilt_when_its_input_changes(folder):

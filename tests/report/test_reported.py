@@ -16,7 +16,8 @@ from fedpipe.report.curves import client_spread, learning_curves
 from fedpipe.report.further_tables import in_metrics, until_target
 from fedpipe.report.metrics import BY_NAME, BYTES
 from fedpipe.report.reported import at_reported_round
-from fedpipe.report.run_groups import read_groups
+from fedpipe.report.run_groups import group_runs
+from fedpipe.report.runs import read_runs
 from fedpipe.report.table import tabulate
 from fedpipe.store.manifest import read_manifest
 from tests.pipeline.configs import build_with_report
@@ -116,9 +117,10 @@ def test_named_tables_share_runs_and_have_their_own_metric_and_figures(tmp_path,
     [lost] = (entry for entry in manifest["artifacts"] if "/scaffold" in entry["path"])
     manifest["artifacts"].remove(lost)
     manifest["params"]["missing"] = {lost["path"]: "it failed"}
-    assert [group.missing for group in read_groups(Path("results"), manifest)] == [
-        *([lost["path"]], [], [])
-    ]
+    assert [
+        group.missing
+        for group in group_runs(read_runs(Path("results"), manifest), manifest["params"])
+    ] == [*([lost["path"]], [], [])]
 
     def but_the_manifest(experiments):
         jobs = plan_jobs(check_config(config | {"experiments": experiments}))
@@ -209,7 +211,10 @@ def test_from_a_config_to_tables_figures_and_rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x = np.random.default_rng(0).normal(size=(400, 40))
     np.savez("own.npz", x=x, y=x[:, 0] > 0)
-    train = [{"compress": "topk", "compress_args": {"ratio": 0.1}}, {"dp_clip": 1, "dp_noise": 1}]
+    train = [
+        {"compress": "topk", "compress_args": {"ratio": 0.1}},
+        {"dp_clip": 1, "public_statistics": True, "dp_noise": 1},
+    ]
     train = [{"model": "linear", "rounds": 5, "lr": 0.5, **keys} for keys in train]
     config = {
         "datasets": {"own": {"format": "arrays", "source": "own.npz"}},

@@ -15,7 +15,7 @@ def test_an_argument_gets_rows_unless_it_is_tuned():
         ours(0.9, 0.5, algorithm_args={"alpha": 1}),
         ours(0.6, 0.7, algorithm_args={"alpha": 2}),
     ]
-    runs += [ours(0.3, 0.1), fake_run(0.4, 0.4, algorithm="feddyn", weighting="uniform")]
+    runs += [ours(0.3, 0.1), fake_run(0.4, 0.4, algorithm="feddyn")]
     runs += [fake_run(0.2, 0.2, weighting="samples")]
     assert sorted(tabulate("data", runs).rows) == [
         *("fedavg", "feddyn", "mine:Ours", "mine:Ours, alpha 1", "mine:Ours, alpha 2"),
@@ -69,7 +69,15 @@ def test_a_personalised_run_turns_the_table_to_personal_accuracy():
     assert "personal accuracy" in table.caption and "validation personal accuracy" in table.notes[0]
 
 
-def test_a_personalised_run_without_personal_scores_gets_a_note():
+def test_a_model_that_is_partly_untrained_gets_no_score_unless_that_is_asked_for():
     run = fake_run(0.1, algorithm="fedper")
-    [note] = tabulate("data", [replace(run, record={"personalised": True})]).notes
-    assert "only the server's model" in note
+    runs = [fake_run(0.7), replace(run, record=run.record | {"personalised": True})]
+    assert tabulate("data", runs).text()[1:] == [["fedavg", "70.00 (1)"], ["fedper", "not scored"]]
+    asked = tabulate("data", runs, metrics=["test_accuracy"])
+    assert asked.text()[2] == ["fedper", "10.00 (1)"]
+    assert "the server's model" in asked.footnotes[0]
+
+
+def test_a_tuned_key_that_only_differs_between_rows_is_named():
+    runs = [fake_run(0.7, lr=0.1), fake_run(0.6, algorithm="fedprox", lr=0.01)]
+    assert tabulate("data", runs).notes == ["Set for each cell: fedavg: lr 0.1; fedprox: lr 0.01."]

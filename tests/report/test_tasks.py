@@ -17,10 +17,8 @@ from fedpipe.report.export import export
 from fedpipe.report.inspect import describe
 from fedpipe.report.metrics import METRICS
 from fedpipe.report.pictures import split_figure
-from fedpipe.report.table import tabulate
 from fedpipe.store.data import DataFile
 from tests.partition.support import split_of
-from tests.report.fake import fake_run
 from tests.tasks import REGIONS, task_split, write_task
 
 WARNING = "the column '<b>*id*</b>' looks like row numbers."
@@ -121,11 +119,3 @@ def test_inspect_and_leaf_show_the_targets(tmp_path, task):
 def test_an_error_keeps_its_digits_in_any_unit():
     texts = map(METRICS["regression"][0].text, (0.00123449, 2.5, 999.99, 54321.9))
     assert list(texts) == ["0.001234", "2.500", "1000", "54322"]
-
-
-def test_runs_that_were_validated_without_their_noise_get_a_note():
-    old = fake_run(0.5, 0.6)
-    old.split["params"]["feature_noise"] = 0.1
-    new = replace(old, record=old.record | {"noisy_validation": True})
-    assert "without feature_noise" in tabulate("data", [old]).notes[0]
-    assert tabulate("data", [new]).notes == []

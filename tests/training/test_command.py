@@ -22,7 +22,11 @@ def test_the_workflows_command_line_gives_its_settings(tiny, tmp_path):
     flags = {"model": "mlp", "model_args": "hidden=[4,3],dropout=0.1", "milestones": [2, 1]}
     settings = resolve_settings(flags | {"rounds": 1, "no_augment": True, "algorithm": "FedProx"})
     main([f"--split={tiny('features')}", f"--out={tmp_path}", *command_line(settings)])
-    assert read_record(tmp_path)["settings"] == settings | {"seed": 0, "loss": "cross_entropy"}
+    assert read_record(tmp_path)["settings"] == settings | {
+        "seed": 0,
+        "loss": "cross_entropy",
+        "lr": 0.05,
+    }
 
 
 def test_only_the_split_is_needed_and_the_same_command_finds_its_folder(

@@ -13,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 import fedpipe
 from fedpipe import FedpipeError
 from fedpipe.pipeline.config.experiments import read_experiment
-from fedpipe.pipeline.stages.train.identity import name_and_params
+from fedpipe.pipeline.stages.train.identity import name_of, params_of
 from fedpipe.training import Algorithm, build_model, metrics
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.conformance import check_all
@@ -227,7 +227,7 @@ def test_a_config_without_a_loss_keeps_its_folder_and_params():
     runs = read_experiment(
         {"dataset": "x", "clients": 2, "train": {"loss": [None, "cross_entropy"]}}
     ).runs
-    left_out, named = map(name_and_params, runs)
+    left_out, named = ((name_of(run), params_of(run)) for run in runs)
     assert left_out == named and (named[0], named[1]["loss"]) == ("fedavg", "cross_entropy")
 
 

@@ -378,7 +378,7 @@ properties:
   experiments:
     description: What to build. A list of values is swept.
     anyOf:
-    - &id085
+    - &id087
       type: object
       properties:
         dataset:
@@ -432,8 +432,7 @@ properties:
             minItems: 1
         val_by:
           description: 'If the partition keeps users whole: whether `val_ratio` holds out users, or random
-            rows.'
-          default: users
+            rows. By default rows, unless the test set''s users are all new.'
           anyOf:
           - &id007
             enum: [users, rows]
@@ -563,7 +562,7 @@ properties:
         train:
           description: Flags of train.py. Without it, nothing is trained.
           anyOf:
-          - &id084
+          - &id086
             type: object
             properties:
               model:
@@ -734,10 +733,13 @@ properties:
                   items: *id039
                   minItems: 1
               batch_size:
-                description: Rows in a client's batch.
+                description: Rows in a client's batch, or all of its rows.
                 default: 32
                 anyOf:
-                - &id040 {type: integer, minimum: 1}
+                - &id040
+                  anyOf:
+                  - {type: integer, minimum: 1}
+                  - enum: [full]
                 - type: array
                   items: *id040
                   minItems: 1
@@ -749,8 +751,7 @@ properties:
                   items: *id041
                   minItems: 1
               lr:
-                description: The clients' learning rate η.
-                default: 0.05
+                description: The clients' learning rate η. By default 0.001 for adam and adamw, else 0.05.
                 anyOf:
                 - &id042 {type: number, exclusiveMinimum: 0}
                 - type: array
@@ -874,7 +875,7 @@ properties:
                   items: *id055
                   minItems: 1
               weighting:
-                description: Average the clients' updates by their numbers of samples, or equally.
+                description: Whether clients count by their numbers of samples, or equally.
                 default: samples
                 anyOf:
                 - &id056
@@ -1008,8 +1009,7 @@ properties:
                   items: *id071
                   minItems: 1
               dp_delta:
-                description: The δ at which ε is given.
-                default: 1.0e-05
+                description: The δ of ε. By default min(1e-5, 1/(10N)), for N clients.
                 anyOf:
                 - &id072 {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
                 - type: array
@@ -1024,89 +1024,104 @@ properties:
                 - type: array
                   items: *id073
                   minItems: 1
+              dp_seed:
+                description: 'Makes a simulation repeatable, and its noise known. Default: secret.'
+                anyOf:
+                - &id074 {type: integer, minimum: 0}
+                - type: array
+                  items: *id074
+                  minItems: 1
+              public_statistics:
+                description: Let a private run use the scales, means and vocabulary of all clients.
+                default: false
+                anyOf:
+                - &id075 {type: boolean}
+                - type: array
+                  items: *id075
+                  minItems: 1
               label:
                 description: The run's name in tables. Changing it trains nothing.
                 anyOf:
-                - &id074
+                - &id076
                   type: [string, integer]
                 - type: array
-                  items: *id074
+                  items: *id076
                   minItems: 1
               device:
                 description: Where to train. auto takes a GPU if there is one.
                 default: auto
                 anyOf:
-                - &id075 {type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}
+                - &id077 {type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}
                 - type: array
-                  items: *id075
+                  items: *id077
                   minItems: 1
               engine:
                 description: Train clients one at a time (sequential) or many at once (stacked).
                 default: auto
                 anyOf:
-                - &id076
+                - &id078
                   enum: [auto, sequential, stacked]
                 - type: array
-                  items: *id076
+                  items: *id078
                   minItems: 1
               stack_size:
                 description: The most clients to train at once. By default, as many as fit in memory.
                 anyOf:
-                - &id077 {type: integer, minimum: 1}
+                - &id079 {type: integer, minimum: 1}
                 - type: array
-                  items: *id077
+                  items: *id079
                   minItems: 1
               precision:
                 description: The floating-point precision of the model.
                 default: fp32
                 anyOf:
-                - &id078
+                - &id080
                   enum: [fp32, tf32, bf16]
                 - type: array
-                  items: *id078
+                  items: *id080
                   minItems: 1
               deterministic:
                 description: Give bit-identical results on any number of processes.
                 default: false
                 anyOf:
-                - &id079 {type: boolean}
+                - &id081 {type: boolean}
                 - type: array
-                  items: *id079
+                  items: *id081
                   minItems: 1
               eval_every:
                 description: Evaluate every so many rounds, and after the last.
                 default: 1
                 anyOf:
-                - &id080 {type: integer, minimum: 1}
-                - type: array
-                  items: *id080
-                  minItems: 1
-              checkpoint_every:
-                description: Save a checkpoint every so many rounds. By default, about once a minute.
-                anyOf:
-                - &id081 {type: integer, minimum: 1}
-                - type: array
-                  items: *id081
-                  minItems: 1
-              tensorboard:
-                description: Also write each round's metrics as a TensorBoard event file.
-                default: false
-                anyOf:
-                - &id082 {type: boolean}
+                - &id082 {type: integer, minimum: 1}
                 - type: array
                   items: *id082
                   minItems: 1
-              timeout:
-                description: End the run after this many seconds in which no rank makes progress.
-                default: 300
+              checkpoint_every:
+                description: Save a checkpoint every so many rounds. By default, about once a minute.
                 anyOf:
                 - &id083 {type: integer, minimum: 1}
                 - type: array
                   items: *id083
                   minItems: 1
+              tensorboard:
+                description: Also write each round's metrics as a TensorBoard event file.
+                default: false
+                anyOf:
+                - &id084 {type: boolean}
+                - type: array
+                  items: *id084
+                  minItems: 1
+              timeout:
+                description: End the run after this many seconds in which no rank makes progress.
+                default: 300
+                anyOf:
+                - &id085 {type: integer, minimum: 1}
+                - type: array
+                  items: *id085
+                  minItems: 1
             additionalProperties: false
           - type: array
-            items: *id084
+            items: *id086
             minItems: 1
         resources:
           description: What each run needs. No part of its identity.
@@ -1128,7 +1143,7 @@ properties:
       additionalProperties: false
       required: [dataset]
     - type: array
-      items: *id085
+      items: *id087
       minItems: 1
   report:
     description: How the report's tables are made.

@@ -11,6 +11,8 @@ from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits
 from fedpipe.store.ragged import Ragged
 
+_USUAL_BATCH = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class RoundPlan:
@@ -24,6 +26,16 @@ class RoundPlan:
     rows: np.ndarray
     draws: np.ndarray
     steps: np.ndarray
+
+
+def batch_width(batch_size: int, sizes: np.ndarray) -> int:
+    """Return `batch_size`, or a smaller size that also holds all rows of clients of these `sizes`.
+
+    Usual sizes stay as they are, and others become a power of two, so that few shapes occur.
+    """
+    if batch_size <= _USUAL_BATCH:
+        return batch_size
+    return min(batch_size, max(_USUAL_BATCH, 1 << int(sizes.max(initial=1) - 1).bit_length()))
 
 
 def plan_round(
@@ -45,10 +57,10 @@ def plan_round(
     """
     if (steps is None) == (epochs is None):
         raise FedpipeError("give either `steps` or `epochs`.")
-    batch_size = positive_int("batch_size", batch_size)
     ids = client_ids(cohort, len(clients))
     starts = clients.offsets[ids]
     sizes = clients.offsets[ids + 1] - starts
+    batch_size = batch_width(positive_int("batch_size", batch_size), sizes)
     per_pass = -(-sizes // batch_size)
     if steps is None:
         counts = per_pass * positive_int("epochs", epochs)

@@ -8,10 +8,9 @@ from pathlib import Path
 from tqdm import tqdm
 
 from fedpipe.errors import FedpipeError
-from fedpipe.pipeline.stages.train.earlier_runs import STALE
 from fedpipe.store.atomic import explain_write_errors
 from fedpipe.store.locks import build_lock
-from fedpipe.store.run import RECORD, RunFolder
+from fedpipe.store.run import RECORD, STALE, RunFolder
 
 
 def clean(results: Path, checkpoints: bool, agreed: Callable[[], bool]) -> None:

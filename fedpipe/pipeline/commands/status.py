@@ -14,6 +14,7 @@ from fedpipe.pipeline.stages import STAGES, log_of
 from fedpipe.pipeline.stages.train import earlier_runs
 from fedpipe.pipeline.staleness import stale_outputs
 from fedpipe.store.run import RunFolder
+from fedpipe.training.runtime.upgrade import has_exploded, is_old
 from fedpipe.user_code.modules import UserFiles
 
 STATES = ("complete", "running", "failed", "stale", "waiting")
@@ -49,8 +50,7 @@ def _state(
 ) -> tuple[str, str]:
     run = RunFolder(job.output.parent)
     if job.output not in stale:
-        diverged = run.record().get("diverged_in_round")
-        return "complete", f"diverged in round {diverged}" if diverged else ""
+        return _complete(run)
     done = f"round {run.rounds_done():,} of {job.params['rounds']:,}"
     if run.is_running():
         return "running", f"after {done}"
@@ -62,12 +62,21 @@ def _state(
         if job.inputs.get("model") in stale:
             return "stale", "its model's files have changed"
         params = stored_params(job, STAGES[job.stage].version)
-        if reason := earlier_runs.stale_reason(run, params, user_files):
+        wanted = earlier_runs.WantedRun(params, job.inputs["split"], user_files)
+        if reason := wanted.stale_reason(run):
             return "stale", reason
     for needed in _stale_chain(job, jobs, stale):
         if cause := logs.failure(log_of(needed)):
             return "failed", cause if needed is job else f"{needed.output}: {cause}"
     return "waiting", f"it was stopped after {done}" if run.rounds_done() else ""
+
+
+def _complete(run: RunFolder) -> tuple[str, str]:
+    record = run.record()
+    if diverged := record.get("diverged_in_round"):
+        return "complete", f"diverged in round {diverged}"
+    lines = run.metrics() if is_old(record) else ()
+    return "complete", "diverged: its loss exploded" if has_exploded(record, lines) else ""
 
 
 def _stale_chain(job: Job, jobs: Mapping[Path, Job], stale: Mapping[Path, str]) -> Iterator[Job]:

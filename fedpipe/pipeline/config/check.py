@@ -9,12 +9,14 @@ from fedpipe.errors import FedpipeError, error_context, unknown_name
 from fedpipe.options import Flag, ListOf, Option, Options, Section, Text, canonical_keys
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS, DatasetConfigs
 from fedpipe.pipeline.config.experiments import (
+    PLACES,
     SPLIT_OPTIONS,
     Experiment,
     check_size,
     read_experiment,
 )
 from fedpipe.pipeline.config.file import read_config_file
+from fedpipe.pipeline.config.run_checks import check_runs, check_targets
 from fedpipe.report.conditions import comparable
 from fedpipe.report.settings import OPTIONS as REPORT_OPTIONS
 from fedpipe.sources.formats import FORMATS
@@ -51,7 +53,7 @@ class Config:
 
 def check_config(mapping: Mapping[Any, Any]) -> Config:
     """Return the checked config, or raise a FedpipeError that names the key at fault."""
-    given = canonical_keys(OPTIONS, mapping)
+    given = canonical_keys(OPTIONS, mapping, PLACES)
     paths = {key: option.parse(key, given.get(key)) for key, option in PATH_OPTIONS.items()}
     if {"{", "}"} & set(paths["results"]):
         raise FedpipeError("`results` cannot hold braces: Snakemake reads them as a wildcard.")
@@ -68,11 +70,13 @@ def check_config(mapping: Mapping[Any, Any]) -> Config:
     for number, entry in enumerate(listed if isinstance(listed, list) else [listed], 1):
         with error_context(f"experiment {number}"):
             experiments.append(read_experiment(entry))
-            for name in experiments[-1].datasets:
-                datasets[name]
+            used = [datasets[name] for name in experiments[-1].datasets]
             check_size(jobs := jobs + experiments[-1].jobs)
+            check_runs(experiments[-1], used)
     report = OPTIONS["report"].parse("report", given.get("report")) or {}
     _check_tuned_arguments(report.get("tune") or [], experiments)
+    for experiment in experiments:
+        check_targets(experiment, [datasets[name] for name in experiment.datasets], report)
     for name, keys in (report.get("tables") or {}).items():
         if not (of_table := [one for one in experiments if name in one.tables]):
             names = {table: None for one in experiments for table in one.tables if table}
@@ -105,7 +109,7 @@ def _check_tuned_arguments(tune: list[str], experiments: list[Experiment]) -> No
 
 def with_demo(mapping: Mapping[Any, Any], demo_file: Path) -> Mapping[Any, Any]:
     """Return `mapping`, with the demo's datasets and experiments if it has no experiments."""
-    given = canonical_keys(OPTIONS, mapping)
+    given = canonical_keys(OPTIONS, mapping, PLACES)
     if given.get("experiments"):
         return given
     demo = read_config_file(demo_file)

@@ -22,6 +22,7 @@ from fedpipe.options import (
 )
 from fedpipe.partition import settings as partition
 from fedpipe.pipeline.config import part_arguments
+from fedpipe.report.settings import OPTIONS as REPORT_OPTIONS
 from fedpipe.training import resolve
 from fedpipe.training import settings as training
 from fedpipe.training.flag_types import Label, ParameterNames
@@ -57,6 +58,13 @@ RUN_OPTIONS: Options = {
     ),
     "resources": Option(Section(RESOURCE_OPTIONS), "What each run needs. No part of its identity."),
 }
+# For a key that is written in the wrong place.
+PLACES: Mapping[str, Options] = {
+    "in an experiment, beside `train`": {**SPLIT_OPTIONS, **RUN_OPTIONS},
+    "under an experiment's `train`": training.OPTIONS,
+    "under an experiment's `resources`": RESOURCE_OPTIONS,
+    "under `report`, at the top level": REPORT_OPTIONS,
+}
 
 _Values = dict[str, Any]  # by key
 
@@ -77,7 +85,7 @@ class Experiment:
 
 
 def read_experiment(entry: Any) -> Experiment:
-    given = canonical_keys({**SPLIT_OPTIONS, **RUN_OPTIONS}, _mapping(entry))
+    given = canonical_keys({**SPLIT_OPTIONS, **RUN_OPTIONS}, _mapping(entry), PLACES)
     resources, train = given.pop("resources", None), given.pop("train", None)
     tables = TABLE.parse("table", given.pop("table", None)) or [""]
     datasets = _values("dataset", SPLIT_OPTIONS["dataset"], given.pop("dataset", None))
@@ -133,7 +141,10 @@ def _sweep(
     complete: Callable[[_Values], _Values],
 ) -> list[_Values]:
     """Return every distinct combination of the values, each without the keys that it ignores."""
-    axes = {key: _values(key, options[key], v) for key, v in canonical_keys(options, given).items()}
+    axes = {
+        key: _values(key, options[key], v)
+        for key, v in canonical_keys(options, given, PLACES).items()
+    }
     unused = {key for key, values in axes.items() if values != [None]}
     for key in axes.keys() & ARGUMENT_KEYS.keys():
         inner = [part_arguments.axes_of(key, arguments) for arguments in axes[key]]

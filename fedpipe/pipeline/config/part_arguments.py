@@ -15,12 +15,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.errors import FedpipeError, nearest_name, unknown_name
 from fedpipe.options import normalize_name
-from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.settings import OPTIONS
 from fedpipe.training.slots import ARGUMENT_KEYS, SLOTS, argument_names
-from fedpipe.user_code.modules import importing, search_path
+from fedpipe.user_code.modules import defined_names, importing, search_path
 
 
 def axes_of(key: str, arguments: Mapping[str, Any] | None) -> dict[str, list[Any]]:
@@ -53,12 +52,21 @@ def why_not_taken(key: str, argument: str, combinations: Sequence[Mapping[str, A
     """Return a sentence that lists what the constructors of these combinations do take."""
     found = dict(_constructor(key, values) for values in combinations)
     names = [name for of_one in found.values() for name in of_one or ()]
-    if key == "algorithm_args":  # the first release's hyperparameters are keys of their own
-        own = [
-            option for name in found if name in ALGORITHMS for option in ALGORITHMS[name].options
-        ]
-        names += [f"the key `{option}` beside `{key}`" for option in own]
+    if key == "algorithm_args" and (beside := nearest_name(argument, OPTIONS, cutoff=1)):
+        names.append(f"the key `{beside}` beside `{key}`")
     return f"For {', '.join(found)}: {unknown_name('argument', argument, names or ['(none)'])}"
+
+
+def require_defined(name: str) -> None:
+    """Refuse a `package.module:name` that its module lacks. Importing is slow, so it comes last."""
+    module, _, attribute = name.partition(":")
+    if (defined := defined_names(module)) is None or attribute.partition(".")[0] in defined:
+        return
+    try:
+        _users_arguments(name, Path.cwd())  # it may yet come from an import of *
+    except FedpipeError as error:
+        near = nearest_name(attribute, defined)
+        raise FedpipeError(f"{error} Did you mean {module}:{near}?" if near else error) from None
 
 
 def _constructor(key: str, values: Mapping[str, Any]) -> tuple[str, list[str] | None]:

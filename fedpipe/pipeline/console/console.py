@@ -28,7 +28,7 @@ class Console(BuildListener):
     def __init__(self, quiet: bool) -> None:
         """Unless `quiet`, Snakemake's output stays on the terminal, and stands in for progress."""
         self._capture = Capture() if quiet else None
-        self._builds = self._partial = False
+        self._builds = self._partial = self._interrupted = False
         self._error: FedpipeError | None = None
         self._progress: Progress | None = None
         self._page: Path | None = None
@@ -56,6 +56,9 @@ class Console(BuildListener):
 
     def report_requested(self, page: Path) -> None:
         self._page = page.absolute()
+
+    def interrupted(self) -> None:
+        self._interrupted = True
 
     def ended(self) -> None:
         if self._progress:
@@ -99,10 +102,16 @@ class Console(BuildListener):
             return lines if self._jobs or self._page else [*lines, "Nothing to be done."]
         failed = [(name, cause, log) for name, log in named if (cause := logs.failure(log))]
         lines += summary.messages(logs.FAILED, (one[:2] for one in failed), _FAILURES)
+        if self._interrupted:
+            return [*lines, "Stopped. What is finished is kept: the same command goes on."]
+        stopped = [(name, why) for name, log in named if (why := logs.failure(log, logs.STOPPED))]
+        lines += summary.messages(logs.STOPPED, stopped, _WARNINGS)
         if failed:
             lines.append(f"{len(failed):,} job(s) failed. The first one's log: {failed[0][2]}")
         if self._capture and self._capture.log:
-            if not failed:  # no job has logged a cause, so Snakemake or the cluster has
+            if not (
+                failed or stopped
+            ):  # no job has logged a cause, so Snakemake or the cluster has
                 output = [line for line in tail(self._capture.log).splitlines() if line.strip()]
                 lines += output[-2 * _FAILURES :]
             lines.append(f"Snakemake's output: {self._capture.log}")

@@ -46,7 +46,7 @@ class Phase:
         partly = 0.0
         for queue in self._queues:
             while queue and logs.has_ended(log := log_of(queue[0])):
-                self._ended += 1
+                self._ended += logs.failure(log, logs.STOPPED) is None
                 self._failed += logs.failure(log) is not None
                 self._ended_work += self._work(queue.popleft())
             if queue and log_of(job := queue[0]).exists():

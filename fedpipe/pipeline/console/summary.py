@@ -59,7 +59,7 @@ def tables(file: Path, max_lines: int, width: int) -> list[str]:
     for text, following in zip(paragraphs, [*paragraphs[1:], ""], strict=True):
         if following.startswith("|"):
             found.append(_Table(_plain(text), following.splitlines()))
-        elif found and not text.startswith("|"):
+        elif found and not text.startswith(("|", "Warning")):  # the console has shown those
             found[-1].notes.append(_plain(text))
     lines: list[str] = []
     for number, table in enumerate(found):

@@ -47,9 +47,8 @@ def estimated_steps(job: Job, plan: Mapping[Path, Job]) -> float:
         return _STEPS_PER_SPLIT
     params = job.params
     clients = plan[job.inputs["split"]].params.get("clients") or _USUAL_CLIENTS
-    each = params["local_steps"] or (
-        params["local_epochs"] * _USUAL_ROWS / clients / params["batch_size"]
-    )
+    batches = 1 if params["batch_size"] == "full" else _USUAL_ROWS / clients / params["batch_size"]
+    each = params["local_steps"] or params["local_epochs"] * batches
     return params["rounds"] * (params["clients_per_round"] or clients) * each
 
 

@@ -29,7 +29,7 @@ def run_batch(path: Path, threads: int) -> int:
     assert setup, batch.stage
     with ExitStack() as held:
         try:
-            shared = held.enter_context(setup(jobs[0]))
+            shared = held.enter_context(setup(jobs))
         except FedpipeError as error:
             for job in jobs:
                 supervisor.begin(job)
@@ -74,7 +74,7 @@ class _Supervisor:
             if not self._worker.run(number):
                 self.fail(job)
         except WorkerDied as death:
-            self.fail(job, None if logs.failure(log_of(job)) else str(death))
+            self.fail(job, None if self._stopped or logs.has_ended(log_of(job)) else str(death))
         # The user's code may leave any state behind, and a failure may leave a GPU unusable.
         if job.output in self.failed[-1:] or (job.stage == "train" and has_user_code(job.params)):
             self._close_worker()

@@ -66,6 +66,7 @@ class Handlers:
 
         def handle(*arguments: object) -> None:
             self._interrupted = True
+            listener.current.interrupted()
             self._cancel_batches()
             previous(*arguments)  # type: ignore[operator, misc, arg-type]
 

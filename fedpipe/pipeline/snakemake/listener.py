@@ -26,6 +26,9 @@ class BuildListener:
     def report_requested(self, page: Path) -> None:
         """The report is among the targets."""
 
+    def interrupted(self) -> None:
+        """A signal, such as Ctrl-C's, is ending the build."""
+
     def ended(self) -> None:
         """No job is running any more."""
 

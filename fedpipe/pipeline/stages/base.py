@@ -1,7 +1,7 @@
 """What a stage declares (`Stage`), and what it is shown while it plans its jobs (`Plan`)."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -38,7 +38,7 @@ class Stage:
     # Whether those keys are refused for a dataset that has no text.
     text_only: bool = False
     # For jobs that run in batches: sets the process up once, and yields entries for their contexts.
-    batch_setup: Callable[[Job], AbstractContextManager[dict[str, Any]]] | None = None
+    batch_setup: Callable[[Sequence[Job]], AbstractContextManager[dict[str, Any]]] | None = None
 
     def path(self, results: Path, **wildcards: object) -> Path:
         """Return the output for these values of the wildcards."""

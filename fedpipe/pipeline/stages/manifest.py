@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.pipeline.job import Job, has_user_code, temporary_outputs
+from fedpipe.pipeline.job import Job, temporary_outputs
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.report.manifest_entries import ManifestEntry, read_entries
 from fedpipe.store.manifest import write_manifest
 from fedpipe.store.run import RunFolder
+from fedpipe.training.runtime.built_in_code import changed_part
 from fedpipe.user_code.modules import UserFiles
 from fedpipe.user_code.recording import edited_files, merge_hashes
 
@@ -27,28 +27,26 @@ def plan_manifest(plan: Plan) -> Iterator[Job]:
         if plan.jobs[path].stage == "train"
     }
     names = dict.fromkeys(name for one in plan.config.experiments for name in one.tables)
-    params: dict[str, Any] = {}
-    if any(names):  # a list of pairs, which keeps the config's order in JSON with sorted keys
-        params["labels_by_table"] = [
-            [name, {run: tables[name] for run, tables in runs.items() if name in tables}]
-            for name in names
-        ]
-    elif labels := {run: tables[""] for run, tables in runs.items() if tables[""]}:
-        params["labels"] = labels
-    params |= plan.config.report
+    labels = [  # a list of pairs, which keeps the config's order in JSON with sorted keys
+        [name, {run: tables[name] for run, tables in runs.items() if name in tables}]
+        for name in names
+    ]
+    params = {"labels_by_table": labels, **plan.config.report}
     yield Job(STAGE.name, STAGE.path(plan.results), params, artifacts)
 
 
 def manifest(job: Job) -> None:
     entries = read_entries(job.output.parent, job.inputs.values())
-    _check_user_code(job.output.parent, entries)
+    _check_code(job.output.parent, entries)
     write_manifest(job.output, entries, job.params)
 
 
-def _check_user_code(results: Path, entries: list[ManifestEntry]) -> None:
+def _check_code(results: Path, entries: list[ManifestEntry]) -> None:
     """Refuse runs that ran different versions of a file which the user edited during the build."""
-    runs = [e for e in entries if e["stage"] == "run" and has_user_code(e["params"])]
-    code = merge_hashes(*(RunFolder(results / run["path"]).code() for run in runs))
+    records = [RunFolder(results / e["path"]).record() for e in entries if e["stage"] == "run"]
+    for reason in filter(None, map(changed_part, records)):
+        raise FedpipeError(f"{reason} during the build. Build again: that retrains its runs.")
+    code = merge_hashes(*(record.get("code", {}) for record in records))
     user_files = UserFiles()
     if edited := edited_files(code):
         raise FedpipeError(
@@ -69,4 +67,5 @@ STAGE = Stage(
     log="report/logs/manifest.log",
     plan=plan_manifest,
     run=manifest,
+    version=2,
 )

@@ -1,22 +1,23 @@
 """The split stage: divide a dataset's rows among clients, for one setting and seed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.listing import read_listing
-from fedpipe.partition.settings import OPTIONS
+from fedpipe.partition.settings import OPTIONS, applies
 from fedpipe.partition.split import make_split
 from fedpipe.partition.statistics import mean_hellinger, rotation_skew
 from fedpipe.partition.strata import LABEL, find_strata
 from fedpipe.pipeline.folder_names import default_values, folder_name
 from fedpipe.pipeline.job import Job, Params
+from fedpipe.pipeline.origin import Origin
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.store.data import DataFile
 from fedpipe.store.digest import file_sha256
-from fedpipe.store.split import FeatureNoise, Rotation, write_split
+from fedpipe.store.split import FeatureNoise, Rotation, SplitFile, write_split
 
 
 def plan_split(plan: Plan) -> Iterator[Job]:
@@ -42,9 +43,16 @@ def split_job(results: Path, dataset: str, settings: Params) -> Job:
     return Job(STAGE.name, output, params, inputs)
 
 
+def other_settings(settings: Params) -> list[str]:
+    """Return the folders that may hold the same split, with `val_by` spelt out or left unset."""
+    variants = (None, "users", "rows") if applies("val_by", settings) else ()
+    defaults = default_values(OPTIONS) if variants else {}
+    return [folder_name("partition", {**settings, "val_by": by}, defaults) for by in variants]
+
+
 @contextmanager
-def _open_data(job: Job) -> Iterator[dict[str, Any]]:
-    yield {"data": DataFile(job.inputs["data"])}
+def _open_data(jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
+    yield {"data": DataFile(jobs[0].inputs["data"])}
 
 
 def build_split(job: Job) -> None:
@@ -88,11 +96,22 @@ def build_split(job: Job) -> None:
     )
 
 
+def _validates_on_strangers(job: Job, origin: Origin) -> str | None:
+    """Splits of fedpipe 0.1 held out whole users by default, and have no `val_by` in `info`."""
+    if "val_by" in origin.info or job.params.get("val_by") or not job.params["val_ratio"]:
+        return None
+    if origin.info.get("test_sets") != "by user" or "file" in job.inputs:
+        return None
+    is_held_out = SplitFile(job.output).val_part == "train"
+    return "`val_by` now holds out rows, as its test set does" if is_held_out else None
+
+
 STAGE = Stage(
     "split",
     output="{dataset}/splits/{setting}/seed-{seed}.h5",
     log="{dataset}/logs/splits/{setting}/seed-{seed}.log",
     plan=plan_split,
     run=build_split,
+    outdated=_validates_on_strangers,
     batch_setup=_open_data,
 )

@@ -1,8 +1,7 @@
 """The federated algorithms, one in each file. `base.py` has FedAvg and the hooks to override.
 
 To add an algorithm, write a file like `fedsam.py` and add a line to ALGORITHMS. Its fields are its
-`algorithm_args`. A hyperparameter that deserves a flag of its own goes in `options`, as in
-`fedprox.py`.
+`algorithm_args`.
 
 Planning a build imports these files to read these, and importing torch takes seconds. So an
 algorithm's file imports torch only under TYPE_CHECKING, or inside the function that needs it.

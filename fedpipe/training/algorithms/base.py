@@ -27,14 +27,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fedpipe.options import Options
 from fedpipe.training.parts.base import Part
-from fedpipe.training.parts.context import Round as Round
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from fedpipe.training.client.stack import Stack
+    from fedpipe.training.parts.context import Round
 
 Tensors = Mapping[str, "Tensor"]
 
@@ -75,13 +74,7 @@ class Algorithm(Part):
     # Whether clients send more than their updates. Overriding `report` says so too.
     sends_more = False
     sums_in_float64 = False  # whether the terms of `report` are summed so, and not like x
-    fixed_settings: ClassVar[
-        Mapping[str, Any]
-    ] = {}  # what the method's definition leaves no say in
-
-    # Hyperparameters that are flags of train.py, keys of a config's `train`, keywords of `run` and
-    # attributes of `settings`. Only a built-in can have them: see `algorithm_args` for the others.
-    options: ClassVar[Options] = {}
+    fixed_settings: ClassVar[Mapping[str, Any]] = {}  # those that the method's definition fixes
 
     @classmethod
     def ignored_settings(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -16,9 +16,9 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Number
-from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
+from fedpipe.training.algorithms.base import Algorithm, Local, Tensors
 from fedpipe.training.parts.arguments import argument
-from fedpipe.training.parts.context import BYTES_PER_NUMBER
+from fedpipe.training.parts.context import BYTES_PER_NUMBER, Round
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fedpipe.options import Number
-from fedpipe.training.algorithms.base import Algorithm, Direction, Round, Tensors
+from fedpipe.training.algorithms.base import Algorithm, Direction, Tensors
 from fedpipe.training.parts.arguments import argument
+from fedpipe.training.parts.context import Round
 
 if TYPE_CHECKING:
     from torch import Tensor

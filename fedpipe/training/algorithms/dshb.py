@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from fedpipe.options import Number
-from fedpipe.training.algorithms.base import Algorithm, Round
+from fedpipe.training.algorithms.base import Algorithm
 from fedpipe.training.algorithms.clipping import clip_factor
 from fedpipe.training.parts.arguments import argument
+from fedpipe.training.parts.context import Round
 
 if TYPE_CHECKING:
     from fedpipe.training.client.stack import Stack

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedpipe.training.algorithms.base import Direction, Round, Tensors
+from fedpipe.training.algorithms.base import Direction, Tensors
 from fedpipe.training.algorithms.corrections import Corrected
+from fedpipe.training.parts.context import Round
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 class Episode(Corrected):
     def prepare(self, round: Round) -> None:
         super().prepare(round)
-        if self.corrections == "weighted":
+        if self.is_weighted(round):
             self.state["G"] = round.measure(round.cohort, pooled=True, weights=round.weights)
         else:
             self.state["G"] = round.measure(round.cohort, pooled=True) / len(round.cohort)

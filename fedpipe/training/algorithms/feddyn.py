@@ -1,20 +1,21 @@
 """FedDyn (Acar et al., arXiv:2111.04263): d = g + λy + α(y − x + hᵢ).
 
 hᵢ is the sum of client i's past updates, and the next x is the cohort's mean model plus the mean of
-hᵢ over all N clients. `memory` holds each hᵢ and `state` holds their mean h.
+hᵢ over all N clients, both weighted as `weighting` says. `memory` holds each hᵢ and `state` holds
+their mean h.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fedpipe.options import Number
-from fedpipe.training.algorithms.base import Algorithm, Direction, Local, Round, Tensors
+from fedpipe.training.algorithms.base import Algorithm, Direction, Local, Tensors
 from fedpipe.training.parts.arguments import argument
+from fedpipe.training.parts.context import Round
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,7 +26,6 @@ class FedDyn(Algorithm):
     alpha: float = argument(Number(above=0), "The weight α of the dynamic regularizer.", 0.01)
 
     needs_memory = True
-    fixed_settings: ClassVar[Mapping[str, Any]] = {"weighting": "uniform"}
 
     def inputs(self, round: Round, clients: np.ndarray) -> Tensors:
         return {"anchor": round.x - self.memory.read(clients)}
@@ -36,8 +36,13 @@ class FedDyn(Algorithm):
     def report(self, round: Round, local: Local) -> Tensors:
         delta = local.y - round.x
         self.memory.write(local.clients, self.memory.read(local.clients) + delta)
-        return {"move": -(local.p @ delta), "change": delta.sum(0)}
+        if round.population.weighs_equally:
+            return {"move": -(local.p @ delta), "change": delta.sum(0)}
+        sizes = delta.new_tensor(round.population.sizes(local.clients))
+        return {"move": -(local.p @ delta), "change": sizes @ delta}
 
     def aggregate(self, round: Round, sums: Tensors) -> Tensor:
-        self.state["h"] = self.state.get("h", 0) + sums["change"] / len(round.population.ids)
+        rows = round.population.rows
+        total = len(rows) if round.population.weighs_equally else len(rows.values)
+        self.state["h"] = self.state.get("h", 0) + sums["change"] / total
         return sums["move"] - self.state["h"]

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fedpipe.options import Number
-from fedpipe.training.algorithms.base import Algorithm, Round
+from fedpipe.training.algorithms.base import Algorithm
 from fedpipe.training.parts.arguments import argument
+from fedpipe.training.parts.context import Round
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
-from fedpipe.training.parts.context import BYTES_PER_NUMBER
+from fedpipe.training.algorithms.base import Algorithm, Local, Tensors
+from fedpipe.training.parts.context import BYTES_PER_NUMBER, Round
 
 if TYPE_CHECKING:
     from torch import Tensor

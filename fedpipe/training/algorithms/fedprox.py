@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedpipe.options import Number, Option, Options
-from fedpipe.training.algorithms.base import Algorithm, Direction, Round, Tensors
+from fedpipe.training.algorithms.base import Algorithm, Direction, Tensors
+from fedpipe.training.parts.context import Round
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
 class FedProx(Algorithm):
-    options: ClassVar[Options] = {
-        "prox_mu": Option(Number(at_least=0), "The weight μ of FedProx's proximal term.", 0.01)
-    }
-
     def inputs(self, round: Round, clients: np.ndarray) -> Tensors:
         return {"x": round.x}
 

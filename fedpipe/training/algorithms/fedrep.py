@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fedpipe.options import Integer
-from fedpipe.training.algorithms.base import Algorithm, Round
+from fedpipe.training.algorithms.base import Algorithm
 from fedpipe.training.parts.arguments import argument
+from fedpipe.training.parts.context import Round
 
 if TYPE_CHECKING:
     from fedpipe.training.client.stack import Stack

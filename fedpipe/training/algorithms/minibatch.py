@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from fedpipe.training.algorithms.base import Algorithm, Local, Round, Tensors
+from fedpipe.training.algorithms.base import Algorithm, Local, Tensors
 from fedpipe.training.algorithms.clipping import clip_factor
+from fedpipe.training.parts.context import Round
 
 if TYPE_CHECKING:
     from torch import Tensor

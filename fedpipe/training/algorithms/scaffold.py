@@ -1,19 +1,18 @@
 """SCAFFOLD (Karimireddy et al., arXiv:1910.06378): d = g + λy − cᵢ + c.
 
 The control variate cᵢ is the mean of client i's raw gradients in its latest round, and c is the
-mean of cᵢ over all N clients. `memory` holds each cᵢ and `state` holds c, shaped `(parameters,)`.
+weighted mean of cᵢ over all N clients. `memory` holds each cᵢ and `state` holds c.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedpipe.options import Flag, Option, Options
-from fedpipe.training.algorithms.base import Direction, Local, Round, Tensors
+from fedpipe.training.algorithms.base import Direction, Local, Tensors
 from fedpipe.training.algorithms.corrections import Corrected
-from fedpipe.training.parts.context import BYTES_PER_NUMBER
+from fedpipe.training.parts.context import BYTES_PER_NUMBER, Round
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -21,17 +20,12 @@ if TYPE_CHECKING:
 
 class Scaffold(Corrected):
     needs_gradient = True
-    options: ClassVar[Options] = {
-        "init_corrections": Option(
-            Flag(), "Start the control variates from gradients at the first model, not at 0.", False
-        )
-    }
 
     def prepare(self, round: Round) -> None:
         super().prepare(round)
         if self.settings.init_corrections and "c" not in self.state:
             everyone, size = round.population, BYTES_PER_NUMBER * len(round.x)
-            weights = everyone.sizes if self.corrections == "weighted" else None
+            weights = everyone.sizes if self.is_weighted(round) else None
             self.state["c"] = round.measure(everyone.ids, False, weights) / self._total(round)
             round.count_bytes(up=size, down=size, clients=int(np.sum(everyone.rows.sizes > 0)))
 
@@ -47,7 +41,7 @@ class Scaffold(Corrected):
     def report(self, round: Round, local: Local) -> Tensors:
         change = local.gradient - self.memory.read(local.clients)
         self.memory.write(local.clients, local.gradient)
-        if self.corrections == "weighted":
+        if self.is_weighted(round):
             change *= change.new_tensor(round.population.sizes(local.clients))[:, None]
         return {**super().report(round, local), "change": change.sum(0)}
 
@@ -58,4 +52,4 @@ class Scaffold(Corrected):
     def _total(self, round: Round) -> int:
         """Return the sum of all clients' weights in c."""
         rows = round.population.rows
-        return len(rows.values) if self.corrections == "weighted" else len(rows)
+        return len(rows.values) if self.is_weighted(round) else len(rows)

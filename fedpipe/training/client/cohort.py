@@ -49,7 +49,8 @@ class StackReport(NamedTuple):
     sent: Sent | None  # in place of `terms`, if a part needs the whole cohort's updates
     loss: Tensor  # a scalar: the loss, summed over the rows of all local steps
     num_rows: Tensor  # a scalar: how many rows those were
-    buffer_change: Tensor | None  # (buffers,), weighted. None if no buffer can change
+    buffer_change: Tensor | None  # (buffers,), of its one client. None if no buffer can change
+    weight: Tensor | None  # a scalar: that client's weight
 
 
 @dataclass(eq=False)
@@ -206,13 +207,13 @@ class CohortTrainer:
 
         weights = round.weights(clients)
         p, steps, rows = _as_tensors_like(round.x, weights, stack.steps, stack.num_rows)
-        buffer_change = None
+        buffer_change = weight = None
         if len(buffers) and not trainer.engine.stacked:
             # Changes are averaged, not values, so that a constant stays exact, even if infinite.
             new = stack.model(0).buffers if len(clients) else buffers
-            buffer_change = p.sum() * (new - buffers).masked_fill_(new == buffers, 0)
+            buffer_change, weight = (new - buffers).masked_fill_(new == buffers, 0), p.sum()
         start = round.number, round.repeat
-        totals = stack.loss.sum(), rows.sum(), buffer_change
+        totals = stack.loss.sum(), rows.sum(), buffer_change, weight
 
         y, gradient = stack.y[:, :shared], stack.gradient[:, :shared]
         if not chain.on_send and not chain.cohort_senders:

@@ -1,6 +1,5 @@
 """What the hooks log and count in a round, and which stack a hook is running for."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -14,8 +13,6 @@ from torch import Tensor
 
 from fedpipe.errors import FedpipeError
 from fedpipe.training.runtime.metric_names import is_reserved
-
-_log = logging.getLogger(__name__)
 
 
 class StackEffects(NamedTuple):
@@ -41,8 +38,8 @@ def deferring_effects(clients: np.ndarray) -> Iterator[StackEffects]:
 class Journal:
     """Backs `Round.log` and `Round.count_bytes`."""
 
-    def __init__(self, rank: int) -> None:
-        self._rank, self._is_for_whole_cohort = rank, False
+    def __init__(self) -> None:
+        self._is_for_whole_cohort = False
         self.bytes_up = self.bytes_down = 0
         self._of_server: dict[str, Tensor] = {}
         self._of_clients: dict[str, list[Tensor]] = defaultdict(list)
@@ -53,11 +50,6 @@ class Journal:
         self._is_for_whole_cohort = True
         yield
         self._is_for_whole_cohort = False
-
-    def warn(self, text: str) -> None:
-        """Log a warning once, however many ranks there are."""
-        if self._rank == 0:
-            _log.warning("%s", text)
 
     def count_bytes(self, up: int, down: int, clients: int) -> None:
         if current_stack.get():

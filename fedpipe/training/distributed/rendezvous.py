@@ -52,11 +52,11 @@ def _send_attempt_name(store: dist.Store, name: str, size: int) -> None:
         time.sleep(0.01)
 
 
-def print_error_once(message: str) -> None:
+def print_error_once(message: str, prefix: str = "error") -> None:
     """Print an error, unless another rank has printed one. The first error causes the others."""
     with suppress(RuntimeError, FedpipeError):  # without the launcher's store, every rank prints
         if is_multi_rank() and attempt_store().add("errors", 1) > 1:
             return
     # Another rank's progress bar may have left its line open.
     start = "\n" if dist.is_torchelastic_launched() else ""
-    print(f"{start}error: {' '.join(message.split())}\n", end="", file=sys.stderr, flush=True)
+    print(f"{start}{prefix}: {' '.join(message.split())}\n", end="", file=sys.stderr, flush=True)

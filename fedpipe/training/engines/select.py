@@ -111,7 +111,9 @@ def choose_engine(
         engine = choice.build_engine(model, objective, settings.precision)
         choice = replace(choice, client_bytes=_client_bytes(fed, probe, engine, x, settings))
     if stacked:
-        size = settings.stack_size or _stack_size(probe, x, choice.client_bytes, settings)
+        size = settings.stack_size or _stack_size(
+            probe, x, choice.client_bytes, settings, batches.batch_size
+        )
         choice = replace(choice, stack_size=settings.stack_size or min(size, limit or size))
     # `--engine sequential` also turns off graphs, for a model whose Python must run at every step.
     if not on_gpu or settings.engine == "sequential":
@@ -156,11 +158,13 @@ def _client_bytes(
     return 20 * x.nbytes + 4 * saved
 
 
-def _stack_size(probe: ModelProbe, x: torch.Tensor, client_bytes: int, settings: Settings) -> int:
+def _stack_size(
+    probe: ModelProbe, x: torch.Tensor, client_bytes: int, settings: Settings, batch_size: int
+) -> int:
     """Return how many clients fit into a stack's share of the memory."""
     if not x.is_cuda:
         # With temporaries: 10 vectors for model, gradient, momentum and correction; 3× activations.
-        size = _CPU_STACK_BYTES // (10 * x.nbytes + 3 * probe.bytes_per_row * settings.batch_size)
+        size = _CPU_STACK_BYTES // (10 * x.nbytes + 3 * probe.bytes_per_row * batch_size)
     elif settings.deterministic:
         # Free memory differs between ranks and runs, so deterministic stacks use the total.
         size = torch.cuda.mem_get_info(x.device)[1] // 4 // client_bytes

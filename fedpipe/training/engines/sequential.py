@@ -49,6 +49,9 @@ class SequentialEngine(Engine):
         self, y: Tensor, data: Any, target: Tensor, mask: Tensor | None, only: Names = None
     ) -> tuple[Tensor, Tensor]:
         loss = self.objective.batch_loss(self._call(y, data), target)
+        # Hooked features would keep this step's autograd graph alive, and with it gradient nodes
+        # of the current stream, which a later capture on another stream must not meet.
+        self._take_features()
         self._differentiate(loss, self._leaves, self._g_views, only)
         return self._g, loss.detach()[None]
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
-from fedpipe.options import ListOf
+from fedpipe.options import Integer, ListOf
 from fedpipe.training.models.arguments import POSITIVE_INT, parse_model_arg, require_data
 from fedpipe.training.models.dense import dense_layers
 
@@ -23,17 +23,19 @@ def cnn(
     dropout: float = 0,
     channels: Sequence[int] = (32, 64),
     hidden: Sequence[int] = (512,),
+    padding: int = 0,
 ) -> nn.Module:
-    """Return by default the CNN of McMahan et al., arXiv:1602.05629."""
+    """Return PFLlib's CNN or, with `padding=2`, that of McMahan et al., arXiv:1602.05629."""
     channels = parse_model_arg("channels", ListOf(POSITIVE_INT), channels)
     if len(channels) != 2:
         raise FedpipeError("`channels` needs a number for each of the two convolutions.")
     hidden = parse_model_arg("hidden", ListOf(POSITIVE_INT), hidden)
-    return _two_convolutions(spec, channels, hidden, dropout)
+    padding = parse_model_arg("padding", Integer(at_least=0, at_most=4), padding)
+    return _two_convolutions(spec, channels, hidden, dropout, padding)
 
 
 def _two_convolutions(
-    spec: DataSpec, channels: Sequence[int], hidden: Sequence[int], dropout: float
+    spec: DataSpec, channels: Sequence[int], hidden: Sequence[int], dropout: float, padding: int = 0
 ) -> nn.Module:
     """Return two 5×5 convolutions with max pooling, followed by dense layers."""
     require_data(spec, "images")
@@ -46,7 +48,7 @@ def _two_convolutions(
     layers: list[nn.Module] = []
     for width in channels:
         # ReLU commutes with max pooling, and after the pooling it has a quarter of the work.
-        layers += [nn.Conv2d(depth, width, 5), nn.MaxPool2d(2), nn.ReLU()]
-        depth, sides = width, [(side - 4) // 2 for side in sides]
+        layers += [nn.Conv2d(depth, width, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()]
+        depth, sides = width, [(side + 2 * padding - 4) // 2 for side in sides]
     widths = [depth * math.prod(sides), *hidden, spec.num_classes]
     return nn.Sequential(*layers, nn.Flatten(), *dense_layers(widths, dropout=dropout))

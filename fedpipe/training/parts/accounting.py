@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from fedpipe.errors import FedpipeError
@@ -53,6 +54,11 @@ class Accountant:
                 epsilon_tolerance=_RELATIVE_ERROR * epsilon,
                 **({"alphas": _ORDERS} if self.kind == "rdp" else {}),
             )
+
+
+def import_opacus() -> None:
+    with _accounting():
+        import_module("opacus.accountants")
 
 
 @cache

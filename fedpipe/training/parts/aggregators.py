@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from fedpipe.training.parts.context import Round, Updates
 
 _MAX_ITERATIONS, _CONVERGED = 10_000, 1e-12
+MAX_COMPARED = 10_000  # updates, whose distances from one another then take about 4 GB
+_SET_F = "Set `f` in `aggregator_args` to the number of attackers that it is to withstand"
+_MORE_CLIENTS = "Raise `clients_per_round`, `buffer` or `clients`"
 
 
 @dataclass(eq=False)
@@ -32,6 +35,7 @@ class Aggregator(Part):
     mix: bool = argument(Flag(), "Then replace each by the mean of its n − f nearest.", False)
 
     needs_cohort = True
+    compares_pairs = False  # whether `combine` needs the distance between every two updates
 
     def combine(self, round: Round, deltas: Tensor, p: Tensor, f: int) -> Tensor:
         """Return one update `(parameters,)` for the n `deltas`, whose averaging weights are `p`."""
@@ -45,30 +49,32 @@ class Aggregator(Part):
         """Return the smallest n for which the rule is defined."""
         return f + 1
 
-    def on_setup(self, round: Round) -> None:
-        settings = self.settings
-        n = settings.buffer or settings.clients_per_round or len(round.population.ids)
-        n += settings.attackers if settings.extra_attackers else 0
-        if self.f is not None and n < (fewest := self.fewest_updates(self.f)):
+    def is_plain_mean(self, n: int, f: int) -> str | None:
+        """If the rule would only average its n updates, return what to change."""
+        return _SET_F if self.mix and not f else None
+
+    def check_cohort(self, n: int, attackers: int) -> None:
+        """Refuse what the rule cannot do in rounds of n updates."""
+        f = self._faults(n, attackers) if self.f is None else self.f
+        if n < (fewest := self.fewest_updates(f)):
+            remedy = "Lower `f` in `aggregator_args`" if f else _MORE_CLIENTS
             raise FedpipeError(
-                f"`aggregator_args`: with `f` {self.f}, {settings.aggregator} needs {fewest} "
-                f"updates, and a round has {n}. Lower `f`."
+                f"with `f` {f} it needs {fewest} updates, and a round has {n}. {remedy}."
             )
-        attackers, most = settings.attackers or 0, max(0, self.bears(n))
-        if self.f is None and attackers > most and n >= len(round.population.ids):
-            round.journal.warn(
-                f"{settings.aggregator} bears only {most} of the {attackers} attackers among {n} "
-                f"clients, so its `f` is {most}."
-            )
-        if self.f is None and not attackers and (self.mix or isinstance(self, TrimmedMean)):
-            round.journal.warn(
-                f"without `attackers`, `f` is 0, and {settings.aggregator} gives the plain mean. "
-                "To see what the defence costs, set `f` in `aggregator_args`."
+        if change := self.is_plain_mean(n, f):
+            size = f" and {n} updates" * (n < MAX_COMPARED)
+            raise FedpipeError(f"with `f` {f}{size} it would be the plain mean. {change}.")
+        if n > MAX_COMPARED and (self.mix or self.compares_pairs):
+            raise FedpipeError(
+                f"it compares every two of a round's {n:,} updates, and the limit is "
+                f"{MAX_COMPARED:,} updates. Lower `clients_per_round`, or use `median` alone."
             )
 
     def on_send(self, round: Round, updates: Updates) -> None:
         if n := len(updates.clients):
-            combined = self(round, updates.delta, updates.p, self._faults(n))
+            combined = self(
+                round, updates.delta, updates.p, self._faults(n, self.settings.attackers or 0)
+            )
             if (shape := getattr(combined, "shape", None)) != round.x.shape:
                 found = type(combined).__name__ if shape is None else tuple(shape)
                 raise FedpipeError(f"`combine` must return one update like x, not {found}.")
@@ -80,10 +86,11 @@ class Aggregator(Part):
             deltas = geometry.clip_rows(deltas, self.clip)
         return self.combine(round, _mix_nearest(deltas, f) if self.mix else deltas, p, f)
 
-    def _faults(self, n: int) -> int:
+    def _faults(self, n: int, attackers: int) -> int:
+        """Return f for n updates. A round may have fewer than usual."""
         if self.f is not None and n >= self.fewest_updates(self.f):
             return self.f
-        wanted = self.settings.attackers or 0 if self.f is None else self.f
+        wanted = attackers if self.f is None else self.f
         return max(0, min(wanted, self.bears(n)))
 
 
@@ -92,21 +99,31 @@ class Mean(Aggregator):
         return p @ deltas
 
 
-class Median(Aggregator):
+class MajorityRule(Aggregator):
+    """A rule that needs most of the updates to be honest."""
+
+    def fewest_updates(self, f: int) -> int:
+        return 2 * f + 1
+
+
+class Median(MajorityRule):
     """Each coordinate's median (Yin et al., arXiv:1803.01498)."""
 
     def combine(self, round: Round, deltas: Tensor, p: Tensor, f: int) -> Tensor:
         return geometry.middle_mean(deltas, (len(deltas) - 1) // 2)
 
+    def is_plain_mean(self, n: int, f: int) -> str | None:
+        return _MORE_CLIENTS if n < 3 else super().is_plain_mean(n, f)
 
-class TrimmedMean(Aggregator):
+
+class TrimmedMean(MajorityRule):
     """Each coordinate's mean, without its f lowest and f highest values (ibid.)."""
 
     def combine(self, round: Round, deltas: Tensor, p: Tensor, f: int) -> Tensor:
         return geometry.middle_mean(deltas, f)
 
-    def fewest_updates(self, f: int) -> int:
-        return 2 * f + 1
+    def is_plain_mean(self, n: int, f: int) -> str | None:
+        return _MORE_CLIENTS if n < 3 else None if f else _SET_F
 
 
 @dataclass(eq=False)
@@ -114,6 +131,8 @@ class Krum(Aggregator):
     """The updates nearest to their n − f − 2 neighbours (Blanchard et al., arXiv:1703.02757)."""
 
     m: int = argument(Integer(at_least=1), "How many of the best updates are averaged.", 1)
+
+    compares_pairs = True
 
     def combine(self, round: Round, deltas: Tensor, p: Tensor, f: int) -> Tensor:
         n = len(deltas)
@@ -126,11 +145,16 @@ class Krum(Aggregator):
         return (n - 3) // 2
 
     def fewest_updates(self, f: int) -> int:
-        return f + 3
+        return 2 * f + 3
+
+    def is_plain_mean(self, n: int, f: int) -> str | None:
+        return "Lower `m` in `aggregator_args`" if self.m >= n else super().is_plain_mean(n, f)
 
 
-class GeometricMedian(Aggregator):
+class GeometricMedian(Median):
     """The point with the least sum of distances (Pillutla et al., arXiv:1912.13445)."""
+
+    compares_pairs = True
 
     def combine(self, round: Round, deltas: Tensor, p: Tensor, f: int) -> Tensor:
         distances = geometry.squared_distances(deltas)
@@ -142,7 +166,7 @@ class GeometricMedian(Aggregator):
 
 
 @dataclass(eq=False)
-class CenteredClipping(Aggregator):
+class CenteredClipping(MajorityRule):
     """v += the mean of Δᵢ − v clipped to τ (Karimireddy, He and Jaggi, arXiv:2012.10333)."""
 
     tau: float = argument(Number(above=0), "The radius τ around the last round's aggregate.")

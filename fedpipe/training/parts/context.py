@@ -19,9 +19,6 @@ BYTES_PER_NUMBER = 4
 
 WeightsOf = Callable[[np.ndarray], np.ndarray]  # from client ids to a weight for each: (clients,)
 
-# A program that builds a `Round` to test its own algorithm gives only the first six fields.
-_OPTIONAL: Any = None
-
 
 class Model(NamedTuple):
     """A whole model as two vectors. `Layout` knows where each tensor lies in them."""
@@ -55,17 +52,16 @@ class Round:
     cohort: np.ndarray  # (cohort,): the ids of the sampled clients that have training data
     num_clients: int  # in the whole split
     measure: MeasureGradients
-
-    weights: WeightsOf = _OPTIONAL  # the averaging weights, which sum to 1 over the cohort
-    model: Model = _OPTIONAL  # the server's whole model, in which personal parameters never change
-    first: Model = _OPTIONAL  # the model that round 1 started from
-    layout: Layout = _OPTIONAL
-    population: Population = _OPTIONAL
-    journal: Journal = _OPTIONAL
-    seed: int = 0
-    repeat: int = 0  # how often these clients have started from this x before
+    weights: WeightsOf  # the averaging weights, which sum to 1 over the cohort
+    model: Model  # the server's whole model, in which personal parameters never change
+    first: Model  # the model that round 1 started from
+    layout: Layout
+    population: Population
+    journal: Journal
     # Yields batches `(data, target)` that hold each training row of these clients once.
-    rows_of: Callable[[np.ndarray], Iterator[tuple[Any, Tensor]]] = _OPTIONAL
+    rows_of: Callable[[np.ndarray], Iterator[tuple[Any, Tensor]]]
+    seed: int
+    repeat: int = 0  # how often these clients have started from this x before
 
     def normal(self, purpose: str, size: int, clients: np.ndarray | None = None) -> Tensor:
         """Return standard normal noise like x: `(size,)`, or `(clients, size)`.

@@ -29,6 +29,7 @@ class Move(NamedTuple):
 class LocalOptimizer(Part):
     """Override `velocity`. It is replayed in a CUDA graph, so it changes its vectors in place."""
 
+    default_lr = 0.05
     num_vectors = 0  # how many vectors each client needs, such as Adam's two moments
     decays_weights = False  # if True, weight decay is left to the optimizer and stays out of d
 
@@ -76,6 +77,7 @@ class Adam(LocalOptimizer):
     beta2: float = argument(_BETA, "The decay of the second moment.", 0.999)
     eps: float = argument(Number(above=0), "Added to the denominator.", 1e-8)
 
+    default_lr = 0.001
     num_vectors = 2
 
     def velocity(self, d: Tensor, vectors: Sequence[Tensor], t: Tensor) -> Tensor:

@@ -2,16 +2,23 @@
 
 x ← x + (Σ clipped Δᵢ + noise of deviation zC)/(qN). The denominator is the expected cohort, because
 the actual one would reveal whether a client took part.
+
+Whoever knows the noise can subtract it, and whoever knows the cohorts undoes what sampling adds to
+the privacy. So both come from a secret, which is written only to the checkpoint.
 """
 
 from __future__ import annotations
 
+import hmac
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.training.parts.accounting import Accountant
 from fedpipe.training.parts.base import Part
 from fedpipe.training.parts.geometry import clip_rows
+from fedpipe.training.parts.sampling import Poisson
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,7 +27,18 @@ if TYPE_CHECKING:
     from fedpipe.training.parts.context import Round, Updates
 
 
+SECRET = "secret"  # its key in `Privacy.state`
+
+
 class Privacy(Part):
+    def __init__(self, secret: str) -> None:
+        """A resumed run goes on with its checkpoint's secret, and not with this one."""
+        self._fresh_secret = secret
+
+    def key(self, purpose: str, number: int) -> bytes:
+        """Return 32 bytes that depend on the secret, on `purpose` and on the round."""
+        return hmac.digest(self.state[SECRET].encode(), f"{purpose} {number}".encode(), "sha256")
+
     def on_setup(self, round: Round) -> None:
         settings, population = self.settings, len(round.population.ids)
         if changing := round.layout.changing_shared_buffers:
@@ -28,6 +46,7 @@ class Privacy(Part):
                 f"`dp_clip` cannot protect the buffer {changing[0]}, which training changes and "
                 "the server would average. Use group norm, or keep it with `personal: norm`."
             )
+        self.state[SECRET] = self._fresh_secret
         self._expected = settings.clients_per_round or population
         self._accountant = Accountant(
             settings.dp_accountant, self._expected / population, settings.dp_delta
@@ -46,6 +65,8 @@ class Privacy(Part):
         updates.p = updates.p.new_full(updates.p.shape, 1 / self._expected)
 
     def on_average(self, round: Round, move: Tensor) -> Tensor:
+        from fedpipe.training.noise import secret_normal
+
         settings, number = self.settings, round.number
         round.log(noise_multiplier=self._noise)
         # The PRV accountant takes about as long as an evaluation.
@@ -53,4 +74,15 @@ class Privacy(Part):
         if settings.dp_accountant == "rdp" or evaluated:
             round.log(epsilon=self._accountant.epsilon(self._noise, number))
         deviation = self._noise * settings.dp_clip / self._expected
-        return move - deviation * round.normal("privacy", len(move))
+        return move - deviation * secret_normal(self.key("noise", number), len(move), round.x)
+
+
+class SecretPoisson(Poisson):
+    """Poisson sampling that the run's seed does not give away."""
+
+    def __init__(self, privacy: Privacy) -> None:
+        self._privacy = privacy
+
+    def rng(self, number: int) -> np.random.RandomState:
+        seed = int.from_bytes(self._privacy.key("cohort", number))
+        return np.random.RandomState(np.random.PCG64(seed))

@@ -21,18 +21,24 @@ class Sampler(Part):
         """Return a new generator that depends only on the run's seed and on the round."""
         return seeded_rng(self.settings.seed, "cohort", number)
 
-    def _choose(self, number: int, count: int, edges: np.ndarray | None = None) -> np.ndarray:
+    def _choose(self, number: int, count: int) -> np.ndarray:
         size = self.settings.clients_per_round or count
         if size >= count:
             return np.arange(count)
-        return np.sort(_sample_without_replacement(self.rng(number), count, size, edges))
+        return np.sort(_sample_without_replacement(self.rng(number), count, size))
 
 
 class BySize(Sampler):
-    """Picks a random row, and takes the client whose offsets enclose that row."""
+    """Draws rows with replacement, and takes their clients (Li et al., arXiv:1907.02189).
+
+    A client is returned once for each draw, and the draws take the place of its weight.
+    """
 
     def sample(self, number: int, rows_by_client: Ragged) -> np.ndarray:
-        return self._choose(number, len(rows_by_client), rows_by_client.offsets)
+        if not (draws := self.settings.clients_per_round):
+            return np.arange(len(rows_by_client))
+        rows = self.rng(number).randint(rows_by_client.offsets[-1], size=draws, dtype=np.int64)
+        return np.sort(rows_by_client.offsets.searchsorted(rows, side="right") - 1)
 
 
 class Periodic(Sampler):
@@ -52,22 +58,16 @@ class Poisson(Sampler):
         # for each client, and cost nothing for the clients that stay out.
         rng, count = self.rng(number), len(rows_by_client)
         size = rng.binomial(count, (self.settings.clients_per_round or count) / count)
-        return np.sort(_sample_without_replacement(rng, count, size, None))
+        return np.sort(_sample_without_replacement(rng, count, size))
 
 
-def _sample_without_replacement(
-    rng: np.random.RandomState, count: int, size: int, edges: np.ndarray | None
-) -> np.ndarray:
+def _sample_without_replacement(rng: np.random.RandomState, count: int, size: int) -> np.ndarray:
     """Return `size` distinct numbers below `count`, by drawing and skipping the repeats."""
-    sampled = rng.randint(count if edges is None else edges[-1], size=4 * size + 64, dtype=np.int64)
-    if edges is not None:
-        sampled = np.searchsorted(edges, sampled, side="right") - 1
+    sampled = rng.randint(count, size=4 * size + 64, dtype=np.int64)
     chosen = sampled[np.sort(np.unique(sampled, return_index=True)[1])][:size]
     if len(chosen) == size:
         return chosen
-    # Too many draws were repeats. The other clients are ranked by exponential random keys, which
-    # gives the same distribution (Efraimidis and Spirakis, 2006).
-    with np.errstate(divide="ignore"):
-        keys = rng.exponential(size=count) / (1 if edges is None else np.diff(edges))
+    # Too many draws were repeats. Ranking the others by random keys gives the same distribution.
+    keys = rng.exponential(size=count)
     keys[chosen] = -1
     return np.argsort(keys, kind="stable")[:size]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from fedpipe.options import Number
+from fedpipe.training.parts.arguments import argument
 from fedpipe.training.parts.base import Part
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_BETA_1, _BETA_2, _TAU = 0.9, 0.99, 1e-3
+_BETA = Number(at_least=0, below=1)
 
 
 class ServerOptimizer(Part):
@@ -22,13 +25,18 @@ class ServerOptimizer(Part):
         return x - self.settings.server_lr * gradient
 
 
+@dataclass(eq=False)
 class FedAdam(ServerOptimizer):
+    beta1: float = argument(_BETA, "The decay of the first moment.", 0.9)
+    beta2: float = argument(_BETA, "The decay of the second moment.", 0.99)
+    tau: float = argument(Number(above=0), "The adaptivity τ, added to the denominator.", 1e-3)
+
     def step(self, x: Tensor, gradient: Tensor) -> Tensor:
         state = self.state
-        m = state["m"] = _BETA_1 * state.get("m", 0) + (1 - _BETA_1) * gradient
-        v = state.get("v", _TAU**2)
-        state["v"] = v - (1 - _BETA_2) * self._excess(v, gradient**2)
-        return x - self.settings.server_lr * m / (state["v"].sqrt() + _TAU)
+        m = state["m"] = self.beta1 * state.get("m", 0) + (1 - self.beta1) * gradient
+        v = state.get("v", self.tau**2)
+        state["v"] = v - (1 - self.beta2) * self._excess(v, gradient**2)
+        return x - self.settings.server_lr * m / (state["v"].sqrt() + self.tau)
 
     def _excess(self, v: Tensor | float, square: Tensor) -> Tensor:
         return v - square

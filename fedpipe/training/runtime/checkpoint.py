@@ -1,9 +1,12 @@
 """Reading and writing checkpoints. They hold only tensors and plain values, and run no code."""
 
+import hashlib
 import json
+import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,11 +14,12 @@ from torch import Tensor
 from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import atomic_path
-from fedpipe.store.run import CHECKPOINTS
+from fedpipe.store.run import CHECKPOINTS, METRICS
 from fedpipe.training.tensor_digest import tensor_digest
 
-FORMAT, FORMAT_VERSION = "fedpipe-checkpoint", 1
+FORMAT, FORMAT_VERSION = "fedpipe-checkpoint", 2
 FILES = LATEST, PREVIOUS = CHECKPOINTS
+_PREFIXES_OF_VERSION_1 = {"algorithm": "state of algorithm", "server": "state of server_opt"}
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,22 @@ class Checkpoint:
     tensors: dict[str, Tensor]  # from `Server.state_dict`
 
 
-def torch_save_atomically(path: Path, contents: Any, keep_old_as: Path | None = None) -> None:
+class Lines(NamedTuple):
+    """The start of metrics.jsonl, which stands for the lines in a checkpoint of a running run.
+
+    With the lines themselves in each, a run's time would grow with the square of its rounds.
+    """
+
+    size: int
+    sha256: str
+
+
+def torch_save_atomically(
+    path: Path, contents: Any, keep_old_as: Path | None = None, mode: int = 0o666
+) -> None:
     with atomic_path(path) as temporary:
         # Through a file object, so that the temporary name does not enter the bytes.
-        with temporary.open("wb") as file:
+        with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
             try:
                 torch.save(contents, file)
             except RuntimeError as error:
@@ -37,8 +53,9 @@ def torch_save_atomically(path: Path, contents: Any, keep_old_as: Path | None = 
             path.replace(keep_old_as)
 
 
-def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
-    metrics = json.dumps(checkpoint.metrics)
+def write_checkpoint(folder: Path, checkpoint: Checkpoint, lines: Lines | None = None) -> None:
+    """Write the checkpoint with its metrics, or with only a reference to their `lines`."""
+    metrics = json.dumps(lines._asdict() if lines else checkpoint.metrics)
     # torch.save would write a view's whole storage, so views are copied.
     tensors = {
         name: t.detach().to("cpu", copy=t.untyped_storage().nbytes() > t.nbytes)
@@ -46,7 +63,9 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     }
     header = {"format": FORMAT, "format_version": FORMAT_VERSION}
     body = {"digest": tensor_digest(tensors, metrics), "metrics": metrics, "tensors": tensors}
-    torch_save_atomically(folder / LATEST, header | body, keep_old_as=folder / PREVIOUS)
+    has_secret = any(name.startswith("state of privacy/") for name in tensors)
+    mode = 0o600 if has_secret else 0o666
+    torch_save_atomically(folder / LATEST, header | body, folder / PREVIOUS, mode)
 
 
 def read_checkpoint(folder: Path) -> tuple[Checkpoint | None, list[Path]]:
@@ -57,9 +76,10 @@ def read_checkpoint(folder: Path) -> tuple[Checkpoint | None, list[Path]]:
             return checkpoint, damaged
         damaged.append(path)
     if damaged:
+        names = " and ".join(path.name for path in damaged)
         raise FedpipeError(
-            f"{damaged[0]} is damaged, and there is no intact earlier checkpoint. Delete "
-            f"{' and '.join(path.name for path in damaged)} to train again from round 1."
+            f"{damaged[0]} is damaged, or the {METRICS} beside it is, and there is no intact "
+            f"earlier checkpoint. Delete {names} to train again from round 1."
         )
     return None, []
 
@@ -70,8 +90,12 @@ def _read(path: Path) -> Checkpoint | None:
         stored = torch.load(path, map_location="cpu", weights_only=True)
         version = stored["format_version"]
         if stored["format"] == FORMAT and version <= FORMAT_VERSION:
-            intact = stored["digest"] == tensor_digest(stored["tensors"], stored["metrics"])
-            return Checkpoint(json.loads(stored["metrics"]), stored["tensors"]) if intact else None
+            tensors, metrics = stored["tensors"], json.loads(stored["metrics"])
+            if stored["digest"] != tensor_digest(tensors, stored["metrics"]):
+                return None
+            if isinstance(metrics, dict):
+                metrics = _read_lines(path.with_name(METRICS), Lines(**metrics))
+            return metrics and Checkpoint(metrics, _renamed(tensors) if version == 1 else tensors)
         if stored["format"] != FORMAT:
             return None
     except PermissionError as error:
@@ -82,3 +106,15 @@ def _read(path: Path) -> Checkpoint | None:
         f"{path} has format version {version}, and this fedpipe reads up to {FORMAT_VERSION}. "
         "Upgrade fedpipe."
     )
+
+
+def _read_lines(path: Path, lines: Lines) -> list[dict[str, Any]] | None:
+    text = path.read_bytes()[: lines.size]
+    intact = hashlib.sha256(text).hexdigest() == lines.sha256
+    return list(map(json.loads, text.splitlines())) if intact else None
+
+
+def _renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    names = (name.partition("/") for name in tensors)
+    new = (_PREFIXES_OF_VERSION_1.get(head, head) + slash + rest for head, slash, rest in names)
+    return dict(zip(new, tensors.values(), strict=True))

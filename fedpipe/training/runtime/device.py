@@ -11,12 +11,18 @@ import torch
 
 from fedpipe.data.device import resolve_device
 from fedpipe.errors import FedpipeError
+from fedpipe.training.combinations import has_aggregator
 from fedpipe.training.runtime.allocator import keep_freed_memory
 from fedpipe.training.runtime.rng import preserve_generators
 from fedpipe.training.runtime.tf32 import tf32
 from fedpipe.training.settings import Settings
 
 log = logging.getLogger(__name__)
+
+_FEWER_UPDATES = (
+    ". An --aggregator or --attack may hold all of a round's updates at once, and only a lower "
+    "--clients-per-round or --buffer makes them fewer"
+)
 
 
 def choose_device(name: str) -> torch.device:
@@ -59,9 +65,10 @@ def torch_configured(settings: Settings, device: torch.device) -> Iterator[None]
         try:
             yield
         except torch.OutOfMemoryError as error:
+            gathers = has_aggregator(vars(settings)) or bool(settings.attack)
             raise FedpipeError(
                 "the GPU is out of memory. Run again with a lower --stack-size, or start a new run "
-                "with a lower --batch-size."
+                f"with a lower --batch-size{_FEWER_UPDATES * gathers}."
             ) from error
 
 

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from fedpipe.store.atomic import write_json
 from fedpipe.store.run import RECORD, RunFolder
-from fedpipe.training.runtime.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from fedpipe.training.runtime.metric_names import is_of_evaluation
+from fedpipe.training.runtime.checkpoint import read_checkpoint, write_checkpoint
 
 
 def copy_checkpoint(shorter: Path, longer: Path) -> int:
@@ -15,9 +14,6 @@ def copy_checkpoint(shorter: Path, longer: Path) -> int:
         return 0
     # run.json is read second, so that it covers the checkpoint even if that run is still going.
     record = RunFolder(shorter).record()
-    *lines, last = found.metrics
-    if last["round"] % record["settings"]["eval_every"]:  # evaluated only because it was the last
-        last = {key: value for key, value in last.items() if not is_of_evaluation(key)}
     write_json(longer / RECORD, record | {"status": "running", "model_digest": None})
-    write_checkpoint(longer, Checkpoint([*lines, last], found.tensors))
-    return last["round"]
+    write_checkpoint(longer, found)
+    return len(found.metrics)

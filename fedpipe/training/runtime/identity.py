@@ -57,10 +57,16 @@ def settings_of(objects: Mapping[str, Any]) -> Iterator[dict[str, str]]:
 
 
 def stored_objects(stored: Mapping[str, Any], wanted: Mapping[str, str]) -> Mapping[str, str]:
-    """Return the `objects` of a run.json. The first release wrote none, and took no `parts`."""
+    """Return the `objects` of a run.json. One without them is of a run that took no `parts`."""
     found = stored.get("objects", {k: v for k, v in wanted.items() if not k.startswith("parts[")})
     # A name may have become free since the run was stored.
     return {k: v for k, v in found.items() if k in wanted or k.rpartition(".")[2] not in _FREE}
+
+
+def describe_value(name: str, value: Any) -> str | None:
+    """Return a short text that changes with the value, or None if a resume may change it."""
+    is_free = name.casefold() in _FREE - {"rounds"}
+    return None if is_free else _short(_describe(value, False, {}))
 
 
 def frozen_digest(model: nn.Module) -> dict[str, str]:

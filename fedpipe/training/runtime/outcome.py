@@ -36,6 +36,8 @@ class Outcome(NamedTuple):
         if self.own_tensors:
             header = {"format": FORMAT, "format_version": FORMAT_VERSION}
             torch_save_atomically(folder / PERSONAL_MODELS, header | {"tensors": self.own_tensors})
+        else:  # a shorter run in this folder may have left one
+            (folder / PERSONAL_MODELS).unlink(missing_ok=True)
 
 
 def load_personal_model(out: str | Path, model: nn.Module, client: int) -> nn.Module:

@@ -1,16 +1,14 @@
 """The entries of run.json that become known only while the run goes on."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.parts.base import Part
+from fedpipe.training.runtime.staleness import reads_rounds
 from fedpipe.training.settings import Settings
 from fedpipe.user_code.modules import CodeHashes
-from fedpipe.user_code.recording import edited_files, merge_hashes, recorded_hashes
-
-_log = logging.getLogger(__name__)
+from fedpipe.user_code.recording import ImportRecorder, merge_hashes
 
 
 class _WatchedSettings(Settings):
@@ -35,9 +33,10 @@ class Provenance:
         self,
         describe_engine: Callable[[], dict[str, Any]],
         users_parts: Sequence[Part],
+        recorder: ImportRecorder,
         ranks: Ranks,
     ) -> None:
-        self._describe_engine, self._ranks = describe_engine, ranks
+        self._describe_engine, self._recorder, self._ranks = describe_engine, recorder, ranks
         self._earlier_code: CodeHashes = {}
         self._read_earlier = False
         self._watched: _WatchedSettings | None = None
@@ -47,17 +46,13 @@ class Provenance:
     def resume(self, stored: Mapping[str, Any]) -> None:
         """Take over what the stored run.json says about the rounds before the checkpoint."""
         self._earlier_code = stored.get("code", {})
-        self._read_earlier = stored.get("reads_rounds", True)
-        for key in edited_files(merge_hashes(self._earlier_code, recorded_hashes())):
-            _log.warning("%s was edited since this run began. It goes on with the new code.", key)
+        self._read_earlier = reads_rounds(stored)
 
     def collect(self) -> dict[str, Any]:
         """Return the entries. Every rank must call this, as each may import different user code."""
-        local = recorded_hashes(), self._watched is not None and self._watched.rounds_read
+        local = self._recorder.code, self._watched is not None and self._watched.rounds_read
         codes, reads = zip(*self._ranks.run_on_all(lambda: local), strict=True)
         entries: dict[str, Any] = {"engine": self._describe_engine()}
         if code := merge_hashes(self._earlier_code, *codes):
             entries["code"] = code
-        if self._watched:
-            entries["reads_rounds"] = self._read_earlier or any(reads)
-        return entries
+        return entries | {"reads_rounds": self._read_earlier or any(reads)}

@@ -1,7 +1,9 @@
 """Writing a run's folder: run.json, metrics.jsonl, checkpoints and model.pt."""
 
+import hashlib
 import json
 import logging
+import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,28 +12,24 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.store import tensorboard
-from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import explain_write_errors, remove_leftovers, write_json, write_text
 from fedpipe.store.run import (
     ADAPTER,
     CLIENT_FILES,
+    FORMAT,
+    FORMAT_VERSION,
     LOCK,
     METRICS,
     MODEL,
     RECORD,
-    RunFolder,
     is_locked,
 )
 from fedpipe.training.models.pretrained.base import PretrainedModel
 from fedpipe.training.runtime import checkpoint
-from fedpipe.training.runtime.identity import stored_objects
 from fedpipe.training.runtime.outcome import Outcome
-from fedpipe.training.settings import FREE_ON_RESUME, OPTIONS, flag_name
 from fedpipe.training.tensor_digest import tensor_digest
 
 _log = logging.getLogger(__name__)
-
-FORMAT, FORMAT_VERSION = "fedpipe-run", 1
 
 # How long to wait for the lock. After torchrun is killed, its ranks take a moment to save and exit.
 _LOCK_SECONDS = 3.0
@@ -45,34 +43,11 @@ class RunWriter:
         header = {"format": FORMAT, "format_version": FORMAT_VERSION, "status": "running"}
         self.record: dict[str, Any] = {**header, **record}
         self._written: dict[str, Any] | None = None
+        self._lines = hashlib.sha256()  # of metrics.jsonl
         self._events: tensorboard.EventFile | None = None
         self._wants_events = record["settings"].get("tensorboard", False)
         if self._wants_events:
             tensorboard.require_tensorboard()
-
-    def is_complete(self) -> bool:
-        """Return whether the run is complete. Raise if it diverged, or the folder has another."""
-        if not (self.path / RECORD).exists():
-            for name in (METRICS, MODEL, *checkpoint.FILES):
-                if (self.path / name).exists():
-                    raise FedpipeError(
-                        f"{self.path} holds a {name} but no {RECORD} to identify its run. "
-                        "Choose another --out, or empty this one."
-                    )
-            return False
-        stored = self.read_record()
-        if differences := _differences(stored, self.record):
-            raise FedpipeError(
-                f"{self.path} holds a run with other settings: {'; '.join(differences)}. Give the "
-                "same settings to resume it, or choose another --out."
-            )
-        if stored["status"] == "diverged":
-            raise divergence_error(stored["diverged_in_round"])
-        return (
-            stored["status"] == "complete"
-            and stored["settings"]["rounds"] == self.record["settings"]["rounds"]
-            and all((self.path / name).exists() for name in (MODEL, METRICS))
-        )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -92,18 +67,19 @@ class RunWriter:
             yield
 
     def start(self, metrics: Sequence[Mapping[str, Any]], damaged: Sequence[Path]) -> None:
-        """Reset the folder to its state after the rounds in `metrics`."""
+        """Go on after the rounds in `metrics`. A shorter run's model stays until the end."""
         self._write_record()
         with explain_write_errors(self.path):
             for name in (RECORD, METRICS, MODEL, *CLIENT_FILES, checkpoint.LATEST):
                 remove_leftovers(self.path / name)
-            for path in (*(self.path / name for name in (MODEL, *CLIENT_FILES)), *damaged):
-                path.unlink(missing_ok=True)
-            for path in (
-                (self.path / ADAPTER).glob("adapter_*") if "pretrained" in self.record else ()
-            ):
+            for path in damaged:
                 path.unlink()
-        write_text(self.path / METRICS, "".join(map(_json_line, metrics)))
+        self.write_metrics(metrics)
+
+    def write_metrics(self, metrics: Sequence[Mapping[str, Any]]) -> None:
+        write_text(self.path / METRICS, text := "".join(map(_json_line, metrics)))
+        self._lines = hashlib.sha256(text.encode())
+        self.close()
         if self._wants_events:
             with self._giving_up_on_events():
                 self._events = tensorboard.EventFile(self.path / tensorboard.FOLDER, metrics)
@@ -130,22 +106,26 @@ class RunWriter:
 
     def append_metrics(self, line: Mapping[str, Any]) -> None:
         with explain_write_errors(self.path / METRICS), (self.path / METRICS).open("a") as file:
-            file.write(_json_line(line))
+            file.write(text := _json_line(line))
+        self._lines.update(text.encode())
         if self._events:
             with self._giving_up_on_events():
                 self._events.append(line)
 
-    def save_checkpoint(self, state: checkpoint.Checkpoint) -> None:
+    def save_checkpoint(self, state: checkpoint.Checkpoint, is_last: bool) -> None:
         # run.json comes first, so that it names all the code that the checkpoint results from.
         self._write_record()
-        checkpoint.write_checkpoint(self.path, state)
+        with explain_write_errors(self.path / METRICS), (self.path / METRICS).open("ab") as file:
+            os.fsync(file.fileno())
+            lines = checkpoint.Lines(file.tell(), self._lines.hexdigest())
+        checkpoint.write_checkpoint(self.path, state, None if is_last else lines)
 
     def _write_record(self) -> None:
         if self.record != self._written:
             write_json(self.path / RECORD, self.record)
             self._written = dict(self.record)
 
-    def complete(self, outcome: Outcome) -> None:
+    def complete(self, outcome: Outcome, exploded: bool) -> None:
         """Write model.pt, any adapter and the clients' files, and mark the run as complete."""
         outcome.write_client_files(self.path)
         if isinstance(outcome.model, PretrainedModel) and outcome.model.has_adapter:
@@ -153,48 +133,10 @@ class RunWriter:
         state = outcome.model.state_dict()
         checkpoint.torch_save_atomically(self.path / MODEL, state)
         (self.path / checkpoint.PREVIOUS).unlink(missing_ok=True)
-        self.write_status("complete", model_digest=tensor_digest(state))
+        self.write_status("complete", model_digest=tensor_digest(state), exploded=exploded)
 
     def write_status(self, status: str, **entries: Any) -> None:
         write_json(self.path / RECORD, self.record | {"status": status, **entries})
-
-    def read_record(self) -> dict[str, Any]:
-        """Return the run.json that is in the folder."""
-        stored, path = RunFolder(self.path).record(), self.path / RECORD
-        is_run_record = isinstance(stored, dict) and stored.get("format") == FORMAT
-        if is_run_record and stored.get("format_version", 0) > FORMAT_VERSION:
-            raise NewerFormatError(f"a later release wrote {path}. Upgrade fedpipe.")
-        if not is_run_record or not stored.keys() >= {"status", "settings", "split_digest"}:
-            raise FedpipeError(f"{path} is damaged, or is not fedpipe's. Choose another --out.")
-        return stored
-
-
-def divergence_error(round: int) -> FedpipeError:
-    return FedpipeError(
-        f"the run diverged in round {round}: its loss or weights are NaN or infinite. Start a new "
-        "run with a lower --lr, or with --clip."
-    )
-
-
-def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    """Describe each difference between two run.json records that forbids resuming."""
-    found = (
-        ["--split names another split"] if stored["split_digest"] != wanted["split_digest"] else []
-    )
-    # A key that an earlier release lacked had its default there.
-    defaults = {key: option.default for key, option in OPTIONS.items()}
-    old, new = defaults | stored["settings"], defaults | wanted["settings"]
-    for key in sorted((old.keys() | new.keys()) - set(FREE_ON_RESUME)):
-        was, now = old.get(key), new.get(key)
-        if now < was if key == "rounds" and not new["dp_epsilon"] else now != was:
-            found.append(f"{flag_name(key)} was {was} and is now {now}")
-    old, new = stored_objects(stored, wanted["objects"]), wanted["objects"]
-    for key in sorted(old.keys() | new.keys()):
-        if old.get(key) != new.get(key):
-            found.append(f"{key} was {old.get(key)} and is now {new.get(key)}")
-    if len({stored.get("frozen_digest"), wanted.get("frozen_digest")} - {None}) > 1:
-        found.append("the model's frozen weights have changed")
-    return found
 
 
 def _json_line(metrics: Mapping[str, Any]) -> str:

@@ -10,14 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import torch.distributed as dist
 
-from fedpipe.errors import FedpipeError
 from fedpipe.training.distributed.rendezvous import attempt_store, is_multi_rank, print_error_once
-
-
-class Stopped(FedpipeError):
-    """A signal ended the run before its last round."""
-
-    signal: int = signal.SIGTERM
 
 
 class Watchdog:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fedpipe.data.federation import Federation
-from fedpipe.partition.validation_sets import validation_sets
+from fedpipe.partition.own_rows import own_rows
 from fedpipe.store.ragged import Ragged
 from fedpipe.training.batches import FINE_TUNING
 from fedpipe.training.client.cohort import CohortTrainer, Group
@@ -42,7 +42,12 @@ class ClientScores(NamedTuple):
     def metrics(self) -> dict[str, float]:
         metrics: dict[str, float] = {}
         seen, unseen, metric = self.population.ids, self.population.unseen, self.objective.METRIC
+        attackers = self.population.attackers
         for part, (rows, servers, own) in self.tallies.items():
+            # A method owes its attackers nothing, and their models may have learnt wrong labels.
+            if len(inside := attackers[attackers < len(rows)]):
+                rows, own = rows.copy(), own.copy()
+                rows[inside] = own[:, inside] = 0
             prefix = "" if part == "test" else f"{part}_"
             if part == "test":
                 metrics |= self._spread(f"client_{metric}", servers, rows, with_std=True)
@@ -135,15 +140,13 @@ class ClientScorer:
         names = sorted({name for of_rank in by_rank for name in of_rank})
         return {n: _joined([of_rank[n] for of_rank in by_rank if n in of_rank]) for n in names}
 
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._rows_by_client)
+
     @cached_property
     def _rows_by_client(self) -> dict[str, Ragged]:
-        """Each client's positions among the rows of `test` and of `val`."""
-        split = self.fed.split
-        if not len(split.test.values):
-            return {}
-        return {"test": split.test} | (
-            {"val": validation_sets(split, self.fed.data)} if len(split.val) else {}
-        )
+        return own_rows(self.fed.split, self.fed.data, self.trainer.chain.is_personalised)
 
     def _with_own_models(self, round: Round, fine_tuning: bool) -> np.ndarray:
         parts, clients = self.trainer.chain.overriding("on_evaluate"), np.arange(0)

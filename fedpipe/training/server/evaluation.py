@@ -1,5 +1,6 @@
 """Evaluating the global model on the test and validation rows, with each row counted once."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -26,6 +27,7 @@ from fedpipe.training.settings import Settings
 # Without gradients a batch can be this many times training's. On a CPU it should fit the cache.
 _BATCH_FACTOR_ON_CPU, _BATCH_FACTOR_ON_GPU = 4, 16
 _MIN_BATCH_SIZE = 64
+_SAMPLED_ROWS = 256
 
 
 class EvaluationPart(NamedTuple):
@@ -78,19 +80,31 @@ class Evaluator:
         least = _MIN_BATCH_SIZE
         if spec.task == "language_model":  # its (time, batch, vocab) scores would soon fill a GPU
             factor, least = 1, 1 if spec.tokenizer else least
-        self._batch_size = max(least, factor * settings.batch_size)
+        self._batch_size = max(least, factor * threads.trainers[0].batches.batch_size)
 
     def __call__(self, model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Return the metrics of `model`, and each part's `row_statistics`."""
-        engines = [trainer.engine for trainer in self._threads.trainers]
+        return self._evaluate(model, self._parts)
+
+    def loss_on_sample(self, model: Model) -> float:
+        """Return the loss on some validation rows, or else test rows. Without either, NaN."""
+        if not (part := self._parts.get("val") or self._parts.get("test")):
+            return math.nan
+        some = slice(None, None, -(-len(part.rows) // _SAMPLED_ROWS))
+        sample = EvaluationPart(part.gather, part.rows[some], part.labels[some])
+        return self._evaluate(model, {"sample": sample})[0]["sample_loss"]
+
+    def _evaluate(
+        self, model: Model, parts: EvaluationParts
+    ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         metrics: dict[str, Any] = {}
         with ExitStack() as loaded:
-            for engine in engines:
-                loaded.enter_context(self.loaded(engine, model))
-            stats = {name: self._evaluate_part(part) for name, part in self._parts.items()}
+            for trainer in self._threads.trainers:
+                loaded.enter_context(self.loaded(trainer.engine, model))
+            stats = {name: self._evaluate_part(part) for name, part in parts.items()}
         for name, of_rows in stats.items():
             with np.errstate(invalid="ignore"):  # the loop reports a model that has diverged
-                of_part = self.objective.metrics(of_rows, self._parts[name].labels, self._spec)
+                of_part = self.objective.metrics(of_rows, parts[name].labels, self._spec)
             of_part.setdefault("samples", of_rows.shape[1])
             metrics |= {f"{name}_{key}": value for key, value in of_part.items()}
         return metrics, stats

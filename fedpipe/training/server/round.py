@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from fedpipe.data.federation import Federation
-from fedpipe.errors import FedpipeError
+from fedpipe.errors import FedpipeError, Stopped
+from fedpipe.store.run import EXPLODED
 from fedpipe.training.batches import ClientBatches
 from fedpipe.training.chain import Chain
 from fedpipe.training.client.cohort import CohortTrainer, Group
@@ -26,12 +27,13 @@ from fedpipe.training.objective import Objective
 from fedpipe.training.parts.context import BYTES_PER_NUMBER, Model, Round
 from fedpipe.training.population import Population
 from fedpipe.training.runtime.outcome import Outcome
-from fedpipe.training.runtime.signals import Stopped, Watchdog
+from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server import saved_state
 from fedpipe.training.server.aggregation import (
     CohortUpdates,
     RoundSums,
     averaging_weights,
+    room_for_updates,
     send_on_server,
 )
 from fedpipe.training.server.client_scores import ClientScorer, ClientScores
@@ -81,21 +83,23 @@ class Server:
             if settings.buffer
             else Schedule(chain.sampler, population, batches, cohorts)
         )
-        size = self._schedule.largest_cohort()
-        self.threads, self.engine_choice = threads, choice = build_threads(
-            fed, module, objective, chain, layout, batches, ranks, size, cores
-        )
-        x, stack_bytes = (
-            self.model.parameters[: layout.shared],
-            choice.stack_size * choice.client_bytes,
-        )
-        self._store = ClientStore(x, fed.num_clients, ranks, stack_bytes)
+        size, x = self._schedule.largest_cohort(), self.model.parameters[: layout.shared]
+        is_robust = "aggregator" in chain.parts
+        self._guarded = layout.buffer_positions(layout.changing_shared_buffers if is_robust else ())
+        gathered = settings.buffer or size
+        gathered += len(population.attackers) * settings.extra_attackers
+        with room_for_updates(gathered if chain.cohort_senders else 0, x):
+            self.threads, self.engine_choice = threads, choice = build_threads(
+                fed, module, objective, chain, layout, batches, ranks, size, cores
+            )
+            stack_bytes = choice.stack_size * choice.client_bytes
+            self._store = ClientStore(x, fed.num_clients, ranks, stack_bytes)
         for slot, part in chain.parts.items():
             part.memory = ClientMemory(self._store, saved_state.memory_key(slot))
         self._trainer = CohortTrainer(chain, batches, threads, self._store, ranks, watchdog)
         self._evaluator = Evaluator(parts, settings, layout, threads, ranks, watchdog, fed.spec)
         self._scorer = ClientScorer(fed, self._evaluator, self._trainer)
-        self._warned_of_state = False
+        self.warnings: list[str] = []
         self._scores: ClientScores | None = None  # of the current model, once it is evaluated
 
     @property
@@ -104,7 +108,8 @@ class Server:
 
     def set_up(self) -> None:
         """Let the parts check the run, before any round."""
-        check_run(round := self._round(0), self._chain, self._fed)
+        round = self._round(0)
+        self.warnings = check_run(round, self._chain, self._scorer.has_rows)
         self._chain.seed_generators(self._device, 0, "on_setup")
         for on_setup in self._chain.on_setup:
             on_setup(round)
@@ -121,8 +126,8 @@ class Server:
 
         # 1. Sample the clients.
         chain.seed_generators(self._device, number, "sample")
-        waves, clock, under_way = self._schedule.arrivals(number, self._clock)
-        round = self._round(number, np.concatenate([wave.clients for wave in waves]))
+        waves, clock, under_way, draws = self._schedule.arrivals(number, self._clock)
+        round = self._round(number, np.concatenate([wave.clients for wave in waves]), draws)
         if not len(round.cohort) and not (chain.on_average or self._settings.extra_attackers):
             self._store.end_round()
             self._clock = clock
@@ -136,10 +141,9 @@ class Server:
         # 2. The clients take their local steps, one stack after another.
         stamps = chain.state_stamps()
         sums, gathered = self._train(round, waves)
-        if not self._warned_of_state and chain.state_stamps() != stamps:
-            self._warned_of_state = True
-            round.journal.warn(
-                "a client's hook changed `state`, so the result depends on the ranks and the "
+        if chain.state_stamps() != stamps:
+            raise FedpipeError(
+                "a client's hook changed `state`, so the result would depend on the ranks and the "
                 "engine. Use `memory`, or return a sum from `report` for `aggregate` to keep."
             )
 
@@ -164,6 +168,8 @@ class Server:
         terms = totals.sums
         if gathered:
             sent = gathered.all_gather(self._ranks)
+            if totals.buffer_change is not None:
+                gathered.guard(totals.buffer_change)
             with round.journal.for_whole_cohort():
                 for part in chain.cohort_senders:
                     send_on_server(chain, part, round, sent.updates)
@@ -175,8 +181,9 @@ class Server:
         x = chain.server_optimizer.step(round.x, chain.algorithm.aggregate(round, terms))
         personal = self.model.parameters[len(x) :]
         parameters = torch.cat([x, personal]) if len(personal) else x
+        buffers, change = self.model.buffers, totals.buffer_change
         self._models.advance(
-            Model(parameters, self.model.buffers + totals.buffer_change), under_way
+            Model(parameters, buffers if change is None else buffers + change), under_way
         )
         self._clock = clock
         loss = totals.loss / totals.num_rows if totals.num_rows else None
@@ -200,9 +207,32 @@ class Server:
         self._layout.load(self._module, self.model)
         return Outcome(self._module.cpu().eval(), self._scores.table(), own_tensors)
 
+    def has_exploded(self, train_loss: float | None) -> bool:
+        """Return whether the loss is now over 100 times the first model's. All ranks call this.
+
+        Under an attack or privacy, a model that is ruined is a result.
+        """
+        if self._settings.attackers or self._settings.dp_clip or train_loss is None:
+            return False
+        first = self._evaluator.loss_on_sample(self._models.first)
+        # The server's copy of personal parameters is never trained.
+        is_whole = self._layout.shared == len(self.model.parameters)
+        last = self._evaluator.loss_on_sample(self.model) if is_whole else train_loss
+        return last > EXPLODED * first > 0
+
     def describe_engine(self) -> dict[str, Any]:
         """Return run.json's `engine`. It is the same on all ranks, and needs no communication."""
         return self.engine_choice.describe()
+
+    def describe_clients(self) -> dict[str, Any]:
+        """Return those entries of run.json on the clients that apply to this run."""
+        entries = {
+            "personalised": self._chain.is_personalised,
+            "personal_parameters": self._layout.select("personal"),
+            "attacking_clients": self.population.attackers.tolist(),
+            "warnings": self.warnings,
+        }
+        return {key: value for key, value in entries.items() if value}
 
     def check_can_save(self) -> None:
         saved_state.check_can_save(self._chain)
@@ -224,7 +254,9 @@ class Server:
         saved_state.load_states(self._chain, state, self._device)
         self._store.load_state_dict({k: t for k, t in state.items() if k.startswith("memory")})
 
-    def _round(self, number: int, cohort: np.ndarray | None = None) -> Round:
+    def _round(
+        self, number: int, cohort: np.ndarray | None = None, draws: np.ndarray | None = None
+    ) -> Round:
         """Return what the hooks are told of round `number`, from the current model."""
         cohort = np.arange(0) if cohort is None else cohort
         round = Round(
@@ -234,12 +266,12 @@ class Server:
             cohort=cohort,
             num_clients=self._fed.num_clients,
             measure=_unmeasured,
-            weights=averaging_weights(cohort, self.population, self._settings),
+            weights=averaging_weights(cohort, draws, self.population, self._settings),
             model=self.model,
             first=self._models.first,
             layout=self._layout,
             population=self.population,
-            journal=Journal(self._ranks.rank),
+            journal=Journal(),
             seed=self._settings.seed,
             rows_of=self._trainer.batches.all_rows,
         )
@@ -255,7 +287,7 @@ class Server:
         like = round.x.double() if self._chain.algorithm.sums_in_float64 else round.x
         sums, gathered = RoundSums(like, self._settings), None
         if self._chain.cohort_senders:
-            gathered = CohortUpdates(round.x, round.cohort, _staleness(round, waves))
+            gathered = CohortUpdates(round.x, round.cohort, _staleness(round, waves), self._guarded)
         for index, together in enumerate(independent(waves, self._chain.uses_memory)):
             if index:  # a fast client is in these waves again, and needs what it wrote before
                 self._store.commit()
@@ -263,7 +295,8 @@ class Server:
             for report in self._trainer.train(groups, round.number, self.model.buffers):
                 sums.add(report)
                 if gathered and (sent := report.sent):
-                    gathered.add(sent, positions(waves, report.start, sent.updates.clients))
+                    rows = positions(waves, report.start, sent.updates.clients)
+                    gathered.add(sent, report.buffer_change, rows)
         return sums, gathered
 
     def _as_seen_by(self, wave: Wave, round: Round) -> Round:

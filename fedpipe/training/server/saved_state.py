@@ -12,7 +12,6 @@ from torch import Tensor
 from fedpipe.errors import FedpipeError
 from fedpipe.training.chain import Chain
 
-_FIRST_RELEASE_PREFIXES = {"algorithm": "algorithm/", "server_opt": "server/"}
 _OTHER_VALUES = "<other values>"
 
 # What torch's restricted unpickler needs for numpy's arrays and scalars. None of it runs code.
@@ -75,7 +74,7 @@ def tensors_under(
 
 
 def _prefix(slot: str) -> str:
-    return _FIRST_RELEASE_PREFIXES.get(slot, f"state of {slot}/")
+    return f"state of {slot}/"
 
 
 def _encode(value: Any) -> Tensor:

@@ -16,7 +16,7 @@ from fedpipe.errors import FedpipeError, error_context
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 from fedpipe.training.batches import ClientBatches
-from fedpipe.training.parts.sampling import Sampler
+from fedpipe.training.parts.sampling import BySize, Sampler
 from fedpipe.training.population import Population
 from fedpipe.training.slots import is_built_in
 
@@ -33,6 +33,7 @@ class Arrivals(NamedTuple):
     waves: list[Wave]  # in the order of their start
     clock: float  # when the last one arrived
     under_way: Collection[int] = ()  # the rounds in which the clients still at work started
+    draws: np.ndarray | None = None  # if sampled with replacement: each client, once for each draw
 
 
 def independent(waves: list[Wave], have_memory: bool) -> Iterator[list[Wave]]:
@@ -89,6 +90,9 @@ class Schedule:
 
     def cohort(self, number: int) -> np.ndarray:
         """Return the round's sampled clients, without those that have no training data."""
+        return np.unique(self._sample(number))
+
+    def _sample(self, number: int) -> np.ndarray:
         if self._fixed_cohorts:
             cohort = self._fixed_cohorts[number - 1]
         else:
@@ -99,10 +103,12 @@ class Schedule:
 
     def arrivals(self, number: int, clock: float | None) -> Arrivals:
         """Return what arrives in round `number`, which begins at `clock`, if that is known."""
-        if clock is None:  # as after a checkpoint of the first release
+        if clock is None:  # checkpoints of format version 1 have none
             clock = sum(self._slowest(self.cohort(earlier)) for earlier in range(1, number))
-        cohort = self.cohort(number)
-        return Arrivals([Wave(number, 0, cohort)], clock + self._slowest(cohort))
+        cohort, draws = self._sample(number), None
+        if isinstance(self._sampler, BySize) and self._settings.clients_per_round:
+            cohort, draws = np.unique(cohort), cohort
+        return Arrivals([Wave(number, 0, cohort)], clock + self._slowest(cohort), (), draws)
 
     def _slowest(self, cohort: np.ndarray) -> float:
         return float(self._durations(cohort).max(initial=0))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fedpipe.errors import FedpipeError
-from fedpipe.partition.validation_sets import validation_sets
+from fedpipe.partition.own_rows import validation_sets
 from fedpipe.store.data import Part
 from fedpipe.store.split import FeatureNoise, SplitFile
 from tests.partition.support import SETTINGS, numbered, split_of, write_corpus, write_parts

@@ -1,4 +1,5 @@
-# `results` beside this file is what format version 1 made of it. Never build it again.
+# `results` beside this file is what format version 1 made of it, and `runs` has a run of its
+# train.py that was stopped. Never build them again.
 datasets:
   posts: {format: table, source: posts.csv, text: text, user: user, vectors: vectors.txt}
   pictures: {format: arrays, source: pictures.npz}

@@ -1,6 +1,5 @@
 """Builds study.yaml, trains on it, and writes what came out to study.json."""
 
-import hashlib
 import json
 from pathlib import Path
 
@@ -72,27 +71,17 @@ def digests():
             yield path.relative_to("results").as_posix(), file.attrs["digest"]
 
 
-def outcome(result):
-    tensors = result.model.state_dict()
-    return {
-        "tensors": {k: hashlib.sha256(t.numpy().tobytes()).hexdigest() for k, t in tensors.items()},
-        "model_digest": json.loads((result.out / "run.json").read_text())["model_digest"],
-        "metrics": [{k: v for k, v in line.items() if k != "seconds"} for line in result.metrics],
-    }
-
-
 def main():
     first = {}
     for path in fedpipe.build_splits(yaml.safe_load(Path("study.yaml").read_text())):
         first.setdefault(path.parts[-4], path.absolute())
-    found = {"package": fedpipe.__file__, "digests": dict(digests()), "out": {}, "runs": {}}
+    found = {"digests": dict(digests()), "models": {}}
     usual = {"rounds": 3, "local_steps": 2, "device": "cpu", "deterministic": True}
     for name, dataset, keys in cases(fedpipe.load(first["readings"]).spec):
         result = run(first[dataset], True, progress=False, **usual | keys)
-        found["out"][name], found["runs"][name] = result.out.as_posix(), outcome(result)
+        found["models"][name] = json.loads((result.out / "run.json").read_text())["model_digest"]
         # The engine is no part of the name, so the next run might find this one complete.
         result.out.rename(result.out.with_name(name))
-    found["out"]["no keywords"] = run(first["readings"], True, progress=False).out.as_posix()
     Path("study.json").write_text(json.dumps(found))
 
 

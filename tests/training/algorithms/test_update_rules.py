@@ -54,6 +54,9 @@ def test_final_iterates_are_the_references(tmp_path, engine):
         ("episode", {"clip": 0.05}),
         ("episodepp", {"clip": 0.04}),
         ("minibatch", {}),
+        ("scaffold", {"weighting": "uniform"}),
+        ("fedavg", {"server_opt": "adam", "server_opt_args": {"beta1": 0.5, "tau": 0.1}}),
+        ("fedavg", {"server_opt": "yogi", "server_opt_args": {"beta2": 0.3}}),
     ],
     ids=str,
 )

@@ -22,15 +22,20 @@ def reference_parameters(
     model, loader = copy.deepcopy(model), fed.train_loader(16)
     x = parameters_to_vector(model.parameters()).detach()
     controls = torch.zeros(fed.num_clients, len(x))
-    m, v = torch.zeros_like(x), torch.full_like(x, 1e-6)
+    w = torch.tensor([float(len(fed.client(i))) for i in range(fed.num_clients)])
+    w = torch.ones_like(w) if flags.get("weighting") == "uniform" else w
+    defaults = {"beta1": 0.9, "beta2": 0.99, "tau": 1e-3}
+    beta1, beta2, tau = (defaults | flags.get("server_opt_args", {})).values()
+    m, v = torch.zeros_like(x), torch.full_like(x, tau**2)
     for number, cohort in enumerate(cohorts, 1):
-        c, local_models, effective_steps, means, full = controls.mean(0), [], [], [], {}
+        c, local_models, effective_steps, means, full = w @ controls / w.sum(), [], [], [], {}
+        p = w[cohort] / w[cohort].sum()
         batches = {}
         for i in cohort:
             loader.set_clients([i], round=number)
             batches[i] = [loader.next() for _ in range(2 * len(loader))]
             full[i] = gradient(model, x, batches[i])
-        cohort_gradient = sum(full.values()) / len(cohort)
+        cohort_gradient = p @ torch.stack(list(full.values()))
         for i in cohort:
             y, buffer, raw, velocity, effective = x, 0, [], 0, 0
             for batch in batches[i]:
@@ -49,12 +54,6 @@ def reference_parameters(
             effective_steps.append(effective)
             means.append(sum(raw) / len(raw))
         controls[cohort] = torch.stack(means)
-        sizes = torch.tensor([float(len(fed.client(i))) for i in cohort])
-        p = (
-            sizes / sizes.sum()
-            if flags.get("weighting") != "uniform"
-            else sizes * 0 + 1 / len(sizes)
-        )
         delta = x - p @ torch.stack(local_models)
         if algorithm == "fednova":
             a = torch.tensor(effective_steps).float()
@@ -62,10 +61,10 @@ def reference_parameters(
         if algorithm == "minibatch":
             delta = lr * (p @ torch.stack(means) + weight_decay * x)
         if "server_opt" in flags:
-            m = 0.9 * m + 0.1 * delta
-            yogi = v - 0.01 * delta**2 * (v - delta**2).sign()
-            v = yogi if flags["server_opt"] == "yogi" else 0.99 * v + 0.01 * delta**2
-            x = x - 0.01 * m / (v.sqrt() + 1e-3)
+            m = beta1 * m + (1 - beta1) * delta
+            yogi = v - (1 - beta2) * delta**2 * (v - delta**2).sign()
+            v = yogi if flags["server_opt"] == "yogi" else beta2 * v + (1 - beta2) * delta**2
+            x = x - 0.01 * m / (v.sqrt() + tau)
         else:
             m = flags.get("server_momentum", 0) * m + delta
             x = x - flags.get("server_lr", 1) * m

@@ -1,7 +1,10 @@
 """The methods from their definitions: float64 modules, torch's optimizers, a client at a time."""
 
 import copy
+import hashlib
+import hmac
 import math
+import struct
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
@@ -15,6 +18,7 @@ from fedpipe.data.sampling.round_plan import plan_round
 from fedpipe.randomness import derive_seed, keyed_bits
 
 BATCH = 16
+SECRET = "hush"
 OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
 
@@ -50,8 +54,13 @@ def random_bits(purpose, number, size, client=None):
     return keyed_bits(key, np.arange(size)).tolist()
 
 
-def normal(*keys):
-    tails = [(bits >> 63, (bits % 2**53 + 0.5) / 2**54) for bits in random_bits(*keys)]
+def secret_bits(number, size):
+    key = hmac.digest(SECRET.encode(), f"noise {number}".encode(), "sha256")
+    return struct.unpack(f"<{size}Q", hashlib.shake_128(key + bytes(8)).digest(8 * size))
+
+
+def normal(*keys, draw=random_bits):
+    tails = [(bits >> 63, (bits % 2**53 + 0.5) / 2**54) for bits in draw(*keys)]
     values = [NormalDist().inv_cdf(tail) * (1 if negative else -1) for negative, tail in tails]
     return torch.tensor(values, dtype=torch.float64)
 
@@ -235,13 +244,14 @@ class Plain:
         if self.dp:
             clip, noise, expected = self.dp
             total = sum(delta * min(1, clip / delta.norm()) for delta in deltas.values())
-            return (total + noise * clip * normal("privacy", number, size)) / expected
+            return (total + noise * clip * normal(number, size, draw=secret_bits)) / expected
         if self.combine:
             return self.combine(torch.stack(list(deltas.values())))
         mean = sum(n * delta for n, delta in zip(sizes, deltas.values(), strict=True)) / sum(sizes)
         if self.algorithm == "feddyn":
             self.h |= {i: self.h.get(i, 0) + delta for i, delta in deltas.items()}
-            return mean + sum(self.h.values()) / self.fed.num_clients
+            n = self.fed.split.train.sizes ** (self.weighting == "samples")
+            return mean + sum(n[i] * h for i, h in self.h.items()) / n.sum()
         return mean
 
     def average_buffers(self, models, sizes):
@@ -249,6 +259,8 @@ class Plain:
             if sizes and not name.startswith(self.kept):
                 values = [model.get_buffer(name).double() for model in models]
                 mean = sum(n * value for n, value in zip(sizes, values, strict=True)) / sum(sizes)
+                if self.combine:
+                    mean = torch.stack(values).quantile(0.5, dim=0)
                 buffer.copy_(mean if buffer.is_floating_point() else mean.round())
 
     def move_to(self, x):

@@ -8,7 +8,7 @@ from torch import nn
 
 from fedpipe.partition.client_test_sets import matching_test_sets
 from fedpipe.training import Part
-from tests.training.methods.plain import Net, Plain, assert_close, batches, hits
+from tests.training.methods.plain import SECRET, Net, Plain, assert_close, batches, hits
 from tests.training.support import read_record, train
 
 COHORTS = [[0, 1, 2, 4], [1, 2, 3, 5], [0, 1, 2, 3, 4, 5]]  # the last client never trains
@@ -62,8 +62,6 @@ def both(fed, model, out=None, combine=None, cohorts=COHORTS, **flags):
         combine=combine,
         **{key: flags[key] for key in same if key in flags},
     )
-    if flags.get("algorithm") == "feddyn":
-        plain.weighting = "uniform"
     if "dp_clip" in flags:
         plain.dp = flags["dp_clip"], flags["dp_noise"], flags["clients_per_round"]
     return result, plain.run(watcher.seen)
@@ -75,7 +73,12 @@ def assert_agree(fed, result, plain):
     for client in range(fed.num_clients):
         assert_close(result.personal_model(client), plain.scored_model(client))
         right.append(hits(plain.scored_model(client), gather, fed.split.test[client]))
-    assert result.metrics[-1]["personal_accuracy"] == sum(right) / len(fed.test)
+    honest = [client for client in range(fed.num_clients) if client not in plain.attacking]
+    right, rows, last = np.array(right)[honest], fed.split.test.sizes[honest], result.metrics[-1]
+    assert last["personal_accuracy"] == right.sum() / rows.sum()
+    assert last["personal_accuracy_worst_tenth"] == min(right / rows)
+    servers = [hits(plain.model, gather, fed.split.test[client]) for client in honest]
+    assert last["client_accuracy_mean"] == pytest.approx(np.mean(servers / rows))
 
 
 @pytest.mark.parametrize("personal", [None, "hidden.bias"])
@@ -153,7 +156,8 @@ def test_a_robust_rule_gets_the_whole_cohort(fed, engine, algorithm, aggregator,
     [{}, {"algorithm": "fedper"}, {"compress": "topk"}, {"attack": "sign_flip", "attackers": 3}],
     ids=str,
 )
-def test_privacy(fed, engine, flags):
+def test_privacy(fed, engine, flags, monkeypatch):
+    monkeypatch.setattr("fedpipe.training.runner._secret", lambda *_: SECRET)
     private = {"dp_clip": 0.15, "dp_noise": 0.7, "clients_per_round": 4}
     assert_agree(fed, *both(fed, Net(), cohorts=None, engine=engine, **private, **flags))
 

@@ -11,8 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-import fedpipe
-from fedpipe.errors import FedpipeError
+from fedpipe.errors import FedpipeError, Stopped
 from fedpipe.training import (
     Aggregator,
     Algorithm,
@@ -26,9 +25,8 @@ from fedpipe.training import (
 )
 from fedpipe.training.resolve import resolve_settings
 from fedpipe.training.runtime.checkpoint import read_checkpoint
-from fedpipe.training.runtime.signals import Stopped
 from tests.training.methods.plain import Net, assert_close
-from tests.training.support import Quadratic, assert_same_run, feature_split, train
+from tests.training.support import assert_same_run, read_record, train
 
 HERE = __name__
 
@@ -358,14 +356,29 @@ def test_assigning_a_model_like_x_leaves_the_personal_parameters(fed, engine):
     [
         ({"algorithm": faulty(on_gradients=lambda _, step, g: g)}, "Did you mean `on_gradient`"),
         ({"algorithm": faulty(on_finish=lambda s, r, _: s.state.update(n=[r]))}, "changed `state`"),
-        ({"aggregator": "trimmed_mean"}, "plain mean"),
-        ({"aggregator": "krum", "attack": "ipm", "attackers": 3}, "only 2 of the 3"),
+        ({"algorithm": faulty(agregate=lambda _, round, sums: 0)}, "Did you mean `aggregate`"),
     ],
 )
-def test_a_likely_mistake_gets_one_warning(fed, caplog, flags, words):
-    train(fed, **flags)
-    [warning] = caplog.messages
-    assert words in warning
+def test_a_mistake_that_would_go_unseen_is_refused(fed, flags, words):
+    with pytest.raises(FedpipeError, match=words):
+        train(fed, **flags)
+
+
+def test_a_helper_may_be_named_like_a_hook(fed):
+    class Halving(Algorithm):
+        def on_averaged(self, move):
+            return move / 2
+
+        def aggregate(self, round, sums):
+            return self.on_averaged(sums["move"])
+
+    assert_close(train(fed, algorithm=Halving).model, train(fed, server_lr=0.5).model, 0)
+
+
+def test_more_attackers_than_a_rule_bears_are_recorded_for_the_tables(fed, tmp_path, caplog):
+    train(fed, tmp_path, aggregator="krum", attack="ipm", attackers=3)
+    assert read_record(tmp_path)["warnings"] == caplog.messages
+    assert "only 2 of the 3" in caplog.text
 
 
 def test_features_are_as_wide_as_the_weights_under_bf16(fed, engine):
@@ -414,7 +427,7 @@ def test_state_that_no_checkpoint_could_give_back_is_never_saved(fed, tmp_path):
 def test_measured_gradients_may_not_bypass_privacy(fed):
     measuring = faulty(prepare=lambda _, round: round.measure(round.cohort, pooled=True))
     with pytest.raises(FedpipeError, match=r"`round\.measure` does not combine with `dp_clip`"):
-        train(fed, algorithm=measuring, dp_clip=1, dp_noise=0)
+        train(fed, algorithm=measuring, dp_clip=1, dp_noise=0, no_normalize=True)
 
 
 def test_fixed_settings_hold_after_a_build_has_filled_in_the_defaults():
@@ -504,42 +517,3 @@ def test_what_a_run_changes_in_an_object_is_no_setting(fed, tmp_path):
     for rounds in (1, 2, 3):
         train(fed, tmp_path, algorithm=algorithm, rounds=rounds)
     assert algorithm.calls == 3
-
-
-@pytest.fixture(scope="module")
-def nine_and_one(tmp_path_factory):
-    """Nine rows at 0 and one at 10, so the optimum is 1 by rows and 5 by clients."""
-    rows = np.array([[1, 0]] * 9 + [[1, 10]], float)
-    folder = tmp_path_factory.mktemp("unequal")
-    return fedpipe.load(feature_split(folder, rows, np.zeros(10, int), [9, 1]))
-
-
-def optimum(fed, **flags):
-    quadratic = {"model": Quadratic([0.0]), "loss": lambda scores, y: scores[:, 0]}
-    flags = {"rounds": 60, "lr": 0.1, "local_steps": 3, "eval_every": 99, **quadratic, **flags}
-    return train(fed, **flags).model.x.item()
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        *({"algorithm": name} for name in ("scaffold", "episode", "episodepp")),
-        {"algorithm": "scaffold", "init_corrections": True},
-    ],
-    ids=str,
-)
-def test_weighted_corrections_reach_the_optimum_of_fedavg(nine_and_one, caplog, flags):
-    weighted = optimum(nine_and_one, algorithm_args={"corrections": "weighted"}, **flags)
-    assert weighted == pytest.approx(1, abs=1e-4)
-    assert optimum(nine_and_one, weighting="uniform", **flags) == pytest.approx(5, abs=1e-4)
-    assert not caplog.records
-    assert optimum(nine_and_one, **flags) == pytest.approx(5, abs=1e-4)
-    [warning] = caplog.messages
-    assert "corrections: weighted" in warning
-
-
-def test_sampling_by_size_warns_of_counting_size_twice(fed, caplog):
-    train(fed, sampling="size", clients_per_round=2, weighting="uniform")
-    assert not caplog.records
-    train(fed, sampling="size", clients_per_round=2)
-    assert "weighting: uniform" in caplog.text

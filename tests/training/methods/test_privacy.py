@@ -31,21 +31,18 @@ def test_epsilon(q, z, rounds, rdp, pld):
 @pytest.mark.parametrize("accountant", ["rdp", "prv"])
 def test_dp_epsilon_is_spent_by_the_last_round(fed, tmp_path, accountant):
     flags = {"dp_clip": 1, "dp_epsilon": 2, "dp_accountant": accountant, "clients_per_round": 2}
+    flags["no_normalize"] = True
     lines = train(fed, tmp_path, rounds=3, **flags).metrics
     assert lines[0]["epsilon"] < lines[1]["epsilon"] < 1.99 < lines[2]["epsilon"] <= 2
     settings = read_record(tmp_path)["settings"]
-    assert [settings[key] for key in ("sampling", "weighting", "no_normalize")] == [
-        "poisson",
-        "uniform",
-        True,
-    ]
+    assert (settings["sampling"], settings["weighting"]) == ("poisson", "uniform")
     with pytest.raises(FedpipeError, match="--rounds was 3 and is now 4"):
         train(fed, tmp_path, rounds=4, **flags)
 
 
 def test_an_empty_cohort_adds_noise_and_counts(fed):
     flags = {"dp_clip": 0.5, "dp_noise": 2, "clients_per_round": 1, "unseen_clients": 0.3}
-    lines = train(fed, model=Net(), rounds=12, **flags).metrics
+    lines = train(fed, model=Net(), rounds=12, dp_seed=0, **flags).metrics
     empty = [line["round"] for line in lines[1:] if line["train_loss"] is None]
     assert empty
     for number in empty:
@@ -57,7 +54,7 @@ def test_an_empty_cohort_adds_noise_and_counts(fed):
 
 
 def test_clipping_alone_claims_no_privacy(fed):
-    assert train(fed, dp_clip=1, dp_noise=0).metrics[-1]["epsilon"] is None
+    assert train(fed, dp_clip=1, dp_noise=0, no_normalize=True).metrics[-1]["epsilon"] is None
 
 
 def test_running_statistics_must_be_personal(fed):

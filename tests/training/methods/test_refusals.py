@@ -5,7 +5,7 @@ import pytest
 from fedpipe.errors import FedpipeError
 from fedpipe.train import main
 from fedpipe.training import Algorithm
-from fedpipe.training.resolve import resolve_settings
+from fedpipe.training.resolve import resolve_settings, with_defaults
 from fedpipe.training.settings import command_line
 from tests.training.support import read_record, train
 
@@ -39,7 +39,7 @@ class Own(Algorithm):
         (f"{PRIVATE} --dp-epsilon 1", ["dp_noise", "dp_epsilon"]),
         ("--dp-clip 1", ["dp_clip", "dp_noise"]),
         ("--dp-epsilon 1", ["dp_epsilon", "dp_clip"]),
-        ("--dp-clip 1 --dp-epsilon 1e-9", ["dp_epsilon"]),
+        ("--dp-clip 1 --dp-epsilon 1e-9 --no-normalize", ["dp_epsilon"]),
         ("--attack ipm", ["attack", "attackers"]),
         ("--attackers 1", ["attackers", "attack"]),
         ("--attack ipm --attackers 7", ["attackers", "honest"]),
@@ -52,12 +52,23 @@ class Own(Algorithm):
         ("--algorithm feddyn --algorithm-args alpah=1", ["algorithm_args", "Did you mean 'alpha'"]),
         (f"--algorithm {__name__}:Own --algorithm-args alpah=1", ["Did you mean 'alpha'"]),
         ("--algorithm-args alpha=1", ["algorithm_args", "fedavg", "alpha"]),
-        ("--algorithm feddyn --weighting samples", ["`weighting` must be uniform", "feddyn"]),
+        ("--algorithm fednova --local-opt adam", ["`local_opt` must be sgd", "fednova"]),
         ("--algorithm dshb --local-steps 5", ["`local_steps` must be 1", "dshb"]),
         ("--algorithm fednova --local-opt adam", ["`local_opt` must be sgd"]),
         ("--algorithm minibatch --personal head", ["minibatch", "personal"]),
         ("--algorithm local --compress topk", ["compress", "shared parameters"]),
         ("--algorithm fedper --model linear --compress qsgd", ["compress", "are personal"]),
+        ("--aggregator trimmed_mean", ["plain mean", "Set `f`"]),
+        ("--aggregator median --aggregator-args mix=true", ["plain mean", "Set `f`"]),
+        ("--aggregator median --clients-per-round 2", ["plain mean", "`clients_per_round`"]),
+        ("--aggregator geometric_median --buffer 2", ["plain mean", "`buffer`"]),
+        ("--aggregator krum --aggregator-args m=7", ["plain mean", "Lower `m`"]),
+        ("--aggregator krum --aggregator-args f=3", ["`f` 3", "9 updates", "has 7"]),
+        ("--aggregator median --aggregator-args f=4", ["`f` 4", "9 updates"]),
+        ("--aggregator centered_clipping --aggregator-args tau=1,f=4", ["`f` 4"]),
+        ("--aggregator krum --attack ipm --attackers 10000 --extra-attackers", ["limit is 10,000"]),
+        ("--dp-seed 1", ["`dp_seed` has no effect"]),
+        ("--learning-rate 0.1", ["Did you mean '--lr'"]),
         ("--algorithm fedbn", ["no norm layer"]),
         ("--personal fc.*", ["personal", "'fc.*' matches nothing", "1.weight"]),
         ("--local-opt adam --momentum 0.9", ["momentum", "local_opt"]),
@@ -75,10 +86,9 @@ def test_refused(fed, tmp_path, capsys, flags, words):
     assert not (tmp_path / "run.json").exists()
 
 
-@pytest.mark.parametrize("flags", [{"no_normalize": False}, {"cohorts": [[0], [1]]}], ids=str)
-def test_privacy_refuses_what_only_python_can_ask_for(fed, flags):
-    with pytest.raises(FedpipeError, match=f"`{next(iter(flags))}`"):
-        train(fed, dp_clip=1, dp_noise=1, **flags)
+def test_privacy_refuses_fixed_cohorts(fed):
+    with pytest.raises(FedpipeError, match="`cohorts`"):
+        train(fed, dp_clip=1, dp_noise=1, cohorts=[[0], [1]])
 
 
 @pytest.mark.parametrize(
@@ -86,7 +96,8 @@ def test_privacy_refuses_what_only_python_can_ask_for(fed, flags):
     [
         {"algorithm": "DSHB", "attack": "ALIE", "attackers": 2, "extra_attackers": "yes"},
         {"aggregator": "Trimmed-Mean", "aggregator_args": {"MIX": "true", "f": "1"}, "buffer": 3},
-        {"personal": "Head, 1.bias", "dp_clip": "1", "dp_noise": 0, "label": "=My method"},
+        {"personal": "Head, 1.bias", "label": "=My method", "batch_size": "Full"},
+        {"dp_clip": "1", "dp_noise": 0, "public_statistics": "on", "dp_seed": "0"},
         {"local_opt": "AdamW", "local_opt_args": "eps=1e-3", "unseen_clients": 0.2},
     ],
     ids=str,
@@ -95,7 +106,10 @@ def test_each_key_reaches_a_run_through_the_command_line(fed, tmp_path, flags):
     settings = resolve_settings(flags | {"rounds": 1, "model": "mlp"})
     assert resolve_settings(settings) == settings
     main([f"--split={fed.split.path}", f"--out={tmp_path}", *command_line(settings)])
-    assert read_record(tmp_path)["settings"] == settings | {"seed": 0, "loss": "cross_entropy"}
+    assert read_record(tmp_path)["settings"] == with_defaults(settings, 7) | {
+        "seed": 0,
+        "loss": "cross_entropy",
+    }
 
 
 def test_a_label_and_default_arguments_are_no_part_of_a_runs_identity(fed, tmp_path, monkeypatch):

@@ -12,9 +12,9 @@ from torch import nn
 
 import fedpipe
 from fedpipe import FedpipeError
+from fedpipe.errors import Stopped
 from fedpipe.training import Algorithm, build_model, loop
 from fedpipe.training.runtime import run_writer
-from fedpipe.training.runtime.signals import Stopped
 from tests.tiny import tiny_split
 from tests.training.support import (
     SUPPORT,
@@ -147,8 +147,8 @@ def test_a_checkpoint_runs_no_code_and_knows_its_version(tiny, tmp_path):
     with pytest.raises(FedpipeError, match=r"checkpoint\.pt is damaged.*Delete"):
         train(tiny("features"), tmp_path, rounds=3)
     assert not (tmp_path / "touched").exists()
-    torch.save(intact | {"format_version": 2}, path)
-    with pytest.raises(FedpipeError, match=r"version 2.*Upgrade"):
+    torch.save(intact | {"format_version": 3}, path)
+    with pytest.raises(FedpipeError, match=r"version 3.*Upgrade"):
         train(tiny("features"), tmp_path, rounds=3)
 
 
@@ -156,6 +156,7 @@ def test_a_run_of_format_version_1_is_extended(tmp_path):
     """The files under version-1 are never made again: later releases must open them."""
     shutil.copytree(Path(__file__).with_name("version-1"), tmp_path, dirs_exist_ok=True)
     flags = {"model": "linear", "algorithm": "scaffold", "server_opt": "adam", "rounds": 4}
+    flags["algorithm_args"] = {"corrections": "plain"}
     before = (tmp_path / "run/metrics.jsonl").read_text()
     extended = train(tmp_path / "seed-0.h5", tmp_path / "run", **flags)
     assert (tmp_path / "run/metrics.jsonl").read_text().startswith(before)

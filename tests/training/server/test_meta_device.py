@@ -12,7 +12,7 @@ from fedpipe.training.assembly import build_chain
 from fedpipe.training.client import setup, state
 from fedpipe.training.distributed.group import Ranks
 from fedpipe.training.engines.select import EngineChoice
-from fedpipe.training.resolve import resolve_settings
+from fedpipe.training.resolve import resolve_settings, with_defaults
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server import round
 from fedpipe.training.settings import Settings
@@ -58,7 +58,7 @@ def test_a_round_stays_on_its_device_and_reads_back_only_at_its_end(
     tiny, monkeypatch, kind, stacked, resident, flags
 ):
     fed = fedpipe.load(tiny(kind))
-    settings = Settings(**resolve_settings({"local_steps": 1, **flags}))
+    settings = Settings(**with_defaults(resolve_settings({"local_steps": 1, **flags})))
     choice = EngineChoice(stacked, "", stack_size=2 if stacked else 1)
     monkeypatch.setattr(setup, "choose_engine", lambda *_: choice)
     monkeypatch.setattr(DeviceCache, "fits", lambda *_: resident)

@@ -23,14 +23,13 @@ def cohorts(sizes, rounds, **flags):
     "sampling, sizes",
     [("uniform", [1, 2, 3, 14]), ("size", [1, 2, 3, 14]), ("size", [1, 3, 0, 100_000])],
 )
-def test_pairs_come_as_often_as_without_replacement(sampling, sizes):
+def test_pairs_come_as_often_as_they_should(sampling, sizes):
     counts = Counter(cohorts(sizes, 2000, clients_per_round=2, sampling=sampling))
-    p = np.array(sizes) / sum(sizes) if sampling == "size" else np.full(4, 0.25)
-    pairs = list(itertools.combinations(range(4), 2))
-    assert set(counts) <= set(pairs)
-    for i, j in pairs:
-        chance = p[i] * p[j] * (1 / (1 - p[i]) + 1 / (1 - p[j]))
-        assert counts[i, j] / 2000 == pytest.approx(chance, abs=0.035)
+    p = np.array(sizes) / sum(sizes)
+    for i, j in itertools.combinations_with_replacement(range(4), 2):
+        chance = p[i] * p[j] * (1 + (i != j)) if sampling == "size" else (i != j) / 6
+        assert counts.pop((i, j), 0) / 2000 == pytest.approx(chance, abs=0.035)
+    assert not counts
 
 
 def test_periodic_blocks_take_turns():

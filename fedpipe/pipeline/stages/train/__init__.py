@@ -5,30 +5,37 @@ earlier_runs.py  Setting a stale run aside, restoring one, and finding a shorter
 launch.py        Calling `fedpipe.training.run`, in this process or under torchrun
 """
 
+import json
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError
+from fedpipe.partition.own_rows import own_rows
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pipeline.stages.download import model_receipt
-from fedpipe.pipeline.stages.split import split_job
+from fedpipe.pipeline.stages.split import other_settings, split_job
 from fedpipe.pipeline.stages.train import earlier_runs, launch
 from fedpipe.pipeline.stages.train.identity import (
     NOT_IN_IDENTITY,
-    name_and_params,
+    name_of,
+    other_names,
+    params_of,
     user_code_hashes,
 )
 from fedpipe.pretrained.names import is_pretrained
 from fedpipe.report.settings import report_settings
 from fedpipe.store.run import RunFolder
 from fedpipe.store.split import SplitFile
-from fedpipe.user_code.modules import UserFiles
+from fedpipe.training.algorithms import ALGORITHMS
+from fedpipe.training.algorithms.base import Algorithm
+from fedpipe.training.combinations import personal_selectors
+from fedpipe.training.parts.base import overrides
 
 _log = logging.getLogger(__name__)
 
@@ -40,18 +47,22 @@ _AS_GIVEN = *NOT_IN_IDENTITY, "loss"
 
 def plan_train(plan: Plan) -> Iterable[Job]:
     jobs: dict[Path, Job] = {}
+    names: dict[str, str] = {}  # by params, as a default may be spelt out or not
+    elsewhere: dict[Path, Iterable[tuple[str, str]]] = {}
     for experiment in (one for one in plan.config.experiments if one.runs):
         rounds = {report_settings(plan.config.report, name)["round"] for name in experiment.tables}
         shared = experiment.resources | {"needs_validation": "best_val" in rounds}
-        runs = [
-            (*name_and_params(flags), shared | _own_context(flags, experiment.tables))
-            for flags in experiment.runs
-        ]
+        runs = []
+        for flags in experiment.runs:
+            params, context = params_of(flags), shared | _own_context(flags, experiment.tables)
+            name = names.setdefault(json.dumps(params, sort_keys=True), name_of(flags))
+            runs.append((name, {name, *other_names(flags)}, params, context))
         for typed, settings in product(experiment.datasets, experiment.splits):
             dataset, seed = plan.config.datasets[typed].name, settings["seed"]
             split = split_job(plan.results, dataset, settings).output
             wildcards = {"dataset": dataset, "setting": split.parent.name, "seed": seed}
-            for name, params, context in runs:
+            of_split = {split.parent.name, *other_settings(settings)}
+            for name, of_run, params, context in runs:
                 output = STAGE.path(plan.results, run=name, **wildcards)
                 if output in jobs:
                     context = _merged(jobs[output].context, context)
@@ -59,7 +70,23 @@ def plan_train(plan: Plan) -> Iterable[Job]:
                 if is_pretrained(params["model"]):
                     inputs["model"] = model_receipt(plan.results, dataset, params["model"])
                 jobs[output] = Job(STAGE.name, output, params, inputs, context)
+                if len(of_split) * len(of_run) > 1:
+                    elsewhere[output] = product(of_split, of_run)
+    for output, places in elsewhere.items():
+        jobs[output] = _with_other_folders(jobs[output], places, jobs)
     return jobs.values()
+
+
+def _with_other_folders(
+    job: Job, places: Iterable[tuple[str, str]], planned: Container[Path]
+) -> Job:
+    """Add the other folders that exist for the run, and for each whether the config names it."""
+    own, others = job.output.parent, {}
+    for setting, name in sorted(places):
+        folder = own.parents[2] / setting / name / own.name
+        if folder != own and earlier_runs.may_hold_a_run(folder):
+            others[f"{setting}/{name}"] = folder / job.output.name in planned
+    return replace(job, context={**job.context, "other_folders": others}) if others else job
 
 
 def _own_context(flags: Params, tables: Iterable[str]) -> dict[str, Any]:
@@ -88,30 +115,43 @@ def _merged(one: Params, other: Params) -> dict[str, Any]:
 
 
 def train(job: Job) -> None:
-    # The report would refuse this too, but only after all the training.
-    if job.context["needs_validation"] and not len(SplitFile(job.inputs["split"]).val):
-        raise FedpipeError(
-            "`report.round` is best_val, but this run's split has no validation rows. Give its "
-            "experiment a `val_ratio`, or set `round: last`."
-        )
-    run, user_files = RunFolder(job.output.parent), UserFiles()
+    if job.context["needs_validation"]:
+        _require_validation(job)
+    run = RunFolder(job.output.parent)
     # Hashed again, since in a long sweep the user may have edited the code after planning.
     job = replace(job, params={**job.params, **user_code_hashes(job.params)})
     _wait_until_free(run)
-    if reason := earlier_runs.stale_reason(run, job.params, user_files):
-        earlier_runs.move_to_stale(run, reason)
-    if not run.has_ended():
-        earlier_runs.restore_from_stale(run, job.params, user_files)
+    wanted = earlier_runs.WantedRun(job.params, job.inputs["split"])
+    earlier_runs.settle(run, wanted, job.context.get("other_folders", {}))
     if not run.has_ended():
         job.output.unlink(missing_ok=True)
         run.write_job(dict(job.params))
         if not run.checkpoints():
-            launch.extend(earlier_runs.shorter_runs(run, job.params, user_files), run)
+            launch.extend(earlier_runs.shorter_runs(run, wanted), run)
         launch.start_run(job)
-    if run.record()["status"] == "diverged":
+    if run.record()["status"] == "diverged" or run.record().get("exploded"):
         _log.warning("%s diverged. That is recorded, and the sweep goes on.", run.path)
     run.write_job(dict(job.params))
     job.output.touch()
+
+
+def _require_validation(job: Job) -> None:
+    """The report would refuse `best_val` without validation scores too, but after all training."""
+    split, params = SplitFile(job.inputs["split"]), job.params
+    if not len(split.val):
+        raise FedpipeError(
+            "`report.round` is best_val, but this run's split has no validation rows. Give its "
+            "experiment a `val_ratio`, or set `round: last`."
+        )
+    algorithm = ALGORITHMS.get(params["algorithm"], Algorithm)
+    is_personal = params["finetune_epochs"] or overrides(algorithm, Algorithm, "on_evaluate")
+    if not (is_personal or personal_selectors(params, algorithm)):
+        return
+    if "val" not in own_rows(split, split.open_data(), personal=True):
+        raise FedpipeError(
+            "`report.round` is best_val, but this run is personalised, and no client has "
+            "validation rows of its own. Set `val_by: rows`, or `round: last`."
+        )
 
 
 def _wait_until_free(run: RunFolder) -> None:
@@ -132,5 +172,6 @@ STAGE = Stage(
     log="{dataset}/logs/runs/{setting}/{run}/seed-{seed}.log",
     plan=plan_train,
     run=train,
+    outdated=lambda _, origin: origin.info["changed"],
     batch_setup=launch.prepare_process,
 )

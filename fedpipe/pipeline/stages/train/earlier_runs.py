@@ -3,8 +3,9 @@
 import glob
 import logging
 import shutil
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,30 +14,83 @@ from fedpipe.pipeline.folder_names import may_differ_in_rounds_alone
 from fedpipe.pipeline.job import Params
 from fedpipe.pipeline.origin import first_difference
 from fedpipe.pretrained.names import is_pretrained
-from fedpipe.store.run import FILES, JOB, LOCK, OPTIONAL_FILES, RECORD, RunFolder
-from fedpipe.training.algorithms import ALGORITHMS
+from fedpipe.store.artifact import NewerFormatError
+from fedpipe.store.locks import folder_lock
+from fedpipe.store.run import FILES, JOB, LOCK, OPTIONAL_FILES, RECORD, STALE, RunFolder
+from fedpipe.store.split import SplitFile
+from fedpipe.training.runtime.staleness import changed_built_ins, reads_rounds
+from fedpipe.training.runtime.upgrade import in_effect, is_old
 from fedpipe.training.settings import OPTIONS
 from fedpipe.user_code.modules import UserFiles
 
 _log = logging.getLogger(__name__)
 
-STALE = "stale"  # the folder beside a dataset's `runs`
+
+@dataclass(frozen=True)
+class WantedRun:
+    params: Params
+    split: Path
+    user_files: UserFiles = field(default_factory=UserFiles)
+
+    def stale_reason(self, run: RunFolder) -> str | None:
+        """Say why the folder, finished or not, does not hold this run."""
+        if not (run.path / JOB).exists():
+            return "it is not from a build" if (run.path / RECORD).exists() else None
+        try:
+            run.has_ended()  # a damaged run.json would stop every later build
+            if file := self.user_files.changed(run.code()):
+                return f"{file} changed"
+            if key := self._differing_key(run.job()["params"]):
+                inputs = "split or its model" if is_pretrained(self.params["model"]) else "split"
+                return f"its {inputs} changed" if key == "built_from" else f"`{key}` changed"
+            if run.altered(*FILES, *OPTIONAL_FILES):
+                return "it is damaged"
+            if not (run.path / RECORD).exists():
+                return None
+            return changed_built_ins(run, run.checked_record(), lambda: SplitFile(self.split))
+        except NewerFormatError:
+            raise
+        except FedpipeError:
+            return "it is damaged"
+
+    def _differing_key(self, stored: Params) -> str | None:
+        split = SplitFile(self.split)
+        return first_difference(in_effect(stored, split), in_effect(self.params, split), [OPTIONS])
 
 
-def stale_reason(run: RunFolder, params: Params, user_files: UserFiles) -> str | None:
-    """Say why the folder, finished or not, does not hold the run that `params` describe."""
-    if not (run.path / JOB).exists():
-        return "it is not from a build" if (run.path / RECORD).exists() else None
-    try:
-        run.has_ended()  # a damaged run.json would stop every later build
-        if file := user_files.changed(run.code()):
-            return f"{file} changed"
-        if key := first_difference(run.job()["params"], params, [OPTIONS]):
-            inputs = "split or its model" if is_pretrained(params["model"]) else "split"
-            return f"its {inputs} changed" if key == "built_from" else f"`{key}` changed"
-        return "it is damaged" if run.altered(*FILES, *OPTIONAL_FILES) else None
-    except FedpipeError:
-        return "it is damaged"
+def settle(run: RunFolder, wanted: WantedRun, other_folders: Mapping[str, bool]) -> None:
+    """Leave in `run` the furthest state of the wanted run that there is, and nothing else.
+
+    `other_folders` says for each other `<setting>/<run>` that may have it whether it is in use.
+    """
+    runs = run.path.parents[2]
+    others = {runs / name / run.path.name: in_use for name, in_use in other_folders.items()}
+    # The jobs of those folders may be running at the same time.
+    with folder_lock(runs.with_name("logs")) if others else nullcontext():
+        if reason := wanted.stale_reason(run):
+            move_to_stale(run, reason)
+        for other in map(RunFolder, others if not run.has_ended() else ()):
+            with suppress(FedpipeError):  # a damaged run is left as it is
+                _bring_to_stale(other, wanted, in_use=others[other.path])
+        if not run.has_ended():
+            _restore_from_stale(run, wanted, [run.path, *others])
+
+
+def _bring_to_stale(other: RunFolder, wanted: WantedRun, in_use: bool) -> None:
+    """Put the run under another name among the stale ones, if it is the wanted one or its past."""
+    if not (other.path / RECORD).exists() or other.is_running():
+        return
+    reason = wanted.stale_reason(other)
+    if reason and not in_use and is_old(other.record()):
+        move_to_stale(other, reason)
+    elif not reason and not in_use:
+        other.path.rename(_new_stale_path(other.path))
+    elif not reason:
+        shutil.copytree(other.path, _new_stale_path(other.path))
+
+
+def may_hold_a_run(folder: Path) -> bool:
+    return folder.exists() or _stale_path(folder).parent.exists()
 
 
 def has_progress(run: RunFolder) -> bool:
@@ -48,30 +102,29 @@ def has_progress(run: RunFolder) -> bool:
 def move_to_stale(run: RunFolder, reason: str) -> None:
     if not has_progress(run):
         return shutil.rmtree(run.path)
-    path = _stale_path(run.path)
-    path = path.with_name(f"{path.name}.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    run.path.rename(path)
+    run.path.rename(path := _new_stale_path(run.path))
     _log.warning("%s is out of date: %s. It is kept as %s.", run.path, reason, path)
 
 
-def restore_from_stale(run: RunFolder, params: Params, user_files: UserFiles) -> None:
-    """Move a run with these params back from stale/, if it has come further than `run`."""
+def _restore_from_stale(run: RunFolder, wanted: WantedRun, folders: Iterable[Path]) -> None:
+    """Move the wanted run back from stale/, if it has come further there than in `run`."""
     matching = [
         old
-        for old in _stale_versions(_stale_path(run.path))
-        if (old.path / JOB).exists() and not stale_reason(old, params, user_files)
+        for folder in folders
+        for old in _stale_versions(_stale_path(folder))
+        if (old.path / JOB).exists() and not wanted.stale_reason(old)
     ]
     if (best := max([run, *matching], key=_progress)) is not run:
         if run.path.exists():
             move_to_stale(run, "an earlier attempt came further")
+        run.path.parent.mkdir(parents=True, exist_ok=True)
         best.path.rename(run.path)
         _log.info("took %s back", best.path)
 
 
-def shorter_runs(run: RunFolder, params: Params, user_files: UserFiles) -> list[RunFolder]:
+def shorter_runs(run: RunFolder, wanted: WantedRun) -> list[RunFolder]:
     """Return the runs that `run` can continue from: the same but for `rounds`. Longest first."""
-    found = []
+    found, params = [], wanted.params
     for other in _similar_runs(run.path):
         with suppress(FedpipeError, KeyError):
             rounds = other.job()["params"]["rounds"]
@@ -79,8 +132,8 @@ def shorter_runs(run: RunFolder, params: Params, user_files: UserFiles) -> list[
                 rounds < params["rounds"]
                 and not params.get("dp_epsilon")  # its noise depends on the rounds
                 and other.checkpoints()
-                and not stale_reason(other, {**params, "rounds": rounds}, user_files)
-                and not other.record().get("reads_rounds", params["algorithm"] not in ALGORITHMS)
+                and not replace(wanted, params={**params, "rounds": rounds}).stale_reason(other)
+                and not reads_rounds(other.record())
             ):
                 found.append(other)
     return sorted(found, key=RunFolder.rounds_done, reverse=True)
@@ -102,6 +155,11 @@ def _similar_runs(folder: Path) -> Iterator[RunFolder]:
 def _stale_path(folder: Path) -> Path:
     dataset = folder.parents[3]
     return dataset / STALE / folder.relative_to(dataset / "runs")
+
+
+def _new_stale_path(folder: Path) -> Path:
+    (path := _stale_path(folder)).parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f"{path.name}.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
 
 
 def _stale_versions(path: Path) -> list[RunFolder]:

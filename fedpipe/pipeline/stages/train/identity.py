@@ -1,11 +1,14 @@
 """What makes two runs the same run: the params that a run stores, and its folder's name."""
 
+from functools import cache
+from itertools import product
 from typing import Any
 
 from fedpipe.errors import error_context
 from fedpipe.pipeline.folder_names import default_values, folder_name
 from fedpipe.pipeline.job import Params
-from fedpipe.training.resolve import resolve_settings
+from fedpipe.training.resolve import default_lr, resolve_settings, with_defaults
+from fedpipe.training.runtime.upgrade import other_spellings
 from fedpipe.training.settings import OPTIONS
 from fedpipe.training.slots import SLOTS
 from fedpipe.user_code.modules import module_sha256
@@ -16,15 +19,39 @@ NOT_IN_IDENTITY = ("checkpoint_every", "timeout", "label", "tensorboard")
 _DEFAULT_LOSS = {"loss": "cross_entropy"}
 
 
-def name_and_params(settings: Params) -> tuple[str, dict[str, Any]]:
-    """Return the folder name and the params that a run has on any split."""
+def params_of(settings: Params) -> dict[str, Any]:
+    """Return the params that a run has on any split."""
+    params = with_defaults(_in_identity(settings))
+    return params | user_code_hashes(params)
+
+
+def name_of(settings: Params) -> str:
+    """Return the name of the run's folder, which leaves out what is unset or at its default."""
+    defaults = _defaults(settings["server_opt"], settings["local_opt"])
+    return folder_name("algorithm", _in_identity(settings), defaults)
+
+
+def other_names(settings: Params) -> set[str]:
+    """Return the other folders in which the run may lie, as one of its defaults has changed."""
+    if not (spellings := other_spellings(settings)):
+        return set()
+    variants = (dict(zip(spellings, one, strict=True)) for one in product(*spellings.values()))
+    return {name_of({**settings, **variant}) for variant in variants}
+
+
+def _in_identity(settings: Params) -> dict[str, Any]:
     params = {key: value for key, value in settings.items() if key not in NOT_IN_IDENTITY}
-    params |= {} if params["loss"] else _DEFAULT_LOSS
-    # Some defaults depend on other flags.
-    resolved = resolve_settings({"server_opt": settings["server_opt"]})
+    return params if params["loss"] else params | _DEFAULT_LOSS
+
+
+@cache
+def _defaults(server_opt: str, local_opt: str) -> dict[str, Any]:
+    """Return the values that a name leaves out. Some depend on other flags."""
+    resolved = resolve_settings({"server_opt": server_opt})
     implied = {key: resolved[key] for key in ("local_epochs", "server_lr")}
-    name = folder_name("algorithm", params, default_values(OPTIONS) | implied | _DEFAULT_LOSS)
-    return name, params | user_code_hashes(params)
+    # A rate that is given for Adam stays in the name, so that no stored run's folder is renamed.
+    implied |= {"lr": usual} if (usual := default_lr("sgd")) == default_lr(local_opt) else {}
+    return default_values(OPTIONS) | implied | _DEFAULT_LOSS
 
 
 def user_code_hashes(params: Params) -> dict[str, Any]:

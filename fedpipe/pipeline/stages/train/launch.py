@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 
-from fedpipe.errors import FedpipeError
+from fedpipe.errors import FedpipeError, Stopped
 from fedpipe.pipeline import logs
 from fedpipe.pipeline.gpus import devices
 from fedpipe.pipeline.job import Job
@@ -23,6 +23,8 @@ from fedpipe.store.atomic import tail
 from fedpipe.store.data import DataFile
 from fedpipe.store.run import RunFolder
 from fedpipe.store.split import SplitFile
+from fedpipe.training.combinations import is_private
+from fedpipe.training.parts.accounting import import_opacus
 from fedpipe.training.settings import OPTIONS, command_line
 from fedpipe.user_code.modules import explain_user_errors, working_directory_first
 from fedpipe.user_code.recording import record_imports
@@ -40,11 +42,12 @@ _TORCHRUN_VARIABLES = (
 
 
 @contextmanager
-def prepare_process(job: Job) -> Iterator[dict[str, Any]]:
-    """Set this process up for a batch of runs like `job`.
+def prepare_process(jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
+    """Set this process up for a batch of runs.
 
     This must start neither CUDA nor torch's threads, which a forked worker could not use.
     """
+    job = jobs[0]
     with devices(job.params["device"], job.context) as (processes, gpus):
         for name in _TORCHRUN_VARIABLES:
             os.environ.pop(name, None)
@@ -55,6 +58,8 @@ def prepare_process(job: Job) -> Iterator[dict[str, Any]]:
             return
         import_module("fedpipe.training.runner")
         import_module("fedpipe.training.runtime.signals").Watchdog.expendable = True
+        if any(is_private(one.params) for one in jobs):
+            import_opacus()  # or each fork for a user's code would spend seconds on it
         data = DataFile(job.output.parents[4] / "data.h5")
         data.verify_once()
         yield {"processes": 1, "data": data}
@@ -105,15 +110,21 @@ def _under_torchrun(job: Job, flags: dict[str, Any]) -> None:
     command += ["-m", "fedpipe.train", f"--split={job.inputs['split']}"]
     command += [f"--out={job.output.parent}", *command_line(flags)]
     _log.info("%s", shlex.join(command))
+    signals: list[int] = []
+
+    def pass_on(number: int, _: object) -> None:
+        """So that a cancelled job saves a checkpoint, and leaves no rank behind."""
+        signals.append(number)
+        launcher.terminate()
+
     with ExitStack() as undo, subprocess.Popen(command) as launcher:
-        # Passed on, so that a cancelled job saves a checkpoint and leaves no rank behind.
         for number in (signal.SIGTERM, signal.SIGINT):
-            previous = signal.signal(number, lambda *_: launcher.terminate())
-            undo.callback(signal.signal, number, previous)
+            undo.callback(signal.signal, number, signal.signal(number, pass_on))
     if not RunFolder(job.output.parent).has_ended():
         log = job.context["log"]
         lines = tail(log).splitlines()
-        errors = (line.removeprefix(logs.FAILED) for line in lines if line.startswith(logs.FAILED))
-        raise FedpipeError(
-            next(errors, f"training stopped before its end: see {log}. Building again resumes it.")
-        )
+        for prefix, kind in ((logs.FAILED, FedpipeError), (logs.STOPPED, Stopped)):
+            for line in (line for line in lines if line.startswith(prefix)):
+                raise kind(line.removeprefix(prefix))
+        kind = Stopped if signals else FedpipeError
+        raise kind(f"training stopped before its end: see {log}. Building again resumes it.")

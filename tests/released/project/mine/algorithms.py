@@ -1,6 +1,3 @@
-import os
-import signal
-
 from fedpipe.training import Algorithm, Direction
 
 
@@ -10,11 +7,7 @@ class Signs(Algorithm):
 
 
 class Smoothed(Algorithm):
-    """Keeps a running mean of the moves. It is stopped in the round that STOP_IN_ROUND names."""
-
-    def prepare(self, round):
-        if str(round.number) == os.environ.get("STOP_IN_ROUND"):
-            signal.raise_signal(signal.SIGTERM)
+    """Keeps a running mean of the moves."""
 
     def aggregate(self, round, sums):
         self.state["mean"] = (self.state.get("mean", 0) + sums["move"]) / 2
