@@ -23,5 +23,6 @@ experiments:
         attack: ipm
         attack_args: {scale: [1, 2]} # 1 is their sign flip
         eval_every: 100
-      - {<<: *ipm, attack: alie, attack_args: {z: 1.5}}
+      # Their +1.5σ is on the momentum, whose sign an update reverses.
+      - {<<: *ipm, attack: alie, attack_args: {z: -1.5}}
 report: {round: best_val}

@@ -11,6 +11,7 @@ experiments:
     train:
       algorithm: [fedavg, fedprox, scaffold, fednova]
       prox_mu: 0.01
+      algorithm_args: {corrections: plain} # their SCAFFOLD counts every client alike
       model: lenet
       no_normalize: true
       rounds: 50

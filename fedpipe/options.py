@@ -233,7 +233,8 @@ def canonical_keys(
     for written, value in values.items():
         key = declared.get(normalize_name(written))
         if key is None:
-            for place, others in (elsewhere or {}).items():
+            is_a_slip = nearest_name(written, options, cutoff=0.85)
+            for place, others in () if is_a_slip else (elsewhere or {}).items():
                 if other := nearest_name(written, others, cutoff=1):
                     spelled = "it" if other == written else f"as `{other}`, it"
                     raise FedpipeError(f"unknown key {written!r} here: {spelled} belongs {place}.")

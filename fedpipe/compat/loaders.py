@@ -1,6 +1,7 @@
 """`data_loader`, which returns one rank's training, validation, test and extra loaders."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,14 @@ def data_loader(
     positive_int("total_clients", total_clients)
     if extra_bs is not None:
         positive_int("extra_bs", extra_bs)
-    requested = {"clients": total_clients, "heterogeneity": heterogeneity, "val_ratio": val_ratio}
+    requested: dict[str, Any] = {
+        "clients": total_clients,
+        "heterogeneity": heterogeneity,
+        "val_ratio": val_ratio,
+    }
+    if dataset_name == "Sent140":
+        # Its test rows are of the training users, but this loader promises whole users.
+        requested["val_by"] = "users"
     settings = resolve_settings({"partition": "heterogeneity", "seed": seed, **requested})
     if total_clients == 1 and settings["heterogeneity"] > 0:
         raise FedpipeError("one client cannot differ from others. Set `heterogeneity` to 0.")

@@ -77,7 +77,8 @@ def _hdf5(path: Path) -> ManifestEntry:
     entry |= {
         key: found for key in ("warnings", *TABLE_COUNTS) if (found := artifact.info.get(key))
     }
-    return entry | {key: artifact.info[key] for key in ("skew", "dropped") if key in artifact.info}
+    of_split = ("skew", "dropped", "val_by")
+    return entry | {key: artifact.info[key] for key in of_split if key in artifact.info}
 
 
 def _run(run: RunFolder) -> ManifestEntry:

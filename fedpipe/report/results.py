@@ -59,7 +59,7 @@ def results(path: str | Path = "results", *, each_round: bool = False) -> list[R
 
 def _settings(run: Run) -> Row:
     """Return the settings with each argument under a key of its own, as `algorithm_args.alpha`."""
-    split = {**UNSTORED_DEFAULTS, **run.split["params"]}
+    split = {**UNSTORED_DEFAULTS, "val_by": run.split.get("val_by"), **run.split["params"]}
     flat: Row = {"dataset": run.entry["dataset"], "seed": run.seed}
     for key, value in {**split, **run.settings, "label": run.label}.items():
         if isinstance(value, Mapping):

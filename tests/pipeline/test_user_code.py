@@ -1,12 +1,14 @@
 """Nothing stale is served: all of the user's code that a result came from is watched."""
 
 import hashlib
+import json
 import os
 import shutil
 import sys
 
 import pytest
 
+import fedpipe
 from fedpipe import FedpipeError, build_splits
 from fedpipe.train import main
 from tests.pipeline.configs import QUICK, build, config, metrics, record, runs, stale, stale_stages
@@ -154,14 +156,59 @@ def test_a_run_that_was_cut_short_is_not_resumed_with_other_code(project):
     assert metrics(old)[0]["train_loss"] != metrics(runs(project)[0])[0]["train_loss"]
 
 
-def test_train_py_says_that_it_resumes_with_edited_code_and_records_both(project, caplog):
+def test_train_py_never_goes_on_with_edited_code(project, caplog):
     (split,) = build_splits(config("fashion"))
     words = [f"--split={split}", "--out=run", "--local-steps=1", "--loss=parts:loss"]
     main([*words, "--rounds=1", "--algorithm=parts:Late"])
+    before = metrics(project / "run")
     (project / "parts.py").write_text(FILES["parts.py"] + "\n")
     main([*words, "--rounds=2", "--algorithm=parts:Late"])
-    assert "parts was edited since this run began" in caplog.text
-    assert len(record(project / "run")["code"]["parts"].split("+")) == 2
+    assert "run is out of date: parts.py changed" in caplog.text
+    assert metrics(project / "run")[:1] != before
+    assert list(map(metrics, project.glob("run/stale/*"))) == [before]
+
+
+READER = """
+import json
+from fedpipe.training import Algorithm
+
+class Scaled(Algorithm):
+    def aggregate(self, round, sums):
+        with open("scale.json") as file:
+            return json.load(file) * sums["move"]
+"""
+
+
+def test_a_build_retrains_after_an_edit_to_a_file_that_the_method_reads(project):
+    (project / "reader.py").write_text(READER)
+    both = [QUICK | {"algorithm": "reader:Scaled"}, QUICK | {"server_lr": [1, 0.5]}]
+    for scale in (1, 0.5):
+        (project / "scale.json").write_text(str(scale))
+        build(config("fashion", train=both))
+        rows = {row["algorithm"]: row for row in fedpipe.results() if row["server_lr"] == 1}
+        [same] = (
+            r for r in fedpipe.results() if (r["algorithm"], r["server_lr"]) == ("fedavg", scale)
+        )
+        assert rows["reader:Scaled"]["test_loss"] == same["test_loss"]
+    assert len(stale(project)) == 1
+
+
+def test_rows_agree_with_their_folders_in_an_unfinished_rebuild(project):
+    (project / "reader.py").write_text(READER)
+    (project / "scale.json").write_text("1")
+    mapping = config("fashion", seed=[0, 1, 2, 3], train=QUICK | {"algorithm": "reader:Scaled"})
+    build(mapping)
+    (project / "scale.json").write_text("0.5")
+    build(
+        config("fashion", seed=[0, 1], train=mapping["experiments"][0]["train"]),
+        ["manifest", "report"],
+    )
+    new, half, _, gone = runs(project)
+    (half / "run.json").write_text(json.dumps(record(half) | {"status": "running"}))
+    shutil.rmtree(gone)
+    rows = fedpipe.results()
+    assert [row["status"] for row in rows] == ["complete", "running", "stale", "missing"]
+    assert [row.get("test_loss") for row in rows] == [metrics(new)[-1]["test_loss"], *[None] * 3]
 
 
 @pytest.mark.parametrize(

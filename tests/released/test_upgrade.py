@@ -33,14 +33,16 @@ def test_only_the_changed_runs_are_set_aside_and_trained_again(stored):
     build_with_report(config)
     now, aside = fingerprints(runs(Path())), fingerprints(stale(Path()))
     changed = {line for line in before if any(n in f"{before[line]}" for n, _ in CHANGED)}
-    assert len(changed) == len(CHANGED) == len(now.keys() - before.keys())
+    # The new SCAFFOLD is the run that had spelt out `corrections: weighted`.
+    assert len(changed) == len(CHANGED) == len(now.keys() - before.keys()) + 1
     assert aside.keys() == changed
     assert before.keys() - changed <= now.keys()
 
     rows = fedpipe.results()
     assert [row["lr"] for row in rows if row["status"] != "complete"] == [40]
     assert "| fedavg    | diverged (1)" in Path("results/report/tables.md").read_text()
-    assert {row["val_by"] for row in rows if row["val_ratio"]} == {"rows"}
+    held_out = {(row["partition"], row["val_by"]) for row in rows if row["val_ratio"]}
+    assert held_out == {("natural", "rows")}
     assert {row.get("algorithm_args.corrections") for row in rows} == {None, "weighted"}
     assert verify(Path("results")).errors == []
     assert build_with_report(config) == []

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from fedpipe.report.fonts import fonts_for
 from fedpipe.report.further_tables import in_metrics
+from fedpipe.report.latex_text import _MATHS, latex_text
 from fedpipe.report.markup import latex
 from fedpipe.report.metrics import BY_NAME
 from fedpipe.report.table import tabulate
@@ -30,7 +31,7 @@ def pdflatex(folder, body, packages="booktabs"):
 
 @pytest.mark.slow
 def test_the_tables_compile_with_special_characters_in_names(tmp_path):
-    name = r"[a_b] 5% & #1 {$x^~} \end <|> α=0.5 é"
+    name = r"[a_b] 5% & #1 {$x^~} \end <|> α=0.5 é ≤ → ℓ ∞ ₂ ϵ Α ⁻¹ ℝ ✓ × µ °"
     runs = [fake_run(0.5, 0.5, algorithm=name, lr=lr, seed=n) for lr in (1, 2) for n in (0, 1)]
     runs.append(fake_run(0.5, algorithm="*b", heterogeneity=0))
     for one in runs:
@@ -49,6 +50,14 @@ def test_a_wide_table_fits_the_page_and_can_be_cited(tmp_path, packages, fits):
     for _ in range(2):  # the second pass resolves the reference
         said = pdflatex(tmp_path, body + r"\ref{tab:données-5-:test_accuracy}", packages)
     assert "undefined" not in said and ("Overfull" not in said) == fits
+
+
+@pytest.mark.slow
+def test_every_symbol_that_is_given_a_command_compiles(tmp_path):
+    assert latex_text("ℓ₂ ≤ ϵ") == r"$\ell$$_{2}$ $\leq$ $\epsilon$"
+    blocks = (0x391, 0x3A2), (0x3A3, 0x3AA), (0x3B1, 0x3CA), (0x2080, 0x208F), (0x2190, 0x2300)
+    symbols = [*_MATHS, *(chr(code) for block in blocks for code in range(*block))]
+    assert "Output written" in pdflatex(tmp_path, latex_text(" ".join(symbols)))
 
 
 def save_font(path, letter):

@@ -157,5 +157,5 @@ def torchrun(ranks, *arguments, **options):
     return process.returncode, output
 
 
-def errors(output):
-    return [line for line in output.splitlines() if line.startswith("error: ")]
+def errors(output, prefix="error: "):
+    return [line for line in output.splitlines() if line.startswith(prefix)]

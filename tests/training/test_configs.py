@@ -39,10 +39,14 @@ def test_byzfls_network_has_its_published_size():
     assert sum(p.numel() for p in model.parameters()) == weights + 20 + 50 + 500 + 10
 
 
-def test_byzfls_config_takes_the_steps_of_byzfls_own_attack_and_defences(tiny):
+@pytest.mark.parametrize(
+    "args, attack", [({"scale": 1}, byzfl.SignFlipping()), (None, byzfl.ALittleIsEnough(1.5))]
+)
+def test_byzfls_config_takes_the_steps_of_byzfls_own_attack_and_defences(tiny, args, attack):
     """On the same batches. ByzFL decays the weights outside the momentum, so neither does here."""
     [experiment] = check_config(read_config_file(ROOT / "config/byzfl-mnist.yaml")).experiments
-    wanted = {"aggregator": "trimmed_mean", "attackers": 2, "attack_args": {"scale": 1}}
+    wanted = {"aggregator": "trimmed_mean", "attackers": 2}
+    wanted |= {"attack_args": args} if args else {"attack": "alie"}
     [flags] = (one for one in experiment.runs if wanted.items() <= one.items())
     fed = fedpipe.load(tiny("images"))
     model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 3))
@@ -59,7 +63,7 @@ def test_byzfls_config_takes_the_steps_of_byzfls_own_attack_and_defences(tiny):
             g = torch.autograd.grad(cross_entropy(model(images), labels), [*model.parameters()])
             momentum.lerp_(torch.cat([piece.flatten() for piece in g]), 0.1)
         longest = max(longest, momenta.norm(dim=1).max())
-        sent = torch.cat([momenta, byzfl.SignFlipping()(momenta).expand(2, -1)])
+        sent = torch.cat([momenta, attack(momenta).expand(2, -1)])
         x = x - 0.1 * byzfl.TrMean(2)(byzfl.NNM(2)(byzfl.Clipping(2.0)(sent)))
     assert longest > 2  # so the clipping has been compared too
     torch.testing.assert_close(parameters_to_vector(ours.parameters()), x, atol=1e-6, rtol=1e-4)

@@ -40,6 +40,28 @@ def experiment(keys):
         (experiment("alpha: 0.5"), ["`alpha` applies to none"]),
         (experiment("train: {algorithm: fedavg, prox_mu: 1}"), ["train", "`prox_mu` applies to"]),
         (experiment("train: {round: 3}"), ["train", "Did you mean 'rounds'"]),
+        (experiment("train: {learning_rate: 1}"), ["Did you mean 'lr'"]),
+        (experiment("train: {optimizer: adam}"), ["Did you mean 'local_opt'"]),
+        (experiment("lr: 1"), ["'lr'", "belongs under an experiment's `train`"]),
+        (experiment("learning_rate: 1"), ["as `lr`", "`train`"]),
+        (experiment("train: {seed: 1}"), ["'seed'", "beside `train`"]),
+        (experiment("train: {}") + "\ntarget: 0.8", ["belongs under `report`"]),
+        (experiment("train: {}") + "\nreport: {target: 80}", ["`report.target`", "write 0.8"]),
+        (experiment("train: {clients_per_round: 5}"), ["`clients_per_round`", "the split has 4"]),
+        (experiment("train: {attack: ipm, attackers: 4}"), ["`attackers`", "honest"]),
+        (experiment("train: {unseen_clients: 0.1}"), ["`unseen_clients`", "none"]),
+        (
+            experiment("train: {attack: ipm, attackers: [0, 1], aggregator: trimmed_mean}"),
+            ["trimmed_mean", "plain mean", "Set `f`"],
+        ),
+        (
+            "experiments: [{dataset: MNIST, clients: 40000, train: {aggregator: krum}}]",
+            ["limit is 10,000", "`clients_per_round`"],
+        ),
+        (
+            "experiments: [{dataset: SNLI, clients: 4, train: {dp_clip: 1, dp_noise: 1}}]",
+            ["on SNLI", "`public_statistics: true`", "`no_normalize: true`"],
+        ),
         (experiment("train: {lr: .nan}"), ["`lr`", "above 0"]),
         (experiment("train: {}, resources: {gpus: 2, processes: 1}"), ["resources", "`gpus`"]),
         ("experiments: [{dataset: MNIST}]", ["`clients`"]),
@@ -247,3 +269,19 @@ def test_the_published_schema_refuses_faults(keys):
 def test_the_schema_and_the_reference_of_keys_are_current():
     for path, text in generated().items():
         assert path.read_text(encoding="utf-8") == text, "run `python -m tools.generate`"
+
+
+def test_a_misspelt_class_is_refused_while_planning(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ours.py").write_text("from fractions import *\nclass Distil: pass\n")
+    with pytest.raises(FedpipeError, match=r"`algorithm`: .*Distill.* Did you mean ours:Distil"):
+        check_config(yaml.safe_load(experiment("train: {algorithm: 'ours:Distill'}")))
+    assert planned(experiment("train: {algorithm: 'ours:Fraction'}"), "train")
+
+
+def test_a_target_in_other_units_may_be_above_one():
+    data = "datasets: {d: {format: table, source: d.csv, features: x, task: regression}}\n"
+    sweep = "experiments: [{dataset: d, clients: 2, train: {}}]\nreport: {target: 80}"
+    assert planned(data + sweep, "train")
+    loss = "\nreport: {metrics: [test_loss], target: 2}"
+    assert planned(experiment("train: {}") + loss, "train")

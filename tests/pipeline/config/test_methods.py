@@ -63,7 +63,7 @@ def test_a_users_constructor_is_asked_for_its_arguments(tmp_path, monkeypatch):
         (
             "{dp_clip: 1, dp_epsilon: [null, 2]}",
             ["dp_clip", "sampling", "no_normalize"],
-            [(None, "uniform", False), (1, "poisson", True)],
+            [(None, "uniform", False), (1, "poisson", False)],
         ),
         (
             "{algorithm: [fedavg, dshb], local_epochs: 5, momentum: 0.9}",
@@ -122,6 +122,7 @@ def test_labels_and_tune_change_the_report_and_no_run():
         {path: job.params for path, job in planned(t, "train").items()} for t in (plain, named)
     )
     assert before == after
-    assert [job.params for job in planned(plain, "manifest").values()] == [{}]
     [job] = planned(named, "manifest").values()
-    assert job.params["tune"] == ["clip", "lr"] and list(job.params["labels"].values()) == ["SAM"]
+    assert job.params["tune"] == ["clip", "lr"]
+    [(table, labels)] = job.params["labels_by_table"]
+    assert (table, list(labels.values())) == ("", ["SAM"])

@@ -6,7 +6,7 @@ import pytest
 
 from fedpipe import FedpipeError
 from fedpipe.pipeline.config.check import check_config
-from fedpipe.pipeline.gpus import devices
+from fedpipe.pipeline.gpus import _usable_by_torch, devices
 from fedpipe.pipeline.job_batches.pending import PendingJobs
 from fedpipe.pipeline.planner import plan_jobs
 from tests.pipeline.configs import QUICK, config
@@ -18,6 +18,9 @@ def host(tmp_path, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 8)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(
+        "fedpipe.pipeline.gpus._usable_by_torch", lambda names: names.count(",") + 1
+    )
 
 
 def batches(mapping, cores, stage="train"):
@@ -50,6 +53,12 @@ def test_no_more_batches_start_than_the_gpus_have_slots_for(monkeypatch):
     assert sizes(sweep(), 8) == [12] * 2
     assert sizes(sweep({"runs_per_gpu": 2}), 8) == [6] * 4
     assert sizes(sweep(device="cpu"), 8) == [3] * 8
+
+
+def test_gpus_that_torch_cannot_use_hold_no_batch_up(monkeypatch):
+    monkeypatch.setattr("fedpipe.pipeline.gpus._usable_by_torch", _usable_by_torch)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-of-no-machine")
+    assert sizes(sweep(), 8) == [3] * 8
 
 
 def test_every_batch_gets_its_share_of_each_model():

@@ -9,6 +9,7 @@ from fedpipe.partition.own_rows import validation_sets
 from fedpipe.store.data import Part
 from fedpipe.store.split import FeatureNoise, SplitFile
 from tests.partition.support import SETTINGS, numbered, split_of, write_corpus, write_parts
+from tests.training import support
 
 # A change here changes the splits that people have cited.
 PINNED = {
@@ -54,7 +55,10 @@ def users(tmp_path):
 @pytest.mark.parametrize("name", ALL)
 def test_digests_are_pinned(request, name):
     folder = request.getfixturevalue("users" if name in WITH_USERS else "rows")
-    assert split_of(folder, **ALL[name], val_ratio=0.1, seed=3).digest[:16] == PINNED[name]
+    assert (
+        split_of(folder, **ALL[name], val_ratio=0.1, val_by="users", seed=3).digest[:16]
+        == PINNED[name]
+    )
 
 
 @pytest.mark.parametrize("name", SETTINGS)
@@ -77,7 +81,7 @@ def test_a_val_part_is_used_whole(tmp_path, caplog):
 
 @pytest.mark.parametrize("name", WITH_USERS)
 def test_users_stay_whole_across_train_val_and_test(users, name):
-    split = split_of(users, **WITH_USERS[name], val_ratio=0.2)
+    split = split_of(users, **WITH_USERS[name], val_ratio=0.2, val_by="users")
     train, test = (split.open_data().parts[part].users for part in ("train", "test"))
     groups = [set(train[held]) for held in (*split.train, split.val)]
     assert (len(groups[-1]), sum(map(len, groups))) == (10, 50)
@@ -86,18 +90,26 @@ def test_users_stay_whole_across_train_val_and_test(users, name):
     assert split.info["test_dropped"] == {"user in no client": 300 - len(split.test.values)}
 
 
-def test_val_by_rows_keeps_each_of_a_few_users_a_client(tmp_path, caplog):
+def test_users_with_test_rows_keep_validation_rows_too(tmp_path):
     write_parts(tmp_path, train=numbered(400, users=5), test=numbered(100, users=5))
-    split = split_of(tmp_path, partition="natural", val_ratio=0.2, val_by="rows")
+    split = split_of(tmp_path, partition="natural", val_ratio=0.2)
+    assert split.settings["val_by"] == "rows"
     users = split.open_data().parts["train"].users
     assert [set(users[rows]) for rows in split.train] == [{user} for user in range(5)]
     assert (len(split.val), set(users[split.val])) == (80, set(range(5)))
     assert sorted([*split.train.values, *split.val]) == [*range(400)]
     owned = validation_sets(split, split.open_data())
     assert [set(users[split.val[rows]]) for rows in owned] == [{user} for user in range(5)]
-    assert "val_by" not in caplog.text
-    assert len(split_of(tmp_path, partition="natural", val_ratio=0.2).train) == 4
-    assert "holds out 1 of only 5 users" in caplog.text
+
+
+def test_held_out_users_give_no_client_a_validation_score(tmp_path):
+    write_parts(tmp_path, train=numbered(400, users=5), test=numbered(100, users=5))
+    split = split_of(tmp_path, partition="natural", val_ratio=0.2, val_by="users")
+    last = support.train(split.path, algorithm="fedper").metrics[-1]
+    assert len(split.train) == 4 and {"personal_accuracy", "val_accuracy"} <= last.keys()
+    assert not [key for key in last if key.startswith("val_personal")]
+    with pytest.raises(FedpipeError, match=r"`val_ratio` 0\.05 of 5 users rounds to none"):
+        split_of(tmp_path, partition="natural", val_ratio=0.05, val_by="users")
 
 
 def test_test_rows_of_other_users_are_dealt_by_label(tmp_path):
@@ -106,6 +118,9 @@ def test_test_rows_of_other_users_are_dealt_by_label(tmp_path):
     write_parts(tmp_path, train=numbered(400, users=20), test=strangers)
     split = split_of(tmp_path, partition="natural")
     assert (split.info["test_sets"], len(split.test.values)) == ("by label", 100)
+    assert "personal_accuracy" not in support.train(split.path, algorithm="fedper").metrics[-1]
+    held_out = split_of(tmp_path, partition="natural", val_ratio=0.2)
+    assert (len(held_out.train), held_out.settings["val_by"]) == (16, "users")
 
 
 def test_what_is_moved_or_left_out_is_counted(rows):

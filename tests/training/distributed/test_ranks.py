@@ -106,8 +106,10 @@ def test_a_run_survives_a_killed_rank_and_a_signal_on_changing_ranks(
 
     status, output = torchrun(2, *command, FAULT="1,20,SIGTERM")
     assert status != 0 and f"resuming after round {killed_after // 2 * 2}" in output
-    [error] = errors(output)
-    assert f"after round {len(read_metrics(tmp_path))}. That is saved" in error
+    [stop] = errors(output, "stopped: ")
+    assert f"after round {len(read_metrics(tmp_path))}. That is saved" in stop and not errors(
+        output
+    )
 
     main(command[1:])
     assert_same_run(tmp_path, uninterrupted)
@@ -150,7 +152,7 @@ def test_ranks_save_and_leave_when_their_launcher_is_killed(flags, tmp_path):
             time.sleep(0.1)
         launcher.kill()
         output, _ = launcher.communicate(timeout=120)  # until the last rank has closed the pipe
-    assert "That is saved" in errors(output)[0]
+    assert "That is saved" in errors(output, "stopped: ")[0]
     assert read_record(tmp_path)["status"] == "running"
 
 

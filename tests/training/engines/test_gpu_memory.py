@@ -9,18 +9,21 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import fedpipe
 from fedpipe.data import device as data_device
-from fedpipe.training import factories
+from fedpipe.training import Aggregator, factories
 from fedpipe.training.assembly import build_chain
 from fedpipe.training.batches import ClientBatches
 from fedpipe.training.client import setup, state
 from fedpipe.training.distributed.group import Ranks
+from fedpipe.training.engines.base import Wiring
 from fedpipe.training.engines.select import EngineChoice, choose_engine
+from fedpipe.training.engines.sequential import SequentialEngine
 from fedpipe.training.parameters import read_parameters
-from fedpipe.training.resolve import resolve_settings
+from fedpipe.training.resolve import resolve_settings, with_defaults
 from fedpipe.training.runtime.signals import Watchdog
 from fedpipe.training.server import round
 from fedpipe.training.settings import Settings
 from tests.training.engines.cuda_graphs.tape import tensors
+from tests.training.support import train
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 
@@ -92,3 +95,51 @@ def test_memory_that_an_earlier_run_left_in_torchs_cache_counts_as_free(monkeypa
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 70)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 10)
     assert data_device.memory_budget(torch.device("cuda", 0)) == 40
+
+
+def test_gathered_updates_have_their_room_before_stacks_are_sized(tiny, monkeypatch):
+    def free_memory_is_read(*_):
+        held.append(peak.bytes)
+        return EngineChoice(False, "")
+
+    fed, held = fedpipe.load(tiny("features")), []
+    monkeypatch.setattr(setup, "choose_engine", free_memory_is_read)
+    monkeypatch.setattr(state, "memory_budget", lambda _: 0)
+    monkeypatch.setattr("torch.set_num_threads", lambda _: None)
+    model = torch.nn.Linear(*fed.spec.shape, 3, device=META)
+    for rule in ("mean", "median"):
+        settings = Settings(**with_defaults(resolve_settings({"aggregator": rule})))
+        parts = factories.build_objective(fed, None, META), build_chain(settings)
+        with (peak := Largest()):
+            round.Server(fed, settings, model, *parts, None, Ranks(META), Watchdog(), 1)
+    assert held[0] < fed.num_clients * read_parameters(model).nbytes <= held[1]
+
+
+class Largest(TorchDispatchMode):
+    """The bytes of the largest tensor so far."""
+
+    bytes = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        self.bytes = max([self.bytes, *(one.nbytes for one in tensors(result))])
+        return result
+
+
+def test_the_advice_for_a_full_gpu_names_what_shrinks_the_gathered_updates(tiny):
+    class Full(Aggregator):
+        def combine(self, round, deltas, p, f):
+            raise torch.OutOfMemoryError
+
+    with pytest.raises(fedpipe.FedpipeError, match="--clients-per-round"):
+        train(tiny("features"), aggregator=Full)
+
+
+def test_a_plain_step_keeps_no_graph_alive_through_hooked_features(tiny):
+    fed = fedpipe.load(tiny("features"))
+    model, wiring = factories.build_model(fed.spec, "mlp"), Wiring(feature_layers={"head": "5"})
+    objective = factories.build_objective(fed, None, CPU)
+    engine, seen = SequentialEngine(model, objective, "fp32", wiring=wiring), []
+    engine.model[5].register_forward_pre_hook(lambda _, x: seen.append(weakref.ref(x[0])))
+    engine.gradient(read_parameters(model)[None], *fed.gatherer("train")(np.arange(4)), None)
+    assert [features() for features in seen] == [None]

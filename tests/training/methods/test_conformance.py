@@ -10,6 +10,7 @@ from torch import nn
 from fedpipe.errors import FedpipeError
 from fedpipe.training import Algorithm, check
 from fedpipe.training.conformance import check_all
+from fedpipe.training.requirements import check_clients
 from fedpipe.training.resolve import applies, resolve_settings
 from fedpipe.training.slots import SLOTS
 from tests.training.methods.test_contract import Noisy, Stateful
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.slow
 NEEDS = {
     "attack": {"attackers": 2},
     "centered_clipping": {"aggregator_args": {"tau": 0.1}},
+    "trimmed_mean": {"aggregator_args": {"f": 1}},
     "periodic": {"sampling_param": [5, 2]},
 }
 EXTRAS = [
@@ -28,10 +30,10 @@ EXTRAS = [
     {"dp_clip": 0.1, "dp_noise": 0.5},
     {"buffer": 3, "speed_sigma": 1},
     {"attack": "alie", "attackers": 2, "extra_attackers": True},
-    {"aggregator": "median", "aggregator_args": {"mix": True, "clip": 0.1}},
+    {"aggregator": "median", "aggregator_args": {"mix": True, "clip": 0.1, "f": 1}},
     {
         "algorithm": "scaffold",
-        "algorithm_args": {"corrections": "weighted"},
+        "algorithm_args": {"corrections": "plain"},
         "init_corrections": True,
     },
 ]
@@ -66,7 +68,7 @@ def mixes(count):
         }
         flags = {key: value for key, value in flags.items() if applies(key, flags)}
         try:
-            resolve_settings(flags)
+            check_clients(resolve_settings({"clients_per_round": 4, **flags}), 7)
         except FedpipeError:
             continue
         count -= 1
@@ -103,11 +105,13 @@ def test_check_finds_what_is_not_repeatable(fed):
             return self.total
 
     class CountsOnItsRank(Algorithm):
+        n = 0
+
         def on_finish(self, round, stack):
-            self.state["n"] = self.state.get("n", 0) + int(stack.clients.sum())
+            self.n += int(stack.clients.sum())
 
         def aggregate(self, round, sums):
-            return sums["move"] / self.state["n"]
+            return sums["move"] / self.n
 
     class Unseeded(Algorithm):
         def on_finish(self, round, stack):

@@ -94,35 +94,35 @@ def test_delta_is_well_below_one_in_the_clients(clients, delta):
     assert with_defaults(settings, clients)["dp_delta"] == pytest.approx(delta)
 
 
-def first_input(fed, out=None, **flags):
+def input_in_testing(fed, out=None, **flags):
     def model(spec):
         layers = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.LazyLinear(spec.num_classes))
         layers.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
         return layers
 
     seen = []
-    train(fed, out, model=model, rounds=1, engine="sequential", **flags)
-    return seen[-1]
+    train(fed, out, model=model, rounds=1, engine="sequential", batch_size=999, **flags)
+    return next(x for x in seen if len(x) == len(fed.test))
 
 
 def test_measured_pixel_scales_give_way_to_constants(tmp_path):
     fed, private = fedpipe.load(tiny_split(tmp_path)), {"dp_clip": 1, "dp_noise": 1}
-    unscaled = first_input(fed, no_normalize=True)
-    torch.testing.assert_close(first_input(fed, **private), 2 * unscaled - 1)
+    unscaled = input_in_testing(fed, no_normalize=True)
+    torch.testing.assert_close(input_in_testing(fed, **private), 2 * unscaled - 1)
     torch.testing.assert_close(
-        first_input(fed, **private, public_statistics=True), first_input(fed)
+        input_in_testing(fed, **private, public_statistics=True), input_in_testing(fed)
     )
 
     out = fed.data.path.parent / "runs/iid/private/seed-0"
-    first_input(fed, out, **private)
+    input_in_testing(fed, out, **private)
     assert read_record(out)["pixels"]["mean"] == [0.5]
     [(x, _)] = fedpipe.load(out).eval_loader("test", 99)
     torch.testing.assert_close(x, 2 * unscaled - 1)
 
 
 def test_published_pixel_scales_are_constants(tmp_path):
-    [split] = fedpipe.build_splits(config("fashion", results=tmp_path))
-    torch.testing.assert_close(first_input(split, dp_clip=1, dp_noise=1), first_input(split))
+    fed = fedpipe.load(*fedpipe.build_splits(config("fashion", results=tmp_path)))
+    torch.testing.assert_close(input_in_testing(fed, dp_clip=1, dp_noise=1), input_in_testing(fed))
 
 
 @pytest.mark.parametrize(

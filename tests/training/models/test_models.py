@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import fedpipe
+from fedpipe import DataSpec
 from fedpipe.training import build_model
 from fedpipe.training.models import MODELS
 from tests.training.support import feature_split, train
@@ -50,3 +51,10 @@ def test_a_sentence_is_pooled_over_its_own_length(name, unrolled):
     vectors = torch.randn(9, 3, 4) * (torch.arange(9)[:, None] < lengths)[..., None]
     alone = [encoder.rnn(vectors[:n, i])[0].amax(0) for i, n in enumerate(lengths)]
     torch.testing.assert_close(encoder(vectors, lengths), torch.stack(alone))
+
+
+@pytest.mark.parametrize("arguments, count", [({}, 582_026), ({"padding": 2}, 1_663_370)])
+def test_cnn_is_pfllibs_and_with_padding_mcmahans(arguments, count):
+    model = build_model(DataSpec("images", (1, 28, 28), 10), "cnn", **arguments)
+    assert sum(parameter.numel() for parameter in model.parameters()) == count
+    assert model(torch.zeros(2, 1, 28, 28)).shape == (2, 10)
