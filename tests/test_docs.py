@@ -13,7 +13,7 @@ from fedpipe.pipeline.config.check import check_config
 from tests.commands import run
 from tests.samples import ROOT
 
-PAGES = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "config/README.md")]
+PAGES = [ROOT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING", "config/README")]
 PAGES += sorted(ROOT.glob("docs/**/*.md"))
 FENCE = re.compile(r"(<!-- not run -->\n)?^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 

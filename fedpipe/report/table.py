@@ -170,8 +170,8 @@ _SERVERS_NOTE = (
 )
 _UNTUNED_NOTE = (
     "Where no run has a validation score, each swept value has its own row: nothing is chosen "
-    "on test data. Set val_ratio, for personalised runs with val_by rows, to have the best one "
-    "chosen."
+    "on test data. Set val_ratio to have the best one chosen. Personalised runs need validation "
+    "rows of their own clients."
 )
 
 

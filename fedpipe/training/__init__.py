@@ -5,18 +5,19 @@
 - client/: the clients' local steps and per-client state
 - algorithms/, parts/: the built-in methods, and the hooks that a user's own can override
 - slots.py: which key names which part; combinations.py: which of them go together
+- requirements.py: what settings need of the clients; private_inputs.py: and of a private run's data
 - assembly.py: building a run's parts; chain.py: their hooks, in order; hook_checks.py: a user's
 - models/, losses.py: the built-in ones; factories.py builds them from their names
 - engines/: gradients for one client at a time, or for many under vmap; CUDA graphs
 - distributed/: several ranks under torchrun
-- runtime/: the run's folder, checkpoints, signals and device
+- runtime/: the run's folder and whether it is stale, checkpoints, signals and device
 - settings.py, flag_types.py: the flags of train.py; resolve.py: completing and checking them
 - batches.py: each client's batches; objective.py: loss and metrics from a model's scores
 - metrics.py: F1, AUC and their like; long_texts.py: dividing a batch that would be all padding
 - parameters.py: a module as flat vectors; layout.py: which of their elements are personal
 - freezing.py: the key `freeze`, and holding frozen weights only once
 - population.py: unseen clients and attackers; tensor_digest.py: hashes of tensors
-- noise.py: seeded noise; thread_generator.py: random bits for a model in any thread
+- noise.py: seeded and secret noise; thread_generator.py: random bits for a model in any thread
 - conformance.py: `check`, which tests a method on two ranks and across a kill
 
 A stack is a group of clients that are trained together, with a leading client axis on each tensor.
