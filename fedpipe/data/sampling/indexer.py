@@ -17,6 +17,7 @@ PerSlot = int | Sequence[int] | np.ndarray
 # Shuffles count in 32 bits, and a stride times a step must fit in 64.
 _MAX_FILES = 2**31 - 1
 _MAX_STEPS = 2**62
+_MAX_WIDTH = 2**20  # unless there are more files. Every batch is full, so it takes memory by this
 
 
 class BatchIndexer:
@@ -58,6 +59,11 @@ class BatchIndexer:
         self.offset = checked_int("offset", offset, 0, slots - 1)
         max_width = slots - self.offset
         self.width = max_width if width is None else checked_int("width", width, 1, max_width)
+        if self.width > max(files, _MAX_WIDTH):
+            raise FedpipeError(
+                f"a `global_batch` of {slots:,} would repeat the {files:,} samples, and the limit "
+                f"for one process's share of such a batch is {_MAX_WIDTH:,}. Lower it."
+            )
         if method not in METHODS:
             raise unknown_name("`method`", method, METHODS)
         if (stride is None) == (method == "by_specified"):

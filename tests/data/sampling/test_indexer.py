@@ -67,6 +67,7 @@ def test_a_wrong_state_is_refused():
         ({"file_count": 0}, "file_count"),
         ({"method": "byfile"}, "Did you mean 'by_file'"),
         ({"method": "by_specified"}, "needs a `stride`"),
+        ({"global_batch": 10**9}, "`global_batch` of 1,000,000,000 would repeat the 9 samples"),
         ({"offset": 4}, "offset"),
         ({"offset": 2, "width": 3}, "width"),
         ({"start": [0, 1]}, "a list of 4"),

@@ -1,6 +1,8 @@
 """Runs and splits that share a process, through the commands."""
 
 import csv
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -197,3 +199,19 @@ def test_a_sigterm_ends_the_batch_after_its_current_run(tmp_path):
         output, _ = build.communicate(timeout=300)
     assert build.returncode, output
     assert [record(folder)["status"] for folder in runs(tmp_path)] == ["complete"] * 2
+
+
+def test_ctrl_c_is_no_error_and_fails_no_run(tmp_path, capsys):
+    held_sweep(tmp_path)
+
+    def as_in_a_terminal():
+        os.setsid()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with started(BUILD, tmp_path, preexec_fn=as_in_a_terminal) as build:
+        wait_for(lambda: second_is_held(tmp_path))
+        os.killpg(build.pid, signal.SIGINT)
+        output, _ = build.communicate(timeout=300)
+    assert build.returncode, output
+    assert "stopped" in output.lower() and not re.search("error|fail", output, re.I), output
+    assert status(capsys)[-1] == "3 run(s): 1 complete, 2 waiting."
