@@ -3,6 +3,7 @@
 import csv
 import fcntl
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -147,9 +148,10 @@ class RunFolder:
 
     def altered(self, *names: str, job: Mapping[str, Any] | None = None) -> list[Path]:
         """Return the files deleted since the run ended, and the files in `names` that changed."""
+        # Without a `Path` for each file, as every build checks every run.
         return [
-            path
+            self.path / name
             for name, sha256 in (job or self.job())["files"].items()
-            if not (path := self.path / name).exists()
-            or (name in names and file_sha256(path) != sha256)
+            if not os.access(f"{self.path}/{name}", os.F_OK)
+            or (name in names and file_sha256(self.path / name) != sha256)
         ]

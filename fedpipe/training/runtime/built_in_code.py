@@ -59,14 +59,21 @@ def changed_part(record: Mapping[str, Any]) -> str | None:
 
 def _named_parts(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Yield each part's name, and its module below `fedpipe.training`."""
-    for key, table in _TABLES.items():
-        if (name := settings.get(key)) in table and (
+    for key in _TABLES:
+        if (part := _part(key, settings.get(key))) and (
             key != "aggregator" or has_aggregator(settings)
         ):
-            yield f"{key} {name}", table.module_of(name).removeprefix("fedpipe.training.")
+            yield part
     if is_pretrained(settings["model"]):
         yield "pretrained model", "models.pretrained.factory"
     yield from ((key, module) for key, module in _SWITCHES.items() if settings.get(key))
+
+
+@cache
+def _part(key: str, name: str | None) -> tuple[str, str] | None:
+    if name not in (table := _TABLES[key]):
+        return None
+    return f"{key} {name}", table.module_of(name).removeprefix("fedpipe.training.")
 
 
 @cache
