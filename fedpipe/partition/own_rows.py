@@ -1,6 +1,7 @@
 """The test and validation rows on which single clients are scored."""
 
 from fedpipe.partition.client_test_sets import matching_test_sets, user_test_sets
+from fedpipe.partition.methods import METHODS
 from fedpipe.partition.strata import strata_of
 from fedpipe.store.data import DataFile
 from fedpipe.store.ragged import Ragged
@@ -10,10 +11,12 @@ from fedpipe.store.split import SplitFile
 def own_rows(split: SplitFile, data: DataFile, personal: bool = False) -> dict[str, Ragged]:
     """Return each client's positions among the rows of `test` and of `val`, where it has any.
 
-    If clients are users, other users' rows with similar labels cannot score a `personal` model.
+    If clients consist of users, strangers' rows with similar labels score no `personal` model.
     """
     is_by_user = split.info.get("test_sets") == "by user"
-    are_strangers = split.params.get("partition") == "natural" and not is_by_user
+    method = METHODS.get(split.params.get("partition", ""))
+    are_users = method and method.keeps_users_whole and data.parts["train"].users is not None
+    are_strangers = are_users and not is_by_user
     if not len(split.test.values) or (personal and are_strangers):
         return {}
     val = validation_sets(split, data) if len(split.val) else None

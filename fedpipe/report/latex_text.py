@@ -1,5 +1,6 @@
 """Users' text as LaTeX that pdflatex can set, without further packages."""
 
+import re
 import unicodedata
 from functools import cache
 
@@ -29,11 +30,19 @@ _TEXT = (
     | {"–": "--", "\n": " ", "\r": " "}
     | {"*": "{*}"}  # at the start of a row, it would belong to the line break before it
 )
+_ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0305": "bar", "\u0307": "dot"}
 _SHIFTS = {"<super>": "^", "<sub>": "_"}
 
 
 def latex_text(text: str) -> str:
-    return "".join(map(_character, text))
+    letters = re.findall(f".[{''.join(_ACCENTS)}]?", unicodedata.normalize("NFC", text), re.DOTALL)
+    return "".join(_accented(*one) if one[1:] else _character(one) for one in letters)
+
+
+def _accented(letter: str, mark: str) -> str:
+    if letter in _MATHS or (letter.isascii() and letter.isalnum()):
+        return f"$\\{_ACCENTS[mark]}{{{_MATHS.get(letter, letter)}}}$"
+    return _character(letter) + _character(mark)
 
 
 @cache
@@ -48,7 +57,8 @@ def _character(letter: str) -> str:
         return f"${shift}{{{_MATHS.get(plain, plain)}}}$"
     if plain != letter and all(one.isascii() or one in _MATHS for one in plain):  # such as ℝ
         return latex_text(plain)
-    if unicodedata.category(letter).startswith("S") and letter > "\xff" and letter not in "€™":
+    is_symbol = unicodedata.category(letter).startswith("S") or "\u0300" <= letter < "\u0370"
+    if is_symbol and letter > "\xff" and letter not in "€™":
         # Only XeLaTeX and LuaLaTeX define this command, and pdflatex would stop at the symbol.
         return rf"\ifdefined\Umathchar {letter}\else U+{ord(letter):04X}\fi{{}}"
     return letter

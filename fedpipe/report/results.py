@@ -18,7 +18,7 @@ Row = dict[str, Any]
 
 
 def results(path: str | Path = "results", *, each_round: bool = False) -> list[Row]:
-    """Return a row for each run of the config that was last built into the folder `path`.
+    """Return a row for each run that the last build into the folder `path` reported on.
 
         table = pandas.DataFrame(fedpipe.results("results"))
         table.groupby(["algorithm", "heterogeneity"]).test_accuracy.mean()

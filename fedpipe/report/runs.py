@@ -14,7 +14,10 @@ from fedpipe.report.metrics import METRICS, Metric
 from fedpipe.store.run import RunFolder
 from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.combinations import personal_selectors
+from fedpipe.training.parts import AGGREGATORS
 from fedpipe.training.runtime.upgrade import has_exploded, upgraded
+
+_ROBUST = AGGREGATORS.keys() - {"mean"}
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,14 @@ class Run:
     @property
     def has_equal_sizes(self) -> bool:
         return self.split["skew"].get("size_min") == self.split["skew"].get("size_max")
+
+    @property
+    def counts_clients_equally(self) -> bool:
+        """Whether the run's objective is noticeably not that of all rows together."""
+        get, skew = self.settings.get, self.split["skew"]
+        is_plain = get("algorithm_args") == {"corrections": "plain"}
+        is_equal = get("weighting") == "uniform" or get("aggregator", "mean") in _ROBUST or is_plain
+        return is_equal and skew.get("size_max", 0) > 1.25 * skew.get("size_min", 0)
 
     @property
     def has_personal_parameters(self) -> bool:

@@ -81,7 +81,16 @@ class Table:
         is_servers = self.metric.name.startswith(("test_", "val_", "client_"))
         shown = (cell.runs[0] for cell in self.cells.values() if cell.values)
         is_partial = is_servers and any(run.has_personal_parameters for run in shown)
-        return [*self.warnings, *[_SERVERS_NOTE] * is_partial, *self.notes]
+        return [*self.warnings, *[_SERVERS_NOTE] * is_partial, *self._objectives, *self.notes]
+
+    @property
+    def _objectives(self) -> list[str]:
+        """Privacy, asynchrony and robust rules cannot weight by rows, as their baseline may."""
+        equal = {row: 0 for (row, _), c in self.cells.items() if c.runs[0].counts_clients_equally}
+        if not 0 < len(equal) < len(self.rows):
+            return []
+        named = "; ".join(equal) if len(equal) <= 3 else f"{len(equal)} of the rows"
+        return [_OBJECTIVES_NOTE.format(named)]
 
     def text(self) -> list[list[str]]:
         """Return the header and then the rows, each as a list of strings."""
@@ -167,6 +176,10 @@ _TUNED_NOTE = "Hyperparameters were chosen by mean validation {}, never on test 
 _SERVERS_NOTE = (
     "This is the score of the server's model, in which a personalised run's personal parameters "
     "are untrained."
+)
+_OBJECTIVES_NOTE = (
+    "Clients count equally in {}, and by their sizes in the others. For a baseline with that "
+    "objective, set weighting to uniform."
 )
 _UNTUNED_NOTE = (
     "Where no run has a validation score, each swept value has its own row: nothing is chosen "

@@ -3,7 +3,7 @@
 A build checks what its config tells while it plans, and each run checks again with its split.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fedpipe.errors import FedpipeError, error_context
@@ -12,6 +12,11 @@ from fedpipe.training.parts import AGGREGATORS
 from fedpipe.training.parts.aggregators import MAX_COMPARED, Aggregator
 
 Values = Mapping[str, Any]
+
+_OF_CLIENTS = (
+    *("clients_per_round", "sampling_param", "unseen_clients", "buffer"),
+    *("attackers", "extra_attackers", "aggregator", "aggregator_args"),
+)
 
 
 def seen_clients(settings: Values, clients: int) -> int:
@@ -51,6 +56,12 @@ def check_clients(settings: Values, clients: int | None, rule: Aggregator | None
         with error_context(f"`aggregator` {settings['aggregator']}"):
             # What the largest cohort does not allow, none does.
             rule.check_cohort(size + extra if size else MAX_COMPARED, attackers)
+
+
+def client_needs(runs: Iterable[Values]) -> list[Values]:
+    """Return the different settings that `check_clients` reads in these runs."""
+    found = ({key: run[key] for key in _OF_CLIENTS if run.get(key)} for run in runs)
+    return list({str(one): one for one in found}.values())
 
 
 def check_honest(attackers: int, clients: int) -> None:

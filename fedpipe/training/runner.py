@@ -146,7 +146,9 @@ def run(
         chain = build_chain(settings, given, numbered, secret)
         server = Server(fed, settings, model, objective, chain, fixed, ranks, watchdog, cores)
         cleanup.enter_context(closing(server.threads))
-        provenance = Provenance(server.describe_engine, chain.users_parts, recorder, ranks)
+        provenance = Provenance(
+            server.describe_engine, chain.users_parts, recorder, ranks, record["reads_rounds"]
+        )
         server.set_up()
         for text in server.warnings if ranks.rank == 0 else ():
             _log.warning("%s", text)

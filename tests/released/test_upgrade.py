@@ -82,3 +82,12 @@ def test_the_old_default_and_the_new_one_can_be_compared(stored):
     assert len(fedpipe.results()) == 2
     assert metrics(by_rate[0.05]) == before != metrics(by_rate[0.001])
     assert (by_rate[0.001], record(old)["settings"]["lr"]) == (old.absolute(), 0.001)
+
+
+def test_a_cohort_above_the_number_of_users_is_refused_before_any_run(stored):
+    config = stored(2)
+    sweep = {"dataset": "sites", "partition": "natural", "train": {"clients_per_round": [2, 50]}}
+    before = set(Path().rglob("run.json"))
+    with pytest.raises(fedpipe.FedpipeError, match="`clients_per_round` asks for 50 clients"):
+        build(config | {"experiments": [sweep]})
+    assert set(Path().rglob("run.json")) == before

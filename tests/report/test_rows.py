@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from fedpipe.report.table import tabulate
 from tests.report.fake import fake_run
 
@@ -81,3 +83,20 @@ def test_a_model_that_is_partly_untrained_gets_no_score_unless_that_is_asked_for
 def test_a_tuned_key_that_only_differs_between_rows_is_named():
     runs = [fake_run(0.7, lr=0.1), fake_run(0.6, algorithm="fedprox", lr=0.01)]
     assert tabulate("data", runs).notes == ["Set for each cell: fedavg: lr 0.1; fedprox: lr 0.01."]
+
+
+@pytest.mark.parametrize("own, status", [(25.0, "complete"), (35.0, "diverged")])
+def test_exploded_personal_models_count_as_diverged(own, status):
+    run = fake_run(0.5, algorithm="ditto")
+    run.rounds[-1].update(test_rmse=1.0, personal_rmse=own)
+    record = run.record | {"format_version": 2, "target_scale": {"mean": [0], "std": [3.0]}}
+    assert replace(run, record=record).status == status
+
+
+@pytest.mark.parametrize("largest, noted", [(101, False), (800, True)])
+def test_a_row_that_counts_unequal_clients_equally_is_named(largest, noted):
+    runs = [fake_run(0.7, aggregator="mean"), fake_run(0.6, aggregator="median")]
+    for run in runs:
+        run.split["skew"].update(size_min=100, size_max=largest)
+    notes = " ".join(tabulate("data", runs).footnotes)
+    assert ("Clients count equally in fedavg, aggregator median, and" in notes) == noted

@@ -55,7 +55,15 @@ def test_a_wide_table_fits_the_page_and_can_be_cited(tmp_path, packages, fits):
 @pytest.mark.slow
 def test_every_symbol_that_is_given_a_command_compiles(tmp_path):
     assert latex_text("ℓ₂ ≤ ϵ") == r"$\ell$$_{2}$ $\leq$ $\epsilon$"
-    blocks = (0x391, 0x3A2), (0x3A3, 0x3AA), (0x3B1, 0x3CA), (0x2080, 0x208F), (0x2190, 0x2300)
+    assert latex_text("x\u0304 θ\u0302 e\u0301") == r"$\bar{x}$ $\hat{\theta}$ é"
+    blocks = (
+        (0x300, 0x370),
+        (0x391, 0x3A2),
+        (0x3A3, 0x3AA),
+        (0x3B1, 0x3CA),
+        (0x2080, 0x208F),
+        (0x2190, 0x2300),
+    )
     symbols = [*_MATHS, *(chr(code) for block in blocks for code in range(*block))]
     assert "Output written" in pdflatex(tmp_path, latex_text(" ".join(symbols)))
 

@@ -75,7 +75,7 @@ def _complete(run: RunFolder) -> tuple[str, str]:
     record = run.record()
     if diverged := record.get("diverged_in_round"):
         return "complete", f"diverged in round {diverged}"
-    lines = run.metrics() if is_old(record) else ()
+    lines = run.metrics() if is_old(record) or record.get("personalised") else ()
     return "complete", "diverged: its loss exploded" if has_exploded(record, lines) else ""
 
 

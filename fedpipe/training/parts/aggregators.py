@@ -55,7 +55,7 @@ class Aggregator(Part):
 
     def check_cohort(self, n: int, attackers: int) -> None:
         """Refuse what the rule cannot do in rounds of n updates."""
-        f = self._faults(n, attackers) if self.f is None else self.f
+        f = self._faults(n, attackers)
         if n < (fewest := self.fewest_updates(f)):
             remedy = "Lower `f` in `aggregator_args`" if f else _MORE_CLIENTS
             raise FedpipeError(
@@ -70,11 +70,15 @@ class Aggregator(Part):
                 f"{MAX_COMPARED:,} updates. Lower `clients_per_round`, or use `median` alone."
             )
 
+    def applies(self, n: int) -> bool:
+        """Return whether a round of n updates counts. Too few would let an attacker through."""
+        f = self._faults(n, self.settings.attackers or 0)
+        return n >= self.fewest_updates(f) and not self.is_plain_mean(n, f)
+
     def on_send(self, round: Round, updates: Updates) -> None:
         if n := len(updates.clients):
-            combined = self(
-                round, updates.delta, updates.p, self._faults(n, self.settings.attackers or 0)
-            )
+            f = self._faults(n, self.settings.attackers or 0)
+            combined = self(round, updates.delta, updates.p, f) if self.applies(n) else round.x * 0
             if (shape := getattr(combined, "shape", None)) != round.x.shape:
                 found = type(combined).__name__ if shape is None else tuple(shape)
                 raise FedpipeError(f"`combine` must return one update like x, not {found}.")
@@ -87,16 +91,15 @@ class Aggregator(Part):
         return self.combine(round, _mix_nearest(deltas, f) if self.mix else deltas, p, f)
 
     def _faults(self, n: int, attackers: int) -> int:
-        """Return f for n updates. A round may have fewer than usual."""
-        if self.f is not None and n >= self.fewest_updates(self.f):
-            return self.f
-        wanted = attackers if self.f is None else self.f
-        return max(0, min(wanted, self.bears(n)))
+        return max(0, min(attackers, self.bears(n))) if self.f is None else self.f
 
 
 class Mean(Aggregator):
     def combine(self, round: Round, deltas: Tensor, p: Tensor, f: int) -> Tensor:
         return p @ deltas
+
+    def fewest_updates(self, f: int) -> int:
+        return f + 1 if self.mix else 1
 
 
 class MajorityRule(Aggregator):

@@ -37,7 +37,8 @@ class Definitions:
     def __init__(self, objects: Iterable[Any]) -> None:
         self.modules: set[str] = set()
         self._code: dict[str, list[str]] = {}  # several for one name, such as <lambda>
-        self._globals: dict[str, tuple[dict[str, Any], str]] = {}
+        self.names_rounds = False  # as in `self.args.rounds`, for a schedule over them
+        self._globals: dict[str, tuple[Mapping[str, Any], str]] = {}  # and classes' attributes
         self._assigned: set[str] = set()  # by the code itself, as a counter is
         pending, seen = list(objects), dict[int, Any]()
         while pending:
@@ -86,6 +87,9 @@ class Definitions:
         if not _is_users(cls.__module__):
             return ()
         members = {name: v for name, v in vars(cls).items() if callable(v) or type(v) in _WRAPPERS}
+        for name in vars(cls):
+            if not name.startswith("__") and name != "rounds":
+                self._globals[f"{cls.__module__}.{cls.__qualname__}:{name}"] = vars(cls), name
         self._note(cls, str([[base.__name__ for base in cls.__bases__], sorted(members)]))
         return [*cls.__bases__, *members.values()]
 
@@ -97,16 +101,20 @@ class Definitions:
         if not is_user_source(function.__code__.co_filename, namespace.get("__name__")):
             return
         defaults = function.__defaults__, function.__kwdefaults__
-        is_nested = "<locals>" in function.__qualname__  # its defaults are settings, as in a loop
+        # A nested function's defaults are settings, as in a loop.
+        is_nested = function.__qualname__.rpartition(".")[0].endswith("<locals>")
         self._note(
             function, code_digest(function) + str(not is_nested and describe_value("", defaults))
         )
         yield defaults
         steps = [step for code in nested_code(function) for step in dis.get_instructions(code)]
         attributes = {name for code in nested_code(function) for name in code.co_names}
+        self.names_rounds |= any(
+            step.opname in ("LOAD_ATTR", "LOAD_CONST") and step.argval == "rounds" for step in steps
+        )
         for step in steps:
             if step.opname == "STORE_GLOBAL":
-                self._assigned.add(f"{namespace.get('__name__')}.{step.argval}")
+                self._assigned.add(f"{namespace.get('__name__')}:{step.argval}")
             elif step.opname == "LOAD_GLOBAL":
                 yield from self._named(namespace, step.argval, attributes)
             elif step.opname == "IMPORT_NAME":
@@ -116,8 +124,7 @@ class Definitions:
         if isinstance(value := namespace.get(name), ModuleType):
             yield from self._of_module(value, attributes - {name})
         elif name in namespace:
-            if not isinstance(value, FunctionType | type):
-                self._globals[f"{namespace.get('__name__')}.{name}"] = namespace, name
+            self._globals[f"{namespace.get('__name__')}:{name}"] = namespace, name
             yield value
 
     def _of_module(self, module: ModuleType | None, attributes: set[str]) -> Iterator[Any]:

@@ -9,6 +9,7 @@ from dataclasses import is_dataclass
 from enum import Enum
 from functools import partial
 from hashlib import sha256
+from numbers import Real
 from pathlib import PurePath
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
@@ -19,6 +20,7 @@ from torch import Tensor, nn
 
 from fedpipe.store.digest import json_digest
 from fedpipe.training.parts.base import Part
+from fedpipe.training.runtime.upgrade import is_old
 from fedpipe.training.settings import FREE_ON_RESUME
 from fedpipe.training.tensor_digest import tensor_digest
 from fedpipe.user_code.modules import is_user_file
@@ -27,6 +29,7 @@ _SET_BY_THE_RUN = {"settings", "state", "memory"}
 _OF_EVERY_MODULE = set(vars(nn.Module()))
 # An object often keeps its program's parsed arguments, of which a resume may change these.
 _FREE = {*FREE_ON_RESUME, "rounds", "out", "resume", "rank", "local_rank", "world_size"}
+_OWN_MEANING = "rank", "label"  # also a matrix's rank, and a class
 _PRINTABLE = bool, int, float, complex, str, bytes, Enum, PurePath, range, torch.dtype, np.generic
 _NAMESPACES = SimpleNamespace, argparse.Namespace
 _MAX_SHOWN = 40
@@ -60,13 +63,24 @@ def stored_objects(stored: Mapping[str, Any], wanted: Mapping[str, str]) -> Mapp
     """Return the `objects` of a run.json. One without them is of a run that took no `parts`."""
     found = stored.get("objects", {k: v for k, v in wanted.items() if not k.startswith("parts[")})
     # A name may have become free since the run was stored.
-    return {k: v for k, v in found.items() if k in wanted or k.rpartition(".")[2] not in _FREE}
+    kept = {k: v for k, v in found.items() if k in wanted or k.rpartition(".")[2] not in _FREE}
+    unrecorded = _OWN_MEANING if is_old(stored) else ()
+    return {k: v for k, v in wanted.items() if k.rpartition(".")[2] in unrecorded} | kept
 
 
 def describe_value(name: str, value: Any) -> str | None:
     """Return a short text that changes with the value, or None if a resume may change it."""
-    is_free = name.casefold() in _FREE - {"rounds"}
+    if isinstance(value, FunctionType | type):
+        return value.__qualname__
+    is_free = name.casefold() != "rounds" and _is_free(name.casefold(), value)
     return None if is_free else _short(_describe(value, False, {}))
+
+
+def _is_free(name: Any, value: Any) -> bool:
+    if name in _OWN_MEANING and isinstance(value, Real):
+        # Only the first process's record counts, and its rank is 0, or −1 without torchrun.
+        return name == "rank" and value in (0, -1)
+    return name in _FREE
 
 
 def frozen_digest(model: nn.Module) -> dict[str, str]:
@@ -97,7 +111,7 @@ def _members(value: Any, is_model: bool) -> dict[str, Any]:
         found = _of_class(value)
     else:
         found = _of_class(type(value)) | _of_instance(value, is_model)
-    return {name: item for name, item in found.items() if name not in _FREE}
+    return {name: item for name, item in found.items() if not _is_free(name, item)}
 
 
 def _of_class(cls: type) -> dict[str, Any]:
@@ -169,7 +183,7 @@ def _describe(value: Any, is_model: bool, seen: dict[int, Any]) -> Any:
         return _name(value)
     seen[id(value)] = value  # kept alive, so that no other value gets its id
     if isinstance(value, Mapping):
-        pairs = ((key, item) for key, item in value.items() if key not in _FREE)
+        pairs = ((key, item) for key, item in value.items() if not _is_free(key, item))
         return sorted((str(inner(key)), _short(inner(item))) for key, item in pairs)
     if isinstance(value, list | tuple | set | frozenset):
         items = [_short(inner(item)) for item in value]

@@ -122,7 +122,7 @@ class OutFolder:
         self._refuse(run, _differing_objects(stored, wanted))
         was, rounds = stored["settings"]["rounds"], wanted["settings"]["rounds"]
         if was != rounds and reads_rounds(stored):
-            return "its method reads `settings.rounds`, which changed"
+            return "its method reads `rounds`, which changed"
         if stored["status"] == "diverged" and rounds < stored["diverged_in_round"]:
             return "it diverged after these `rounds`"
         if (done := was if stored["status"] == "complete" else run.rounds_done()) <= rounds:

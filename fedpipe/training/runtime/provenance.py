@@ -35,10 +35,11 @@ class Provenance:
         users_parts: Sequence[Part],
         recorder: ImportRecorder,
         ranks: Ranks,
+        names_rounds: bool,
     ) -> None:
         self._describe_engine, self._recorder, self._ranks = describe_engine, recorder, ranks
         self._earlier_code: CodeHashes = {}
-        self._read_earlier = False
+        self._read_earlier = names_rounds
         self._watched: _WatchedSettings | None = None
         for part in users_parts:
             part.settings = self._watched = self._watched or _WatchedSettings(**vars(part.settings))
@@ -46,7 +47,7 @@ class Provenance:
     def resume(self, stored: Mapping[str, Any]) -> None:
         """Take over what the stored run.json says about the rounds before the checkpoint."""
         self._earlier_code = stored.get("code", {})
-        self._read_earlier = reads_rounds(stored)
+        self._read_earlier |= reads_rounds(stored)
 
     def collect(self) -> dict[str, Any]:
         """Return the entries. Every rank must call this, as each may import different user code."""

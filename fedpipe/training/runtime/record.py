@@ -55,6 +55,8 @@ def users_entries(
         if digests := during_run.enter_context(found.digests(with_values=not is_own_process)):
             recorder.record_already_imported(found.modules - {"__main__"})
             entries |= {"code": recorder.code, "definitions": digests}
+        # Only a script can have given its objects the rounds other than through `settings`.
+        entries["reads_rounds"] = found.names_rounds and not is_own_process
         yield entries
 
 

@@ -81,7 +81,7 @@ def correction(run: RunFolder, record: Values, split: Callable[[], SplitFile]) -
     if not is_old(record):
         return None
     settings = record["settings"]
-    get, rule_args = settings.get, settings.get("aggregator_args") or {}
+    get = settings.get
     if is_private(settings):
         return "its noise came from the public seed"
     if get("sampling") == "size" and get("clients_per_round"):
@@ -90,8 +90,8 @@ def correction(run: RunFolder, record: Values, split: Callable[[], SplitFile]) -
         return "its clients' scores counted the attackers"
     if has_aggregator(settings) and _may_share_statistics(run, record):
         return "its running statistics bypassed the aggregator"
-    if get("sampling") == "poisson" and rule_args.get("f"):
-        return "its `f` may have been too large for the smaller cohorts"
+    if has_aggregator(settings) and _may_have_small_cohorts(settings, split):
+        return "its smaller cohorts may have let attackers through"
     by_rows = get("algorithm_args") == {"corrections": "weighted"}
     is_scaffold = settings["algorithm"] in ("scaffold", "episodepp")
     if is_scaffold and by_rows and get("weighting") == "uniform" and not has_equal_sizes(split()):
@@ -101,10 +101,18 @@ def correction(run: RunFolder, record: Values, split: Callable[[], SplitFile]) -
 
 def has_exploded(record: Values, lines: Sequence[Values]) -> bool:
     """Return whether a complete run's loss exploded. An old run's first loss is estimated."""
+    settings = record["settings"]
+    if settings.get("attackers") or settings.get("dp_clip"):
+        return False
+    if lines and "target_scale" in record:
+        # The run judged the server's model. Guessing the mean has the targets' deviation as RMSE.
+        usual = max(*record["target_scale"]["std"], lines[-1].get("test_rmse", 0))
+        own = max(lines[-1].get(f"{of}_rmse", 0) for of in ("personal", "unseen"))
+        if own**2 > EXPLODED * usual**2:
+            return True
     if not is_old(record):
         return bool(record.get("exploded"))
-    settings, losses = record["settings"], [x["train_loss"] for x in lines if x.get("train_loss")]
-    if settings.get("attackers") or settings.get("dp_clip") or not losses:
+    if not (losses := [line["train_loss"] for line in lines if line.get("train_loss")]):
         return False
     first = max(1, min(losses[0], _FIRST_LOSS.get(settings["loss"], losses[0])))
     last = losses[-1] if record.get("personalised") else lines[-1].get("test_loss", losses[-1])
@@ -115,6 +123,15 @@ def _weighs_equally(settings: Values, has_equal_sizes: Callable[[], bool]) -> bo
     # A language model's clients count by their windows, of which the split knows nothing.
     is_language_model = settings.get("bptt") or settings.get("model") == "lstm-lm"
     return settings.get("weighting") == "uniform" or (not is_language_model and has_equal_sizes())
+
+
+def _may_have_small_cohorts(settings: Values, split: Callable[[], SplitFile]) -> bool:
+    needed = 2 * ((settings.get("aggregator_args") or {}).get("f") or 0) + 3
+    if settings.get("sampling") == "periodic":
+        return 0 < len(split().train) % settings["sampling_param"][0] < needed
+    if settings.get("sampling") == "poisson" and (expected := settings.get("clients_per_round")):
+        return expected - 5 * expected**0.5 < needed
+    return False
 
 
 def _may_share_statistics(run: RunFolder, record: Values) -> bool:

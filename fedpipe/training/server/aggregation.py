@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -142,14 +142,16 @@ class CohortUpdates:
         updates = Updates(self._cohort, self._delta, p, self._staleness)
         return Sent(updates, steps, self._gradient)
 
-    def guard(self, mean_change: Tensor) -> None:
+    def guard(self, mean_change: Tensor, rule: Any, extra_attackers: int) -> None:
         """After `all_gather`, put each guarded buffer's median change in place of its mean.
 
         The median, as the run's rule may have a radius in the parameters' units, or a state.
         """
         if self._buffer_changes.numel():
             trim = (len(self._cohort) - 1) // 2
-            mean_change[self._guarded] = middle_mean(self._buffer_changes, trim).to(mean_change)
+            median = middle_mean(self._buffer_changes, trim).to(mean_change)
+            counts = rule.applies(len(self._cohort) + extra_attackers)
+            mean_change[self._guarded] = median if counts else 0
 
 
 @contextmanager

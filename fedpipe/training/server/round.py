@@ -86,8 +86,8 @@ class Server:
         size, x = self._schedule.largest_cohort(), self.model.parameters[: layout.shared]
         is_robust = "aggregator" in chain.parts
         self._guarded = layout.buffer_positions(layout.changing_shared_buffers if is_robust else ())
-        gathered = settings.buffer or size
-        gathered += len(population.attackers) * settings.extra_attackers
+        self._extra = len(population.attackers) * settings.extra_attackers
+        gathered = (settings.buffer or size) + self._extra
         with room_for_updates(gathered if chain.cohort_senders else 0, x):
             self.threads, self.engine_choice = threads, choice = build_threads(
                 fed, module, objective, chain, layout, batches, ranks, size, cores
@@ -169,7 +169,7 @@ class Server:
         if gathered:
             sent = gathered.all_gather(self._ranks)
             if totals.buffer_change is not None:
-                gathered.guard(totals.buffer_change)
+                gathered.guard(totals.buffer_change, chain.parts.get("aggregator"), self._extra)
             with round.journal.for_whole_cohort():
                 for part in chain.cohort_senders:
                     send_on_server(chain, part, round, sent.updates)

@@ -24,12 +24,13 @@ def check_run(round: Round, chain: Chain, scores_clients: bool) -> list[str]:
             raise FedpipeError(f"`finetune_epochs` has no effect, as {lacking}. Leave it out.")
         if chain.on_evaluate:
             warnings.append(f"the clients' own models are not scored, as {lacking}.")
-    if rule and rule.f is None and not (settings.clients_per_round or settings.buffer):
-        attackers = settings.attackers or 0
-        n = len(round.population.ids) + attackers * settings.extra_attackers
-        if attackers > (most := max(0, rule.bears(n))):
+    if rule and rule.f is None and (attackers := settings.attackers):
+        clients, extra = len(round.population.ids), attackers * settings.extra_attackers
+        drawn = settings.buffer or settings.clients_per_round or clients
+        usual, n = extra or attackers * drawn / clients, drawn + extra
+        if usual > (most := max(0, rule.bears(n))):
             warnings.append(
-                f"{settings.aggregator} bears only {most} of the {attackers} attackers among {n} "
+                f"{settings.aggregator} bears only {most} of the {usual:.3g} attackers among {n} "
                 f"clients, so its `f` is {most}."
             )
     return warnings

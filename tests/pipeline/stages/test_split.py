@@ -112,11 +112,12 @@ def test_held_out_users_give_no_client_a_validation_score(tmp_path):
         split_of(tmp_path, partition="natural", val_ratio=0.05, val_by="users")
 
 
-def test_test_rows_of_other_users_are_dealt_by_label(tmp_path):
+@pytest.mark.parametrize("settings", [{"partition": "natural"}, {"partition": "iid", "clients": 4}])
+def test_test_rows_of_other_users_are_dealt_by_label(tmp_path, settings):
     test = numbered(100, users=5)
     strangers = Part(test.labels, test.users + 20, features=test.features)
     write_parts(tmp_path, train=numbered(400, users=20), test=strangers)
-    split = split_of(tmp_path, partition="natural")
+    split = split_of(tmp_path, **settings)
     assert (split.info["test_sets"], len(split.test.values)) == ("by label", 100)
     assert "personal_accuracy" not in support.train(split.path, algorithm="fedper").metrics[-1]
     held_out = split_of(tmp_path, partition="natural", val_ratio=0.2)

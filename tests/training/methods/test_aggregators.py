@@ -124,3 +124,19 @@ def test_f_is_lowered_to_what_a_small_cohort_bears(fed):
     flags = {"attack": "sign_flip", "attackers": 3, "clients_per_round": 3, "model": Net()}
     trimmed, median = (train(fed, aggregator=name, **flags) for name in ("trimmed_mean", "median"))
     assert torch.equal(trimmed.model.out.weight, median.model.out.weight)
+
+
+@pytest.mark.parametrize("sampling", ["size", "poisson"])
+@pytest.mark.parametrize("rule, args", [("trimmed_mean", {"f": 1}), ("median", None)])
+def test_a_round_too_small_for_the_rule_lets_no_attacker_through(fed, sampling, rule, args):
+    flags = {"attack": "gaussian", "attack_args": {"sigma": 1e6}, "attackers": 1, "rounds": 40}
+    flags |= {"aggregator": rule, "aggregator_args": args, "sampling": sampling}
+    model = train(fed, model=Net(), clients_per_round=3, **flags).model
+    assert model.out.weight.abs().max() < 100
+
+
+@pytest.mark.parametrize("attackers, warned", [(1, False), (4, True)])
+def test_more_attackers_than_a_sampled_cohort_bears_are_named(fed, caplog, attackers, warned):
+    flags = {"attack": "sign_flip", "attackers": attackers, "clients_per_round": 3}
+    train(fed, model=Net(), aggregator="median", **flags)
+    assert ("bears only 1" in caplog.text) == warned

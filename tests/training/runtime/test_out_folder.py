@@ -70,6 +70,57 @@ def test_an_edit_to_the_class_trains_again_and_keeps_the_old_run(split, execute,
     assert execute(SCRIPT).metrics == first.metrics  # with their timings, so it was taken back
 
 
+@pytest.mark.parametrize(
+    "above, within, factor",
+    [
+        ("class Config:\n    scale = 1.0", "pass", "Config.scale"),
+        ("", "rates = [0, 1.0, 1.0]", "self.rates[round.number]"),
+        ("RANK = 1.0", "pass", "RANK"),
+        ("LABEL = 1.0", "pass", "LABEL"),
+        ("CONFIG = {'rank': 1.0}", "pass", "CONFIG['rank']"),
+        ("import math\nwhole = math.ceil if 1.0 == 1 else math.floor", "pass", "(1 + whole(.5))/2"),
+        ("kind = int if 1.0 == 1 else float", "pass", "1 - kind(0.5)"),
+        ("", "def scale(self, by=1.0): return by", "self.scale()"),
+    ],
+)
+def test_a_value_that_the_class_names_is_part_of_it(split, execute, above, within, factor):
+    source = f"""{above}
+from fedpipe.training import Algorithm
+def make():
+    class Mine(Algorithm):
+        {within}
+        def aggregate(self, round, sums): return ({factor}) * sums["move"]
+    return Mine
+result = train(algorithm=make(), rounds=2)"""
+    assert_same_model(execute(source).model, train(split).model, 0)
+    halved = execute(source.replace("1.0", "0.5"))
+    assert_same_model(halved.model, train(split, server_lr=0.5).model, 0)
+
+
+def test_a_schedule_over_the_scripts_own_rounds_starts_again_for_more(split, execute):
+    source = """
+from argparse import Namespace
+from fedpipe.training import Algorithm
+args = Namespace(rounds=1)
+class Mine(Algorithm):
+    def aggregate(self, round, sums): return sums["move"] / args.rounds
+result = train(algorithm=Mine, rounds=args.rounds)"""
+    execute(source)
+    longer = execute(source.replace("rounds=1", "rounds=2"))
+    assert_same_model(longer.model, train(split, server_lr=0.5).model, 0)
+
+
+@pytest.mark.parametrize("name", ["rank", "label"])
+def test_an_objects_own_rank_or_label_is_a_setting(split, name):
+    def method(value):
+        setattr(made := Algorithm(), name, value)
+        return made
+
+    train(split, "out", algorithm=method(4))
+    with pytest.raises(FedpipeError, match=f"algorithm.{name} was 4 and is now 8"):
+        train(split, "out", algorithm=method(8))
+
+
 def test_more_rounds_or_a_comment_in_the_script_are_no_edit(execute):
     first = execute(SCRIPT)
     longer = execute(f"# A comment\n{SCRIPT}".replace("rounds=2", "rounds=3"))

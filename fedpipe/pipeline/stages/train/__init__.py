@@ -36,6 +36,7 @@ from fedpipe.training.algorithms import ALGORITHMS
 from fedpipe.training.algorithms.base import Algorithm
 from fedpipe.training.combinations import personal_selectors
 from fedpipe.training.parts.base import overrides
+from fedpipe.training.requirements import check_clients, client_needs
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def plan_train(plan: Plan) -> Iterable[Job]:
     for experiment in (one for one in plan.config.experiments if one.runs):
         rounds = {report_settings(plan.config.report, name)["round"] for name in experiment.tables}
         shared = experiment.resources | {"needs_validation": "best_val" in rounds}
-        runs = []
+        runs, needs = [], client_needs(experiment.runs)
         for flags in experiment.runs:
             params, context = params_of(flags), shared | _own_context(flags, experiment.tables)
             name = names.setdefault(json.dumps(params, sort_keys=True), name_of(flags))
@@ -64,6 +65,8 @@ def plan_train(plan: Plan) -> Iterable[Job]:
             of_split = {split.parent.name, *other_settings(settings)}
             for name, of_run, params, context in runs:
                 output = STAGE.path(plan.results, run=name, **wildcards)
+                if "clients" not in settings:  # the planner could not check these
+                    context = context | {"needs": needs}
                 if output in jobs:
                     context = _merged(jobs[output].context, context)
                 inputs = {"split": split}
@@ -108,8 +111,10 @@ def _merged(one: Params, other: Params) -> dict[str, Any]:
             )
         tables[name] = label or tables.get(name)
     most = {
-        key: max({one[key], other[key]} - {None}, default=None) for key in one if key != "tables"
+        key: max({one[key], other[key]} - {None}, default=None)
+        for key in one.keys() - {"tables", "needs"}
     }
+    most["needs"] = [*one.get("needs", ()), *other.get("needs", ())]
     # Each process needs a GPU of its own.
     return most | {"tables": tables, "processes": most["gpus"] or most["processes"]}
 
@@ -117,6 +122,8 @@ def _merged(one: Params, other: Params) -> dict[str, Any]:
 def train(job: Job) -> None:
     if job.context["needs_validation"]:
         _require_validation(job)
+    for needs in job.context.get("needs", ()):  # of the whole sweep, before any of it trains
+        check_clients(needs, len(SplitFile(job.inputs["split"]).train))
     run = RunFolder(job.output.parent)
     # Hashed again, since in a long sweep the user may have edited the code after planning.
     job = replace(job, params={**job.params, **user_code_hashes(job.params)})
