@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test long quick lint
+.PHONY: run test long quick lint wheels
 
 run: .venv/.run
 	@$(BIN)/fedpipe build config/config.yaml --cores 8
@@ -24,6 +24,14 @@ lint: .venv/.test
 	$(BIN)/lint-imports
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
+
+# For a GPU machine without a network: what `benchmarks.gpu` needs beyond a usual PyTorch image.
+WHEELS_PYTHON ?= 3.12
+wheels: | $(BIN)/pip
+	$(BIN)/pip download --quiet --dest wheels --only-binary :all: --python-version $(WHEELS_PYTHON) \
+	    --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
+	    backports-zstd ijson openpyxl pydantic webencodings
+	$(BIN)/pip download --quiet --dest wheels --no-deps opacus
 
 .venv/.run: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
