@@ -25,12 +25,12 @@ Dataset = dict[str, Any]
 
 def images(folder: Path, times: int) -> Dataset:
     """60,000 images of 28×28, as gzipped IDX"""
-    pixels = np.random.RandomState(0).randint(0, 16, (10_000, 784), np.uint8).tobytes()
-    packed = gzip.compress(pixels, 1)
+    random = np.random.RandomState(0)
     for prefix, blocks in (("train", 6 * times), ("t10k", times)):
         count = blocks * 10_000
         header = gzip.compress(struct.pack(">4I", 0x803, count, 28, 28))
-        (folder / f"{prefix}-images-idx3-ubyte.gz").write_bytes(header + packed * blocks)
+        packed = gzip.compress(random.randint(0, 16, count * 784, np.uint8).tobytes(), 1)
+        (folder / f"{prefix}-images-idx3-ubyte.gz").write_bytes(header + packed)
         labels = struct.pack(">2I", 0x801, count) + bytes(range(10)) * (count // 10)
         (folder / f"{prefix}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
     return {"base": "MNIST", "source": folder}
@@ -38,10 +38,10 @@ def images(folder: Path, times: int) -> Dataset:
 
 def numbers(folder: Path, times: int) -> Dataset:
     """A CSV table of 100,000 rows of 20 numbers"""
-    table = np.random.RandomState(0).normal(size=(10_000, 20)).round(4).tolist()
+    table = np.random.RandomState(0).normal(size=(100_000 * times, 20)).round(4).tolist()
     lines = "".join(f"{n % 7},{','.join(map(str, cells))}\n" for n, cells in enumerate(table))
     header = ",".join(["label", *(f"x{n}" for n in range(20))])
-    (folder / "table.csv").write_text(f"{header}\n{lines * 10 * times}")
+    (folder / "table.csv").write_text(f"{header}\n{lines}")
     return {"format": "table", "source": folder / "table.csv", "features": "x*"}
 
 

@@ -1,9 +1,10 @@
-"""Tables with categories and gaps: `python -m benchmarks.tables [pandas] [growth] [check]`.
+"""Tables with categories and gaps: `python -m benchmarks.tables [NAME...]`.
 
 Each side runs in a process of its own, and is measured in CPU time and peak resident memory, mapped
 files included. `check` is the cost of checking a dataset, on the inputs of `benchmarks.scaling`.
 """
 
+import csv
 import sys
 import tempfile
 import time
@@ -24,7 +25,7 @@ ROWS, COLUMNS, GAPS = 1_000_000, 10, 0.05
 _CATEGORIES = 2, 2, 3, 4, 5, 7, 10, 14, 20, 40
 
 
-def _write_table(path: Path, rows: int) -> None:
+def _write_table(path: Path, rows: int, quoting: int) -> None:
     import pandas as pd
 
     rng = np.random.default_rng(0)
@@ -39,7 +40,7 @@ def _write_table(path: Path, rows: int) -> None:
             )
         table = table.mask(rng.random(table.shape) < GAPS)
         table["label"] = rng.integers(2, size=count)
-        table.to_csv(path, mode="a", header=not start, index=False)
+        table.to_csv(path, mode="a", header=not start, index=False, quoting=quoting)
 
 
 def _with_pandas(source: Path, out: Path) -> None:
@@ -64,15 +65,24 @@ def _with_pandas(source: Path, out: Path) -> None:
             file[f"{name}/labels"] = part["label"].to_numpy()
 
 
-def _convert_job(folder: Path, rows: int) -> Job:
+def _convert_job(folder: Path, rows: int, quoting: int = csv.QUOTE_MINIMAL) -> Job:
     folder.mkdir()
-    _write_table(folder / "table.csv", rows)
+    _write_table(folder / "table.csv", rows, quoting)
     dataset = {"format": "table", "source": folder / "table.csv", "features": "*"}
     return stages(folder, dataset)["convert"]
 
 
 def pandas(folder: Path) -> None:
-    job, source = _convert_job(folder / "usual", ROWS), folder / "usual/table.csv"
+    title = f"{ROWS:,} rows of 10 numeric and 10 categorical columns with gaps, to HDF5"
+    _against_pandas(title, folder, csv.QUOTE_MINIMAL)
+
+
+def quoted(folder: Path) -> None:
+    _against_pandas("The same, with texts in quote marks", folder, csv.QUOTE_NONNUMERIC)
+
+
+def _against_pandas(title: str, folder: Path, quoting: int) -> None:
+    job, source = _convert_job(folder / "usual", ROWS, quoting), folder / "usual/table.csv"
     turns = [
         (alone(_with_pandas, source, folder / "out.h5"), alone(execute, job)) for _ in range(3)
     ]
@@ -81,7 +91,7 @@ def pandas(folder: Path) -> None:
         assert plain["train/features"].shape == own["train/features"].shape
     memory = ours.gigabytes / theirs.gigabytes
     row(
-        f"{ROWS:,} rows of 10 numeric and 10 categorical columns with gaps, to HDF5",
+        title,
         f"pandas and scikit-learn: {duration(theirs.seconds)}, {theirs.gigabytes:.2f} GB",
         f"{duration(ours.seconds)}, {ours.gigabytes:.2f} GB",
         f"{theirs.seconds / ours.seconds:.3g}×, in {memory:.2f}× the memory",
@@ -132,7 +142,7 @@ def check(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {work.__name__: work for work in (pandas, growth, check)}
+    benchmarks = {work.__name__: work for work in (pandas, quoted, growth, check)}
     for name in sys.argv[1:] or benchmarks:
         with tempfile.TemporaryDirectory() as scratch:
             benchmarks[name](Path(scratch))

@@ -87,7 +87,7 @@ def vectors(folder):
 IDX = {"images.idx3": idx(pixels(3, 2, 2)), "labels.idx1": idx(np.arange(3))}
 PAIRS = b'gold_label\tsentence1\tsentence2\nneutral\tA "b".\tc\n-\td\te\n'
 PAIRS_JSON = b'{"gold_label": "neutral", "sentence1": "a", "sentence2": "b"}\n' * 2
-TWEETS = b'"0","1","Mon","NO_QUERY","ann","a ""b"",\nc"\n4,2,Mon,NO_QUERY,bob,d, e\n'
+TWEETS = b'"0","1","Mon","NO_QUERY","ann","a ""b"",\nc"\n4,2,Mon,NO_QUERY,bob,"d, e"\n'
 NUMBERS = json.dumps(leaf({"a": ([[[0, 1], [1, 0.5]]], [1]), "b": ([[[0, 0], [1, 1]]], [0])}))
 TEXTS = json.dumps(leaf({"a": ([["1", "d", "q", "a", "£"]] * 2, ["0", 1])}))
 TABLE = 'Title\ntext;label;a\n"x\ny";1;0,5\nz;2.0;1.000,5\n'
@@ -96,6 +96,7 @@ ARRAYS = {"x": pixels(2, 3, 2, 2) / 255, "y": np.eye(2), "users": ["a", "b"]}
 TABLE_ARRAY = '[{"text": "x", "label": 1, "a": [0.5]},\n{"text": "y", "label": 2.0, "a": 1}]'
 NAMED = json.dumps({"classes": ["no", "yes"]} | leaf({"a": (["x", "y"], [0, 1])}))
 TALK = '{"user": "u", "turns": [{"speaker": "a", "text": "b"}, {"speaker": 1, "text": "c"}]}\n'
+ARFF = "@relation r\n@attribute x real\n@attribute label {a,'b c'}\n@data\n1.5,a\n?,'b c'\n"
 POSTS = {"a/1": "From: x\n\nb\n", "b/1": "é\n"}
 CLIENTS = single_file(partial(read_listing, rows=9, test_rows=9))
 
@@ -126,6 +127,8 @@ TARGETS = {
     "table-jsonl": (rows("table", features="a", user="text"), {"a.jsonl": TABLE_JSON}),
     "table-parquet": (rows("table", text="a"), {"a.parquet": parquet(a=["x", "y"], label=[1, 2])}),
     "table-array": (rows("table", features="a", user="text"), {"a.json": TABLE_ARRAY}),
+    "table-arff": (rows("table", features="*"), {"a.arff": ARFF}),
+    "libsvm": (rows("libsvm"), {"a.txt": "+1 1:0.5 3:2 # a\n-1 2:1e-1\n"}),
     "leaf-classes": (rows("leaf", text=True), {"a.json": NAMED}),
     "bz2": (corpus("lines"), {"a.txt.bz2": bz2.compress(b"a b\n\nc\n")}),
     "stream": (corpus("stream"), {"a.txt": " a é \n\nb\n"}),

@@ -63,6 +63,8 @@ class DataSpec:
     tokenizer: TokenizerInfo | None = field(default=None, repr=False, compare=False)
     folder: str | None = field(default=None, repr=False, compare=False)
     target_scale: TargetScale | None = field(default=None, repr=False, compare=False)
+    # Whether the rows are overlapping windows of a running text, whose last tokens matter most.
+    windows: bool = field(default=False, repr=False, compare=False)
 
     def in_target_units(self, outputs: Tensor) -> Tensor:
         """Return a regression model's `outputs`, `(..., targets)`, as predictions of the targets.
@@ -160,6 +162,7 @@ class Federation:
             task=data.task,
             folder=str(data.path.parent),
             target_scale=data.target_scale,
+            windows="windows" in data.attributes,
         )
         if (dense := part.features if part.images is None else part.images) is not None:
             return spec(
@@ -208,7 +211,7 @@ class Federation:
         `rows` is a list of dicts, a dict of columns or a DataFrame. Gaps and categories are treated
         as in the test part, with the means and categories of the train part.
         """
-        from fedpipe.sources.formats.table.encoding import encode_rows
+        from fedpipe.data.new_rows import encode_rows
 
         if "columns" not in self.data.info:
             raise FedpipeError(

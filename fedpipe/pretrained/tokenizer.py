@@ -47,7 +47,6 @@ class PretrainedTokenizer:
             )
         self.limit = length or self.model_limit
         self.truncated_texts = self.empty_texts = self.mistyped_pairs = 0
-        self.joins_pairs = False  # whether it has put two texts together with nothing between them
         self.info = self._describe()
 
     def vocabulary(self) -> list[str]:
@@ -61,9 +60,11 @@ class PretrainedTokenizer:
     def encode(self, texts: Sequence[str], seconds: Sequence[str] | None = None) -> Ragged:
         """Return the ids of texts or pairs, with special tokens, and cut to the limit."""
         fields = [list(texts)] if seconds is None else [list(texts), list(seconds)]
-        if self.limit <= self.inner.num_special_tokens_to_add(pair=len(fields) == 2):
+        limit = self.limit - len(between := self._between_pair() if len(fields) == 2 else [])
+        if limit <= self.inner.num_special_tokens_to_add(pair=len(fields) == 2):
             raise FedpipeError("`fixed_length` leaves room for special tokens alone. Raise it.")
-        self.joins_pairs |= len(fields) == 2 and not self.inner.num_special_tokens_to_add(pair=True)
+        if between:
+            return self._encode_joined(*fields, between=between, limit=limit)
         encoded = self.inner(*fields, verbose=False, return_attention_mask=False)
         if long := [row for row, ids in enumerate(encoded.input_ids) if len(ids) > self.limit]:
             self.truncated_texts += len(long)
@@ -77,6 +78,27 @@ class PretrainedTokenizer:
         if (separator := self.info.separator_id) is not None:
             pairs = zip(rows, encoded["token_type_ids"], strict=True)
             self.mistyped_pairs += sum(_types(ids, separator) != types for ids, types in pairs)
+        return ragged_ids(rows)
+
+    def _between_pair(self) -> list[int]:
+        """Return what must go between two texts: the end token, if the tokenizer adds nothing."""
+        marks = self.inner("a", "b", return_special_tokens_mask=True).special_tokens_mask
+        if "01" in "".join(map(str, marks)).rstrip("1"):
+            return []
+        if self.info.end_id is None:
+            raise FedpipeError(
+                f"{self.name} has no token to put between the two texts of a pair. Join them in "
+                "one column of `text`, with a separator."
+            )
+        return [self.info.end_id]
+
+    def _encode_joined(self, *fields: list[str], between: list[int], limit: int) -> Ragged:
+        whole = self.inner(*fields, verbose=False, return_attention_mask=False).input_ids
+        self.truncated_texts += sum(len(ids) > limit for ids in whole)
+        encoded, rows = self.inner(*fields, truncation=True, max_length=limit), []
+        for row, ids in enumerate(encoded.input_ids):
+            second = [*encoded.sequence_ids(row), 1].index(1)
+            rows.append([*ids[:second], *between, *ids[second:]])
         return ragged_ids(rows)
 
     def encode_lines(self, texts: Sequence[str]) -> Ragged:

@@ -6,8 +6,9 @@ give the same digest in any file format.
 
 import json
 import math
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,13 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Integer, Number, Option, Options
 from fedpipe.randomness import seeded_rng
+from fedpipe.sources.encoding import encode_parts
 from fedpipe.sources.labels import convert_labels
-from fedpipe.sources.names import Numbering, renumber
+from fedpipe.sources.names import Numbering, are_numbers, in_one_form, is_missing, renumber
 from fedpipe.sources.raw import WHOLE, RawDataset, Rows
 from fedpipe.sources.select_rows import take_rows
 from fedpipe.sources.targets import LABEL_COLLECTORS, Classes
+from fedpipe.sources.windows import hold_out_ends, window_overlap
 from fedpipe.store.data import PARTS, Part, Pixels, Turns
 from fedpipe.store.digest import blocks
 from fedpipe.store.ragged import Ragged
@@ -46,6 +49,7 @@ Encoder = Callable[[Sequence[str]], Ragged]
 _PART_NAMES = (*PARTS, WHOLE)
 _TRAIN, _TEST, _UNASSIGNED = map(_PART_NAMES.index, ("train", "test", WHOLE))
 _TEXTS_AT_ONCE = 4096
+_WHOLE_FLOAT = re.compile(r"^(-?(?:0|[1-9][0-9]*))\.0$")
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class Assembled:
     speaker_names: list[str] | None
     attributes: dict[str, str] = field(default_factory=dict)  # see `DataFile.row_attributes`
     info: dict[str, Any] = field(default_factory=dict)  # what the reader has fitted or counted
+    # If the test part was held out, whether each of its and the train part's rows is a test row.
+    held_out: np.ndarray | None = None
 
 
 def assemble(
@@ -79,25 +85,42 @@ def assemble(
     for which the config lists files. `encode` turns texts into token ids.
     """
     convert_labels(raw, task, label_map)
-    collected, labels = _Collector(scratch, encode), LABEL_COLLECTORS.get(task or "", Classes)(raw)
-    for block in raw.blocks:
-        if len(block):
-            collected.add(block)
-            labels.add(block.labels)
+    collected, mapped = _Collector(scratch, encode), set((label_map or {}).values())
+    labels = LABEL_COLLECTORS.get(task or "", Classes)(raw, mapped)
+    for block in filter(len, raw.blocks):
+        collected.add(block)
+        labels.add(block.labels)
     if collected.first_block is None:
         raise _no_rows_error("the source", raw)
     part_ids = np.concatenate(collected.part_ids)
+    part_ids[labels.unlabelled()] = -1
+    raw.dropped["no label"] += int((part_ids < 0).sum())
     users = user_names = None
     if collected.users:
-        users, user_names = renumber(np.concatenate(collected.users), collected.user_ids.names())
+        names = _user_names(collected.user_ids.names(), raw)
+        users, user_names = renumber(np.concatenate(collected.users), names)
+        may_lack = not raw.users_are_text and are_numbers(user_names)
+        nobody = np.array([not name or (is_missing(name) and may_lack) for name in user_names])[
+            users
+        ]
+        raw.dropped["no user"] += int((nobody & (part_ids >= 0)).sum())
+        part_ids[nobody] = -1
+    groups, group_values = collected.groups(raw)
+    whole, speaker_names = collected.finish(users, groups)
 
-    unassigned = part_ids == _UNASSIGNED
+    unassigned, attributes, held_out = part_ids == _UNASSIGNED, {}, None
     if raw.assign_parts and users is not None and unassigned.any():
         part_ids[unassigned] = raw.assign_parts(users[unassigned])
     else:
         part_ids[unassigned] = _TRAIN
         if "test" not in named_parts and _TEST not in part_ids:
-            _hold_out(part_ids, np.concatenate(collected.fragments), test_ratio, holdout_seed, raw)
+            if overlap := window_overlap(whole):
+                hold_out_ends(part_ids, users, overlap, test_ratio, raw.dropped)
+                attributes["windows"] = "true"
+            else:
+                fragments = np.concatenate(collected.fragments)
+                _hold_out(part_ids, fragments, test_ratio, holdout_seed, raw)
+            held_out = part_ids[np.isin(part_ids, (_TRAIN, _TEST))] == _TEST
     for part_id, name in enumerate(PARTS):
         if (name != "val" or name in named_parts) and part_id not in part_ids:
             raise _no_rows_error(f"the {name} part", raw)
@@ -106,18 +129,26 @@ def assemble(
     if users is not None and user_names and not kept.all():
         users[kept], user_names = renumber(users[kept], user_names)
     values, classes = labels.finish(kept)
-    groups, group_values = collected.groups()
+    whole = replace(whole, labels=values)
 
-    whole, speaker_names = collected.finish(values, users, groups)
     rows = {name: np.flatnonzero(part_ids == part_id) for part_id, name in enumerate(PARTS)}
     parts = {name: take_rows(whole, rows[name], scratch) for name in PARTS if len(rows[name])}
-    parts, info = raw.finish(parts, scratch) if raw.finish else (parts, {})
-    attributes = labels.attributes(parts["train"].labels)
+    parts, info = encode_parts(raw.columns, parts, scratch)
+    attributes |= labels.attributes(parts["train"].labels)
     attributes |= {"groups": json.dumps(group_values)} if group_values else {}
     images = parts["train"].images
     pixels = None if images is None else raw.pixels or measure_pixels(images)
     dropped = dict(+raw.dropped)
-    return Assembled(parts, classes, user_names, pixels, dropped, speaker_names, attributes, info)
+    return Assembled(
+        parts, classes, user_names, pixels, dropped, speaker_names, attributes, info, held_out
+    )
+
+
+def _user_names(names: list[str], raw: RawDataset) -> list[str]:
+    """Among numbers, 7.0 is 7: pandas writes floats if the column has an empty cell."""
+    if raw.users_are_text or not are_numbers(names):
+        return in_one_form(names)
+    return [_WHOLE_FLOAT.sub(r"\1", name) for name in names]
 
 
 class _Collector:
@@ -162,19 +193,19 @@ class _Collector:
                 self._spool(k, encoded.values)
                 self._sizes.setdefault(k, []).append(encoded.sizes)
 
-    def groups(self) -> tuple[np.ndarray | None, dict[str, list[str]]]:
+    def groups(self, raw: RawDataset) -> tuple[np.ndarray | None, dict[str, list[str]]]:
         """Return `Part.groups` for all rows, and each group's values."""
         columns, values = [], {}
         for name, (ids, pieces) in self._groups.items():
-            names = [value or "(missing)" for value in ids.names()]
+            names = [value or "(missing)" for value in _user_names(ids.names(), raw)]
             column, values[name] = renumber(np.concatenate(pieces), names)
             columns.append(column)
         return np.stack(columns, 1) if columns else None, values
 
     def finish(
-        self, labels: np.ndarray, users: np.ndarray | None, groups: np.ndarray | None
+        self, users: np.ndarray | None, groups: np.ndarray | None
     ) -> tuple[Part, list[str] | None]:
-        """Return all rows as one `Part`, and the speakers' names if the rows are dialogues."""
+        """Return all rows as a `Part` without labels, and the speakers' names in dialogues."""
         arrays = {name: spool.finish() for name, spool in self._spools.items()}
         text = [Ragged.from_sizes(arrays[k], np.concatenate(n)) for k, n in self._sizes.items()]
         turns = names = None
@@ -183,7 +214,7 @@ class _Collector:
             turns = Turns(Ragged.from_sizes(speakers, self._turn_counts), text[0].offsets)
             text = [Ragged(text[0].values, turns.offsets[turns.speakers.offsets])]
         images, features = arrays.get("images"), arrays.get("features")
-        return Part(labels, users, images, features, tuple(text), turns, groups=groups), names
+        return Part(np.empty(0), users, images, features, tuple(text), turns, groups=groups), names
 
     def _spool(self, name: str | int, values: np.ndarray) -> None:
         if name not in self._spools:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Kind, Option, Options
+from fedpipe.errors import FedpipeError, unknown_name
+from fedpipe.options import Choice, Flag, Kind, Option, Options
 from fedpipe.sources.label_lists import LabelSplitter, printed_list
-from fedpipe.sources.names import class_name, is_missing_number
+from fedpipe.sources.names import class_name, folded, is_missing_number, name_of, untyped_names
 from fedpipe.sources.raw import RawDataset, Rows
 from fedpipe.store.data import LABELLED_TASKS
 
@@ -29,9 +29,9 @@ MAPPED_TO_NULL = "its label is null in label_map"
 class _LabelMap(Kind):
     def parse(self, value: Any) -> dict[str, str | None]:
         def name(item: Any) -> str:
-            if isinstance(item, Mapping | list) or item is None:
+            if isinstance(item, Mapping | list):
                 raise ValueError(item)
-            return str(item).lower() if isinstance(item, bool) else class_name(str(item).strip())
+            return item.strip() if isinstance(item, str) else name_of(item)
 
         if not isinstance(value, Mapping):
             raise ValueError(value)
@@ -50,11 +50,22 @@ ROW_OPTIONS: Options = {
     "user_from": Option(
         Choice("file", "folder"), "For data that is already divided: what names a row's user."
     ),
+    "allow_overlap": Option(
+        Flag(), "Accept rows that occur twice, or a test set that is in the training set.", False
+    ),
 }
 
 
 class _DropRowError(Exception):
     """Its argument is the reason."""
+
+
+def flag_error(label: str, value: str) -> FedpipeError:
+    found, key = (f"has the value {value}", value) if value else ("is blank beside others", '""')
+    return FedpipeError(
+        f"{label} {found}, and in multi-label data it must be 0 or 1. Say which with "
+        f"`label_map: {{{key}: 0}}`, or leave such rows out with `label_map: {{{key}: null}}`."
+    )
 
 
 def convert_labels(raw: RawDataset, task: str | None, label_map: Mapping[str, Any] | None) -> None:
@@ -68,7 +79,9 @@ def convert_labels(raw: RawDataset, task: str | None, label_map: Mapping[str, An
 
 class _Converter:
     def __init__(self, raw: RawDataset, task: str, label_map: Mapping[str, Any]) -> None:
-        self._raw, self._task, self._map, self._unused = raw, task, label_map, set(label_map)
+        self._raw, self._task, self._map = raw, task, dict(label_map)
+        self._by_number = {class_name(key): key for key in label_map}
+        self._keys: dict[str, str | None] = {}  # of each label so far, unless it is a target
         self._classes: Sequence[str] | None = None  # the reader's own
         self._split = LabelSplitter()
 
@@ -89,18 +102,45 @@ class _Converter:
                     self._raw.dropped[str(reason)] += 1
             if kept:
                 yield replace(block.take(kept), labels=self._packed(labels))
-        if self._unused:
-            log.warning(f"`label_map` has {min(self._unused)!r}, and no row has that label.")
+        if self._map:
+            self._check_keys()
 
     def _take_classes(self) -> None:
         """A reader may learn its classes from a file, just before it yields the first rows."""
         raw = self._raw
         names = raw.classes or (raw.label_columns if self._task == "multilabel" else None)
-        if self._classes is None and names:
-            self._classes, unused = names, set(self._unused)
-            renamed = (self._map[key] if (key := self._key(name)) else name for name in names)
-            raw.classes = [name for name in dict.fromkeys(renamed) if name is not None]
-            self._unused = unused
+        if self._classes is not None or not names:
+            return
+        self._classes, numbers = names, {str(n): name for n, name in enumerate(names)}
+        if raw.classes_are_numbered:
+            self._map.pop("-1", None)  # which is no label
+            if self._map.keys() & numbers.keys() - set(names):
+                self._map = {numbers.get(key, key): new for key, new in self._map.items()}
+            elif unclear := [key for key in self._map if numbers.get(key, key) != key]:
+                log.warning(
+                    f"`label_map` has {unclear[0]}, which is taken for a class's name, and not for "
+                    f"the number under which the file stores {numbers[unclear[0]]!r}."
+                )
+        renamed = (name if (key := self._key(name)) is None else self._map[key] for name in names)
+        raw.classes = [name for name in dict.fromkeys(renamed) if name]
+
+    def _check_keys(self) -> None:
+        """Raise if a key was meant for a label that it missed, or hit one that it was not for."""
+        labels, meanings = list(self._keys), dict[str, str]()
+        for label, name in zip(labels, untyped_names(labels), strict=True):
+            key = self._keys[label]
+            if key and label.casefold() not in _TRUTH and meanings.setdefault(key, name) != name:
+                raise FedpipeError(
+                    f"{key} in `label_map` could be the label {meanings[key]!r} or {name!r}. Give "
+                    "each an entry, in quote marks."
+                )
+        unused = sorted(self._map.keys() - self._keys.values())
+        alike = set(map(folded, unused)) & {folded(n) for n in labels if self._keys[n] is None}
+        if alike or (len(unused) == len(self._map) and any(self._map.values())):
+            key = min(unused, key=lambda key: folded(key) not in alike)
+            raise FedpipeError(f"`label_map` names an {unknown_name('label', key, labels[:30])}")
+        if unused:
+            log.warning(f"`label_map` has {unused[0]!r}, and no row has that label.")
 
     def _cells(self, labels: Any) -> Sequence[Any]:
         if not isinstance(labels, np.ndarray):
@@ -115,31 +155,33 @@ class _Converter:
         return labels.tolist()
 
     def _key(self, label: str) -> str | None:
-        for key in (label, class_name(label), _TRUTH.get(label.casefold())):
-            if key in self._map:
-                self._unused.discard(key)
-                return key
-        return None
+        if label in self._keys:
+            return self._keys[label]
+        is_text = self._raw.labels_are_text and self._task != "regression"
+        spellings = label, None if is_text else self._by_number.get(class_name(label))
+        key = next((k for k in (*spellings, _TRUTH.get(label.casefold())) if k in self._map), None)
+        if key is not None or self._task != "regression":
+            self._keys[label] = key
+        return key
 
     def _class(self, cell: Any) -> str:
-        if (key := self._key(label := str(cell))) is None:
+        label = cell if isinstance(cell, str) else name_of(cell)
+        if (key := self._key(label)) is None:
             return label
         if self._map[key] is None:
             raise _DropRowError(MAPPED_TO_NULL)
         return self._map[key]
 
-    def _number(self, cell: Any, reason: str) -> float:
+    def _number(self, cell: Any) -> float:
+        """Return a target or a flag, or NaN if it is missing."""
         value = self._class(cell) if self._map else cell
         if isinstance(value, str):
-            if is_missing_number(value):
-                raise _DropRowError(reason)
             value = {"true": 1, "false": 0}.get(_TRUTH.get(value.casefold(), ""), value)
-        with suppress(ValueError, TypeError):
-            value = math.nan if value is None else float(value)
-        if isinstance(value, float) and math.isnan(value):
-            raise _DropRowError(reason)
-        if isinstance(value, float) and abs(value) <= _LARGEST:
-            return value
+        if value is None or (isinstance(value, str) and is_missing_number(value)):
+            return math.nan
+        with suppress(ValueError, TypeError, OverflowError):
+            if not abs(number := float(value)) > _LARGEST:
+                return number
         raise FedpipeError(
             f"`task` is {self._task}, and the label {str(cell)[:40]!r} is not a finite number. "
             "Check `label`, or give it a number or null in `label_map`."
@@ -148,23 +190,27 @@ class _Converter:
     def _targets(self, cell: Any) -> list[float]:
         if isinstance(cell, str) and cell.startswith("["):
             cell = printed_list(cell.strip()) or [""]
-        return [
-            self._number(one, "no target") for one in (cell if isinstance(cell, list) else [cell])
-        ]
+        targets = list(map(self._number, cell if isinstance(cell, list) else [cell]))
+        if any(map(math.isnan, targets)):
+            raise _DropRowError("no target")
+        return targets
 
     def _label_set(self, cell: Any) -> list[str]:
-        if not (columns := self._raw.label_columns):
-            return list(
-                map(self._class, cell if isinstance(cell, list) else self._split(str(cell)))
-            )
-        flags = [self._number(one, "no label") for one in cell]
-        for column, flag in zip(columns, flags, strict=True):
+        """Return the names of a row's labels. A list of flags stays one, for targets.py."""
+        if self._raw.label_columns:
+            cell = dict(zip(self._raw.label_columns, cell, strict=True))
+        elif not isinstance(cell, list | dict):
+            cell = self._split(name_of(cell))
+        if isinstance(cell, list):
+            return list(map(self._class, cell))
+        blank = [name for name in cell if is_missing_number(name_of(cell[name]))]
+        if cell and len(blank) == len(cell):
+            raise _DropRowError("no label")
+        flags = {name: self._number("" if name in blank else cell[name]) for name in cell}
+        for name, flag in flags.items():
             if flag not in (0, 1):
-                raise FedpipeError(
-                    f"the label {column!r} has the value {flag:g}, and in multi-label data a "
-                    f"column holds 0 or 1. Map it to one, or to null: `label_map: {{{flag:g}: 0}}`."
-                )
-        return [self._class(column) for column, flag in zip(columns, flags, strict=True) if flag]
+                raise flag_error(f"the label {name!r}", name_of(flag))
+        return [self._class(name_of(name)) for name, flag in flags.items() if flag]
 
     def _packed(self, labels: list[Any]) -> Any:
         if self._task != "regression":

@@ -1,18 +1,30 @@
-"""Integer ids for the names of classes, users and words.
+"""The names of classes, users, categories and columns: when two are the same, and their ids.
 
 Names are numbered in the order in which they are read, and renumbered in sorted order at the end.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from itertools import count
+from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
-_NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})([eE][+-]?\d{1,2})?", re.ASCII)
-_ZERO_PADDED = re.compile(r"0\d+")
+from fedpipe.options import normalize_name
+
+NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})([eE][+-]?\d{1,2})?", re.ASCII)
+ZERO_PADDED = re.compile(r"0\d+(\.\d+)?")
+MEASURE = re.compile(
+    r"[-+(]?[$€£¥₹] ?-?[\d.,]+[kKMB)]?|-?[\d.,]+( ?[%$€°]C?| ?([kcm]?[gml]|lbs?|ft|GB)| \w+)"
+)
+
+_PADDED_WHOLE = re.compile(r"0\d+")
+_DECIMAL = re.compile(r"[+-]?\d+\.\d+")
+_DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d+,(?!\d{3}$)\d+)")  # 1,000 may be a thousand
 _MISSING = {"", "na", "n/a", "#n/a", "#null!", "nan", "null", "<na>", "\\n", "?"}
 
 
@@ -26,9 +38,54 @@ def is_missing_number(cell: str) -> bool:
     return is_missing(cell) or cell.strip().lower() in (".", "none")
 
 
-def lower_boolean(name: str) -> str:
-    """Return `true` and `false`, as JSON has them, for Python's, R's and Excel's spellings."""
+def name_of(cell: Any) -> str:
+    """Return the same name for a cell of a CSV file as for its value in JSON or Parquet."""
+    if not isinstance(cell, str):
+        return "" if cell is None or cell != cell else class_name(str(cell).lower())
+    name = cell.strip("\0").strip()  # fixed-width exports pad with NULs
+    if name.isdecimal():  # full-width digits, as typed on an East Asian keyboard
+        return normalize("NFKC", name)
     return name.lower() if name in ("True", "TRUE", "False", "FALSE") else name
+
+
+@lru_cache(1 << 16)
+def normalize_column(name: str) -> str:
+    """Return a column's name without letter case, spaces, `_`, `-` or numpy.savetxt's `# `."""
+    return normalize_name(normalize("NFKC", " ".join(name.removeprefix("# ").split())))
+
+
+def folded(name: str) -> str:
+    return (name if name.isascii() else normalize("NFKC", name)).casefold()
+
+
+def are_numbers(names: Iterable[str]) -> bool:
+    """Return whether there are numbers among `names`, and besides those only gaps."""
+    found = [name for name in names if not is_missing(name)]
+    return bool(found) and all(map(NUMBER.fullmatch, found))
+
+
+def are_codes(numbers: Iterable[str]) -> bool:
+    """Return whether a last zero tells two numbers apart, as in the diagnoses 345.1 and 345.10."""
+    written = set(filter(_DECIMAL.fullmatch, numbers))
+    values = set(map(class_name, written))
+    return len(values) < len(written) and any("." in value for value in values)
+
+
+def untyped_names(names: Sequence[str], exempt: Container[str] = ()) -> list[str]:
+    """Return the names in a column whose file does not tell numbers from texts, as CSV does not.
+
+    If all but those `exempt` are numbers, each number gets one name. Else all stay as written.
+    """
+    plain = [name.replace(",", ".") if _DECIMAL_COMMA.fullmatch(name) else name for name in names]
+    if are_numbers(name for name in plain if name not in exempt) and not are_codes(plain):
+        return list(map(class_name, plain))
+    return list(names)
+
+
+def in_one_form(names: Sequence[str]) -> list[str]:
+    """Return `names`, with the same name for two that differ only in how accents are stored."""
+    forms = Counter(normalize("NFC", name) for name in set(names) if not name.isascii())
+    return [form if forms[form := normalize("NFC", name)] > 1 else name for name in names]
 
 
 def look_alikes(names: Iterable[str], key: Callable[[str], str]) -> tuple[str, str] | None:
@@ -60,7 +117,7 @@ class Numbering:
 
 def class_name(label: str) -> str:
     """Return the same name for `1`, `1.0` and `1e0`. A code such as `007` is unchanged."""
-    if not _NUMBER.fullmatch(label) or _ZERO_PADDED.fullmatch(label):
+    if not NUMBER.fullmatch(label) or _PADDED_WHOLE.fullmatch(label):
         return label
     value = Decimal(label)
     whole, _, fraction = f"{value:f}".partition(".")
@@ -70,7 +127,7 @@ def class_name(label: str) -> str:
 def sorted_names(names: Iterable[str]) -> list[str]:
     """Return the distinct names, sorted by value if all are numbers, and else by code point."""
     ordered = sorted(set(names))
-    if all(map(_NUMBER.fullmatch, ordered)):
+    if all(map(NUMBER.fullmatch, ordered)):
         ordered.sort(key=Decimal)
     return ordered
 

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 PART_WORDS = {
     "train": "train|training",
     "val": "val|valid|validation|dev",
-    "test": "test|testing|t10k",
+    "test": "test|testing|t10k|eval|evaluation",
 }
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")  # as in reviewsTrain
 _PATTERNS = {
@@ -28,11 +28,23 @@ _PATTERNS = {
 
 def part_in_name(name: str) -> str | None:
     """Return the part that a file's name mentions, or else its nearest folder's name, or None."""
-    for piece in reversed(_CAMEL_CASE.sub("_", name).lower().split("/")):
+    return _part_in(name, with_eval=False) or _part_in(name, with_eval=True)
+
+
+def _part_in(name: str, with_eval: bool) -> str | None:
+    """`eval` also names whole datasets, as in eval_train.csv."""
+    text = _CAMEL_CASE.sub("_", name).lower()
+    for piece in reversed((text if with_eval else text.replace("eval", "x")).split("/")):
         named = [part for part, pattern in _PATTERNS.items() if pattern.search(piece)]
         if len(named) == 1:
             return named[0]
     return None
+
+
+def plain_part(name: str) -> str | None:
+    """Return the part that a file or folder is named after, if its name says nothing else."""
+    stem = re.sub(r"\.[a-z]+$|[\W_]", "", unpacked(name).lower())
+    return next((part for part, pattern in _PATTERNS.items() if pattern.fullmatch(stem)), None)
 
 
 def find_files(
@@ -79,6 +91,10 @@ def group_by_part(
         for member in group:
             named[part(member.name)].append(member)
         unnamed = named.pop(None, [])
+        evals = [member for member in named.get("test", ()) if not _part_in(member.name, False)]
+        if evals and len(evals) < len(named["test"]):  # beside a test file, eval is validation
+            named["test"] = [member for member in named["test"] if member not in evals]
+            (unnamed if "val" in named else named["val"]).extend(evals)
         if configured_part != WHOLE:
             # The config overrides file names, but from an archive of all parts only the
             # configured part is read.
@@ -98,17 +114,28 @@ def group_by_part(
         else:
             grouped[WHOLE] += group
             if len(named) + bool(unnamed) > 1:
-                warn_of_pooling(next(iter(named.values()))[0], group)
+                check_pooling([member for some in named.values() for member in some], group)
     return {name: grouped[name] for name in (*PARTS, WHOLE) if grouped[name]}
 
 
-def warn_of_pooling(named: Member, pooled: Sequence[Member]) -> None:
-    """Warn that `pooled` are read as one part, although the name of `named` mentions a part."""
-    log.warning(
-        f"The name of {named.label} mentions a part, but the names show no train part with "
-        f"another beside it. So all {len(pooled):,} files are pooled, and `test_ratio` of the rows "
-        "is held out. To keep parts, write `source: {train: ..., test: ...}`."
-    )
+def check_pooling(named: Sequence[Member], pooled: Sequence[Member]) -> None:
+    """Refuse to pool a test file with others. `named` are those whose names mention a part."""
+    others = {member.basename for member in pooled}
+    for member in named:
+        if (part := part_in_name(member.name)) == "train":
+            continue
+        bare = re.sub(rf"[ _.-]?({PART_WORDS[part or 'test']})", "", member.basename)
+        if part in map(plain_part, member.name.split("/")) or bare in others - {member.basename}:
+            raise FedpipeError(
+                f"{member.label} is named as a {part} file, and no name shows a train file. Write "
+                "`source: {train: ..., test: ...}`; or, to pool the files and hold out "
+                "`test_ratio` of the rows, list them all under `train`."
+            )
+    if tests := [member for member in named if part_in_name(member.name) == "test"]:
+        log.warning(
+            f"{tests[0].label} is pooled with the other files. If it is the test part, write "
+            "`source: {train: ..., test: ...}`."
+        )
 
 
 def unique_file(candidates: Sequence[Member], description: str) -> Member:

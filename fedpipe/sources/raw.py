@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fedpipe.options import Options
-from fedpipe.store.data import Marks, Part, Pixels, Task
+from fedpipe.store.data import Marks, Pixels, Task
 
 if TYPE_CHECKING:
     from fedpipe.sources.archives.members import Member
+    from fedpipe.sources.encoding import Column
 
 # Files, archives or folders by part ("train", "val", "test"), or under WHOLE for a source that
 # names no parts.
@@ -33,7 +34,7 @@ class Rows:
     labels: Sequence[Any] | np.ndarray
     users: Sequence[str] | None = None  # N user names, for the natural partition
     images: np.ndarray | None = None  # uint8, (N, channels, height, width)
-    features: np.ndarray | None = None  # float32, (N, features)
+    features: np.ndarray | None = None  # float32, (N, features), with NaN for a gap
     texts: tuple[Sequence[str], ...] = ()  # a sequence of N strings for each text field
     # For dialogues, each row's speakers, turn by turn. `texts[0]` then has a string for each turn.
     speakers: Sequence[Sequence[str]] | None = None
@@ -41,7 +42,7 @@ class Rows:
     # dropped if its whole row is held out, so that no test text is trained on.
     fragments: Sequence[bool] | None = None
     # The files that `images` were decoded from, for an encoder that has a resolution of its own.
-    files: Sequence["Member"] | None = None
+    files: Sequence["Member | bytes"] | None = None
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # N values for each name
 
     def take(self, rows: Sequence[int]) -> Self:
@@ -84,9 +85,13 @@ class RawDataset:
     label_columns: Sequence[str] | None = None  # their names, if each target or label has a column
     # The files that rows name, found or not, which may lie outside the source. Like `dropped`.
     named_files: set[str] = field(default_factory=set)
-    # For what must be fitted on the train part. It takes the parts and a folder for temporary
-    # files, and returns new parts and entries for the dataset's `info`.
-    finish: Callable[[dict[str, Part], Path], tuple[dict[str, Part], dict[str, Any]]] | None = None
+    # What the features stand for, if they have names. Complete once `blocks` is exhausted.
+    columns: Sequence["Column"] | None = None
+    # Whether the labels and the users are text for certain. If not, they are numbers if all look
+    # so, and then 1.0 is 1.
+    labels_are_text: bool = False
+    users_are_text: bool = True
+    classes_are_numbered: bool = False  # whether the file stores `classes` as 0, 1 and so on
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from fedpipe.store.ragged import Ragged
 from fedpipe.store.vocabulary import StoredVocabulary, Vocabulary, vocabulary_entries
 
 PARTS = ("train", "val", "test")
-# The keys of `info` under which a table counts cells, by column.
-TABLE_COUNTS = ("missing_values", "unseen_categories")
+# The keys of `info` under which a reader counts cells by column, or bytes by file.
+TABLE_COUNTS = ("missing_values", "unseen_categories", "replaced_bytes")
 
 # Only the first three have labels. A language model's rows each end in `</s>`, so a client's stream
 # is its rows in source order. A translation's field 0 is the source, and field 1 the target.
@@ -38,7 +38,7 @@ _DTYPES = {
     "features": np.float32,
 }
 # The attributes that describe a source's rows, and so pass through every stage to data.h5.
-_OF_THE_ROWS = "task", "target_scale", "groups"
+_OF_THE_ROWS = "task", "target_scale", "groups", "windows"
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,20 @@
 import heapq
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits
 from fedpipe.text.vocab import PAD, Vocab
 
 log = logging.getLogger(__name__)
 
 LOW_COVERAGE = 0.95
+_USELESS_COVERAGE = 0.5
+_FEW_TOKENS = 50  # so few may all be unknown by chance
 _MISSING_LISTED = 20
 
 
@@ -30,6 +33,16 @@ def with_vectors(
     rows[PAD] = np.zeros(vectors.shape[1], np.float32)
     specials = filter(set(kept).__contains__, vocab.specials)
     return Vocab(kept, vocab.freqs, specials, [rows[word] for word in kept])
+
+
+def known_in_lower_case(words: Iterable[str], known: Container[str]) -> list[str]:
+    """Return the `words` that take their lower case's vector: none, if the vectors are cased.
+
+    Cased vectors know most capitalised words as they are written.
+    """
+    capitalised = [word for word in words if word != word.lower() and word.lower() in known]
+    lacking = [word for word in capitalised if word not in known]
+    return lacking if 2 * len(lacking) >= len(capitalised) else []
 
 
 def with_words(vocab: Vocab, words: Sequence[str]) -> Vocab:
@@ -67,26 +80,21 @@ def coverage(counts: Counter[str], missing: Counter[str]) -> dict[str, Any]:
     }
 
 
-def warn_if_low_coverage(
-    dataset: str, covered: dict[str, Any], missing: Counter[str], tokenizer: str
+def check_coverage(
+    covered: dict[str, Any], missing: Counter[str], tokenizer: str, is_meant: bool
 ) -> None:
-    """Warn if too few tokens have a vector, and suggest the config key that would help."""
+    """Warn if many tokens have no vector. Raise if most have none, unless that `is_meant`."""
     if covered["tokens"] >= LOW_COVERAGE:
         return
-
-    def is_frequent(test: Callable[[str], bool]) -> bool:
-        return 5 * sum(n for word, n in missing.items() if test(word)) >= missing.total()
-
-    hints = []
-    if is_frequent(lambda word: word != word.lower()):
-        hints.append("Many have upper-case letters: for uncased vectors, set `lowercase: true`.")
-    if tokenizer == "whitespace" and is_frequent(
-        lambda word: word.strip(".,;:!?\"'()") not in (word, "")
-    ):
-        hints.append("Many have punctuation attached: `tokenizer: treebank` separates it.")
+    marked = (n for word, n in missing.items() if word.strip(".,;:!?\"'()") not in (word, ""))
+    hint = "Check that `vectors` suits the texts' language."
+    if tokenizer == "whitespace" and 5 * sum(marked) >= missing.total():
+        hint = "Many have punctuation attached: `tokenizer: treebank` separates it."
     examples = ", ".join(repr(word[:30]) for word, _ in covered["missing"][:5])
-    log.warning(
-        f"{dataset}: only {covered['tokens']:.1%} of the tokens have a vector. The commonest "
-        f"words without one are {examples}. "
-        + (" ".join(hints) or "Check that `vectors` suits the texts' language and letter case.")
+    message = (
+        f"{covered['tokens']:.1%} of the tokens have a vector. The commonest words without one are "
+        f"{examples}. {hint}"
     )
+    if covered["tokens"] < _USELESS_COVERAGE and missing.total() > _FEW_TOKENS and not is_meant:
+        raise FedpipeError(f"only {message} To go on all the same, set `unknown_words`.")
+    log.warning(f"Only {message}")

@@ -26,7 +26,7 @@ TOKENIZE_OPTIONS: Options = {
         "Default: treebank for raw SNLI, characters for LEAF's JSON in the format `stream`, else "
         "whitespace.",
     ),
-    "lowercase": Option(Flag(), "Put words in lower case, as uncased vectors need.", False),
+    "lowercase": Option(Flag(), "Put words in lower case.", False),
     "min_length": Option(Integer(at_least=0), "Leave out rows with a text of fewer tokens.", 0),
     "max_length": Option(Integer(at_least=1), "Leave out rows with a text of more tokens."),
 }

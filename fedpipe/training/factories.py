@@ -42,7 +42,7 @@ def default_model(spec: DataSpec) -> str:
     if spec.task == "language_model" or (spec.task == "dialogue" and spec.tokenizer):
         return "lstm-lm"
     if spec.kind == "text":
-        return "bow"
+        return "lstm" if spec.windows else "bow"
     return "lenet" if spec.kind == "images" and min(spec.shape[1:]) >= MIN_SIDE else "mlp"
 
 

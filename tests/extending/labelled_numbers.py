@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedpipe.sources.formats.blocks import in_blocks
-from fedpipe.sources.formats.text_file import text_lines
+from fedpipe.sources.formats.text_file import TextFile
 from fedpipe.sources.parts import find_files, group_by_part
 from fedpipe.sources.raw import Format, Paths, RawDataset, Rows, never_text
 
@@ -16,7 +16,7 @@ def read_labelled_numbers(paths: Paths, options: Mapping[str, Any]) -> RawDatase
 
     def blocks() -> Iterator[Rows]:
         for part, group in files.items():
-            lines = (line.split() for file in group for line in text_lines(file) if line.strip())
+            lines = filter(None, (one.split() for file in group for one in TextFile(file).lines()))
             for block in in_blocks(lines, len):
                 features = np.array([cells[1:] for cells in block], np.float32)
                 yield Rows(part, [cells[0] for cells in block], features=features)

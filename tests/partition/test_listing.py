@@ -60,13 +60,15 @@ def test_a_lone_column_has_a_line_for_each_row(tmp_path):
         ("client,row\na,0\na,1.5\n", "line 3: '1.5' is not a row number"),
         ("client,row\na,0\na,99999999999999999999\n", "line 3"),
         ("client,row\na,0\n,1\n", "line 3: the client is empty"),
-        ("client,row\na,0\na,1,2\n", "line 3: more cells than columns"),
-        ('client,row\na,0\n"b,1\n', "line 3.*quotes"),
+        ("client,row\na,0\na,1,2\n", "line 3: 3 cells, but the table has 2"),
+        ('client,row\na,0\n"b,1\n', "line 3.*quote mark"),
         ("client,row,part\na,0,train\na,1,test\n", "line 3: this row is in 'test'"),
         ("client,row\na,0\nb,0\n", "row 0 is listed for client 'a' and again for client 'b'"),
         ("client,row\na,1\nb,2000\n", "client 'b' has row 2000.*Count from 0"),
         ("client\na\nb\n", "a line for each of the 2,000"),
         ("client,row\n", "lists no rows"),
+        ("client,row\n1,0\n2,1\nNaN,2\n", "'NaN' looks like no client"),
+        ("client,row\nann,1\nbob,2\nTotal,3\n", "'Total' looks like no client"),
         ("x,y,z\n1,2,3\n", "header `client,row`"),
         ("[[0], [-1]]", "client '1' has row -1"),
         ("[[0], [true]]", "True where a whole row number belongs"),
@@ -87,13 +89,9 @@ def test_a_missing_file_is_named(tmp_path):
         from_file([0, 1], tmp_path / "gone.csv")
 
 
-@pytest.mark.parametrize(
-    ("names", "warning"), [("Ann ann bob", "look alike"), ("1 2 NaN", "'NaN' is read as a client")]
-)
-def test_suspicious_names_are_kept_with_a_warning(tmp_path, caplog, names, warning):
-    lines = [f"{name},{row}\n" for row, name in enumerate(names.split())]
-    assert read(tmp_path, "".join(["client,row\n", *lines])) == [[0], [1], [2]]
-    assert warning in caplog.text
+def test_names_that_look_alike_are_kept_with_a_warning(tmp_path, caplog):
+    assert read(tmp_path, "client,row\nAnn,0\nann,1\nbob,2\n") == [[0], [1], [2]]
+    assert "look alike" in caplog.text
 
 
 def test_the_stage_takes_test_and_val_rows_from_the_file_and_counts_the_rest(tmp_path):
@@ -114,8 +112,3 @@ def test_val_ratio_takes_rows_out_of_the_listed_clients(tmp_path):
     split = split_of(tmp_path, partition="file", file=file, val_ratio=0.2)
     assert len(split.val) == 20
     assert lists(split.train) == [[row for row in one if row not in split.val] for one in listed]
-
-
-def test_a_line_of_totals_among_named_clients_is_pointed_out(tmp_path, caplog):
-    assert read(tmp_path, "client,row\nann,1\nbob,2\nTotal,3\n") == [[1], [2], [3]]
-    assert "'Total' is read as a client" in caplog.text

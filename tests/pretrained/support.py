@@ -26,6 +26,7 @@ def table(train, test=None, **keys):
         with Path(f"{part}.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([[*fields, "label"], *rows])
     source = {"train": "train.csv", "test": "test.csv"}
+    keys["allow_overlap"] = test is None
     return {"format": "table", "source": source, "text": fields, "label": "label", **keys}
 
 
@@ -37,7 +38,8 @@ def text_table(count=45, pairs=False, **keys):
 
 def lines(texts, **keys):
     Path("lines.txt").write_text("".join(f"{text}\n" for text in texts))
-    return {"format": "lines", "source": {"train": "lines.txt", "test": "lines.txt"}, **keys}
+    source = {"train": "lines.txt", "test": "lines.txt"}
+    return {"format": "lines", "source": source, "allow_overlap": True, **keys}
 
 
 def chats(dialogues, **keys):
@@ -45,6 +47,7 @@ def chats(dialogues, **keys):
     return {
         "format": "dialogues",
         "source": {"train": "chats.jsonl", "test": "chats.jsonl"},
+        "allow_overlap": True,
         **keys,
     }
 

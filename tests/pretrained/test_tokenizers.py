@@ -35,9 +35,11 @@ def answers(fed):
 
 @pytest.mark.parametrize("name", ["bert", "roberta", "gpt"])
 @pytest.mark.parametrize("pairs", [False, True])
-def test_every_loader_pads_the_librarys_ids_with_its_padding(model, caplog, name, pairs):
+def test_every_loader_pads_the_librarys_ids_with_its_padding(model, name, pairs):
     dataset, columns, _ = text_table(pairs=pairs, tokenizer=model(name))
     fed, tokenizer = build(dataset), library(model(name))
+    if pairs and name == "gpt":  # the library would put nothing between them
+        columns = [[tokenizer.eos_token.join(pair) for pair in zip(*columns, strict=True)]]
     expected = tokenizer(*columns, padding=True)
     by_sample = DataLoader(fed.test, 99, collate_fn=lambda rows: fed.test.collate([*rows]))
     batches = [next(iter(fed.eval_loader("test"))), next(iter(by_sample))]
@@ -47,7 +49,13 @@ def test_every_loader_pads_the_librarys_ids_with_its_padding(model, caplog, name
         assert lengths.tolist() == list(map(sum, expected["attention_mask"]))
     assert (fed.spec.padding_id, fed.spec.num_fields) == (tokenizer.pad_token_id, 1)
     assert fed.spec.vocab_size == len(tokenizer)
-    assert ("nothing between" in caplog.text) == (pairs and name == "gpt")
+
+
+def test_the_end_token_stays_between_a_pair_that_is_cut(model):
+    rows = [(" ".join(WORDS), "w1 w2 w3", k) for k in range(3)]
+    fed, gpt = build(table(rows, tokenizer=model("gpt"), fixed_length=7)), library(model("gpt"))
+    first, second = (gpt(text).input_ids for text in rows[0][:2])
+    assert stored(fed)[0] == [*first[:3], gpt.eos_token_id, *second[:3]]
 
 
 @pytest.mark.parametrize("name", ["distilbert/distilbert-base-uncased", "distilbert/distilgpt2"])

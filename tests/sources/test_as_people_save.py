@@ -41,7 +41,6 @@ def test_a_user_is_the_name_that_differs(tmp_path, source, names, users):
         ("file", ["n/data.csv", "s/data.csv"], "are both the user 'data'"),
         ("folder", ["n/2020/a.csv", "n/2021/a.csv", "s/2020/a.csv"], "both the user '2020'"),
         ("folder", ["n.csv", "s.csv"], "finds only the user 'in'"),
-        ("file", ["n.csv", "e.csv", "s.xlsx"], "were not read, such as"),
     ],
 )
 def test_sites_are_not_merged_or_lost_silently(tmp_path, source, names, message):
@@ -100,57 +99,14 @@ def targets(odd, least):
     return table([odd, *range(least, least + 29)])
 
 
-def partly_copied():
-    return {f"{name}.csv": table("ab", seed, 200) for name, seed in enumerate([0, 1, 2, 0])}
-
-
-@pytest.mark.parametrize(
-    "files, keys, message",
-    [
-        (
-            with_column("c", [f"{n % 20}.5%" for n in range(60)]),
-            {},
-            "'c' holds numbers with a unit",
-        ),
-        (with_column("c", [f"${n % 20}" for n in range(60)]), {}, "numbers with a unit"),
-        (with_column("c", [f"2020-01-{n % 20 + 1:02}" for n in range(60)]), {}, "dates or times"),
-        (with_column("c", ["Male", "male"] * 30), {}, "'Male' and 'male' are two categories"),
-        (with_column("c", ["n"] * 30 + ["n Total"] + ["s"] * 30), {}, "looks like a total"),
-        (with_column("c", ["n"] * 30 + ["n Total"] + ["s"] * 30), {"user": "c"}, "line 32 looks"),
-        (with_column("c", ["Total"] + ["s"] * 30), {"user": "c"}, "line 2 looks like a total"),
-        (table(["Cat|dog", "cat"]), {"task": "multilabel"}, "'Cat' and 'cat' are two"),
-        (table(["haze primary", "clear"]), {"task": "multilabel"}, "No row has several labels"),
-        (targets(-999.9, 0), {"task": "regression"}, "label_map: {-999.9: null}"),
-        (targets(9999, 1), {"task": "regression"}, "label_map: {9999: null}"),
-        (table([-1, *range(1000, 1023), -1]), {"task": "regression"}, "label_map: {-1: null}"),
-        ({"train.csv": table("ab"), "test.csv": table("a", 1)}, {}, "All test rows have the label"),
-        (partly_copied(), {}, "test rows are also in the train part"),
-        (
-            {"train.csv": table("ab"), "val.csv": table("ab"), "test.csv": table("ab", 1)},
-            {},
-            "60 of the 60 val rows are also in the train part",
-        ),
-        (
-            {
-                "train.csv": with_column("c", [0.5, 2.5, 1] * 9),
-                "test.csv": with_column("c", [""] * 10),
-            },
-            {},
-            "'c' has no value in any test row",
-        ),
-    ],
-    ids=range(16),
-)
-def test_what_is_doubtful_brings_one_warning(tmp_path, files, keys, message):
-    [warning] = built(tmp_path, files, features="*", **keys).warnings
-    assert message in warning
-
-
-def test_a_category_in_two_unicode_forms_is_one_and_other_spellings_are_warned_of(tmp_path):
-    cells = ["café", "cafe\u0301", "tea", "\uff54ea."] * 15
+def test_the_spellings_of_a_category_are_one_unless_it_is_declared(tmp_path):
+    cells = ["café", "cafe\u0301", "tea", "Tea", "tea", "\uff54ea.", "Aa", "AA"] * 8
     data = built(tmp_path, with_column("c", cells), features="c")
-    assert data.info["feature_names"] == ["c=café", "c=tea", "c=\uff54ea."]
-    assert "are two categories" in data.warnings[0]
+    assert data.info["feature_names"] == ["c=AA", "c=Aa", "c=café", "c=tea"]
+    assert data.parts["train"].features.sum(1).min() == 1 and "read as 'tea'" in data.warnings[0]
+    assert fedpipe.load(data.path.parent).encode([{"c": "TEA"}]).tolist() == [[0, 0, 0, 1]]
+    declared = built(tmp_path, with_column("c", cells), features="c", categorical="c")
+    assert len(declared.info["feature_names"]) == 6 and declared.warnings == []
 
 
 def test_a_placeholder_target_is_left_out_by_the_advice(tmp_path):
@@ -167,8 +123,8 @@ def test_rows_that_repeat_by_chance_are_no_copies(tmp_path, values):
 
 
 def test_a_column_of_thousands_of_ids_is_refused_before_it_is_one_hot(tmp_path):
-    with pytest.raises(fedpipe.FedpipeError, match="'id' has 2,700 different texts"):
-        built(tmp_path, with_column("id", [f"C{n}" for n in range(3000)]), features="*")
+    with pytest.raises(fedpipe.FedpipeError, match="'id' holds ids or free text"):
+        built(tmp_path, with_column("id", [f"C{n}" for n in range(3000)]), features=["id", "x"])
 
 
 @pytest.mark.parametrize(

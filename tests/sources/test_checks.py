@@ -4,14 +4,13 @@ import logging
 import re
 import sys
 
-import h5py
 import numpy as np
 import pytest
 import yaml
 
 import fedpipe
 from fedpipe import FedpipeError
-from fedpipe.sources.checks import inputs
+from fedpipe.sources.checks import overlap
 from fedpipe.store.ragged import Ragged
 from tests.commands import run
 from tests.samples import sample
@@ -34,16 +33,18 @@ def with_column(name, values):
     return "".join(f"{cell},{line}\n" for cell, line in zip([name, *values], lines, strict=True))
 
 
-def totalled(word):
-    values = np.random.default_rng(0).integers(1, 900, size=(40, 2))
-    return csv_text(["x", "z", "label"], *([*v, v[0] % 2] for v in values), [*values.sum(0), word])
-
-
 @pytest.mark.parametrize(
     "files, message",
     [
-        (parts(["<=5K", ">5K"], ["<=5K.", ">5K."]), r"'<=5K\.' there, and '<=5K' here.*label_map"),
-        (parts(["not spam", "spam"], ["Not_Spam", "b'spam'"]), "spells its labels differently"),
+        (parts(["not spam", "spam"], ["Not_Spam", "b'spam'"]), "may be one class.*label_map"),
+        (
+            {
+                "train.csv": with_column("c", [0.5, 2.5, 1] * 9),
+                "test.csv": with_column("c", [""] * 10),
+            },
+            "'c' has no value in any test row",
+        ),
+        (parts(["<=5K", ">5K"], ["<=5K.", ">5K."]), "may be one class"),
         (parts("01", ["-1"]), "test part has no labels.*validation"),
         (parts("ab", ["?"]), "test part has no labels.*validation"),
         (parts("ab", [""]), "It has no labels.*validation"),
@@ -56,43 +57,68 @@ def test_what_is_hopeless_is_refused(tmp_path, files, message):
     assert not (tmp_path / "out/d/data.h5").exists()
 
 
+REGRESSION, MULTILABEL = {"task": "regression"}, {"task": "multilabel"}
+
+
+@pytest.mark.parametrize(
+    "files, keys, message, settled",
+    [
+        (table(["0", "1", "2", "-1"]), {}, r"\{-1: null\}", {"label_map": {-1: -1}}),
+        (table(["0", "1"] * 15 + ["-1"]), {}, r"\{-1: null\}", {"label_map": {-1: None}}),
+        (table(["EU", "AS", "NA"]), {}, "'NA' may be a class", {"label_map": {"NA": "NA"}}),
+        (table(["Good", "good", "bad"]), {}, "may be one", {"label_map": {"good": "good"}}),
+        (table(["Cat|dog", "cat", "ox"]), MULTILABEL, "may be", {"label_map": {"Cat": "cat"}}),
+        (
+            table(["haze primary", "clear"]),
+            MULTILABEL,
+            "no row has sev",
+            {"task": "classification"},
+        ),
+        (table([-999.9, *range(29)]), REGRESSION, "far from", {"label_map": {-999.9: None}}),
+        (table([9999, *range(1, 30)]), REGRESSION, "far from", {"label_map": {9999: 9999}}),
+        (table([-1, *range(1000, 1023), -1]), REGRESSION, "-1 of", {"label_map": {-1: None}}),
+        (table("ab"), {"label_map": {"A": "x"}}, "Did you mean 'a'", {"label_map": {"a": "x"}}),
+        (table("ab"), {"label_map": {0: "x"}}, "unknown label '0'", {"label_map": None}),
+        (with_column("c", [f"{n % 20}.5%" for n in range(60)]), {}, "unit", {"exclude": "c"}),
+        (with_column("c", [f"${n % 20}" for n in range(60)]), {}, "unit", {"categorical": "c"}),
+        (
+            with_column("alive", ["yes", "no"] * 150),
+            {},
+            "repeats the",
+            {"features": ["*", "alive"]},
+        ),
+    ],
+    ids=lambda _: "",
+)
+def test_what_would_be_wrong_is_refused_until_a_key_settles_it(
+    tmp_path, files, keys, message, settled
+):
+    with pytest.raises(FedpipeError, match=message):
+        built(tmp_path, files, features="*", **keys)
+    assert built(tmp_path, files, **{"features": "*"} | keys | settled).warnings == []
+
+
 def test_the_refusals_own_label_map_mends_it(tmp_path):
     files = parts(["<=5K", ">5K"], ["<=5K.", ">5K."])
     with pytest.raises(FedpipeError) as refusal:
         built(tmp_path, files, features="*")
     advice = yaml.safe_load(re.search("`(label_map.*)`", str(refusal.value))[1])
     data = built(tmp_path, files, features="*", **advice)
-    assert (data.classes, data.warnings) == (["<=5K", ">5K"], [])
+    assert (len(data.classes), data.warnings) == (2, [])
 
 
 @pytest.mark.parametrize(
     "files, keys, message",
     [
-        (table(["0", "1", "2", "-1"]), {}, "'-1' is read as a class.*label_map"),
-        (table(["0", "1"] * 15 + ["-1"]), {}, "'-1' is read as a class"),
-        (table(["a", "b", "#N/A"]), {}, "'#N/A' is read as a class"),
-        (table(["Good", "good", "bad"]), {}, "'Good' and 'good' are two classes"),
-        (table(["café", "cafe\u0301", "tea"]), {}, "are two classes"),
-        (table(["0.5", "1.5"]), {}, "`task: regression`"),
-        (table(range(1000, 1060)), {}, "54 training rows have 60 classes"),
+        (table([f"c{n}" for n in range(60)]), {}, "54 training rows have 60 classes"),
         (table("a"), {}, "Every row has the label 'a'"),
         (parts(["0", "1"], ["no", "yes"]), {}, "2 of 4 classes have no training row"),
-        (table(["3.5", "7", "-999"]), {"task": "regression"}, "-999, far from"),
+        (parts("ab", "a"), {}, "All test rows have the label"),
         (parts(["3.5", "7"], ["0"]), {"task": "regression"}, "test rows have the same labels"),
-        ({"train.csv": table("ab"), "test.csv": table("ab", count=9)}, {}, "9 of the 9 test rows"),
-        ({"a.csv": table("ab"), "a copy.csv": table("ab")}, {}, "also in the train part"),
-        (table("ab", extra=[[1, 2, "Grand Total"]]), {}, "line 62 looks like a total"),
-        (totalled("19"), {}, "line 42 looks like a total"),
-        (table("ab"), {"columns": ["p", "q", "r"], "label": "r", "text": "p"}, "line 1 has the"),
-        (with_column("n", range(60)), {}, "'n' looks like ids"),
-        (with_column("n", np.random.default_rng(0).permutation(60)), {}, "'n' looks like ids"),
-        (with_column("PatientID", np.arange(60) * 37 % 23), {}, "'PatientID' looks like ids"),
-        (with_column("name", [f"n{k}" for k in range(60)]), {}, "'name' looks like ids"),
-        (with_column("alive", ["yes", "no"] * 150), {}, "'alive=no' only repeats the label"),
+        (with_column("PatientID", np.arange(60) * 37 % 23), {}, "'PatientID' may hold ids that"),
         (with_column("notes", [""] * 60), {}, "'notes' has no value in any training row"),
-        (with_column("t", [""] * 59 + ["w"]), {"text": "t"}, "of the texts are empty"),
+        (with_column("t", ["", ""] + ["w", "w"] + [""] * 56), {"text": "t"}, "texts are empty"),
         (with_column("who", ["Ann", "ann", "Bo"] * 20), {"user": "who"}, "'Ann' and 'ann' are two"),
-        (with_column("who", ["Zoë", "Zoe\u0308"] * 30), {"user": "who"}, r"'Zoe\\u0308' and"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) and "\n" not in value else "",
 )
@@ -138,7 +164,7 @@ def test_clean_data_raises_no_alarm(tmp_path, caplog, files, keys):
 
 
 def test_few_shot_data_is_not_refused(tmp_path):
-    assert len(built(tmp_path, parts(["cat", "dog"], ["owl", "Cat"]), features="*").classes) == 4
+    assert len(built(tmp_path, parts(["cat", "dog"], ["owl", "yak"]), features="*").classes) == 4
 
 
 @pytest.mark.parametrize(
@@ -147,6 +173,10 @@ def test_few_shot_data_is_not_refused(tmp_path):
         ("tables/penguins.csv", {"features": "*", "label": "species", "user": "island"}),
         ("tables/exam.csv", {"features": "*", "label": "normexam", "task": "regression"}),
         ("tables/yeast.csv.gz", {"features": "*", "label": "Class*", "task": "multilabel"}),
+        ("tables/heart", {"features": "*", "label": "disease"}),
+        ("tables/a9a", {"format": "libsvm"}),
+        ("text/sst/trees/dev.txt", {"format": "trees", "subtrees": True}),
+        ("text/ptb/ptb.valid.txt", {"format": "stream"}),
         ("text/banking77", {"text": "text", "label": "category"}),
         ("text/trec", {"format": "label_lines", "encoding": "latin-1"}),
         ("femnist-leaf", {"format": "leaf"}),
@@ -161,10 +191,10 @@ def test_real_data_raises_no_alarm(tmp_path, name, keys):
 
 
 def test_equal_lists_and_only_those_have_equal_hashes(monkeypatch):
-    monkeypatch.setattr(inputs, "_VALUES_AT_ONCE", 7)
+    monkeypatch.setattr(overlap, "_VALUES_AT_ONCE", 7)
     rng = np.random.default_rng(0)
     lists = [tuple(rng.integers(3, size=rng.integers(4))) for _ in range(300)]
-    hashes = inputs._hash_ragged(Ragged.from_lists(lists)).tolist()
+    hashes = overlap._hash_ragged(Ragged.from_lists(lists)).tolist()
     assert len(set(hashes)) == len(set(lists)) == len(set(zip(hashes, lists, strict=True)))
 
 
@@ -173,15 +203,6 @@ def test_a_built_datasets_warning_is_logged_again(tmp_path, caplog):
     caplog.clear()
     fedpipe.build_splits(config(tmp_path, features="*"))
     assert "data.h5: Every row has the label 'a'" in caplog.text
-
-
-def test_a_table_of_format_version_1_is_read_again_if_a_star_chose_its_features(tmp_path):
-    path = built(tmp_path, table("ab"), features="*").path
-    with h5py.File(path, "r+") as file:
-        file.attrs["info"] = "{}"
-    fedpipe.build_splits(config(tmp_path, features="*"))
-    with h5py.File(path) as file:
-        assert "feature_names" in file.attrs["info"]
 
 
 @pytest.mark.slow

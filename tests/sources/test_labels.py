@@ -81,7 +81,7 @@ SETS = [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
 @pytest.mark.parametrize(
     "cells, label, names",
     [
-        (["is_c,is_a,is_b", "1,0,1", "no,FALSE,0", "0,1.0,0", "1,,1"], "is_*", "is_c is_a is_b"),
+        (["is_c,is_a,is_b", "1,0,1", "no,FALSE,0", "0,1.0,0", ",NA,"], "is_*", "is_c is_a is_b"),
         (["y", "a|c", "", "b"], "y", "a b c"),
         (["y", "c; a", "NA", "b;b"], "y", "a b c"),
         (["y", "\"['a', 'c']\"", "[]", "['b']"], "y", "a b c"),

@@ -46,13 +46,13 @@ def test_a_pickle_may_name_only_arrays(tmp_path, function, protocol):
 @pytest.mark.parametrize("claim", [b"\x8e" + struct.pack("<Q", 1 << 40), b"Nr\xff\xff\xff\x7f"])
 def test_a_pickle_that_claims_a_huge_size(tmp_path, claim):
     save_all(tmp_path, {"test_batch": b"\x80\x04" + claim + b"."})
-    refused(tmp_path / "test_batch", "cifar10", "not a plain pickle")
+    refused(tmp_path / "test_batch", "cifar10", "inflates from")
 
 
 @pytest.mark.parametrize(
     ("images", "labels", "message"),
     [
-        ((2**32 - 1, 28, 28), 2**32 - 1, "over the limit"),
+        ((2**32 - 1, 28, 28), 2**32 - 1, "inflates from"),
         ((10**7, 28, 28), 10**7, "does not hold the 10,000,000 bytes"),
         ((10**7, 28, 28), 999, "claims 10,000,000 images"),
         ((999, 2**31, 2**31), 999, "a side must be"),
@@ -73,8 +73,8 @@ def test_an_npy_header_that_claims_more_than_the_file_holds(tmp_path):
     np.lib.format.write_array_header_1_0(header, fields)
     long_header = b"\x93NUMPY\x02\x00\xff\xff\xff\xff"
     for content, message in (
-        (header.getvalue(), "less than its header"),
-        (long_header, "not a plain"),
+        (header.getvalue(), "greater than file size"),
+        (long_header, "inflates from"),
     ):
         refused(save_all(tmp_path, {"x.npy": content, "y.npy": content}), "arrays", message)
 
@@ -93,8 +93,13 @@ def test_an_image_that_claims_billions_of_pixels_is_left_out(tmp_path):
         ("snli", {"a.tgz": tar_header("train.txt", 2 << 30) + MEGABYTE * 2048}, "inflates from"),
         ("snli", {"a.tgz": tar_header("a", 1 << 30, b"L") + MEGABYTE * 1024}, "damaged"),
         ("snli", {"train.jsonl.gz": MEGABYTE * 1024}, "line 1: longer than the limit of 67,"),
-        ("cifar100", {"train.gz": MEGABYTE * 1024, "test": b"."}, "limit of 256 MiB"),
-        ("leaf", {"a.json": b'{"user_data": ' + b"[" * 100_000}, "100 nested levels"),
+        ("cifar100", {"train.bin.gz": MEGABYTE * 1024, "test.bin": b"."}, "inflates from"),
+        (
+            "cifar100",
+            {"train.gz": MEGABYTE * 1024, "test": b"."},
+            "cannot be read as a plain pickle",
+        ),
+        ("leaf", {"a.json": b'{"user_data": ' + b"[" * 100_000}, "inflates from"),
         (
             "idx",
             {
@@ -104,7 +109,7 @@ def test_an_image_that_claims_billions_of_pixels_is_left_out(tmp_path):
             "does not hold the 2 bytes",
         ),
     ],
-    ids=["tar", "tar name", "line", "batch", "nesting", "labels"],
+    ids=["tar", "tar name", "line", "batch", "pickle", "nesting", "labels"],
 )
 def test_small_files_that_would_fill_the_memory(tmp_path, format, files, message):
     refused(save_all(tmp_path, files), format, message)
@@ -130,7 +135,7 @@ def test_a_gzip_file_is_stopped_at_the_limit(tmp_path, monkeypatch):
         ("train.txt", "snli", "line 1: longer than the limit"),
         ("train.jsonl", "snli", "line 1: longer than the limit"),
         ("a.csv", "sent140", "line 1: longer than the limit"),
-        ("a.json", "leaf", "not one whole JSON value"),
+        ("a.json", "leaf", "cannot be read as one JSON value"),
     ],
 )
 def test_a_line_of_a_gigabyte(tmp_path, name, format, message):
@@ -141,4 +146,4 @@ def test_a_line_of_a_gigabyte(tmp_path, name, format, message):
 
 def test_a_json_string_of_a_gigabyte(tmp_path):
     files = {"a.json.gz": gzip.compress(b'{"user_data": {"ann": {"x": ["') + MEGABYTE * 1024}
-    refused(save_all(tmp_path, files), "leaf", "64 MiB for one text")
+    refused(save_all(tmp_path, files), "leaf", "over the limit of 67,108,864 bytes")

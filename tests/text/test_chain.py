@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from fedpipe import FedpipeError
 from fedpipe.text import encode
 from tests.samples import sample
 from tests.text.chain import build, save, sentences
@@ -76,18 +77,53 @@ def test_characters_that_hdf5_cannot_store(tmp_path):
     assert sentences(build(tmp_path, table, text="text"), "train") == ["a b \\ud83d"]
 
 
-@pytest.mark.parametrize(
-    ("text", "key", "value"),
-    [("The Cat", "lowercase", True), ("the cat.", "tokenizer", "treebank")],
-)
-def test_low_coverage_names_the_key_that_fixes_it(tmp_path, caplog, text, key, value):
-    table = save(tmp_path / "t.csv", "text,label\n" + f"{text},a\n" * 2)
+def test_low_coverage_names_the_key_that_fixes_it(tmp_path, caplog):
+    table = save(tmp_path / "t.csv", "text,label\n" + "the cat.,a\n" * 2)
     vectors = save(tmp_path / "v.txt", "the 1 2\ncat 3 4\n. 5 6\n")
     build(tmp_path, table, text="text", vectors=vectors)
-    assert [hint for hint in ("lowercase", "tokenizer") if f"`{hint}:" in caplog.text] == [key]
+    assert "`tokenizer: treebank`" in caplog.text
     caplog.clear()
-    build(tmp_path, table, text="text", vectors=vectors, **{key: value})
+    build(tmp_path, table, text="text", vectors=vectors, tokenizer="treebank")
     assert not caplog.text
+
+
+def test_vectors_that_most_tokens_lack_are_refused(tmp_path, vectors):
+    rows = "".join(f"the der{k} die{k},{k % 2}\n" for k in range(40))
+    table = save(tmp_path / "t.csv", "text,label\n" + rows)
+    with pytest.raises(FedpipeError, match=r"only 33.3% of the tokens.*`unknown_words`"):
+        build(tmp_path, table, text="text", vectors=vectors)
+    data = build(tmp_path, table, text="text", vectors=vectors, unknown_words="drop")
+    assert set(sentences(data, "train")) == {"<s> the </s>"}
+
+
+@pytest.mark.parametrize(
+    ("lines", "firsts"),
+    [
+        ("the 1 0\ncat 2 0\nrome 3 0\n", [1, 2, 3, 2]),
+        ("the 1 0\ncat 2 0\nrome 3 0\nThe 4 0\nRome 5 0\n", [4, 5, 2]),
+    ],
+    ids=["uncased", "cased"],
+)
+def test_capitals_take_the_lower_cases_vector_if_the_vectors_are_uncased(tmp_path, lines, firsts):
+    table = save(tmp_path / "t.csv", "text,label\n" + "The CAT Rome cat,a\n" * 2)
+    data = build(tmp_path, table, text="text", vectors=save(tmp_path / "v.txt", lines))
+    assert data.embeddings[data.parts["train"].text[0][0][1:-1], 0].tolist() == firsts
+
+
+def test_capitals_fall_back_on_an_uncased_vocab_file(tmp_path):
+    table = save(tmp_path / "t.csv", "text,label\n" + "The CAT cat,a\n" * 2)
+    uncased = build(tmp_path, table, text="text", lowercase=True)
+    data = build(tmp_path, table, text="text", vocab_file=uncased.path)
+    assert sentences(data, "train") == ["the cat cat"]
+
+
+def test_replaced_bytes_are_counted(tmp_path):
+    tweets = b"0,1,Mon,NO_QUERY,ann,caf\xe9 \xff\n4,2,Mon,NO_QUERY,ann,\xef\xbf\xbd \xc3\xa9\n"
+    data = build(tmp_path, save(tmp_path / "a.csv", tweets), "sent140")
+    assert data.info["replaced_bytes"] == {"a.csv": 2}
+    table = save(tmp_path / "t.csv", b"text,label\nx\xe9,a\ny,b\n")
+    data = build(tmp_path, table, text="text", encoding_errors="replace")
+    assert data.info["replaced_bytes"] == {"t.csv": 1}
 
 
 @pytest.mark.slow

@@ -101,7 +101,7 @@ def test_mr(tmp_path, torchtext):
     with pytest.raises(FedpipeError, match=r"rt-polarity.neg, line 32: not utf-8.*cp1252"):
         build(tmp_path, folder, "class_files")
     both = {"train": folder, "test": folder}
-    data = build(tmp_path, both, "class_files", encoding="cp1252", min_freq=3)
+    data = build(tmp_path, both, "class_files", encoding="cp1252", min_freq=3, allow_overlap=True)
     lines = [
         line.decode("cp1252").split()
         for name in ("neg", "pos")
@@ -146,7 +146,7 @@ def test_binary_sst_has_the_published_sizes(tmp_path):
 
 def test_dailydialog(tmp_path, torchtext):
     folder = sample("text/dailydialog")
-    data = build(tmp_path, {"train": folder, "test": folder}, "dialogues")
+    data = build(tmp_path, {"train": folder, "test": folder}, "dialogues", allow_overlap=True)
     lines = (folder / "validation/dialogues.txt").read_text("utf-8").splitlines()
     turns = [[turn.split() for turn in line.split("__eou__")[:-1]] for line in lines]
     assert dialogues(data, "train") == [

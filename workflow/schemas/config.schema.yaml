@@ -31,8 +31,8 @@ properties:
           type: [string, integer]
         format:
           description: How your own data is read. For hf://, table.
-          enum: [idx, cifar10, cifar100, snli, sent140, shakespeare, images, arrays, leaf, table, stream,
-            lines, parallel, class_files, class_folders, label_lines, trees, dialogues]
+          enum: [idx, cifar10, cifar100, snli, sent140, shakespeare, images, arrays, leaf, libsvm, table,
+            stream, lines, parallel, class_files, class_folders, label_lines, trees, dialogues]
         source:
           description: Your files, together or for each set.
           anyOf:
@@ -85,6 +85,8 @@ properties:
         user_from:
           description: 'For data that is already divided: what names a row''s user.'
           enum: [file, folder]
+        allow_overlap: {description: 'Accept rows that occur twice, or a test set that is in the training
+            set.', type: boolean, default: false}
         encoder:
           description: A frozen model that turns each text or image into features; your own function takes
             a list of texts or of Pillow's images, and returns a vector for each.
@@ -117,7 +119,7 @@ properties:
           - enum: [whitespace, treebank, characters]
           - type: [string, integer]
           - {type: string, pattern: /}
-        lowercase: {description: 'Put words in lower case, as uncased vectors need.', type: boolean, default: false}
+        lowercase: {description: Put words in lower case., type: boolean, default: false}
         min_length: {description: Leave out rows with a text of fewer tokens., type: integer, minimum: 0,
           default: 0}
         max_length: {description: Leave out rows with a text of more tokens., type: integer, minimum: 1}
@@ -205,8 +207,8 @@ properties:
             and user/class if there are two.'
           enum: [class, user/class, class/user]
         size:
-          description: 'The size of the stored images. Default: their common size, if at most 256; else
-            64.'
+          description: 'The stored size. Default: the usual one, up to 256; 64 for large photos of many
+            sizes.'
           anyOf:
           - {type: integer, minimum: 1, maximum: 4096}
           - type: array
@@ -254,6 +256,18 @@ properties:
         channel_axis:
           description: 'The axis of an image''s channels. Default: the outer axis that has 1, 3 or 4 entries.'
           enum: [first, last]
+        flattened_by:
+          description: 'How the images that `shape` restores were flattened. Default: by column in a MATLAB
+            file, and else by row.'
+          enum: [row, column]
+        missing:
+          description: 'What becomes of a missing feature. Default: the training set''s mean and an indicator,
+            or a category of its own.'
+          enum: [mean, error]
+        bad_rows:
+          description: Whether a row that cannot be read stops the build, or is left out and counted.
+          enum: [error, drop]
+          default: error
         text:
           anyOf:
           - description: Whether the rows are text. With characters, each character is a token.
@@ -307,10 +321,13 @@ properties:
           - type: array
             items:
               type: [string, integer]
-        missing:
-          description: 'What becomes of an empty, NA or ? feature. Default: the training set''s mean and
-            an indicator, or a category of its own.'
-          enum: [mean, error]
+        numeric:
+          description: Features that are numbers, though stored as text.
+          anyOf:
+          - type: [string, integer]
+          - type: array
+            items:
+              type: [string, integer]
         columns:
           description: The names of all columns, for a file without a header.
           anyOf:
@@ -325,7 +342,7 @@ properties:
         quotes: {description: 'Whether " encloses cells, or is part of the text. Default: true; in a tab-separated
             file, detected.', type: boolean}
         decimal:
-          description: 'The decimal mark. Default: detected from the file.'
+          description: 'The decimal mark. Default: what each column shows.'
           enum: [., ',']
         sheet:
           description: 'The sheet of a workbook. Default: the one that has the columns.'
@@ -334,10 +351,6 @@ properties:
           description: How to handle bytes that are not valid in `encoding`, as in Python's open().
           enum: [strict, replace, ignore, backslashreplace]
           default: strict
-        bad_rows:
-          description: Whether a row that cannot be read stops the build, or is left out and counted.
-          enum: [error, drop]
-          default: error
         files:
           description: 'Which files of a folder or archive to read; * stands for any characters. Default:
             all but read-me files and licences.'
@@ -571,7 +584,7 @@ properties:
                 - &id021
                   anyOf:
                   - enum: [linear, mlp, lenet, cnn, resnet20, resnet32, resnet56, resnet18, bow, birnn,
-                      bilstm, lstm-lm]
+                      bilstm, lstm, lstm-lm]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                   - {type: string, pattern: /}
                 - type: array

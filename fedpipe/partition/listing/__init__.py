@@ -8,7 +8,6 @@
 
 import logging
 import re
-import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.partition.listing.fields import ListedRows, RowNumbers, row_numbers
 from fedpipe.partition.listing.from_csv import read_csv_listing
 from fedpipe.partition.listing.from_json import read_json_listing
+from fedpipe.sources.names import folded, is_missing, look_alikes
 from fedpipe.store.ragged import Ragged
 
 _log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def read_listing(path: Path, rows: int, test_rows: int | None = None) -> Listing
         raise FedpipeError(f"{path} lists no rows. Check that it is the right `file`.")
     names = sorted(lists.train, key=_natural_order)
     _warn_of_lookalikes(path, names)
-    _warn_of_odd_names(path, names)
+    _refuse_odd_names(path, names)
     train = _checked(
         path, names, [*(lists.train[name] for name in names), lists.val], rows, "train"
     )
@@ -73,23 +73,19 @@ def _natural_order(name: str) -> tuple[list[str | int], str]:
 
 def _warn_of_lookalikes(path: Path, names: list[str]) -> None:
     """Warn of names such as Ann and ann, which may be a typo or two clients. Both are kept."""
-    seen: dict[str, str] = {}
-    for name in names:
-        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        if other != name:
-            _log.warning(
-                "%s: %r and %r look alike, but are read as two clients.", path, other, name
-            )
-            return
+    if alike := look_alikes(names, lambda name: folded(name).rstrip(".")):
+        _log.warning("%s: %r and %r look alike, but are read as two clients.", path, *alike)
 
 
-def _warn_of_odd_names(path: Path, names: list[str]) -> None:
-    """Warn of NaN, -1 or Total among numbered clients, which is most likely not a client."""
+def _refuse_odd_names(path: Path, names: list[str]) -> None:
+    """Refuse a line of totals, and NaN or -1 among numbered clients."""
     odd = [name for name in names if not name.isdecimal()]
-    if 0 < len(odd) < len(names) - len(odd):
-        _log.warning("%s: %r is read as a client, though most are numbered.", path, odd[0])
-    elif sums := [name for name in odd if name.casefold() in ("total", "grand total", "sum")]:
-        _log.warning("%s: %r is read as a client. If it is a sum, delete its line.", path, sums[0])
+    for name in odd:
+        is_gap = (is_missing(name) or name == "-1") and len(odd) < len(names) - len(odd)
+        if is_gap or name.casefold() in ("total", "grand total", "sum"):
+            raise FedpipeError(
+                f"{path}: {name!r} looks like no client. Delete its lines, or else rename it."
+            )
 
 
 def _checked(path: Path, names: list[str], lists: list[RowNumbers], rows: int, part: str) -> Ragged:

@@ -1,11 +1,8 @@
 """Reads a listing from a CSV file, which has a line for each row or for each client."""
 
-import csv
-import warnings
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import chain, count, islice
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -23,197 +20,109 @@ from fedpipe.partition.listing.fields import (
     row_numbers,
     whole_number,
 )
-from fedpipe.sources.formats.header import (
-    Header,
-    HeaderMatch,
-    find_delimiters,
-    find_header,
-    split_csv_rows,
+from fedpipe.sources.archives.members import file_member
+from fedpipe.sources.formats.cells import Block, is_blank
+from fedpipe.sources.formats.csv_file import (
+    Layout,
+    head_of,
+    header_candidates,
+    read_rows,
+    split_row,
 )
+from fedpipe.sources.formats.text_file import TextFile
 from fedpipe.sources.names import Numbering
 
 # The comma comes first, so that in a file of one column a line such as "ann,0" is refused.
 # numpy.savetxt separates cells with a space.
 _DELIMITERS = ",;\t| "
-_HEAD_LINES = 50
-_CELL_LIMIT = 2**31 - 1
-_UNSUPPORTED_SUFFIXES = ".xls", ".xlsx", ".npy", ".npz", ".pkl", ".pt", ".gz", ".zip", ".parquet"
-_HEADER_HINT = "Start the file with the header `client,row`, or end its name in .json."
-
-
-@dataclass(frozen=True)
-class _ListingLayout:
-    """How one file is written. `client`, `row` and `part` are column indices."""
-
-    delimiter: str
-    header: list[str]
-    skipped_lines: int
-    client: int
-    row: int | None  # None: the n-th data line is row n
-    part: int | None = None
 
 
 def read_csv_listing(path: Path, rows: int) -> Mapping[str, RowNumbers]:
     """Return the row numbers of each client by name, for a train part of `rows` rows."""
-    if path.suffix.lower() in _UNSUPPORTED_SUFFIXES:
-        raise FedpipeError(f"{path} must be a JSON or CSV file. Save the listing as either.")
-    # One cell may hold all of a client's rows.
-    csv.field_size_limit(_CELL_LIMIT)
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as lines:
-        head = list(islice(lines, _HEAD_LINES))
-        if any("\0" in line for line in head):
-            raise FedpipeError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
-        layout = _layout_from_header(path, head) or _layout_without_header(path, head)
-        data_lines = chain(head[layout.skipped_lines :], lines)
-        return _read_with_numpy(path, layout) or _read_with_csv(path, data_lines, layout, rows)
-
-
-def _split_lines(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    """Yield each line's stripped cells, so that a quote in a title cannot swallow the header."""
-    for line in lines:
-        yield [cell.strip() for cell in next(split_csv_rows([line.strip(" ")], delimiter), [])]
-
-
-def _column_names(header: Header) -> list[str]:
-    return [cell.lstrip("#") for cell in header.cells]
-
-
-def _match_header(row: Header) -> HeaderMatch:
-    """Accept a client column beside a row column. A lone "client" may also be a title."""
-    names = _column_names(row)
-    if not matching_names(CLIENT, names):
-        return HeaderMatch.NO
-    if matching_names(ROW, names):
-        return HeaderMatch.YES
-    return HeaderMatch.MAYBE if sum(map(bool, names)) == 1 else HeaderMatch.NO
-
-
-def _layout_from_header(path: Path, head: list[str]) -> _ListingLayout | None:
-    """Return the layout that the file's header gives, or None if there is no header."""
-    uncommented = [line.removeprefix("# ") for line in head]  # numpy.savetxt adds the "# "
-    header = find_header(uncommented, _match_header, _split_lines, _DELIMITERS)
-    if header is None:
-        return None
-    names, line_number = _column_names(header), header.lines_above + 1
-    clients, rows, parts = (
-        matching_names(CLIENT, names),
-        matching_names(ROW, names),
-        matching_names(PART, names),
-    )
-    if rows and max(len(clients), len(rows)) > 1:
-        raise FedpipeError(
-            f"{path}, line {line_number}: cannot tell which of {', '.join(clients + rows)} "
-            "are the client and the row. Keep one column for each."
-        )
-    client = names.index(clients[0])
-    # pandas and R leave the column of row numbers unnamed.
-    row = names.index(rows[0]) if rows else 0 if client == 1 else None
-    part = names.index(parts[0]) if parts else None
-    return _ListingLayout(header.delimiter, header.cells, line_number, client, row, part)
-
-
-def _layout_without_header(path: Path, head: list[str]) -> _ListingLayout:
-    """Return the layout of a file whose every line is a client and then a row number."""
-
-    def all_are_pairs(rows: Iterator[list[str]]) -> bool:
-        filled = list(filter(any, rows))
-        return bool(filled) and all(
-            len(cells) == 2 and whole_number(cells[1]) is not None for cells in filled
-        )
-
-    if delimiters := find_delimiters(head, all_are_pairs, _split_lines, _DELIMITERS):
-        return _ListingLayout(delimiters[0], ["client", "row"], 0, client=0, row=1)
-    raise FedpipeError(f"{path}: found no columns of clients and row numbers. {_HEADER_HINT}")
-
-
-def _read_with_numpy(path: Path, layout: _ListingLayout) -> Mapping[str, RowNumbers] | None:
-    """Read a file of unquoted names and integers quickly. Return None for any other file."""
-    if layout.row is None or layout.part is not None:
-        return None
-    raw_names: dict[str, int] = defaultdict(count().__next__)
-    try:
-        with warnings.catch_warnings(action="error"):  # an older numpy only warns of a row 1.5
-            table = np.loadtxt(
-                path,
-                np.int64,
-                comments=None,
-                delimiter=layout.delimiter,
-                converters={layout.client: raw_names.__getitem__},
-                skiprows=layout.skipped_lines,
-                ndmin=2,
-                encoding="utf-8-sig",
-            )
-    except (ValueError, Warning):
-        return None
-    if table.shape[1] != len(layout.header) or any(
-        '"' in name or not name.strip() for name in raw_names
-    ):
-        return None
-    names = Numbering()
-    owners = names.ids(map(client_name, raw_names))[table[:, layout.client]]
-    lines, rows = group_rows(owners, owners.max() + 1), table[:, layout.row]
-    client_rows = (row_numbers(rows[client_lines].tobytes()) for client_lines in lines)
-    return dict(zip(names.names(), client_rows, strict=True))
-
-
-def _read_with_csv(
-    path: Path, lines: Iterable[str], layout: _ListingLayout, rows: int
-) -> Mapping[str, RowNumbers]:
-    reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
-    clients: dict[str, RowNumbers] = defaultdict(row_numbers)
-    by_raw_name: dict[str, RowNumbers] = {}
-    client_at, row_at = layout.client, layout.row or 0
-    plain_width = len(layout.header) if layout.part is None and layout.row is not None else -1
-    position = 0
-    try:
-        for raw_cells in reader:
-            # Nearly every line has plain digits and a client met before, and needs no other check.
-            if len(raw_cells) == plain_width:
-                try:
-                    by_raw_name[raw_cells[client_at]].append(int(raw_cells[row_at]))
-                    continue
-                except (KeyError, ValueError, OverflowError):
-                    pass
-            cells = [cell.strip() for cell in raw_cells]
-            if any(cells) and cells != layout.header:
-                client, listed = _parse_line(cells, layout)
-                if (client_rows := by_raw_name.get(client)) is None:
-                    client_rows = by_raw_name[client] = clients[client_name(client)]
-                client_rows.extend([position] if listed is None else listed)
-                position += 1
-    except (csv.Error, FedpipeError) as error:
-        hint = ". Check the quotes." if isinstance(error, csv.Error) else ""
-        number = layout.skipped_lines + reader.line_num
-        raise FedpipeError(f"{path}, line {number}: {error}{hint}") from None
-    if layout.row is None and position != rows:
+    file = TextFile(file_member(path.name, str(path)))
+    layout, columns = _find_header(file)
+    clients, name = Numbering(), cache(client_name)
+    owners, listed = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
+    for block in read_rows(file, layout, list(columns.values())):
+        if len(empty := block.rows_where([(0, is_blank)])):
+            line = file.at(block.lines[empty[0]])
+            raise FedpipeError(f"{line}: the client is empty. Name one, or delete the line.")
+        if "part" in columns:
+            for row in block.rows_where([(len(columns) - 1, _is_other_part)])[:1]:
+                part = block.columns[len(columns) - 1][row]
+                raise FedpipeError(
+                    f"{file.at(block.lines[row])}: this row is in {part!r:.40}. List training rows "
+                    "only."
+                )
+        names, indices = block.columns[0].distinct
+        ids = clients.ids(map(name, names))[indices]
+        if "row" in columns:
+            numbers, sizes = _row_numbers(block, file)
+            listed.append(numbers)
+            ids = ids.repeat(sizes)
+        owners.append(ids)
+    all_owners = np.concatenate(owners)
+    if "row" not in columns and len(all_owners) != rows:
         raise FedpipeError(
             f"{path} has no `row` column, so it needs a line for each of the {rows:,} training "
-            f"rows, but it has {position:,}. Add that column."
+            f"rows, but it has {len(all_owners):,}. Add that column."
         )
-    return clients
+    numbers = np.concatenate(listed) if "row" in columns else np.arange(rows)
+    names = clients.names()
+    own = (row_numbers(numbers[lines].tobytes()) for lines in group_rows(all_owners, len(names)))
+    return dict(zip(names, own, strict=True))
 
 
-def _parse_line(cells: list[str], layout: _ListingLayout) -> tuple[str, list[int] | None]:
-    """Return a line's client and row numbers; None for the numbers if there is no row column."""
-    if any(cells[len(layout.header) :]):
-        raise FedpipeError("more cells than columns. Give each row a line of its own.")
-    cells += [""] * (len(layout.header) - len(cells))
-    if not (client := cells[layout.client]):
-        raise FedpipeError("the client is empty. Name one, or delete the line.")
-    if "\ufffd" in client:
-        raise FedpipeError("the client's name is not UTF-8. Save the file as CSV UTF-8.")
-    if layout.part is not None and not normalize_name(cells[layout.part]).startswith("train"):
-        raise FedpipeError(f"this row is in {cells[layout.part]!r:.40}. List training rows only.")
-    if layout.row is None:
-        return client, None
-    cell = cells[layout.row]
-    is_list = cell.startswith("[") and cell.endswith("]")
-    rows = []
-    for item in cell[1:-1].replace(",", " ").split() if is_list else [cell]:
-        if (row := whole_number(item)) is None:
-            raise FedpipeError(
-                f"{item!r:.40} is not a row number. Write plain digits, as in 1234, or a list in "
-                "brackets, as in [1, 234]."
-            )
-        rows.append(row)
-    return client, rows
+def _is_other_part(cell: str) -> bool:
+    return not normalize_name(cell).startswith("train")
+
+
+def _find_header(file: TextFile) -> tuple[Layout, dict[str, int]]:
+    """Return the layout, and the index of the column `client`, and of any `row` and `part`."""
+    head = [line.removeprefix("# ") for line in head_of(file)]  # numpy.savetxt adds the "# "
+    found: dict[int, tuple[Layout, dict[str, int]]] = {}  # by line
+    for layout in header_candidates(head, _DELIMITERS):
+        names = [cell.strip().lstrip("#") for cell in layout.header]
+        kinds = {"client": CLIENT, "row": ROW, "part": PART}
+        matches = {role: matching_names(kind, names) for role, kind in kinds.items()}
+        columns = {role: names.index(own[0]) for role, own in matches.items() if own}
+        if "client" not in columns or layout.above in found:
+            continue
+        if "row" in columns:
+            if len(both := matches["client"] + matches["row"]) > 2:
+                raise FedpipeError(
+                    f"{file.at(layout.above + 1)}: cannot tell which of {', '.join(both)} are the "
+                    "client and the row. Keep one column for each."
+                )
+            return layout, columns
+        # A lone "client" may also be a title. pandas and R leave the row numbers unnamed.
+        if sum(map(bool, names)) == 1:
+            found[layout.above] = layout, columns | ({"row": 0} if columns["client"] == 1 else {})
+    if found:
+        return found[max(found)]
+    for delimiter in _DELIMITERS:
+        filled = list(filter(any, (split_row(line.strip(), delimiter) for line in head)))
+        if filled and all(len(row) == 2 and whole_number(row[1]) is not None for row in filled):
+            return Layout(delimiter, ["client", "row"], header_lines=0), {"client": 0, "row": 1}
+    raise FedpipeError(
+        f"{file.member.label}: found no columns of clients and row numbers. Start the file with "
+        "the header `client,row`, or end its name in .json."
+    )
+
+
+def _row_numbers(block: Block, file: TextFile) -> tuple[np.ndarray, int | list[int]]:
+    """Return the row numbers in a block's second column, and how many each line has."""
+    with suppress(ValueError):
+        return block.columns[1].values.cast("int64").to_numpy(), 1
+    numbers, sizes = [], []
+    for line, cell in zip(block.lines, map(str.strip, block.columns[1].tolist()), strict=True):
+        is_list = cell.startswith("[") and cell.endswith("]")
+        sizes.append(len(items := cell[1:-1].replace(",", " ").split() if is_list else [cell]))
+        for item in items:
+            if (row := whole_number(item)) is None:
+                raise FedpipeError(
+                    f"{file.at(line)}: {item!r:.40} is not a row number. Write plain digits, as in "
+                    "1234, or a list in brackets, as in [1, 234]."
+                )
+            numbers.append(row)
+    return np.array(numbers, np.int64), sizes

@@ -9,15 +9,8 @@ import yaml
 from fedpipe.errors import FedpipeError
 
 MAX_VALUES = 1_000_000
+_LAST_ZERO = re.compile(r"\d+\.\d+0")  # in `label_map`, 345.10 is another code than 345.1
 _OTHER_BASE = re.compile(r"[-+]?(0[0_]*[1-7]_*[0-7][0-7_]*|[1-9][0-9_]*(:[0-5]?[0-9])+)")
-# Slips of typing and pasting, which the parser's own message does not name.
-_SLIPS = {
-    r"^\s*(```|~~~)": "belongs to Markdown. Delete it",
-    r"\t": "has a tab, which YAML does not allow. Use spaces",
-    r"(^|[:,-]) *[^\S \t]": "has a no-break or wide space, as pasted text may. Use plain spaces",
-    r"^[ -]*\w+ *\uff1a": "has a full-width colon. Use `:` and a space",
-    r"^[ -]*\w+:\S": "needs a space after its colon",
-}
 
 
 def read_config_file(path: Path) -> dict[Any, Any]:
@@ -33,24 +26,10 @@ def read_config_file(path: Path) -> dict[Any, Any]:
     except RecursionError:
         raise FedpipeError(f"{path} nests too deeply, or has an alias inside itself.") from None
     except (yaml.YAMLError, ValueError) as error:  # the latter for a date that does not exist
-        raise FedpipeError(f"{path} is not valid YAML: {_slip(text, error)}{error}") from error
+        raise FedpipeError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(mapping, dict):
         raise FedpipeError(f"{path} must be a mapping, with keys such as `experiments`.")
     return mapping
-
-
-def _slip(text: str, error: Exception) -> str:
-    """Return a line that names the likely cause of `error`, or "" if none is known."""
-    if not isinstance(error, yaml.MarkedYAMLError):
-        return ""
-    lines = text.splitlines()
-    for mark in filter(None, (error.context_mark, error.problem_mark)):
-        # A line that has lost its key is read as the start of a value, and the next one fails.
-        for index in range(max(0, mark.line - 1), min(mark.line + 1, len(lines))):
-            for pattern, advice in _SLIPS.items():
-                if re.search(pattern, lines[index].partition("#")[0]):
-                    return f"line {index + 1} {advice}.\n"
-    return ""
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -98,6 +77,9 @@ def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
     seen = set()
     for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode):
+            if key.tag == "tag:yaml.org,2002:float" and _LAST_ZERO.fullmatch(key.value):
+                problem = f"the key {key.value} would lose its last zero; put it in quote marks"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             if key.value in seen:
                 problem = f"`{key.value}` is given twice; keep one"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)

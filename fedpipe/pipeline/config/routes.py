@@ -13,7 +13,16 @@ from fedpipe.text.options import EMBED_OPTIONS, TOKENIZE_OPTIONS, VOCAB_OPTIONS
 # Images or numbers as they are; words with a vocabulary; a pretrained tokenizer; an encoder.
 Route = Literal["dense", "words", "tokenizer", "encoder"]
 
-_WITH_USER_FROM = "table", "arrays", "stream", "lines", "label_lines", "trees", "dialogues"
+_WITH_USER_FROM = (
+    "table",
+    "arrays",
+    "libsvm",
+    "stream",
+    "lines",
+    "label_lines",
+    "trees",
+    "dialogues",
+)
 _LENGTHS = "min_length", "max_length"
 _CUTTING = "fixed_length", "cut"
 # `max_unknown` is left to be refused: without it, a variant would not have its base's rows.

@@ -1,5 +1,6 @@
 """The first stage of an encoder: read a source, and cut its distinct inputs into batches."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,11 +14,12 @@ from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pipeline.stages.convert import (
     assemble_parts,
-    read_otherwise,
     read_source,
     scratch_folder,
+    source_info,
     source_params,
 )
+from fedpipe.pipeline.stages.rereading import read_otherwise
 from fedpipe.pipeline.stages.tokenize import user_code_hash
 from fedpipe.pretrained.encoders.base import Encoder
 from fedpipe.pretrained.encoders.inputs import write_inputs
@@ -25,11 +27,11 @@ from fedpipe.pretrained.folder import ModelFolder
 from fedpipe.pretrained.names import is_pretrained
 from fedpipe.pretrained.written_texts import as_bytes, text_blocks
 from fedpipe.sources.assemble import Assembled
-from fedpipe.sources.checks.recorded import recording_warnings
 from fedpipe.sources.download.named_files import record_named_files
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.raw import Rows
+from fedpipe.sources.recorded import recording_warnings
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.drop_rows import RowFilter, filter_rows, length_rules
 from fedpipe.text.user_tokenizer import word_tokenizer
@@ -58,7 +60,7 @@ def batch_inputs(job: Job) -> None:
     params, receipt = job.params, Receipt.read(job.inputs["source"])
     is_text = FORMATS[params["format"]].is_text(params)
     measure = _measuring_encoder(job) if is_text else None
-    info: dict[str, Any] = {"sources": receipt.summary()}
+    info = source_info(receipt)
     with recording_warnings(info), scratch_folder(job.output) as scratch:
         raw = read_source(receipt, params)
         raw.blocks = (rows for block in raw.blocks for rows in _undecoded(block))
@@ -94,7 +96,7 @@ def _undecoded(block: Rows) -> Iterator[Rows]:
     if block.files is None:
         yield block
     for row, file in enumerate(block.files or ()):
-        with file.open() as stream:
+        with io.BytesIO(file) if isinstance(file, bytes) else file.open() as stream:
             contents: Any = [stream.read()]
         yield replace(block.take([row]), images=None, files=None, texts=(contents,))
 
@@ -121,5 +123,5 @@ STAGE = Stage(
     log="{dataset}/logs/batch_inputs.log",
     plan=plan_batch_inputs,
     run=batch_inputs,
-    outdated=read_otherwise,
+    outdated=partial(read_otherwise, batch_inputs),
 )

@@ -5,21 +5,22 @@ The tokenize stage reads a source of texts with the same functions.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job, Params
-from fedpipe.pipeline.origin import Origin
 from fedpipe.pipeline.stages.base import Plan, Stage
+from fedpipe.pipeline.stages.rereading import READING, read_otherwise
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS, Assembled, Encoder, assemble
 from fedpipe.sources.checks import check_data
-from fedpipe.sources.checks.recorded import recording_warnings
-from fedpipe.sources.download.named_files import named_files_changed, record_named_files
+from fedpipe.sources.download.named_files import record_named_files
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.labels import ROW_OPTIONS
 from fedpipe.sources.raw import RawDataset
+from fedpipe.sources.recorded import recording_warnings
 from fedpipe.store.data import write_data
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def plan_convert(plan: Plan) -> Iterator[Job]:
 
 def convert(job: Job) -> None:
     receipt = Receipt.read(job.inputs["source"])
-    info: dict[str, Any] = {"sources": receipt.summary()}
+    info = source_info(receipt)
     with recording_warnings(info), scratch_folder(job.output) as scratch:
         raw = read_source(receipt, job.params)
         data = assemble_parts(raw, receipt, job.params, scratch)
@@ -52,15 +53,9 @@ def convert(job: Job) -> None:
     )
 
 
-def read_otherwise(job: Job, origin: Origin) -> str | None:
-    """Say why reading the same source again may give other rows."""
-    if named_files_changed(job.output, origin.info):
-        return "the images that its table names changed"
-    # Files of format version 1 have no `warnings`, and took a saved index for a feature.
-    if "warnings" not in origin.info and "*" in str(job.params.get("features")):
-        is_at_hand = not Receipt.read(job.inputs["source"]).missing()
-        return "`*` may have taken row numbers for a feature" if is_at_hand else None
-    return None
+def source_info(receipt: Receipt) -> dict[str, Any]:
+    """Return the start of the `info` of an artifact that is read from a source."""
+    return {"sources": receipt.summary(), "reading": READING}
 
 
 def source_params(dataset: "DatasetConfig") -> dict[str, Any]:
@@ -86,7 +81,7 @@ def assemble_parts(
     """
     keys = {key: params[key] for key in (*HOLDOUT_OPTIONS, "task", "label_map")}
     data = assemble(raw, scratch, named_parts=receipt.paths, encode=encode, **keys)
-    check_data(data, params["task"], has_own_classes=raw.classes is not None)
+    check_data(data, raw, params)
     return data
 
 
@@ -109,6 +104,6 @@ STAGE = Stage(
     log="{dataset}/logs/convert.log",
     plan=plan_convert,
     run=convert,
-    outdated=read_otherwise,
+    outdated=partial(read_otherwise, convert),
     options=ROW_OPTIONS,
 )

@@ -15,6 +15,7 @@ from fedpipe.options import Kind, ListOf, Option, Text
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.origin import Origin
 from fedpipe.pipeline.stages.base import Plan, Stage
+from fedpipe.pipeline.stages.rereading import chosen_otherwise
 from fedpipe.pretrained.fetch import fetch_model
 from fedpipe.pretrained.names import is_pretrained, receipt_role
 from fedpipe.sources.download.receipt import Receipt
@@ -138,7 +139,9 @@ def download(job: Job) -> None:
 
 
 def _files_changed(job: Job, _: Origin) -> str | None:
-    return "its files changed" if Receipt.read(job.output).changed() else None
+    if (receipt := Receipt.read(job.output)).changed():
+        return "its files changed"
+    return "its splits have other files" if chosen_otherwise(receipt) else None
 
 
 STAGE = Stage(

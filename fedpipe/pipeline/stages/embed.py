@@ -3,22 +3,26 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pipeline.stages.build_vocab import sentence_marks, word_counts
 from fedpipe.pipeline.stages.convert import scratch_folder
-from fedpipe.sources.checks.recorded import recording_warnings
+from fedpipe.pipeline.stages.rereading import READING, read_otherwise
 from fedpipe.sources.formats import FORMATS
+from fedpipe.sources.recorded import recording_warnings
 from fedpipe.store.data import Framing, write_data
 from fedpipe.text.drop_rows import filter_rows, unknown_rules
-from fedpipe.text.embed import coverage, missing_words, warn_if_low_coverage, with_vectors
+from fedpipe.text.embed import (
+    check_coverage,
+    coverage,
+    known_in_lower_case,
+    missing_words,
+    with_vectors,
+)
 from fedpipe.text.encode import Recoder
 from fedpipe.text.files import TokensFile, VectorsFile, read_vocabs
 from fedpipe.text.options import EMBED_OPTIONS
 from fedpipe.text.vocab import UNK, Vocab
-
-_FEW_TOKENS = 50  # so few may all be unknown by chance
 
 
 def plan_embed(plan: Plan) -> Iterator[Job]:
@@ -46,20 +50,22 @@ def embed(job: Job) -> None:
         vocabs = [_with_vectors(vocab, vectors, params, needs_unk) for vocab in vocabs]
         info["sources"] = info["sources"] + vectors.info["sources"]
 
-    counts = word_counts(tokens.parts.values(), tokens.words, separate=len(vocabs) == 2)
+    words = tokens.words
+    if frozen and not params["has_vectors"]:  # those of a `vocab_file`
+        lowered = set(known_in_lower_case(words, {word for one in vocabs for word in one.itos}))
+        words = [word.lower() if word in lowered else word for word in words]
+    counts = word_counts(tokens.parts.values(), words, separate=len(vocabs) == 2)
     missing = sum(map(missing_words, counts, vocabs), Counter[str]())
-    info["coverage"] = coverage(sum(counts[1:], counts[0]), missing)
-    if frozen and params["min_freq"] == 1 and not params["max_size"]:
+    info |= {"coverage": coverage(sum(counts[1:], counts[0]), missing), "reading": READING}
+    if frozen and (
+        (params["min_freq"] == 1 and not params["max_size"]) or not info["coverage"]["tokens"]
+    ):
+        is_meant = bool(params["unknown_words"] or params["max_unknown"] is not None)
         with recording_warnings(info):
-            warn_if_low_coverage(params["dataset"], info["coverage"], missing, info["tokenizer"])
-    if params["has_vectors"] and missing.total() > _FEW_TOKENS and not info["coverage"]["tokens"]:
-        raise FedpipeError(
-            f"no word of the texts has a vector, not even {missing.most_common(1)[0][0]!r}. Check "
-            "that `vectors` suits the texts' language and letter case."
-        )
+            check_coverage(info["coverage"], missing, info["tokenizer"], is_meant)
 
     recode = Recoder(
-        tokens.words,
+        words,
         [vocabs[0], vocabs[-1]][: len(tokens.parts["train"].text)],
         framing,
         keep_unknown=keep_unknown,
@@ -102,6 +108,7 @@ STAGE = Stage(
     log="{dataset}/logs/embed.log",
     plan=plan_embed,
     run=embed,
+    outdated=lambda job, at: read_otherwise(embed, job, at) if job.params["vocab_file"] else None,
     options=EMBED_OPTIONS,
     text_only=True,
 )

@@ -12,11 +12,13 @@ from fedpipe.pipeline.stages.convert import (
     assemble_parts,
     read_source,
     scratch_folder,
+    source_info,
     source_params,
 )
-from fedpipe.sources.checks.recorded import recording_warnings
+from fedpipe.pipeline.stages.rereading import read_otherwise
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.names import Numbering
+from fedpipe.sources.recorded import recording_warnings
 from fedpipe.text.drop_rows import filter_rows, length_rules
 from fedpipe.text.encode import encode_texts
 from fedpipe.text.files import write_tokens
@@ -47,7 +49,7 @@ def user_code_hash(dataset: "DatasetConfig", key: str) -> dict[str, Any]:
 
 def tokenize(job: Job) -> None:
     params, receipt = job.params, Receipt.read(job.inputs["source"])
-    info: dict[str, Any] = {"sources": receipt.summary()}
+    info = source_info(receipt)
     with recording_warnings(info):
         raw = read_source(receipt, params)
     name, words = params["tokenizer"] or raw.tokenizer, Numbering()
@@ -71,6 +73,7 @@ STAGE = Stage(
     log="{dataset}/logs/tokenize.log",
     plan=plan_tokenize,
     run=tokenize,
+    outdated=partial(read_otherwise, tokenize),
     options=TOKENIZE_OPTIONS,
     text_only=True,
 )

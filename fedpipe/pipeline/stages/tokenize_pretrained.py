@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
@@ -10,15 +10,17 @@ from fedpipe.pipeline.stages.convert import (
     assemble_parts,
     read_source,
     scratch_folder,
+    source_info,
     source_params,
 )
+from fedpipe.pipeline.stages.rereading import read_otherwise
 from fedpipe.pretrained.folder import ModelFolder
 from fedpipe.pretrained.token_parts import CHAT_SPEAKERS, tokenize_part
 from fedpipe.pretrained.tokenizer import PretrainedTokenizer, warn_of_truncation
 from fedpipe.pretrained.written_texts import as_bytes
-from fedpipe.sources.checks.recorded import recording_warnings
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.formats import FORMATS
+from fedpipe.sources.recorded import recording_warnings
 from fedpipe.store.data import Framing, write_data
 from fedpipe.text.drop_rows import filter_rows, length_rules
 
@@ -43,7 +45,7 @@ def tokenize(job: Job) -> None:
     receipt, model = Receipt.read(job.inputs["source"]), Receipt.read(job.inputs["tokenizer"])
     folder = ModelFolder.from_receipt(model)
     tokenizer = PretrainedTokenizer(folder, params["fixed_length"], params["cut"] == "front")
-    info: dict[str, Any] = {"sources": receipt.summary() + model.summary()}
+    info = source_info(receipt) | {"sources": receipt.summary() + model.summary()}
     with recording_warnings(info), scratch_folder(job.output) as scratch:
         data = assemble_parts(read_source(receipt, params), receipt, params, scratch, as_bytes)
         speakers = data.speaker_names or []
@@ -55,11 +57,6 @@ def tokenize(job: Job) -> None:
         rules = length_rules(params["min_length"], params["max_length"])
         parts, filtered = filter_rows(parts, rules, scratch)
         warn_of_truncation(params["dataset"], tokenizer.truncated_texts, texts, tokenizer.limit)
-        if tokenizer.joins_pairs:
-            _log.warning(
-                f"{params['dataset']}: {folder.name} puts nothing between the two texts of a pair. "
-                "To mark where the second starts, join them in one column, with a separator."
-            )
         if tokenizer.mistyped_pairs:
             _log.warning(
                 f"{params['dataset']}: in training, the token type changes after the first "
@@ -94,4 +91,5 @@ STAGE = Stage(
     log="{dataset}/logs/tokenize_pretrained.log",
     plan=plan_tokenize,
     run=tokenize,
+    outdated=partial(read_otherwise, tokenize),
 )

@@ -65,13 +65,13 @@ def explain_read_errors(label: str) -> Iterator[None]:
         ) from error
 
 
-def check_inflation(label: str, packed: int, inflated: int) -> None:
-    """Raise if `packed` compressed bytes grow to `inflated` bytes and that is over the limit."""
-    limit = max(ALWAYS_ALLOWED_BYTES, MAX_INFLATION_RATIO * packed)
+def check_inflation(label: str, packed: int, inflated: int, least: int = 0, ratio: int = 0) -> None:
+    """Raise if `packed` bytes grow to `inflated`, past the usual limits or those given."""
+    limit = max(least or ALWAYS_ALLOWED_BYTES, (ratio or MAX_INFLATION_RATIO) * packed)
     if inflated > limit:
         raise FedpipeError(
             f"{label} inflates from {packed:,} bytes to more than the limit of {limit:,}. "
-            "If you trust it, unpack it and name the result instead."
+            "If you trust it, unpack it or save it as CSV, and name the result instead."
         )
 
 

@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import io
-import logging
 import lzma
 import os
 import re
@@ -25,8 +24,6 @@ from fedpipe.sources.archives.decompression import (
     explain_read_errors,
     open_zstd,
 )
-
-log = logging.getLogger(__name__)
 
 MAX_LINE_BYTES = 64 << 20
 
@@ -70,6 +67,18 @@ class Member:
             stream = stack.enter_context(unpack(stored)) if unpack else stored
             yield io.BufferedReader(GuardedStream(stream, self.label, self.size), 1 << 18)
 
+    @contextmanager
+    def on_disk(self) -> Iterator[str]:
+        """Yield the path of the plain file, which is a temporary copy if it is packed."""
+        if self.archive is None and unpacked(self.name) == self.name:
+            yield self.label
+            return
+        with self.open() as stream, tempfile.NamedTemporaryFile() as copy:
+            with explain_read_errors(f"{self.label} into {tempfile.gettempdir()}"):
+                shutil.copyfileobj(stream, copy, 1 << 20)
+                copy.flush()
+            yield copy.name
+
 
 def members(
     paths: Iterable[Path], wanted: Callable[[Member], object] = lambda member: True
@@ -78,41 +87,15 @@ def members(
 
     Hidden and system files are skipped. Archives inside a folder are searched only if no other file
     there is wanted, since people keep an archive next to the files that they extracted from it.
-    Files in zstd count only if no other is wanted, so that datasets that were built before zstd was
-    read keep their rows.
     """
     found: list[Member] = []
     for path in paths:
         files = list(walk(path)) if path.is_dir() else [(path.name, os.fspath(path))]
         loose = [file_member(name, file) for name, file in files if not is_archive(name)]
-        chosen = list(filter(wanted, loose))
-        archives = [Path(file) for name, file in files if is_archive(name)]
-        if all(_is_zstd(member.name) for member in chosen):
-            chosen += _archived([file for file in archives if not _is_zstd(file.name)], wanted)
-        chosen = _without_zstd(chosen) or chosen
-        chosen = chosen or _archived([file for file in archives if _is_zstd(file.name)], wanted)
+        archived = (one for name, file in files if is_archive(name) for one in _archive(Path(file)))
+        chosen = list(filter(wanted, loose)) or list(filter(wanted, archived))
         found += sorted(chosen, key=lambda member: (member.name, member.label))
     return found
-
-
-def _archived(archives: list[Path], wanted: Callable[[Member], object]) -> list[Member]:
-    return [member for file in archives for member in _archive(file) if wanted(member)]
-
-
-def _without_zstd(chosen: list[Member]) -> list[Member]:
-    others = [member for member in chosen if not _is_zstd(member.name)]
-    if 0 < len(others) < len(chosen):
-        names = {unpacked(member.name) for member in others}
-        if unread := [member for member in chosen if unpacked(member.name) not in names]:
-            log.warning(
-                f"{len(unread):,} .zst file(s) beside other files were not read, such as "
-                f"{unread[0].label}. To read them too, let `source` list the files."
-            )
-    return others
-
-
-def _is_zstd(name: str) -> bool:
-    return _suffix(name) == ".zst"
 
 
 def walk(folder: Path) -> Iterator[tuple[str, str]]:
@@ -203,7 +186,7 @@ class _Tar:
         self._rewinds = 0
 
     def entries(self) -> Iterator[_Entry]:
-        if _is_zstd(self._path.name):
+        if _suffix(self._path.name) == ".zst":
             packed = self._stack.enter_context(self._path.open("rb"))
             stream = self._stack.enter_context(open_zstd(packed))
             self._tar = tarfile.TarFile(fileobj=stream, tarinfo=_TarEntry)

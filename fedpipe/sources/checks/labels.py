@@ -3,64 +3,78 @@
 import json
 import logging
 import re
-from collections.abc import Sequence
-from unicodedata import normalize
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.assemble import NO_TEST_LABELS, Assembled
-from fedpipe.sources.names import is_missing, look_alikes
+from fedpipe.sources.names import (
+    MEASURE,
+    NUMBER,
+    ZERO_PADDED,
+    are_numbers,
+    folded,
+    is_missing,
+    is_missing_number,
+    look_alikes,
+)
+from fedpipe.sources.parts import plain_part
+from fedpipe.sources.raw import RawDataset
 
 log = logging.getLogger(__name__)
 
 _PLACEHOLDERS = "-1", "-9", "-99", "-100", "-999", "-9999"
+_NO_LABEL = re.compile(r"unsup|unlabell?ed", re.I)  # folders beside the classes', as in IMDb
 _NINES = re.compile(r"-100|-99+(\.9+)?|999+(\.9+)?")
-_FRACTION = re.compile(r"-?\d+\.\d+")
+_GROUPED = re.compile(r"\d+([,.' ]\d+)+")
 _BYTES = re.compile(r"^b'(.*)'$")  # as pandas writes what scipy read from an ARFF file
 # With fewer rows than this, no share means much.
 _ENOUGH_ROWS = 20
+_MANY_NUMBERS = 20
+_MANY_WORDS = 100  # so many classes are a vocabulary, in which The and the both belong
 _RARE = 0.05
 
 
-def check_labels(data: Assembled, task: str | None, has_own_classes: bool) -> None:
-    train = data.parts["train"].labels
+def check_labels(
+    data: Assembled, raw: RawDataset, task: str | None, settled: Collection[Any]
+) -> None:
+    """`settled` are the labels that `label_map` gives, which are meant."""
+    train, classes = data.parts["train"].labels, data.classes
     if train.ndim == 2:
-        if task == "multilabel" and not has_own_classes:
-            _warn_of_look_alikes(data.classes)
-        return _check_targets(data)
+        if task == "multilabel" and raw.classes is None:
+            _check_names(classes, train.sum(0), settled)
+        return _check_targets(data, settled)
     if not len(train):
         return None
-    classes = data.classes
     counts = {name: np.bincount(p.labels, minlength=len(classes)) for name, p in data.parts.items()}
-    placeholders = _placeholders(classes, sum(counts.values(), np.zeros(len(classes), int)))
-    for part in [name for name in counts if name != "train"]:
-        _refuse_unusable_part(part, classes, counts[part], counts["train"])
+    total = sum(counts.values(), np.zeros(len(classes), int))
+    for part in counts.keys() - {"train"}:
+        own = [classes[k] for k in np.flatnonzero(counts[part])]
+        if not counts[part] @ counts["train"] and all(
+            is_missing(n) or n in _PLACEHOLDERS for n in own
+        ):
+            remedy = NO_TEST_LABELS if part == "test" else "Leave it out of `source`."
+            raise FedpipeError(f"the {part} part has no labels: every row has {own[0]!r}. {remedy}")
+    if raw.classes is None and task is None:
+        _refuse_other_task(classes, int(total.sum()), raw.labels_are_text)
+    if raw.classes is None:
+        _check_names(classes, total, settled)
     test, shown = counts["test"], counts["test"].argmax()
     # By chance, as in data with a rare class, this would have to be less likely than 1 in 10,000.
     chance = (counts["train"][shown] / len(train)) ** test.sum()
+    absent = np.flatnonzero(counts["train"] == 0)
     if test[shown] == test.sum() >= _ENOUGH_ROWS and counts["train"][shown] > 0 and chance < 1e-4:
         log.warning(f"All test rows have the label {classes[shown]!r}. {NO_TEST_LABELS}")
-    if has_own_classes:
-        return None
-    if placeholders:
-        log.warning(
-            f"The label {placeholders[0]!r} is read as a class. If it means no label, leave its "
-            f"rows out with `label_map: {{{json.dumps(placeholders[0])}: null}}`."
-        )
-    alike = _warn_of_look_alikes(classes)
-    absent = np.flatnonzero(counts["train"] == 0)
-    if task is None and (fraction := next(filter(_FRACTION.fullmatch, classes), None)):
-        log.warning(
-            f"Labels such as {fraction} are read as {len(classes):,} classes. To predict a number, "
-            "set `task: regression`; to keep classes, `task: classification`."
-        )
+    elif raw.classes is not None:
+        pass
     elif task is None and len(train) >= _ENOUGH_ROWS and 2 * len(classes) > len(train):
         log.warning(
             f"{len(train):,} training rows have {len(classes):,} classes. Check that `label` names "
-            "the right column. For numbers set `task: regression`, and for lists `multilabel`."
+            "the right column. For lists of labels, set `task: multilabel`."
         )
-    elif not alike and counts["test"][absent].sum() >= _RARE * counts["test"].sum():
+    elif test[absent].sum() >= _RARE * test.sum():
         log.warning(
             f"{len(absent):,} of {len(classes):,} classes have no training row, such as "
             f"{classes[absent[0]]!r}. If the files spell their labels differently, set `label_map`."
@@ -70,31 +84,87 @@ def check_labels(data: Assembled, task: str | None, has_own_classes: bool) -> No
     return None
 
 
-def _warn_of_look_alikes(classes: Sequence[str]) -> bool:
-    # An alphabet has both cases, and marks of punctuation.
-    if alike := look_alikes([name for name in classes if len(name) > 1], _plain):
-        log.warning(
-            f"The labels {alike[0]!r} and {alike[1]!r} are two classes. If they are one, merge "
-            f"them with {_merging([alike])}."
+def _refuse_other_task(classes: Sequence[str], rows: int, are_text: bool) -> None:
+    """Refuse labels that may be a regression's targets, or the names of parts."""
+    parts = set(map(plain_part, classes))
+    if {"train", "test"} <= parts or parts == {"train", "val"} or {*classes} == {"images", "masks"}:
+        raise FedpipeError(
+            f"the classes would be {', '.join(classes[:5])}, which name no classes but parts of a "
+            "dataset. Put a folder or file for each class inside those, or name a table of the "
+            "labels in `source`. If they are classes, set `task: classification`."
         )
-    return bool(alike)
+    numbers = [name for name in classes if NUMBER.fullmatch(name)]
+    measures = [name for name in classes if MEASURE.fullmatch(name) or _GROUPED.fullmatch(name)]
+    found = {*numbers, *measures}
+    if len(found) < 0.9 * len(classes) or any(map(ZERO_PADDED.fullmatch, numbers)):
+        return
+    values = np.array([value for value in map(float, numbers) if value >= 0] or [-1])
+    has_fractions = any(float(name) % 1 for name in numbers) and are_numbers(classes)
+    is_range = values.min() in (0, 1) and len(values) >= 0.75 * (np.ptp(values) + 1)
+    are_rare = len(found) > max(rows / 5, _MANY_NUMBERS / 2)
+    are_many = are_rare or (len(found) > _MANY_NUMBERS and not are_text)
+    if (has_fractions and not are_text) or (are_many and (has_fractions or not is_range)):
+        example = max(found, key=lambda name: (len(name), name))
+        raise FedpipeError(
+            f"the labels are {len(classes):,} different numbers, such as {example}. To predict a "
+            "number, set `task: regression`; if each is a class, `task: classification`."
+        )
+
+
+def _check_names(classes: Sequence[str], counts: np.ndarray, settled: Collection[Any]) -> None:
+    """Refuse a class that may mean no label, and two that may be one."""
+    is_numeric = are_numbers(name for name in classes if not is_missing_number(name))
+    is_gap = is_missing_number if is_numeric else is_missing
+    found = [name for name in classes if is_gap(name) or _NO_LABEL.fullmatch(name)]
+    negative = [name for name in classes if re.fullmatch(r"-\d+", name)]
+    if len(negative) == 1 and negative[0] in _PLACEHOLDERS:
+        # −1 is a class beside 1; and beside 0 and 1, unless it is rare.
+        is_common = counts[classes.index(negative[0])] >= _RARE * counts.sum()
+        if set(classes) != {"-1", "1"} and not (set(classes) == {"-1", "0", "1"} and is_common):
+            found += negative
+    # An alphabet has both cases, and marks of punctuation.
+    is_alphabet = len(classes) > _MANY_NUMBERS and max(map(len, classes)) == 1
+    for name in () if is_alphabet else found:
+        if name.strip() and name not in settled:
+            raise _placeholder_error(f"the label {name!r} may be a class", name)
+    few = classes if len(classes) <= _MANY_WORDS else ()
+    words = {name for name in few if len(name) > 2 or name.lower() in ("no", "ok")}
+    own = sorted((n, name) for n, name in zip(counts, classes, strict=True) if name in words)
+    usual = {_plain(name): name for _, name in own}
+    merged = {name: usual[_plain(name)] for _, name in own if usual[_plain(name)] != name}
+    if merged := {k: v for k, v in merged.items() if k not in settled and v not in settled}:
+        (rare, common), shown = next(iter(merged.items())), json.dumps(merged, ensure_ascii=False)
+        raise FedpipeError(
+            f"the labels {common!r} and {rare!r} may be one class. Merge them with "
+            f"`label_map: {shown}`, or map one to itself to keep both."
+        )
+
+
+def _placeholder_error(doubt: str, name: str) -> FedpipeError:
+    key = name if NUMBER.fullmatch(name) else json.dumps(name)
+    return FedpipeError(
+        f"{doubt}, or may mark a row that has none. Leave such rows out with "
+        f"`label_map: {{{key}: null}}`, or keep them with `label_map: {{{key}: {key}}}`."
+    )
 
 
 def check_users(names: Sequence[str]) -> None:
-    if alike := look_alikes(names, lambda name: _folded(" ".join(name.split()))):
-        shown = [
-            ascii(n) if len({normalize("NFC", m) for m in alike}) == 1 else repr(n) for n in alike
-        ]
+    if alike := look_alikes(names, lambda name: folded(" ".join(name.split()))):
         log.warning(
-            f"{shown[0]} and {shown[1]} are two users. If they are one, spell them alike in the "
-            "source."
+            f"{alike[0]!r} and {alike[1]!r} are two users. If they are one, spell them alike in "
+            "the source."
         )
 
 
-def _check_targets(data: Assembled) -> None:
+def _check_targets(data: Assembled, settled: Collection[Any]) -> None:
     train, test = data.parts["train"].labels, data.parts["test"].labels
     if len(train) < _ENOUGH_ROWS:
         return
+    if train.dtype.kind == "f":
+        for name, values in zip(data.classes, np.concatenate([train, test]).T, strict=True):
+            if (value := _placeholder_target(values)) and value not in settled:
+                doubt = f"the value {value} of {name!r}, far from all others, may be a target"
+                raise _placeholder_error(doubt, value)
     constant = (train == train[0]).all(0)
     if len(test) >= _ENOUGH_ROWS and (test == test[0]).all() and not constant.all():
         log.warning(f"All test rows have the same labels. {NO_TEST_LABELS}")
@@ -103,17 +173,11 @@ def _check_targets(data: Assembled) -> None:
             f"{data.classes[constant.argmax()]!r} has the same value in every training row. Check "
             "`label`."
         )
-    if train.dtype.kind == "f":
-        for name, values in zip(data.classes, train.T, strict=True):
-            if (value := _placeholder_target(values)) is not None:
-                log.warning(
-                    f"{name!r} has the value {value}, far from all others. If it means no target, "
-                    f"leave its rows out with `label_map: {{{value}: null}}`."
-                )
-    elif train.sum(1).max() == 1 and (spaced := [name for name in data.classes if " " in name]):
-        log.warning(
-            f"No row has several labels, and {spaced[0]!r} is read as one. Between labels, write "
-            "a bar, a semicolon or a comma."
+    joined = [name for name in data.classes if re.search(" |^[01]{3,}$", name)]
+    if train.dtype.kind != "f" and train.sum(1).max() == 1 and joined:
+        raise FedpipeError(
+            f"no row has several labels, as {joined[0]!r} is read as one. Between labels, write a "
+            "bar, a semicolon or a comma. If it is one, set `task: classification`."
         )
 
 
@@ -129,46 +193,7 @@ def _placeholder_target(values: np.ndarray) -> str | None:
     return "-1" if is_common and distinct[1] > 1 and len(distinct) >= _ENOUGH_ROWS else None
 
 
-def _placeholders(classes: Sequence[str], counts: np.ndarray) -> list[str]:
-    found = [name for name in classes if is_missing(name)]
-    negative = [name for name in classes if re.fullmatch(r"-\d+", name)]
-    if len(negative) == 1 and negative[0] in _PLACEHOLDERS:
-        # −1 is a class beside 1; and beside 0 and 1, unless it is rare.
-        is_common = counts[classes.index(negative[0])] >= _RARE * counts.sum()
-        if set(classes) != {"-1", "1"} and not (set(classes) == {"-1", "0", "1"} and is_common):
-            found += negative
-    return found
-
-
-def _refuse_unusable_part(
-    part: str, classes: Sequence[str], counts: np.ndarray, in_train: np.ndarray
-) -> None:
-    """Refuse a part that shares no class with the train part, if the cause is plain."""
-    if (counts * in_train).any():
-        return
-    own, trained = ([classes[k] for k in np.flatnonzero(n).tolist()] for n in (counts, in_train))
-    if np.count_nonzero(in_train) > 1 and all(is_missing(n) or n in _PLACEHOLDERS for n in own):
-        remedy = NO_TEST_LABELS if part == "test" else "Leave it out of `source`."
-        raise FedpipeError(f"the {part} part has no labels: every row has {own[0]!r}. {remedy}")
-    spelling = {_plain(name): name for name in trained}
-    if all(len(name) > 1 and _plain(name) in spelling for name in own):
-        pairs = [(spelling[_plain(name)], name) for name in own]
-        raise FedpipeError(
-            f"the {part} part spells its labels differently from the train part: {pairs[0][1]!r} "
-            f"there, and {pairs[0][0]!r} here. Merge them with {_merging(pairs)}."
-        )
-
-
-def _merging(pairs: Sequence[tuple[str, str]]) -> str:
-    mapping = {other: kept for kept, other in pairs[:10]}
-    return f"`label_map: {json.dumps(mapping, ensure_ascii=False)}`"
-
-
-def _folded(name: str) -> str:
-    return (name if name.isascii() else normalize("NFKC", name)).casefold()
-
-
 def _plain(label: str) -> str:
     """Return a label without its letter case, its spaces, and the marks around it."""
-    text = _folded(_BYTES.sub(r"\1", label)).strip("'\" ").rstrip(".,;")
+    text = folded(_BYTES.sub(r"\1", label)).strip("'\" ").rstrip(".,;")
     return re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", "", text) or label

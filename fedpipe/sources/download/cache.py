@@ -1,6 +1,5 @@
 """Manages a dataset's folder under `downloads`, which several builds and users may share."""
 
-import gzip
 import logging
 import os
 import secrets
@@ -13,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fedpipe.errors import FedpipeError
-from fedpipe.sources.archives.decompression import GuardedStream, open_zstd
+from fedpipe.sources.archives.members import file_member
 from fedpipe.sources.download.http import PartialFile, Unavailable, Unreachable, download_url
 from fedpipe.sources.download.receipt import ReceiptEntry
 from fedpipe.sources.download.urls import url_key, without_secrets
@@ -142,11 +141,7 @@ def _check_archive_is_complete(path: Path, name: str) -> None:
         raise Unavailable("what arrived is not a whole zip file")
     if name.lower().endswith((".gz", ".tgz", ".zst")):
         try:
-            with (
-                path.open("rb") as file,
-                open_zstd(file) if name.lower().endswith(".zst") else gzip.open(file) as packed,
-                GuardedStream(packed, name, path.stat().st_size) as stream,
-            ):
+            with file_member(name.lower().replace(".tgz", ".gz"), str(path)).open() as stream:
                 while stream.read(1 << 20):
                     pass
         except FedpipeError as error:

@@ -2,14 +2,15 @@
 
 import logging
 import re
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import requests
 import urllib3
+from tenacity import Retrying, retry_if_exception_type
 from tqdm import tqdm
 
 from fedpipe import __version__
@@ -67,31 +68,34 @@ class PartialFile:
 
 def download_url(url: str, partial: PartialFile, name: str) -> None:
     """Download the rest of `url` into `partial`, or raise Unavailable and keep it for resuming."""
-    furthest, failures, answered = partial.size, 0, False
-    while True:
+    sizes, answered = [partial.size], False  # the size before each attempt, and after the last
+
+    def attempt() -> None:
+        nonlocal answered
         try:
             with _request(url, partial.size) as response:
                 answered = True
-                return _receive(response, partial, name)
-        except _RetryableError as error:
-            failure = error
+                _receive(response, partial, name)
         except urllib3.exceptions.HTTPError as error:
             stalled = isinstance(error, urllib3.exceptions.ReadTimeoutError)
-            failure = _RetryableError("the transfer stalled" if stalled else "the transfer was cut")
+            raise _RetryableError(f"the transfer {'stalled' if stalled else 'was cut'}") from error
         except (requests.ConnectionError, requests.Timeout) as error:
-            failure = _RetryableError(f"no answer ({_root_cause(error)})")
-            if failures and not answered:
-                raise Unreachable(str(failure)) from error
+            kind = _RetryableError if answered or len(sizes) == 1 else Unreachable
+            raise kind(f"no answer ({_root_cause(error)})") from error
         except (requests.RequestException, ValueError) as error:  # a bad URL, a loop of redirects
             raise Unavailable(without_secrets(str(error))) from None
-        if partial.size > furthest:
-            furthest, failures = partial.size, 0
+
+    def pause(state: Any) -> float:
+        sizes.append(partial.size)
+        failure = state.outcome.exception()
+        failures = len(sizes) - 1 - max(1, sizes.index(max(sizes)))  # since the last progress
         if failures == len(BACK_OFF_SECONDS) or failure.seconds > MAX_RETRY_AFTER_SECONDS:
             raise Unavailable(str(failure))
-        pause = max(BACK_OFF_SECONDS[failures], failure.seconds)
-        log.warning("%s: %s; trying again in %g s", name, failure, pause)
-        time.sleep(pause)
-        failures += 1
+        seconds = max(BACK_OFF_SECONDS[failures], failure.seconds)
+        log.warning("%s: %s; trying again in %g s", name, failure, seconds)
+        return seconds
+
+    Retrying(retry=retry_if_exception_type(_RetryableError), wait=pause)(attempt)
 
 
 def _request(url: str, start: int) -> requests.Response:

@@ -6,12 +6,14 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 from fedpipe.errors import FedpipeError, error_context
 from fedpipe.sources.download.hub_errors import explain_hub_error
 from fedpipe.sources.download.hub_splits import (
+    CONVERTED,
     UNNAMED,
     Splits,
     card_subsets,
@@ -70,18 +72,29 @@ class HubFetcher:
         """Return the location's files by part. It is listed under `part`, which may be WHOLE."""
         place = HubLocation.parse(location)
         with error_context(f"cannot get {location}"):
-            snapshot = self._snapshot(place)
+            snapshot = self.snapshot(place)
             if self.wanted == "files":
                 names, patterns = _as_they_are(snapshot, place.path)
                 parts = {part: names}
             else:
-                parts = _by_part(self._splits(snapshot, place.path, part), part, place)
+                parts = self.tables(snapshot, place, part)
                 names = [name for group in parts.values() for name in group]
                 patterns = list(map(glob.escape, names))
                 if self.wanted == "images":
                     patterns += _images_beside(names, snapshot.files)
             self._download(place.repository, snapshot.folder.name, patterns)
         return {part: [snapshot.folder / name for name in parts[part]] for part in parts}
+
+    def tables(self, snapshot: _Snapshot, place: HubLocation, part: str) -> dict[str, list[str]]:
+        parts = _by_part(self._splits(snapshot, place.path, part), part, place)
+        for found in filter(None, map(CONVERTED.fullmatch, chain(*parts.values()))):
+            if found["partial"] and "partial" not in place.path:
+                raise FedpipeError(
+                    f"the Hub has converted only the start of its split {found['split']!r}. Fetch "
+                    "the dataset's own files; or, to use that start, end `source` with "
+                    f"/{posixpath.dirname(found[0])}."
+                )
+        return parts
 
     def _splits(self, snapshot: _Snapshot, path: str, part: str) -> Splits:
         """Return the splits that `path` names: all, one, or those of a file, folder or pattern."""
@@ -93,15 +106,19 @@ class HubFetcher:
         if inside := [file for file in files if file.startswith(f"{path}/")]:
             return splits_by_name(inside, f"{path}/")
         if named := [path] if path in files else tables_among(matching(files, path), or_any=True):
-            by_name = splits_by_name(named) if part == WHOLE else {}
-            return by_name or {path: named}
+            is_divided = part == WHOLE and tables_among(named)
+            return (
+                splits_by_name(named, f"{posixpath.dirname(path)}/")
+                if is_divided
+                else {path: named}
+            )
         splits = {} if set(path) & set("/*") else snapshot.splits(self.subset)
         for split in sorted(splits, key=lambda split: split != path):
             if (part_of_split(split) or split) == (part_of_split(path) or path):
                 return {split: splits[split]}
         raise _no_such_path(path, [*splits, *files])
 
-    def _snapshot(self, place: HubLocation) -> _Snapshot:
+    def snapshot(self, place: HubLocation) -> _Snapshot:
         from huggingface_hub import get_cached_repo_tree
 
         if (key := (place.repository, place.revision)) not in self._snapshots:
@@ -161,9 +178,9 @@ def _by_part(splits: Splits, part: str, place: HubLocation) -> dict[str, list[st
             f"it has no {needed} split, only {', '.join(splits)}. Name the split or the files of "
             f"each part, as in `source: {{{needed}: hf://datasets/org/name/SPLIT}}`."
         )
-    others = [split for split in splits if not part_of_split(split)]
+    others = [files[0] for split, files in splits.items() if files and not part_of_split(split)]
     if part == WHOLE and len(splits) > 1 and others:
-        log.warning("%s: these splits were left out: %s", place.repository, ", ".join(others))
+        log.warning("%s: files of no part were left out: %s", place.repository, ", ".join(others))
     return parts
 
 

@@ -2,15 +2,14 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.sources.archives.members import is_archive, unpacked
-from fedpipe.sources.parts import part_in_name
 
 # The files of each split, by the split's name.
 Splits = dict[str, list[str]]
@@ -23,30 +22,65 @@ _PARTS = {
 }
 _TABLES = "parquet pq arrow feather csv tsv tab jsonl ndjson xlsx"
 _NO_DATA = re.compile(r"(config|state|dataset_(infos?|dict))\.json|dummy_data\.zip|readme\.md")
-_SHARD = re.compile(r"(\w+(?:\.\w+)*)-\d{5}-of-\d{5}")
+_SHARD = r"(?P<split>\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*"
+# The Hub's own conversion, at refs/convert/parquet. It cuts a large split short, or into folders.
+CONVERTED = re.compile(
+    r"(?P<subset>[^/]+)/(?P<partial>partial[-/])?(?P<split>[^/]+?)(-part\d+)?/\d{4}\.parquet"
+)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
 _MAX_PATTERNS = 10_000
+
+
+class Subset(NamedTuple):
+    folder: str
+    patterns: Mapping[str, list[str]] = {}  # by split
+    is_default: bool = False
 
 
 def part_of_split(split: str) -> str | None:
     return _PARTS.get(split.lower())
 
 
-def card_subsets(card: str) -> dict[str, Mapping[str, Any]]:
+def card_subsets(card: str) -> dict[str, Subset]:
     """Return the entries of `configs` in the YAML at the top of a README.md, by name."""
     front = _FRONT_MATTER.match(card)
     try:
         data = yaml.safe_load(front[1]) if front else None
         configs = data.get("configs") if isinstance(data, dict) else None
-        return {_text(config["config_name"]): config for config in configs or ()}
+        return {_text(config["config_name"]): _subset(config) for config in configs or ()}
     except (yaml.YAMLError, RecursionError, LookupError, TypeError, ValueError) as error:
-        raise _bad_card() from error
+        raise FedpipeError(
+            "the `configs` at the top of its README.md cannot be read. Name the files instead, as "
+            "in hf://datasets/org/name/data/*.parquet."
+        ) from error
+
+
+def _subset(config: Any) -> Subset:
+    """Take the patterns from any form that a card's `data_files` may have."""
+    files, patterns = dict(config).get("data_files") or [], defaultdict[str, list[str]](list)
+    if isinstance(files, dict):
+        files = [{"split": split, "path": path} for split, path in files.items()]
+    for entry in files if isinstance(files, list) else [files]:
+        split, path = (entry["split"], entry["path"]) if type(entry) is dict else ("train", entry)
+        patterns[_text(split)] += map(_text, path if isinstance(path, list) else [path])
+        if sum(map(len, patterns.values())) > _MAX_PATTERNS:  # YAML's aliases multiply
+            raise ValueError
+    return Subset(_text(config.get("data_dir") or "."), patterns, bool(config.get("default")))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | dict):
+        raise TypeError(type(value))
+    return str(value)
 
 
 def subset_splits(
-    files: Sequence[str], subsets: Mapping[str, Mapping[str, Any]], subset: str | None
+    files: Sequence[str], subsets: Mapping[str, Subset], subset: str | None
 ) -> Splits:
     """Return the splits of `subset`, or of the default one, among a repository's `files`."""
+    converted = list(filter(None, map(CONVERTED.fullmatch, tables := tables_among(files))))
+    if not subsets and converted and len(converted) == len(tables):
+        subsets = {one["subset"]: Subset(one["subset"]) for one in converted}
     if not subsets:
         if subset in (None, "default"):
             return splits_by_name(files)
@@ -54,41 +88,51 @@ def subset_splits(
             folders = sorted({file.partition("/")[0] for file in files if "/" in file})
             raise unknown_name("`subset`", subset, ["default", *folders[:50]])
         return splits_by_name(inside, f"{subset}/")
-    defaults = [name for name in subsets if name == "default" or subsets[name].get("default")]
+    defaults = [name for name in subsets if name == "default" or subsets[name].is_default]
     if subset is None and len(subsets) > 1 and len(defaults) != 1:
         raise FedpipeError(f"it has several subsets. Set `subset` to one of {', '.join(subsets)}.")
     subset = subset or (defaults or list(subsets))[0]
     if subset not in subsets:
         raise unknown_name("`subset`", subset, subsets)
-    try:
-        folder = _text(subsets[subset].get("data_dir") or ".")
-        patterns = _patterns(subsets[subset].get("data_files"))
-    except (LookupError, TypeError) as error:
-        raise _bad_card() from error
+    folder, patterns, _ = subsets[subset]
     if not patterns:
         inside = matching(files, f"{folder}/**")
         return splits_by_name(inside, "" if folder == "." else f"{posixpath.normpath(folder)}/")
-    return {
-        split: tables_among(
-            [file for pattern in listed for file in matching(files, f"{folder}/{pattern}")],
-            or_any=True,
-        )
-        for split, listed in patterns.items()
+    found = {
+        k: [x for one in patterns[k] for x in matching(files, f"{folder}/{one}")] for k in patterns
     }
+    return {split: tables_among(own, or_any=True) for split, own in found.items()}
 
 
 def splits_by_name(files: Sequence[str], folder: str = "") -> Splits:
-    """Return the tables among `files` by the split that their names show, below `folder`."""
-    splits = defaultdict(list)
-    for file in tables_among(files):
-        above, name = posixpath.split(file.removeprefix(folder))
-        shard = _SHARD.match(name)
-        if not shard:
-            split = part_in_name(f"{above}/{name}")
-        else:  # extra-00000-of-00002 is a split of its own; train/data-00000-of-00001 is not
-            split = shard[1] if part_of_split(shard[1]) else part_in_name(above) or shard[1]
-        splits[split or UNNAMED].append(file)
-    return dict(splits)
+    """Return the tables among `files` by the split that their names show, below `folder`.
+
+    As in the `datasets` library, the first rule that fits any file decides: shards in data/, then
+    words in folders' names, then words in files' names.
+    """
+    tables, between = tables_among(files), "[-._ 0-9]"
+    words = rf"(?:[^/]*{between})?(?P<split>{'|'.join(_PARTS)})"
+    in_converted = all(map(CONVERTED.fullmatch, tables))
+    rules = [f"(data/){'?' * bool(folder)}{_SHARD}", rf"(.*/)?{words}({between}[^/]*)?/.*"]
+    splits: defaultdict[str, list[str]] = defaultdict(list)
+    for rule in [CONVERTED] if in_converted else [*rules, rf"(.*/)?{words}{between}[^/]*"]:
+        for file in tables:
+            found = re.fullmatch(rule, file if in_converted else file.removeprefix(folder))
+            splits[found["split"] if found else UNNAMED].append(file)
+        if list(splits) != [UNNAMED]:
+            break
+        splits.clear()
+    return {split: _of_one_type(own) for split, own in (splits or {UNNAMED: tables}).items()}
+
+
+def _of_one_type(files: list[str]) -> list[str]:
+    """Return the files with the commonest suffix. In a draw, `datasets` prefers them so."""
+    suffixes = [unpacked(file).rpartition(".")[2].lower() for file in files]
+    counts, liked = Counter(suffixes), ["csv", "json", "jsonl", "parquet"]
+    best = max(
+        counts, key=lambda one: (counts[one], one in liked and 1 + liked.index(one)), default=""
+    )
+    return [file for file, suffix in zip(files, suffixes, strict=True) if suffix == best]
 
 
 def matching(files: Sequence[str], pattern: str) -> list[str]:
@@ -110,34 +154,4 @@ def tables_among(files: Sequence[str], or_any: bool = False) -> list[str]:
         [file for file in data if names[file].rpartition(".")[2] in _TABLES.split()]
         or [file for file in data if names[file].endswith(".json")]
         or [file for file in data if or_any or is_archive(file)]
-    )
-
-
-def _patterns(data_files: Any) -> dict[str, list[str]]:
-    """Return the patterns by split, from any form that a card's `data_files` may have."""
-    if isinstance(data_files, dict):
-        data_files = [{"split": split, "path": path} for split, path in data_files.items()]
-    patterns: defaultdict[str, list[str]] = defaultdict(list)
-    for entry in _as_list(data_files or []):
-        split, path = (entry["split"], entry["path"]) if type(entry) is dict else ("train", entry)
-        patterns[_text(split)] += map(_text, _as_list(path))
-        if sum(map(len, patterns.values())) > _MAX_PATTERNS:  # YAML's aliases multiply
-            raise _bad_card()
-    return patterns
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list | dict):
-        raise TypeError(type(value))
-    return str(value)
-
-
-def _bad_card() -> FedpipeError:
-    return FedpipeError(
-        "the `configs` at the top of its README.md cannot be read. Name the files instead, as in "
-        "hf://datasets/org/name/data/*.parquet."
     )

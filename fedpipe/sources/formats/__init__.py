@@ -5,7 +5,9 @@
 - corpora/: text corpora, with one example in each line or file.
 - published/: the files of MNIST, CIFAR, SNLI, Sentiment140 and Shakespeare.
 - leaf.py, leaf_json.py: LEAF's JSON.
-- header.py, text_file.py, incremental_json.py, blocks.py: helpers that the readers share.
+- libsvm.py: LibSVM's sparse rows.
+- text_file.py, csv_file.py, incremental_json.py: the one reader each of text, CSV and large JSON.
+- blocks.py, cells.py, gaps.py: other helpers that the readers share.
 
 To add a format, write one module that defines a `Format` (see fedpipe/sources/raw.py), and add one
 line to `FORMATS`. Checking a config imports every reader, so a reader that needs a heavy library
@@ -27,6 +29,7 @@ FORMATS: Registry[Format] = Registry(
         "images": "dense.images:IMAGES",
         "arrays": "dense.arrays:ARRAYS",
         "leaf": "leaf:LEAF",
+        "libsvm": "libsvm:LIBSVM",
         "table": "table:TABLE",
         "stream": "corpora.language_model:STREAM",
         "lines": "corpora.language_model:LINES",

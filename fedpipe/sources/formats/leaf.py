@@ -1,26 +1,25 @@
-"""The `leaf` format: classification data in LEAF's JSON, as features, images or text."""
+"""The `leaf` format: labelled data in LEAF's JSON, as features, images or text."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError
+from fedpipe.errors import FedpipeError, error_context
 from fedpipe.options import Choice, Either, Flag, Integer, ListOf, Option, Options
 from fedpipe.sources.archives.members import Member, members
 from fedpipe.sources.formats import leaf_json
 from fedpipe.sources.formats.blocks import text_blocks
 from fedpipe.sources.formats.dense.images import DECODING_OPTIONS, IMAGE_SUFFIXES
-from fedpipe.sources.formats.dense.row_layout import (
-    SHAPE_OPTIONS,
-    RowLayout,
-    are_pixels,
-    infer_layout,
-)
+from fedpipe.sources.formats.dense.pixel_range import PixelRange
+from fedpipe.sources.formats.dense.row_layout import SHAPE_OPTIONS, are_pixels, infer_layout
+from fedpipe.sources.formats.gaps import GAP_OPTIONS, usable_rows
 from fedpipe.sources.formats.leaf_json import LeafUser
+from fedpipe.sources.formats.text_file import TextFile
+from fedpipe.sources.names import class_name
 from fedpipe.sources.parts import find_files, group_by_part
 from fedpipe.sources.raw import Format, Paths, RawDataset, Rows
 
@@ -37,12 +36,14 @@ OPTIONS: Options = {
     ),
     **SHAPE_OPTIONS,
     **DECODING_OPTIONS,
+    **GAP_OPTIONS,
 }
 
 _FEMNIST = 28, 28
 _SPACE = "▁"  # the token for a space, with `text: characters`
 
-_Parts = Mapping[str, Iterable[LeafUser]]
+# Each call starts reading the users of every part afresh, and counts dropped rows in its argument.
+_Parts = Callable[[Counter[str]], Iterator[tuple[str, LeafUser]]]
 
 
 def _is_text(options: Mapping[str, Any]) -> bool:
@@ -53,60 +54,42 @@ def _is_text(options: Mapping[str, Any]) -> bool:
 
 def read_leaf(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     files = group_by_part(find_files(paths, leaf_json.is_json, "LEAF files (*.json)"))
-    dropped: Counter[str] = Counter()
     classes = leaf_json.class_names(chain.from_iterable(files.values()))
-    parts = {
-        part: _labelled(leaf_json.users(group), classes, dropped) for part, group in files.items()
-    }
-    return RawDataset(_blocks(paths, parts, options, dropped), classes, dropped=dropped)
+
+    def parts(dropped: Counter[str]) -> Iterator[tuple[str, LeafUser]]:
+        for part, group in files.items():
+            for user in leaf_json.users(group):
+                kept = [row for row, y in enumerate(user.y) if y not in (None, "", [None], [""])]
+                dropped["no label"] += len(user.y) - len(kept)
+                raw.labels_are_text |= any(isinstance(user.y[row], str) for row in kept)
+                labels = [_label(user.y[row], classes, user, options["task"]) for row in kept]
+                if kept:
+                    yield part, LeafUser(user.name, [user.x[r] for r in kept], labels, user.member)
+
+    def blocks() -> Iterator[Rows]:
+        if _is_text(options):
+            for part, pairs in groupby(parts(raw.dropped), key=lambda pair: pair[0]):
+                yield from text_blocks(part, _texts((user for _, user in pairs), options))
+        elif (first := next((user for _, user in parts(Counter())), None)) is None:
+            yield from (Rows(part, []) for part, _ in parts(raw.dropped))
+        elif isinstance(first.x[0], str) and first.x[0].lower().endswith(IMAGE_SUFFIXES):
+            yield from _image_blocks(parts, paths, options, raw.dropped)
+        else:
+            yield from _numeric_blocks(parts, first, options, raw.dropped)
+
+    raw = RawDataset(blocks(), classes)
+    return raw
 
 
-def _blocks(
-    paths: Paths,
-    parts: dict[str, Iterator[LeafUser]],
-    options: Mapping[str, Any],
-    dropped: Counter[str],
-) -> Iterator[Rows]:
-    if _is_text(options):
-        for part, users in parts.items():
-            yield from text_blocks(part, _texts(users, options))
-        return
-    part, users = next(iter(parts.items()))
-    if (first := next(users, None)) is None:
-        return
-    parts[part] = chain([first], users)
-    if isinstance(first.x[0], str) and first.x[0].lower().endswith(IMAGE_SUFFIXES):
-        yield from _image_blocks(parts, paths, options, dropped)
-    else:
-        yield from _numeric_blocks(parts, first, options, dropped)
-
-
-def _labelled(
-    users: Iterable[LeafUser], classes: list[str] | None, dropped: Counter[str]
-) -> Iterator[LeafUser]:
-    """Yield the users with class names as labels, and without their unlabelled rows."""
-    for user in users:
-        labels = [y[0] if isinstance(y, list) and len(y) == 1 else y for y in user.y]
-        for label in labels:
-            if isinstance(label, list | dict) or (isinstance(label, float) and label % 1):
-                raise user.make_error(
-                    f"the label {str(label)[:40]} is not a class. Only classification data, with a "
-                    'name or a whole number for each "y", can be read.'
-                )
-        kept = [row for row, label in enumerate(labels) if label not in (None, "")]
-        dropped["no label"] += len(labels) - len(kept)
-        if kept:
-            x, y = (
-                [user.x[row] for row in kept],
-                [_class_name(labels[row], classes, user) for row in kept],
-            )
-            yield LeafUser(user.name, x, y, user.member)
-
-
-def _class_name(label: Any, classes: list[str] | None, user: LeafUser) -> str:
+def _label(label: Any, classes: list[str] | None, user: LeafUser, task: str | None) -> Any:
+    if task in ("regression", "multilabel") and not classes:
+        return label
+    label = label[0] if isinstance(label, list) and len(label) == 1 else label
+    if isinstance(label, list | dict):
+        raise user.make_error(f"the label {str(label)[:40]} is not a class. For lists, set `task`.")
     if classes is None or isinstance(label, str):
-        return str(label)
-    if not 0 <= label < len(classes):
+        return label if isinstance(label, str) else class_name(str(label))
+    if label not in range(len(classes)):
         raise user.make_error(
             f'the label {label} is not an index of "classes", which counts from 0 to '
             f"{len(classes) - 1}. Correct that list, or remove it."
@@ -133,47 +116,28 @@ def _texts(users: Iterable[LeafUser], options: Mapping[str, Any]) -> Iterator[tu
 def _numeric_blocks(
     parts: _Parts, first: LeafUser, options: Mapping[str, Any], dropped: Counter[str]
 ) -> Iterator[Rows]:
-    """Yield a block of images or features for each user.
-
-    The first user's rows determine shape and pixel scale, so that the files are read only once.
-    """
+    """Yield a block of images or features for each user. The first determines shape and scale."""
     sample = _array(first)
-    max_value = 1 if are_pixels(sample, 1) else 255
-    is_femnist = sample.shape[1:] == (math.prod(_FEMNIST),) and max_value == 1
+    is_femnist = sample.shape[1:] == (math.prod(_FEMNIST),) and are_pixels(sample, 1)
     shape = options["shape"] or (_FEMNIST if is_femnist else None)
-    try:
+    with error_context(first.place):
         layout = infer_layout(sample.shape[1:], shape, options["channel_axis"])
-    except FedpipeError as error:
-        raise first.make_error(str(error)) from error
-    for part, users in parts.items():
-        for user in users:
-            values = _array(user)
-            if values.shape[1:] != sample.shape[1:]:
-                raise user.make_error(
-                    f"rows have the shape {list(values.shape[1:])}, but the first user's have "
-                    f"{list(sample.shape[1:])}. All rows need the same."
-                )
-            yield _numeric_rows(part, user, values, layout, max_value, dropped)
-
-
-def _numeric_rows(
-    part: str,
-    user: LeafUser,
-    values: np.ndarray,
-    layout: RowLayout,
-    max_value: int,
-    dropped: Counter[str],
-) -> Rows:
-    if layout.is_image:
-        try:
-            return Rows(part, user.y, [user.name] * len(values), layout.images(values, max_value))
-        except FedpipeError as error:
-            raise user.make_error(str(error)) from error
-    features = layout.features(values)
-    kept = np.flatnonzero(np.isfinite(features).all(axis=1))
-    dropped["a feature is not a finite number"] += len(features) - len(kept)
-    labels = [user.y[row] for row in kept]
-    return Rows(part, labels, [user.name] * len(kept), features=features[kept])
+        is_unit = layout.is_image and layout.white([sample]) == 1
+    # Only if the first user's pixels lie in a narrow range are the files read once more.
+    measured = (_array(user) for _, user in parts(Counter())) if np.ptp(sample) < 0.5 else [sample]
+    scale = PixelRange(1, measured) if is_unit else None
+    for part, user in parts(dropped):
+        if (values := _array(user)).shape[1:] != sample.shape[1:]:
+            raise user.make_error(
+                f"rows have the shape {list(values.shape[1:])}, but the first user's have "
+                f"{list(sample.shape[1:])}. All rows need the same."
+            )
+        if layout.is_image and not are_pixels(values, 1 if is_unit else 255):
+            raise user.make_error("its pixels are not on the first user's scale. Correct them.")
+        rows = layout.filled(Rows(part, user.y, [user.name] * len(values)), values, scale)
+        yield usable_rows(
+            TextFile(user.member, options, dropped, f"user {user.name}, row"), rows, 1
+        )
 
 
 def _array(user: LeafUser) -> np.ndarray:
@@ -215,14 +179,10 @@ def _image_blocks(
             )
         return same[0]
 
-    images = {
-        part: [
-            (y, user.name, find_image(user, x))
-            for user in users
-            for x, y in zip(user.x, user.y, strict=True)
-        ]
-        for part, users in parts.items()
-    }
+    images: dict[str, list[tuple[str, str | None, Member]]] = {}
+    for part, user in parts(dropped):
+        rows = zip(user.x, user.y, strict=True)
+        images.setdefault(part, []).extend((y, user.name, find_image(user, x)) for x, y in rows)
     yield from decode_images(images, options, dropped)
 
 

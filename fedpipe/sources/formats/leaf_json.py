@@ -9,6 +9,7 @@ from typing import Any
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.incremental_json import parse_incrementally
+from fedpipe.sources.formats.text_file import TextFile
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +27,12 @@ class LeafUser:
     y: list[Any]
     member: Member
 
+    @property
+    def place(self) -> str:
+        return f"{self.member.label}, user {self.name[:80]!r}"
+
     def make_error(self, message: str) -> FedpipeError:
-        """Return an error whose message names the file and the user."""
-        return FedpipeError(f"{self.member.label}, user {self.name[:80]!r}: {message}")
+        return FedpipeError(f"{self.place}: {message}")
 
 
 def is_json(member: Member) -> bool:
@@ -44,7 +48,7 @@ def users(group: Sequence[Member]) -> Iterator[LeafUser]:
     empty = []
     for member in (files := next(filter(None, in_steps), group)):
         name = None
-        for name, data in parse_incrementally(member, "kvitems", "user_data"):
+        for name, data in parse_incrementally(TextFile(member), "kvitems", "user_data"):
             match data:
                 case {"x": list(x), "y": list(y)} if len(x) == len(y):
                     if x:
@@ -71,7 +75,8 @@ def class_names(files: Iterable[Member]) -> list[str] | None:
     """
     found: list[str] = []
     for member in files:
-        top = takewhile(lambda event: event[0] != "user_data", parse_incrementally(member, "parse"))
+        events = parse_incrementally(TextFile(member), "parse")
+        top = takewhile(lambda event: event[0] != "user_data", events)
         names = [name for at, kind, name in top if (at, kind) == ("classes.item", "string")]
         if len(set(names)) < len(names) or (names and found and names != found):
             raise FedpipeError(

@@ -2,11 +2,12 @@
 
 import codecs
 import io
-import json
 import logging
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import webencodings
@@ -16,15 +17,13 @@ from fedpipe.options import Choice, Option, Options, Text
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member
 from fedpipe.sources.archives.signatures import refuse_other_format
 from fedpipe.sources.labels import MAPPED_TO_NULL
+from fedpipe.sources.recorded import record_count
 
 log = logging.getLogger(__name__)
 
-EMPTY = "empty row"
+EMPTY, TITLE, REPEATED_HEADER = "empty row", "above the header", "repeated header"
 
-# Numbers stay as they were written, so that they read as the same cells of a CSV file would.
-_JSON = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=lambda name: None, strict=False
-)
+_BYTES_AT_ONCE = 1 << 16
 
 
 class _Encoding(Text):
@@ -58,83 +57,97 @@ READING_OPTIONS: Options = {
 
 @dataclass
 class TextFile:
-    """A text file being read. `dropped` counts rows by reason, for all files of the source."""
+    """A text file being read. `dropped` counts rows by reason, for all files of the source.
+
+    `options` may lack any of the READING_OPTIONS.
+    """
 
     member: Member
-    options: Mapping[str, Any]
-    dropped: Counter[str]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    dropped: Counter[str] = field(default_factory=Counter)
+    unit: str = "line"  # what messages call a position in the file
 
     def at(self, line: int) -> str:
         """Return the file's location and a line number, to start a message with."""
-        return f"{self.member.label}, line {line}"
+        return f"{self.member.label}, {self.unit} {line}"
 
     def reject(self, line: int, reason: str, message: str) -> None:
         """Raise for an unreadable row; with `bad_rows: drop`, count it under `reason` instead."""
-        if self.options["bad_rows"] != "drop":
-            raise FedpipeError(
-                f"{self.at(line)}: {message} To leave such rows out, set `bad_rows: drop`."
-            )
+        if self.options.get("bad_rows") != "drop":
+            advice = " To leave such rows out, set `bad_rows: drop`." * ("bad_rows" in self.options)
+            raise FedpipeError(f"{self.at(line)}: {message}{advice}")
         self.dropped[reason] += 1
 
     def lines(self, newline: str = "") -> Iterator[str]:
         """Yield the lines with their endings: LF, CRLF or CR, or only `newline` if it is set."""
-        advice = (
-            "Set `encoding` (older corpora and Excel's CSV are often cp1252), or "
-            "`encoding_errors: replace`."
-        )
-        encoding, errors = self.options["encoding"], self.options["encoding_errors"]
-        return text_lines(self.member, encoding, errors, newline, advice)
+        return chain.from_iterable(io.StringIO(text, newline) for text in self.chunks(0, newline))
 
-
-def text_lines(
-    member: Member,
-    encoding: str = "utf-8",
-    errors: str = "strict",
-    newline: str = "",
-    advice: str = "Save it again in that encoding.",
-) -> Iterator[str]:
-    """Yield a file's lines with their endings, and without byte order marks.
-
-    `encoding`, `errors` and `newline` are as in `open`. `advice` ends the message for bytes that
-    cannot be decoded.
-    """
-    number = 1
-    with member.open() as stream:
-        refuse_other_format(member, stream.peek(), "a text file")
-        if encoding == "utf-8":  # the default, which a byte order mark overrules
-            encoding = webencodings.decode(stream.peek(3)[:3], encoding, "ignore")[1].name
-        text = io.TextIOWrapper(stream, encoding, errors, newline=newline)
+    def chunks(self, size: int, newline: str = "") -> Iterator[str]:
+        """Yield the text in whole lines, at least `size` characters at a time."""
+        pieces, filled, line = list[str](), 0, 1
         try:
-            while line := text.readline(MAX_LINE_BYTES + 1):
-                if len(line) > MAX_LINE_BYTES:
+            for text in self.decoded():
+                end = text.rfind("\n") + 1 or (0 if newline else text.rfind("\r", 0, -1) + 1)
+                if end and filled + end >= size:
+                    chunk = _joined([*pieces, text[:end]])
+                    pieces, filled, line = [text[end:]], len(text) - end, line + count_lines(chunk)
+                    yield chunk
+                elif (filled := filled + len(text)) > MAX_LINE_BYTES + size:
                     raise FedpipeError(
-                        f"{member.label}, line {number}: longer than the limit of "
+                        f"{self.at(line + count_lines(''.join(pieces)))}: longer than the limit of "
                         f"{MAX_LINE_BYTES:,} characters. Each row needs a line of its own."
                     )
-                yield line.removeprefix("\ufeff")  # also where two files were joined
-                number += 1
+                else:
+                    pieces.append(text)
         except UnicodeError as error:
-            if isinstance(error, UnicodeDecodeError):  # in a chunk that starts in this line
-                number += len(error.object[: error.start + 1].splitlines()[1:])
-            raise FedpipeError(
-                f"{member.label}, line {number}: not {encoding} text. {advice}"
-            ) from error
+            line += count_lines("".join(pieces))
+            if isinstance(error, UnicodeDecodeError):
+                line += error.object.count(b"\n", 0, error.start)
+            advice = "Save it again in that encoding."
+            if "encoding_errors" in self.options:
+                advice = (
+                    "Set `encoding` (older corpora and Excel's CSV are often cp1252), or "
+                    "`encoding_errors: replace`."
+                )
+            encoding = self.options.get("encoding", "utf-8")
+            raise FedpipeError(f"{self.at(line)}: not {encoding} text. {advice}") from error
+        if filled:
+            yield _joined(pieces)
+
+    def decoded(self) -> Iterator[str]:
+        """Yield the text, in `encoding` or as a byte order mark says, and count what is damaged."""
+        name, damaged = self.options.get("encoding", "utf-8"), 0
+        handle = codecs.lookup_error(errors := self.options.get("encoding_errors", "strict"))
+
+        def counting(error: Any) -> Any:
+            nonlocal damaged
+            damaged += error.end - error.start
+            return handle(error)
+
+        if errors != "strict":
+            codecs.register_error(errors := f"fedpipe-{id(counting)}", counting)
+        with self.member.open() as stream:
+            refuse_other_format(self.member, stream.peek(), "a text file")
+            reads = iter(partial(stream.read, _BYTES_AT_ONCE), b"")
+            encoding = webencodings.Encoding(name, codecs.lookup(name))
+            yield from webencodings.iter_decode(reads, encoding, errors)[0]
+        if damaged:
+            record_count("replaced_bytes", self.member.name, damaged)
+            log.info(f"{self.member.label}: {damaged:,} bytes are not {name}, and were replaced.")
 
 
-def warn_of_dropped(dropped: Counter[str], harmless: Container[str] = ()) -> None:
-    """Log how many rows were dropped for each reason, unless that is asked for or `harmless`."""
+def _joined(pieces: list[str]) -> str:
+    """Where files were concatenated, a line starts with the later one's byte order mark."""
+    return "".join(pieces).replace("\n\ufeff", "\n").removeprefix("\ufeff")
+
+
+def count_lines(text: str) -> int:
+    """Return the number of line endings."""
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def warn_of_dropped(dropped: Counter[str]) -> None:
+    """Log how many rows were dropped for each reason, unless that was asked for or is harmless."""
     for reason, count in (+dropped).items():
-        if reason not in (EMPTY, MAPPED_TO_NULL) and reason not in harmless:
+        if reason not in (EMPTY, TITLE, REPEATED_HEADER, MAPPED_TO_NULL):
             log.warning(f"{count:,} row(s) left out: {reason}.")
-
-
-class JsonError(Exception):
-    """A line is not valid JSON."""
-
-
-def json_value(line: str) -> Any:
-    """Parse one line of JSON. Numbers are returned as strings, and NaN and Infinity as None."""
-    try:
-        return _JSON.decode(line)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise JsonError(getattr(error, "msg", "nested too deeply")) from error

@@ -2,7 +2,7 @@
 
 - dense.py: linear, mlp
 - convolutional.py: lenet, cnn; resnet.py: the ResNets
-- text.py: bow, and the parts that text models share; recurrent.py: birnn, bilstm
+- text.py: bow, and the parts that text models share; recurrent.py: birnn, bilstm, lstm
 - language.py: lstm-lm
 - pretrained/: a model from the Hub or a folder, with or without LoRA
 - arguments.py: checks of `model_args` and of the kind of data
@@ -27,6 +27,7 @@ MODELS: Registry[Callable[..., Any]] = Registry(
         "bow": "text:bow",
         "birnn": "recurrent:birnn",
         "bilstm": "recurrent:bilstm",
+        "lstm": "recurrent:lstm",
         "lstm-lm": "language:lstm_lm",
     },
 )

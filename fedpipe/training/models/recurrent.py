@@ -1,4 +1,7 @@
-"""Bidirectional recurrent encoders with max pooling, after Conneau et al., arXiv:1705.02364."""
+"""Recurrent classifiers of text.
+
+birnn and bilstm pool their states, after Conneau et al., arXiv:1705.02364. lstm takes its last.
+"""
 
 from functools import partial
 
@@ -82,6 +85,33 @@ def _recurrent(
     encoder = RecurrentEncoder(kind(width, hidden, bidirectional=True))
     widths = [head_width(spec, 2 * hidden), 512, 512, spec.num_classes]
     return TextClassifier(words, encoder, dense_layers(widths, nn.Tanh, dropout))
+
+
+class LastState(nn.Module):
+    """Maps vectors `(time, batch, embed_dim)` to an LSTM's state after each text's last token.
+
+    The states start small, and so at the usual learning rate the layer above would hardly learn
+    without the GAIN.
+    """
+
+    GAIN = 4
+
+    def __init__(self, rnn: nn.LSTM) -> None:
+        super().__init__()
+        self.rnn = rnn
+
+    def forward(self, vectors: Tensor, lengths: Tensor) -> Tensor:
+        states, _ = self.rnn(vectors)
+        last = (lengths.clamp(min=1) - 1)[None, :, None].expand(1, -1, states.shape[2])
+        return self.GAIN * states.gather(0, last)[0]
+
+
+def lstm(spec: DataSpec, hidden: int = 256, layers: int = 1, embed_dim: int = 64) -> nn.Module:
+    """Return an LSTM that reads forwards. LEAF's for Shakespeare has `layers=2, embed_dim=8`."""
+    words, width = build_embedding(spec, embed_dim)
+    hidden = parse_model_arg("hidden", POSITIVE_INT, hidden)
+    encoder = LastState(nn.LSTM(width, hidden, parse_model_arg("layers", POSITIVE_INT, layers)))
+    return TextClassifier(words, encoder, [nn.Linear(head_width(spec, hidden), spec.num_classes)])
 
 
 birnn = partial(_recurrent, nn.RNN)

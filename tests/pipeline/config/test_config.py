@@ -197,33 +197,29 @@ def test_a_number_that_yaml_would_read_as_another_is_refused(tmp_path, typed, re
 
 
 @pytest.mark.parametrize(
-    ("clean", "typed", "cause"),
+    ("clean", "typed", "line"),
     [
-        ("  rounds", "\trounds", "line 3 has a tab"),
-        ("lr: ", "lr:\t", "line 4 has a tab"),
-        ("rounds: ", "rounds:\xa0", "line 3 has a no-break"),
-        ("lr: ", "lr:\xa0", "line 4 has a no-break"),
-        ("  lr", "\xa0\xa0lr", "line 4 has a no-break"),
-        ("  lr", "\u3000lr", "line 4 has a no-break or wide"),
-        ("lr: ", "lr\uff1a", "line 4 has a full-width colon"),
-        ("rounds: ", "rounds:", "line 3 needs a space"),
-        ("results", "```yaml\nresults", "line 1 belongs to Markdown"),
-        ("0.1\n", "0.1\n```\n", "line 5 belongs to Markdown"),
-        ("0.1", "[0.1", "YAML: while parsing a flow sequence"),
+        ("  rounds", "\trounds", 3),
+        ("lr: ", "lr:\t", 4),
+        ("lr: ", "lr\uff1a", 4),
+        ("results", "```yaml\nresults", 1),
+        ("0.1", "[0.1", 4),
     ],
 )
-def test_a_slip_of_typing_or_pasting_is_named(tmp_path, clean, typed, cause):
+def test_a_slip_of_typing_or_pasting_is_shown_with_its_line(tmp_path, clean, typed, line):
     text = "results: a\xa0b\ntrain: # a\ttab\n  rounds: 3\n  lr: 0.1\n"
     (path := tmp_path / "c.yaml").write_text(text, encoding="utf-8")
     assert read_config_file(path) == {"results": "a\xa0b", "train": {"rounds": 3, "lr": 0.1}}
     path.write_text(text.replace(clean, typed), encoding="utf-8")
-    with pytest.raises(FedpipeError, match=cause):
+    with pytest.raises(FedpipeError, match=f"(?s)not valid YAML.*line {line},"):
         read_config_file(path)
 
 
-def test_tabs_are_not_blamed_for_a_fault_in_json(tmp_path):
-    (path := tmp_path / "c.json").write_text('{\n\t"results": "a"\n\t"offline": true\n}')
-    with pytest.raises(FedpipeError, match="YAML: while parsing a flow mapping"):
+def test_a_key_that_would_lose_its_last_zero_is_refused(tmp_path):
+    (path := tmp_path / "c.yaml").write_text("label_map: {'345.10': a, 345.1: b, 2.0: c}")
+    assert read_config_file(path) == {"label_map": {"345.10": "a", 345.1: "b", 2: "c"}}
+    path.write_text("label_map: {345.10: a}")
+    with pytest.raises(FedpipeError, match=r"345\.10 would lose its last zero"):
         read_config_file(path)
 
 

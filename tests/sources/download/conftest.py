@@ -2,8 +2,8 @@ import threading
 from types import SimpleNamespace
 
 import pytest
+from tenacity import nap
 
-from fedpipe.sources.download import http
 from tests.sources.download.server import Server
 
 
@@ -11,7 +11,7 @@ from tests.sources.download.server import Server
 def pauses(monkeypatch):
     """The seconds that the downloader meant to sleep."""
     slept = []
-    monkeypatch.setattr(http, "time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr(nap, "time", SimpleNamespace(sleep=slept.append))
     return slept
 
 

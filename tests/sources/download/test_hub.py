@@ -9,10 +9,11 @@ import pytest
 
 from fedpipe import FedpipeError
 from fedpipe.sources.catalog import HUB_DATASETS
+from fedpipe.sources.download import hub_splits
 from fedpipe.sources.hub_location import HubLocation
 from tests.commands import snakemake
 from tests.pretrained.hub import serving, use
-from tests.sources.files import picture, pixels, zipped
+from tests.sources.files import picture, pixels, save_all, zipped
 from tests.sources.hub_tables import built, image_cells, labels, parquet
 
 CARD = b"""---
@@ -95,7 +96,7 @@ def test_by_part_the_revision_is_resolved_once(hub):
     [
         (URL, "joined", {"train": 3, "test": 1}),
         (URL, "folder", {"train": 1, "val": 2, "test": 1}),
-        (f"{URL}@main/short", None, {"train": 4, "val": 1, "test": 2}),
+        (f"{URL}@main/short", None, {"train": 3, "val": 1, "test": 2}),
         (f"{URL}/short/t*.parquet", None, {"train": 3, "test": 2}),
         (f"{URL}/joined/dev.csv", None, {"train": 1, "test": 1}),
     ],
@@ -130,7 +131,7 @@ def test_without_a_network_the_cache_serves(hub, monkeypatch):
         (URL, {}, "Set `subset` to one of short, joined, folder"),
         (URL, {"subset": "shrot"}, "Did you mean 'short'"),
         (f"{URL}/long", {"subset": "short"}, "no file, folder or split 'long'. It has train,"),
-        ({"train": URL, "test": URL}, {"subset": "folder"}, "no test split, only val, train"),
+        ({"train": URL, "test": URL}, {"subset": "folder"}, "no test split, only dev, train"),
         ({"train": URL, "test": URL}, {"subset": "joined"}, "no test split, only train"),
         ("hf://datasets/org/script", {}, "holds no table.*refs/convert/parquet"),
         ("hf://datasets/org/card", {}, "`configs` at the top of its README.md"),
@@ -141,6 +142,63 @@ def test_without_a_network_the_cache_serves(hub, monkeypatch):
 def test_a_refusal_names_the_remedy(hub, source, keys, message):
     with pytest.raises(FedpipeError, match=message):
         build(source, **keys)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "data/train-00000-of-00001.csv data/test-00000-of-00001.csv raw/train.csv",
+        "train.csv eval.csv",
+        "train/a.csv train/b.csv evaluation/a.csv old_train.csv",
+        "my_training_2.csv dev0.csv testing.csv latest.csv",
+        "train.csv train_more.csv train.tsv test.csv",
+        "a.csv b/c.csv",
+    ],
+)
+def test_without_a_card_the_files_are_those_that_datasets_chooses(hub, tmp_path, names):
+    datasets = pytest.importorskip("datasets")
+    files = {n: f"text,label\nx,{n}\ny,{n}\n".encode() for n in names.split()}
+    hub.models["org/bare"] = files
+    folder = str(save_all(tmp_path / "bare", files))
+    theirs = datasets.load_dataset_builder(folder, cache_dir=str(tmp_path)).config.data_files
+    expected = {
+        str(split).replace("validation", "val"): {os.path.relpath(path, folder) for path in paths}
+        for split, paths in theirs.items()
+    }
+    found = {part: set(own) for part, own in labels(build("hf://datasets/org/bare")).items()}
+    if "test" not in expected:
+        found["train"] |= found.pop("test")
+    assert found == expected
+
+
+def test_the_hubs_own_conversion_has_subsets_and_partial_splits(hub):
+    hub.models["org/bare"] = {
+        "de/train/0000.parquet": texts("de", 0, 0),
+        "de/test/0000.parquet": texts("de test", 0),
+        "en/train/0000.parquet": texts("en", 1, 0),
+        "en/train/0001.parquet": texts("en again", 1),
+        "en/test/0000.parquet": texts("en test", 1),
+        "fr/partial-train/0000.parquet": texts("fr", 1, 0),
+    }
+    source = "hf://datasets/org/bare"
+    expected = {"train": ["fine", "poor", "fine"], "test": ["fine"]}
+    assert labels(build(source, subset="en")) == expected
+    with pytest.raises(FedpipeError, match="Set `subset` to one of de, en, fr"):
+        build(source)
+    with pytest.raises(FedpipeError, match="partial"):
+        build(source, subset="fr")
+
+
+def test_a_receipt_with_a_file_that_is_no_longer_chosen_is_made_again(hub, monkeypatch):
+    hub.models["org/bare"] = {
+        "data/train-00000-of-00001.parquet": texts("clean", 0, 1),
+        "data/test-00000-of-00001.parquet": texts("test", 0),
+        "raw/train.parquet": texts("raw", 1, 1),
+    }
+    with monkeypatch.context() as patch:
+        patch.setattr(hub_splits, "_SHARD", "(?P<split>none)")
+        assert len(labels(build("hf://datasets/org/bare"))["train"]) == 4
+    assert labels(build("hf://datasets/org/bare"))["train"] == ["poor", "fine"]
 
 
 def test_a_revision_may_hold_slashes():

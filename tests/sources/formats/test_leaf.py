@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedpipe import FedpipeError
-from fedpipe.sources.formats.incremental_json import _LimitTracker
 from tests.samples import sample
 from tests.sources.files import leaf, picture, pixels, read, save_all, seeded
 from tests.text.chain import build
@@ -48,8 +47,8 @@ def test_of_leaf_s_whole_folder_only_the_last_step_is_read(tmp_path):
 
 def test_rows_with_missing_values_are_counted(tmp_path):
     users = {"none": ([], []), "a": ([[1, 2], [3, None], [5, 6]], [[1], 1, None])}
-    dropped = {"no label": 1, "a feature is not a finite number": 1}
-    assert rows(tmp_path, users) == ([("all", "1", "a", [1, 2])], dropped)
+    dropped = {"no label": 1, "not a number": 1}
+    assert rows(tmp_path, users, bad_rows="drop") == ([("all", "1", "a", [1, 2])], dropped)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +89,7 @@ def test_rows_that_name_image_files(tmp_path):
         ({"a": ([[1], [2]], [1])}, "user 'a'.*of one length"),
         ({"a": ([[1], [2, 3]], [1, 1])}, "user 'a'.*numbers of one length"),
         ({"a": ([[1]], [1]), "b": ([[1, 2]], [1])}, "user 'b'.*All rows need the same"),
-        ({"a": ([[1]], [0.5])}, "0.5 is not a class"),
+        ({"a": ([[1]], [[0, 1]])}, "is not a class.*`task`"),
         ({"a": ([[float("nan")]], [1])}, "no NaN"),
         ({}, "no users"),
     ],
@@ -110,18 +109,6 @@ def test_any_users_and_texts_round_trip(tmp_path_factory, users):
         tmp_path_factory.mktemp("leaf"), {u: (x, x) for u, x in users.items()}, text=True
     )
     assert found == [("all", text, user, text) for user in users for text in users[user]]
-
-
-@seeded
-@given(text=TEXT, depth=st.integers(1, 5), step=st.integers(1, 4))
-def test_depth_is_counted_outside_strings_wherever_chunks_end(text, depth, step):
-    value = text
-    for level in range(depth):
-        value = {text: value} if level % 2 else [text, value]
-    document, tracker = json.dumps(value).encode(), _LimitTracker()
-    for start in range(0, len(document), step):
-        tracker.add(document[start : start + step])
-    assert tracker.deepest == depth
 
 
 def test_classes_name_the_labels_and_keep_their_order(tmp_path):

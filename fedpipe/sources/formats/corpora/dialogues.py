@@ -1,5 +1,6 @@
 """The `dialogues` format: a dialogue on each line, in DailyDialog's layout or as JSON."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -13,7 +14,7 @@ from fedpipe.sources.formats.corpora.examples import (
     nonblank_lines,
     read_files,
 )
-from fedpipe.sources.formats.text_file import JsonError, TextFile, json_value
+from fedpipe.sources.formats.text_file import TextFile
 from fedpipe.sources.raw import Format, Paths, RawDataset, always_text
 
 _USUAL_KEYS = {
@@ -37,6 +38,10 @@ OPTIONS: Options = {
 _END_OF_TURN = "__eou__"
 _ANNOTATIONS = re.compile(r"dialogues_(act|emotion|topic)")  # DailyDialog's files of numbers
 _DEFAULT_SPEAKERS = "AB"
+# A user or a speaker may be a number.
+_JSON = json.JSONDecoder(
+    parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+)
 
 
 class _MalformedDialogueError(Exception):
@@ -55,11 +60,12 @@ def _examples(file: TextFile, part: str) -> Iterator[Example]:
     for number, line in chain([first], lines):
         try:
             if is_json or file.options["user"]:
-                yield _from_json(json_value(line), file.options)
+                yield _from_json(_JSON.decode(line), file.options)
             else:
                 yield _from_daily_dialog(line)
-        except JsonError as error:
-            message = f"not JSON ({error}). JSON Lines has one whole dialogue on each line."
+        except (json.JSONDecodeError, RecursionError) as error:
+            cause = getattr(error, "msg", "nested too deeply")
+            message = f"not JSON ({cause}). JSON Lines has one whole dialogue on each line."
             file.reject(number, "malformed dialogue", message)
         except _MalformedDialogueError as error:
             file.reject(number, "malformed dialogue", str(error))

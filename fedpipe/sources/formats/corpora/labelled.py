@@ -59,7 +59,12 @@ def read_class_files(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     def examples(file: TextFile, part: str) -> Iterator[Example]:
         return (Example([line], labels[file.member]) for _, line in nonblank_lines(file))
 
-    return read_files(files, options, examples)
+    return _with_text_labels(read_files(files, options, examples))
+
+
+def _with_text_labels(raw: RawDataset) -> RawDataset:
+    raw.labels_are_text = True
+    return raw
 
 
 def _distinguishing_words(names: Sequence[str], has_parts: bool) -> list[str]:
@@ -110,7 +115,8 @@ def read_class_folders(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
             body = _body(lines) if options["remove_headers"] else text
             yield Example([body], labels[file.member])
 
-    return read_files(files, options, examples, Counter({"a file in no class folder": unlabelled}))
+    dropped = Counter({"a file in no class folder": unlabelled})
+    return _with_text_labels(read_files(files, options, examples, dropped))
 
 
 def _class_folders(files: Sequence[Member]) -> dict[Member, str]:
@@ -161,6 +167,8 @@ def _label_lines(file: TextFile, part: str) -> Iterator[Example]:
         label, *text = (piece.strip() for piece in line.split(separator, 1))
         if index == 0 and label.lower() in _LABEL_HEADINGS:
             file.dropped["a header"] += 1
+        elif line.startswith(("# ", "// ")):
+            file.dropped["a comment"] += 1
         elif not label or not any(text):
             gap = "tab" if separator else "space"
             file.reject(number, "no label or no text", f"it needs a label, a {gap} and a text.")

@@ -2,22 +2,30 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError
-from fedpipe.options import Option, Options, Text, normalize_name
+from fedpipe.errors import FedpipeError, error_context
+from fedpipe.options import Choice, Option, Options, Text, normalize_name
 from fedpipe.sources.archives.members import Member, members
 from fedpipe.sources.archives.signatures import first_bytes, refuse_other_format
 from fedpipe.sources.file_users import users_of
-from fedpipe.sources.formats.dense.matlab import LoadedArray, MatlabFile
-from fedpipe.sources.formats.dense.npy import StoredArray, npz_members
-from fedpipe.sources.formats.dense.row_layout import SHAPE_OPTIONS, are_pixels, infer_layout
+from fedpipe.sources.formats.blocks import rows_per_block
+from fedpipe.sources.formats.dense.matlab import MatlabFile
+from fedpipe.sources.formats.dense.npy import npz_members, read_npy
+from fedpipe.sources.formats.dense.pixel_range import PixelRange
+from fedpipe.sources.formats.dense.row_layout import SHAPE_OPTIONS, RowLayout, infer_layout
+from fedpipe.sources.formats.gaps import GAP_OPTIONS, usable_rows
+from fedpipe.sources.formats.text_file import TextFile, warn_of_dropped
+from fedpipe.sources.names import name_of
 from fedpipe.sources.parts import files_in, group_by_part, part_in_name
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import PARTS
@@ -33,39 +41,64 @@ _KEYS = {
 OPTIONS: Options = {
     role: Option(Text(), f"The key of the {what}. Default: {', '.join(_KEYS[role])}.")
     for role, what in {"inputs": "images or features", "label": "labels", "user": "users"}.items()
-} | dict(SHAPE_OPTIONS)
+} | {
+    **SHAPE_OPTIONS,
+    "flattened_by": Option(
+        Choice("row", "column"),
+        "How the images that `shape` restores were flattened. Default: by column in a MATLAB "
+        "file, and else by row.",
+    ),
+    **GAP_OPTIONS,
+}
 
 _PART_WORD = "(training|train|validation|valid|val|dev|testing|test)"
 _EXPECTED = "an .npz, .npy or .mat file"
 _FILES_TO_RECOGNISE = 20
 
-_Array = StoredArray | LoadedArray
 
+class _Arrays(NamedTuple):
+    """One part of one file, or of the .npy files of one folder, by role."""
 
-def _open_npy(roles: Mapping[str, Member]) -> Mapping[str, _Array]:
-    return {role: StoredArray.open(member) for role, member in roles.items()}
-
-
-class _Group(NamedTuple):
-    """The arrays that belong together: those of one file, or the .npy files of one folder."""
-
-    where: str
+    part: str
     file: Member
-    arrays: Mapping[str, Member]  # by key
-    open: Callable[[Mapping[str, Member]], Mapping[str, _Array]] = _open_npy
+    members: Mapping[str, Member]
+    values: Mapping[str, np.ndarray]
+    layout: RowLayout
+    white: int  # see `RowLayout.white`; 0 for features
 
 
 def read_arrays(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
-    found = {part: [file for path in paths[part] for file in _files(path)] for part in paths}
-    dropped: Counter[str] = Counter()
-    return RawDataset(_blocks(group_by_part(found), options, dropped), dropped=dropped)
+    parts = group_by_part({at: [one for path in paths[at] for one in _files(path)] for at in paths})
+    users = users_of(((p, file) for p in parts for file in parts[p]), options["user_from"])
+
+    @cache
+    def pixel_range(white: int) -> PixelRange:
+        """All files get one scale, so this reads them all once more."""
+        alike = (one.values["inputs"] for one in _all_arrays(parts, options) if one.white == white)
+        return PixelRange(white, chain.from_iterable(map(_blocks, alike)))
+
+    def blocks() -> Iterator[Rows]:
+        for arrays in _all_arrays(parts, options):
+            scale = pixel_range(arrays.white) if arrays.white in (1, 65535) else None
+            raw.labels_are_text |= arrays.values["label"].dtype.kind in "SU"
+            file = TextFile(arrays.members["inputs"], options, raw.dropped, "row")
+            labels, owners, end = _labels(arrays, options["task"]), _names(arrays, "user"), 0
+            owners = [user] * len(labels) if (user := users.get(arrays.file.label)) else owners
+            for block in _blocks(arrays.values["inputs"]):
+                span = slice(end, end := end + len(block))
+                rows = Rows(arrays.part, labels[span], owners and owners[span])
+                yield usable_rows(file, arrays.layout.filled(rows, block, scale), span.start + 1)
+        warn_of_dropped(raw.dropped)
+
+    raw = RawDataset(blocks())
+    return raw
 
 
 def _files(path: Path) -> list[Member]:
-    """Return the numpy files at `path` or, only if there are none, its MATLAB files."""
-    files = files_in(path, lambda member: member.basename.endswith((".npz", ".npy")))
-    if files := files or files_in(path, lambda member: member.basename.endswith(".mat")):
-        return files
+    """Return the files at `path`, without MATLAB's copies of numpy's."""
+    if files := files_in(path, lambda member: member.basename.endswith((".npz", ".npy", ".mat"))):
+        names = {file.name for file in files}
+        return [f for f in files if not f.name.endswith(".mat") or f"{f.name[:-3]}npz" not in names]
     for other in members([path])[:_FILES_TO_RECOGNISE]:
         refuse_other_format(other, first_bytes(other), _EXPECTED)
     raise FedpipeError(
@@ -73,50 +106,58 @@ def _files(path: Path) -> list[Member]:
     )
 
 
-def _blocks(
-    parts: Mapping[str, list[Member]], options: Mapping[str, Any], dropped: Counter[str]
-) -> Iterator[Rows]:
-    users = users_of(((p, file) for p in parts for file in parts[p]), options["user_from"])
+def _all_arrays(parts: Mapping[str, list[Member]], options: Mapping[str, Any]) -> Iterator[_Arrays]:
     for configured_part, files in parts.items():
-        for where, file, arrays, open_arrays in _array_groups(files):
-            user = users.get(file.label)
+        for file, arrays, matlab in _array_groups(files):
+            where = f"the folder of {file.label}" if file in arrays.values() else file.label
             for part, roles in _arrays_by_part(where, arrays, configured_part, options).items():
-                yield from _rows(part, open_arrays(roles), user, options, dropped)
+                values = matlab.load(roles) if matlab else {k: read_npy(roles[k]) for k in roles}
+                with error_context(roles["inputs"].label):
+                    layout = _layout(values, roles, options)
+                    white = layout.white(_blocks(values["inputs"])) if layout.is_image else 0
+                order = options["flattened_by"] or ("column" if matlab else "row")
+                layout = replace(layout, by_column=order == "column" and values["inputs"].ndim == 2)
+                yield _Arrays(part, file, roles, values, layout, white)
 
 
-def _array_groups(group: list[Member]) -> Iterator[_Group]:
+def _layout(values: Mapping[str, Any], roles: Mapping[str, Member], options: Any) -> RowLayout:
+    if odd := [role for role in values if len(values[role]) != len(values["inputs"])]:
+        raise FedpipeError(
+            f"it has {len(values['inputs']):,} rows, but {roles[odd[0]].name} has "
+            f"{len(values[odd[0]]):,}. Each array needs one entry for each row, on its first axis."
+        )
+    if values["inputs"].dtype.kind in "SU":
+        raise FedpipeError("it holds text. For that use `format: table`.")
+    return infer_layout(values["inputs"].shape[1:], options["shape"], options["channel_axis"])
+
+
+def _blocks(array: np.ndarray) -> Iterator[np.ndarray]:
+    step = rows_per_block(array[:1].nbytes)
+    return (array[start : start + step] for start in range(0, len(array), step))
+
+
+def _array_groups(files: list[Member]) -> Iterator[tuple[Member, Mapping[str, Member], Any]]:
+    """Yield each file with its arrays by key, and its `MatlabFile` if it is one."""
     folders: defaultdict[str, dict[str, Member]] = defaultdict(dict)
-    for member in group:
+    for member in files:
         folder, _, name = member.name.rpartition("/")
         if name.lower().endswith(".npy"):
             folders[folder][name[: -len(".npy")]] = member
             continue
         head = first_bytes(member)
-        is_zip = head.startswith(b"PK")
-        if not head.startswith(b"MATLAB") and not (is_zip and _holds_npy(member)):
-            refuse_other_format(member, head, _EXPECTED)
-        if head.startswith(b"MATLAB") or (member.basename.endswith(".mat") and not is_zip):
-            matlab = MatlabFile(member)
-            yield _Group(member.label, member, matlab.variables, matlab.load)
-        elif member.basename.endswith(".npz") or is_zip:
-            with ExitStack() as stack:
-                yield _Group(member.label, member, npz_members(member, stack))
-        else:
-            raise FedpipeError(
-                f"{member.label} is not {_EXPECTED}. For CSV or JSON, set `format: table`."
-            )
-    for arrays in folders.values():
-        first = next(iter(arrays.values()))
-        yield _Group(f"the folder of {first.label}", first, arrays)
-
-
-def _holds_npy(member: Member) -> bool:
-    """Return whether a zip may be an .npz, whatever its name: workbooks are zips too."""
-    with ExitStack() as stack:
-        return member.basename.endswith(".npz") or any(
-            first_bytes(array).startswith(b"\x93NUMPY")
-            for array in npz_members(member, stack).values()
-        )
+        with ExitStack() as stack:
+            if head.startswith(b"PK") or member.basename.endswith(".npz"):
+                arrays = npz_members(member, stack)
+                if any(first_bytes(one).startswith(b"\x93NUMPY") for one in arrays.values()):
+                    yield member, arrays, None
+                    continue
+            if not head.startswith(b"MATLAB"):
+                refuse_other_format(member, head, _EXPECTED)
+            if not head.startswith(b"MATLAB") and not member.basename.endswith(".mat"):
+                raise FedpipeError(f"{member.label} is not {_EXPECTED}. Check `format`.")
+            matlab = MatlabFile(member, stack.enter_context(member.on_disk()))
+            yield member, matlab.variables, matlab
+    yield from ((next(iter(arrays.values())), arrays, None) for arrays in folders.values())
 
 
 def _arrays_by_part(
@@ -161,104 +202,34 @@ def _arrays_by_part(
     return parts
 
 
-def _rows(
-    part: str,
-    roles: Mapping[str, _Array],
-    user: str | None,
-    options: Mapping[str, Any],
-    dropped: Counter[str],
-) -> Iterator[Rows]:
-    inputs = roles["inputs"]
-    for array in roles.values():
-        if array.shape[0] != inputs.shape[0]:
-            raise FedpipeError(
-                f"{inputs.member.label} has {inputs.shape[0]:,} rows, but {array.member.name} has "
-                f"{array.shape[0]:,}. Each array needs one entry for each row, on its first axis."
-            )
-    if inputs.dtype.kind in "SU":
-        raise FedpipeError(f"{inputs.member.label} holds text. For that use `format: table`.")
-    has_targets = options["task"] in ("regression", "multilabel")
-    labels = _targets(roles["label"]) if has_targets else _names(roles["label"], one_hot=True)
-    if user is None:
-        users = _names(roles["user"]) if "user" in roles else None
-    else:
-        users = np.full(len(labels), user, object)
-    # The pixel scale is found from the whole array, since one block may be dark. Integer pixels
-    # are always on 0..255.
-    max_value, start = 0, 0
-    for block in inputs.blocks():
-        span = slice(start, start := start + len(block))
-        try:
-            layout = infer_layout(inputs.shape[1:], options["shape"], options["channel_axis"])
-            max_value = max_value or (_max_pixel_value(inputs) if layout.is_image else 1)
-            values = layout.images(block, max_value) if layout.is_image else layout.features(block)
-        except FedpipeError as error:
-            raise FedpipeError(f"{inputs.member.label}: {error}") from error
-        rows_to_drop = {} if has_targets else {"no label": labels[span] == ""}
-        if users is not None:
-            rows_to_drop["no user"] = users[span] == ""
-        if not layout.is_image:
-            rows_to_drop["a feature is not a finite number"] = ~np.isfinite(values).all(axis=1)
-        kept = np.ones(len(block), bool)
-        for reason, rows in rows_to_drop.items():
-            dropped[reason] += int((rows & kept).sum())
-            kept &= ~rows
-        yield Rows(
-            part,
-            labels[span][kept] if has_targets else labels[span][kept].tolist(),
-            None if users is None else users[span][kept].tolist(),
-            *((values[kept], None) if layout.is_image else (None, values[kept])),
-        )
-
-
-def _max_pixel_value(inputs: _Array) -> int:
-    unit = inputs.dtype.kind in "bf" and all(are_pixels(block, 1) for block in inputs.blocks())
-    return 1 if unit else 255
-
-
-def _targets(array: _Array) -> np.ndarray:
-    """Return a float64 array of shape (rows, targets), with NaN where a target is missing."""
-    if array.dtype.kind not in "biuf" or len(array.shape) > 2:
+def _labels(arrays: _Arrays, task: str | None) -> Any:
+    if task not in ("regression", "multilabel"):
+        return _names(arrays, "label")
+    if (labels := arrays.values["label"]).dtype.kind not in "biuf" or labels.ndim > 2:
         raise FedpipeError(
-            f"{array.member.label} holds {array.dtype} of shape {array.shape}, but this `task` "
-            "needs numbers of shape (rows,) or (rows, targets)."
+            f"{arrays.members['label'].label} holds {labels.dtype} of shape {labels.shape}, but "
+            "this `task` needs numbers of shape (rows,) or (rows, targets)."
         )
-    targets = array.whole().astype(np.float64)
-    return targets if targets.ndim == 2 else targets[:, None]
+    return (labels if labels.ndim == 2 else labels[:, None]).astype(np.float64)
 
 
-def _names(array: _Array, one_hot: bool = False) -> np.ndarray:
-    """Return a (rows,) array with each row's label or user as a string, or "" if it is missing."""
-    values = array.whole()
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    elif one_hot and _is_one_hot(values):
-        values = values.argmax(axis=1)
-    if values.ndim != 1:
+def _names(arrays: _Arrays, role: str) -> list[str] | None:
+    """Return each row's label or user as a string, or "" if it is missing."""
+    if (values := arrays.values.get(role)) is None:
+        return None
+    if values.ndim == 2 and values.shape[1] > 1 and values.dtype.kind in "biuf":
+        is_one_hot = ((values == 1).sum(1) == 1) & ((values != 0).sum(1) == 1)
+        values = values.argmax(1) if is_one_hot.all() else values
+    if values.shape[1:] not in ((), (1,)):
         raise FedpipeError(
-            f"{array.member.label} has the shape {array.shape}, but a row needs exactly one "
-            f"{'class, as a name, a number or one-hot' if one_hot else 'user'}."
-            f"{' For several targets, set `task`.' if one_hot else ''}"
+            f"{arrays.members[role].label} has the shape {values.shape}, but a row needs exactly "
+            "one class or user, as a name, a number or one-hot. For several targets, set `task`."
         )
-    distinct, inverse = np.unique(values, return_inverse=True)
-    return np.array([_name(value, array) for value in distinct.tolist()], object)[inverse]
-
-
-def _is_one_hot(values: np.ndarray) -> bool:
-    if values.ndim != 2 or values.dtype.kind not in "biuf":
-        return False
-    return bool((((values == 1).sum(axis=1) == 1) & ((values != 0).sum(axis=1) == 1)).all())
-
-
-def _name(value: Any, array: _Array) -> str:
-    if isinstance(value, float):
-        if not value.is_integer() and value == value:
-            raise FedpipeError(
-                f"{array.member.label} holds {value:g}, which is a measurement and not a name. "
-                "Save whole numbers or text, or set `task: regression`."
-            )
-        return str(int(value)) if value == value else ""
-    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+    distinct, inverse = np.unique(values.ravel(), return_inverse=True)
+    if values.dtype.kind == "S":
+        distinct = np.char.decode(distinct, errors="backslashreplace")
+    names = [name_of(x) if values.dtype.kind == "f" else str(x).strip() for x in distinct]
+    return np.array(names, object)[inverse].tolist()
 
 
 ARRAYS = Format(read_arrays, OPTIONS, never_text)

@@ -1,5 +1,6 @@
 """Decodes image files of any size and colour mode to uint8 arrays of one shape."""
 
+import re
 import struct
 import warnings
 from collections import Counter
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from logging import getLogger
 from typing import IO, Any, Self
 
@@ -15,7 +17,8 @@ from PIL import Image, ImageOps
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member
-from fedpipe.sources.formats.blocks import rows_per_block
+from fedpipe.sources.formats.blocks import in_blocks, rows_per_block
+from fedpipe.sources.formats.dense.pixel_range import PixelRange
 from fedpipe.sources.raw import Rows
 
 log = getLogger(__name__)
@@ -26,10 +29,10 @@ _GREY = "1", "L", "LA", "La", "I", "F"
 _ORIENTATION = 0x0112
 _SIDEWAYS = 5, 6, 7, 8  # the EXIF orientations that swap width and height
 _MAX_WARNINGS = 10
+_DEEP = re.compile(r"RGBA?;16[BLN]")
 
 # A label, a user or None, and the file.
 LabelledImage = tuple[str, str | None, Member]
-_Decoded = tuple[str, str | None, Member, np.ndarray]
 
 
 class _UnreadableImageError(Exception):
@@ -40,10 +43,15 @@ def decode_images(
     images: Mapping[str, Sequence[LabelledImage]], options: Mapping[str, Any], dropped: Counter[str]
 ) -> Iterator[Rows]:
     """Yield each part's images in blocks, all decoded to one shape."""
-    files = (member for part_images in images.values() for _, _, member in part_images)
-    decoder = ImageDecoder.for_files(files, options)
-    for part, part_images in images.items():
-        yield from decoder.blocks(part, part_images, dropped)
+    decoder = ImageDecoder.for_files(((x[2], 1) for x in chain(*images.values())), options)
+    step = rows_per_block(decoder.channels * decoder.height * decoder.width)
+    for part, labelled in images.items():
+        decoded = ((*one, decoder.decode(one[2], dropped)) for one in labelled)
+        for block in in_blocks(
+            (one for one in decoded if one[3] is not None), len, min(step, 4096)
+        ):
+            labels, users, files, pixels = zip(*block, strict=True)
+            yield Rows(part, labels, users if users[0] else None, np.stack(pixels), files=files)
 
 
 @dataclass(frozen=True)
@@ -54,81 +62,105 @@ class ImageDecoder:
     height: int
     width: int
     crop: bool
+    ranges: Mapping[int, PixelRange]  # of the images of more than 8 bits, by their type's white
 
     @classmethod
-    def for_files(cls, files: Iterable[Member], options: Mapping[str, Any]) -> Self:
-        """Return a decoder for `options`. An unset size or channel count comes from the files."""
-        size, channels = options["size"], options["channels"] and int(options["channels"])
-        sizes: set[tuple[int, int]] = set()
-        for member in files:
-            if (size or len(sizes) > 1) and channels:
-                break
+    def for_files(cls, files: Iterable[tuple[Member, int]], options: Mapping[str, Any]) -> Self:
+        """Return a decoder for `options`. Each file comes with how many are like it."""
+        sizes, channels, ranges = Counter[tuple[int, int]](), 1, dict[int, PixelRange]()
+        for member, count in files:
             with suppress(_UnreadableImageError), _opened(member) as image:
                 # Pillow would decode a whole PNG in search of an orientation that comes last.
                 is_rotated = "exif" in image.info and image.getexif().get(_ORIENTATION) in _SIDEWAYS
-                sizes.add(image.size if is_rotated else image.size[::-1])
-                if not _is_grey(image):
-                    channels = channels or 3
-        shared = len(sizes) == 1 and max(map(max, sizes)) <= _MAX_KEPT_SIDE
-        size = size or (sizes.pop() if shared else [_MIXED_SIDE])
-        return cls(channels or 1, size[0], size[-1], options["resize"] == "crop")
-
-    def blocks(
-        self, part: str, images: Iterable[LabelledImage], dropped: Counter[str]
-    ) -> Iterator[Rows]:
-        """Yield the decoded images in blocks, and count unreadable files in `dropped`."""
-        step = rows_per_block(self.channels * self.height * self.width)
-        block: list[_Decoded] = []
-        for label, user, member in images:
-            if (image := self.decode(member, dropped)) is not None:
-                block.append((label, user, member, image))
-            if len(block) == step:
-                yield _stacked(part, block)
-                block = []
-        if block:
-            yield _stacked(part, block)
+                sizes[image.size if is_rotated else image.size[::-1]] += count
+                channels = channels if image.mode.partition(";")[0] in _GREY else 3
+                if deep := _deep_pixels(image):
+                    ranges.setdefault(deep[1], PixelRange(deep[1])).add(deep[0])
+        height, width = options["size"] or _usual_size(sizes)
+        channels = int(options["channels"] or channels)
+        return cls(channels, height, width, options["resize"] == "crop", ranges)
 
     def decode(self, member: Member, dropped: Counter[str]) -> np.ndarray | None:
         """Return one image, or count it in `dropped` and return None if it is unreadable."""
+        size = self.width, self.height
         try:
-            return self._decode(member)
+            with _opened(member) as image:
+                # A large JPEG decodes several times faster at a fraction of its size.
+                image.draft(None, (2 * max(size),) * 2)
+                flat = _upright(image, self.channels, self.ranges)
         except _UnreadableImageError as error:
             dropped["unreadable image"] += 1
             if dropped["unreadable image"] <= _MAX_WARNINGS:
                 log.warning("%s was left out: %s", member.label, error)
             return None
-
-    def _decode(self, member: Member) -> np.ndarray:
-        size = self.width, self.height
-        with _opened(member) as image:
-            # A large JPEG decodes several times faster at a fraction of its size.
-            image.draft(None, (2 * max(size),) * 2)
-            flat = _upright(image, self.channels)
         if flat.size != size:
             resize = ImageOps.fit if self.crop else Image.Image.resize
             flat = resize(flat, size, Image.Resampling.BILINEAR)
         return np.atleast_3d(np.asarray(flat)).transpose(2, 0, 1)
 
 
+def _usual_size(sizes: Counter[tuple[int, int]]) -> tuple[int, int]:
+    """Return the size that most images have, or are near, as (height, width)."""
+    if not sizes:
+        return _MIXED_SIDE, _MIXED_SIDE
+    [(size, count)] = sizes.most_common(1)
+    if count > sizes.total() / 2:
+        scale = min(1, _MAX_KEPT_SIDE / max(size))
+        return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
+    median = np.median(np.repeat(list(sizes), list(sizes.values()), 0), 0).astype(int).tolist()
+    side = max(min(median), _MIXED_SIDE) if max(median) <= _MAX_KEPT_SIDE else _MIXED_SIDE
+    return side, side
+
+
 def whole_image(file: IO[bytes]) -> Image.Image:
     """Return a file that `ImageDecoder` has accepted as an RGB image, at its full size."""
     with Image.open(file, formats=_formats()) as image:
-        return _upright(image, 3)
+        return _upright(image, 3, {})
 
 
 def flattened(image: Image.Image, channels: int) -> Image.Image:
-    """Return an image in 8-bit grey or colour, without transparency."""
-    return _opaque(_eight_bit(image)).convert("L" if channels == 1 else "RGB")
+    """Return an 8-bit image in grey or colour, on white, as transparent pixels have any colour."""
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("L" if channels == 1 else "RGB")
 
 
-def _upright(image: Image.Image, channels: int) -> Image.Image:
+def _upright(image: Image.Image, channels: int, ranges: Mapping[int, PixelRange]) -> Image.Image:
+    """An image of more than 8 bits whose type is not in `ranges` is scaled by its own range."""
+    if deep := _deep_pixels(image):
+        values, white = deep
+        scale = ranges.get(white) or PixelRange(white, [values])
+        original, image = image, Image.fromarray(scale.to_8_bits(values))
+        image.getexif()[_ORIENTATION] = original.getexif().get(_ORIENTATION, 1)
+        if original.mode == "RGBA":
+            image.putalpha(original.getchannel("A"))
     ImageOps.exif_transpose(image, in_place=True)
     return flattened(image, channels)
 
 
-def _stacked(part: str, block: list[_Decoded]) -> Rows:
-    labels, users, files, images = zip(*block, strict=True)
-    return Rows(part, labels, None if users[0] is None else users, np.stack(images), files=files)
+def _deep_pixels(image: Any) -> tuple[np.ndarray, int] | None:
+    """Return the pixels of a file of more than 8 bits, and their type's white. Else None."""
+    if image.mode[0] in "IF":
+        if not np.isfinite(values := np.asarray(image, np.float32)).all():
+            raise _UnreadableImageError("it holds a NaN or an infinity")
+        return values, 1 if image.mode == "F" else 65535
+    if (
+        image.mode not in ("RGB", "RGBA")
+        or not image.tile
+        or not _DEEP.search(str(image.tile[0].args))
+    ):
+        return None
+    # Pillow keeps only the high bytes of colours. Told the other byte order, it keeps the low ones.
+    with Image.open(image.fp, formats=[image.format]) as low:
+        low.tile = [tile._replace(args=_other_order(tile.args)) for tile in low.tile]
+        low_bytes = np.asarray(low)[..., :3]
+    return np.asarray(image)[..., :3] * np.float32(256) + low_bytes, 65535
+
+
+def _other_order(arguments: Any) -> Any:
+    if isinstance(arguments, tuple):
+        return _other_order(arguments[0]), *arguments[1:]
+    return arguments[:-1] + ("L" if arguments.endswith("B") else "B")
 
 
 @cache
@@ -156,24 +188,3 @@ def _opened(member: Member) -> Iterator[Image.Image]:
             *(OSError, RuntimeError, SyntaxError, TypeError, ValueError),
         ) as error:
             raise _UnreadableImageError(str(error)) from error
-
-
-def _is_grey(image: Image.Image) -> bool:
-    return image.mode.partition(";")[0] in _GREY
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scale 16-bit and float images to 8 bits. Pillow's own conversion would clip at 255."""
-    if image.mode[0] not in "IF":
-        return image
-    values, max_value = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= max_value:
-        raise _UnreadableImageError(f"its values lie outside 0 to {max_value}")
-    return Image.fromarray(np.rint(values * (255 / max_value)).astype(np.uint8))
-
-
-def _opaque(image: Image.Image) -> Image.Image:
-    """Put an image on a white background, as the colours of transparent pixels are arbitrary."""
-    if not image.has_transparency_data:
-        return image
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

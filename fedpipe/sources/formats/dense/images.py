@@ -14,7 +14,7 @@ from fedpipe.sources.archives.members import Member, is_archive
 from fedpipe.sources.archives.signatures import first_bytes, refuse_other_format
 from fedpipe.sources.formats.dense.row_layout import MAX_IMAGE_SIDE
 from fedpipe.sources.formats.dense.tiny_imagenet import ANNOTATIONS, Tree, rearranged
-from fedpipe.sources.parts import find_files, part_in_name, warn_of_pooling
+from fedpipe.sources.parts import check_pooling, find_files, part_in_name
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import PARTS
 
@@ -35,7 +35,7 @@ class _ImageSize(ListOf):
 DECODING_OPTIONS: Options = {
     "size": Option(
         _ImageSize(Integer(at_least=1, at_most=MAX_IMAGE_SIDE)),
-        "The size of the stored images. Default: their common size, if at most 256; else 64.",
+        "The stored size. Default: the usual one, up to 256; 64 for large photos of many sizes.",
     ),
     "channels": Option(Choice("1", "3"), "Grey or colour. Default: grey if all images are."),
     "resize": Option(
@@ -93,7 +93,7 @@ def read_images(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
 
         yield from decode_images(images, options, dropped)
 
-    return RawDataset(blocks(), dropped=dropped)
+    return RawDataset(blocks(), dropped=dropped, labels_are_text=True)
 
 
 def _depth(tree: Tree) -> int:
@@ -135,8 +135,8 @@ def _parts(tree: Tree, configured_part: str, dropped: Counter[str]) -> dict[str,
     if "train" in named:
         return named
     pooled = [image for branch in named.values() for image in branch]
-    if len(named) > 1:
-        warn_of_pooling(pooled[0][1], [member for _, member in pooled])
+    if len(named) > 1 and configured_part == WHOLE:
+        check_pooling([pooled[0][1]], [])
     return {configured_part: pooled}
 
 

@@ -1,13 +1,15 @@
 """Converts numeric rows of any stored shape and scale to uint8 images or float32 features."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Integer, ListOf, Option, Options
+from fedpipe.sources.formats.dense.pixel_range import PixelRange
+from fedpipe.sources.raw import Rows
 
 MAX_IMAGE_SIDE = 4096
 
@@ -33,32 +35,40 @@ class RowLayout:
 
     shape: tuple[int, ...]  # of a row as stored; one number for features
     channels_last: bool = False
+    by_column: bool = False  # whether the numbers of an image run down its columns, as in MATLAB
 
     @property
     def is_image(self) -> bool:
         return len(self.shape) > 1
 
-    def images(self, values: np.ndarray, max_value: int) -> np.ndarray:
-        """Return `values`, (rows, ...), as uint8 images of shape (rows, channels, height, width).
+    def filled(self, rows: Rows, values: np.ndarray, scale: PixelRange | None) -> Rows:
+        """Return `rows` with `values` as their features or images. Unscaled pixels are 0 to 255."""
+        if not self.is_image:
+            with np.errstate(over="ignore"):  # the caller rejects what is not finite
+                return replace(rows, features=values.reshape(-1, *self.shape).astype(np.float32))
+        pixels = scale.to_8_bits(values) if scale else values.astype(np.uint8, copy=False)
+        channels, height, width = np.roll(self.shape, self.channels_last)
+        if self.by_column:
+            return replace(rows, images=pixels.reshape(-1, channels, width, height).swapaxes(2, 3))
+        images = pixels.reshape(-1, *self.shape)
+        return replace(rows, images=images.transpose(0, 3, 1, 2) if self.channels_last else images)
 
-        `max_value` is the stored value of a white pixel: 1 or 255.
-        """
-        if values.dtype != np.uint8 or max_value == 1:
-            if not are_pixels(values, max_value):
-                raise FedpipeError(
-                    f"pixels must be 0 to 1, or whole numbers 0 to 255, but these run from "
-                    f"{float(values.min()):g} to {float(values.max()):g}. Round them, save them "
-                    "before any normalisation, or keep them as features with "
-                    f"`shape: {math.prod(self.shape)}`."
-                )
-            values = np.rint(values * np.float32(255 / max_value)).astype(np.uint8)
-        images = values.reshape(-1, *self.shape)
-        return images.transpose(0, 3, 1, 2) if self.channels_last else images
-
-    def features(self, values: np.ndarray) -> np.ndarray:
-        """Return `values`, (rows, ...), as a float32 array of shape (rows, features)."""
-        with np.errstate(over="ignore"):  # the caller counts rows that are not finite
-            return values.reshape(-1, *self.shape).astype(np.float32)
+    def white(self, blocks: Iterable[np.ndarray]) -> int:
+        """Return the type's usual value of a white pixel, 1, 255 or 65,535, or raise."""
+        possible, low, high = {1, 255}, math.inf, -math.inf
+        for values in blocks:
+            if values.dtype.kind == "u" and values.itemsize <= 2:
+                return 256**values.itemsize - 1
+            low, high = min(float(values.min()), low), max(float(values.max()), high)
+            possible &= {white for white in possible if are_pixels(values, white)}
+            possible -= {1} if values.dtype.kind in "iu" else set()
+        if not possible:
+            raise FedpipeError(
+                f"pixels must be 0 to 1, whole numbers 0 to 255, or uint16, but these run from "
+                f"{low:g} to {high:g}. Round them, save them before any normalisation, or keep "
+                f"them as features with `shape: {math.prod(self.shape)}`."
+            )
+        return min(possible)
 
 
 def infer_layout(stored: Sequence[int], shape: Sequence[int] | None, axis: str | None) -> RowLayout:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fedpipe.sources.archives.members import Member
-from fedpipe.sources.formats.text_file import text_lines
+from fedpipe.sources.formats.text_file import TextFile
 
 ANNOTATIONS = "val_annotations.txt"
 
@@ -29,7 +29,7 @@ def rearranged(
         root, present = val[:-1], {folders for folders, _ in tree}
         if (*val, "images") not in present:  # the user has sorted them into class folders
             continue
-        rows = (line.split() for line in text_lines(file))
+        rows = (line.split() for line in TextFile(file).lines())
         classes = {row[0]: row[1] for row in rows if len(row) > 1}
         has_train = any(folders[: len(val)] == (*root, "train") for folders in present)
         held_out = (*root, "test") if has_train and as_test else val

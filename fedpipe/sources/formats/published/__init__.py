@@ -3,5 +3,6 @@
 - idx.py: MNIST and Fashion-MNIST.
 - cifar.py: CIFAR-10 and CIFAR-100. pickles.py reads their Python batches safely.
 - snli.py: SNLI.
-- sent140.py: Sentiment140. sent140_csv.py reads its CSV file.
+- sent140.py: Sentiment140.
+- shakespeare.py: LEAF's Shakespeare, as the Hub has it.
 """

@@ -10,12 +10,11 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Option
 from fedpipe.sources.archives.members import Member, is_archive, unpacked
+from fedpipe.sources.archives.memory import capped
 from fedpipe.sources.formats.published.pickles import unpickle_arrays
 from fedpipe.sources.parts import find_files, group_by_part, unique_file
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import Pixels
-
-MAX_BATCH_BYTES = 256 << 20
 
 _SHAPE = 3, 32, 32  # planar: all red, then all green, then all blue
 _IMAGE_BYTES = 3072
@@ -114,14 +113,9 @@ def _one_layout(group: Sequence[Member]) -> list[Member]:
 
 def _batch(member: Member, spec: _CifarSpec, key: str) -> tuple[np.ndarray, np.ndarray]:
     """Return a batch's labels, (rows,), and its uint8 images, (rows, 3, 32, 32)."""
-    with member.open() as stream:
-        data = stream.read(MAX_BATCH_BYTES + 1)
-    if len(data) > MAX_BATCH_BYTES:
-        raise FedpipeError(
-            f"{member.label} is over the limit of {MAX_BATCH_BYTES >> 20} MiB for a "
-            f"{spec.title} batch. Check `source` and `format`."
-        )
     if _is_binary(member):
+        with member.open() as stream, capped(member, spec.title):
+            data = stream.read()
         width = len(spec.label_keys) + _IMAGE_BYTES
         if not data or len(data) % width:
             raise FedpipeError(
@@ -131,7 +125,7 @@ def _batch(member: Member, spec: _CifarSpec, key: str) -> tuple[np.ndarray, np.n
         rows = np.frombuffer(data, np.uint8).reshape(-1, width)
         labels, pixels = rows[:, spec.label_keys.index(key)], rows[:, -_IMAGE_BYTES:]
     else:
-        labels, pixels = unpickle_arrays(data, (key, "data"), member.label)
+        labels, pixels = unpickle_arrays(member, (key, "data"))
         if pixels.dtype != np.uint8 or pixels.shape != (labels.size, _IMAGE_BYTES):
             raise FedpipeError(
                 f"{member.label} holds {labels.size:,} labels and {pixels.dtype} data of shape "

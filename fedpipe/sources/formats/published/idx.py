@@ -11,13 +11,12 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.options import ListOf, Number, Option, Options, Text
 from fedpipe.sources.archives.members import Member
+from fedpipe.sources.archives.memory import capped
 from fedpipe.sources.formats.blocks import rows_per_block
 from fedpipe.sources.formats.dense.row_layout import MAX_IMAGE_SIDE
 from fedpipe.sources.parts import find_files, group_by_part, unique_file
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
 from fedpipe.store.data import Pixels
-
-MAX_ROWS = 100_000_000
 
 OPTIONS: Options = {
     "classes": Option(ListOf(Text()), "The names of labels 0, 1 and so on. Default: the numbers."),
@@ -38,7 +37,8 @@ def read_idx(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     )
     pairs = {part: _images_and_labels(part, group) for part, group in group_by_part(found).items()}
     blocks = (rows for part, pair in pairs.items() for rows in _blocks(part, *pair))
-    return RawDataset(blocks, options["classes"], None if mean is None else Pixels([mean], [std]))
+    pixels = None if mean is None else Pixels([mean], [std])
+    return RawDataset(blocks, options["classes"], pixels, labels_are_text=True)
 
 
 def _images_and_labels(part: str, group: list[Member]) -> tuple[Member, Member]:
@@ -54,13 +54,8 @@ def _images_and_labels(part: str, group: list[Member]) -> tuple[Member, Member]:
 
 
 def _blocks(part: str, images: Member, label_file: Member) -> Iterator[Rows]:
-    with label_file.open() as stream:
+    with label_file.open() as stream, capped(label_file, "IDX labels"):
         shape = _header(stream, label_file, dimensions=1)
-        if shape[0] > MAX_ROWS:
-            raise FedpipeError(
-                f"{label_file.label} claims {shape[0]:,} labels, over the limit of {MAX_ROWS:,}. "
-                "Copy or download it again."
-            )
         labels = np.frombuffer(stream.read(shape[0] + 1), np.uint8)
     if labels.shape != shape:
         raise _wrong_size(label_file, shape)

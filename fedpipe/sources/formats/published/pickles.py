@@ -4,20 +4,15 @@ Not even numpy's own functions are called: `ndarray` can be made to read any mem
 name only records its arguments, and arrays are then built from the recorded bytes.
 """
 
-import io
 import pickle
-import pickletools
 from typing import Any
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError
+from fedpipe.sources.archives.members import Member
+from fedpipe.sources.archives.memory import capped
 
 _NUMPY_NAMES = "_reconstruct", "_frombuffer", "scalar", "ndarray", "dtype"
-_MALFORMED = (
-    pickle.UnpicklingError,
-    *(ArithmeticError, AttributeError, EOFError, LookupError, TypeError, ValueError),
-)
 
 
 class _RecordedCall:
@@ -44,28 +39,15 @@ class _Unpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it names {module}.{name}, which could run code")
 
 
-def unpickle_arrays(data: bytes, keys: tuple[str, ...], label: str) -> list[np.ndarray]:
+def unpickle_arrays(member: Member, keys: tuple[str, ...]) -> list[np.ndarray]:
     """Return the integer arrays or lists that a pickled dict has under `keys`, as arrays."""
-    try:
-        _check_sizes(data)
-        loaded = _Unpickler(io.BytesIO(data), encoding="bytes").load()
+    remedy = "Check that `source` holds the right dataset, or download it again."
+    with member.open() as stream, capped(member, "a plain pickle of arrays", remedy):
+        loaded = _Unpickler(stream, encoding="bytes").load()
         named = {_text(key): value for key, value in loaded.items()}
         if missing := [key for key in keys if key not in named]:
             raise ValueError(f"it has no {missing[0]!r}")
         return [_array(named[key]) for key in keys]
-    except _MALFORMED as error:
-        raise FedpipeError(
-            f"{label} is not a plain pickle of arrays: {error}. Check that `source` holds the "
-            "right dataset, or download it again."
-        ) from error
-
-
-def _check_sizes(data: bytes) -> None:
-    """Refuse lengths and memo indices beyond the data, which the unpickler would allocate."""
-    for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
-        limit = len(data) if opcode.name == "FRAME" else count + 1
-        if opcode.name.endswith(("PUT", "FRAME")) and int(argument or 0) > limit:
-            raise ValueError("it claims more than it holds")
 
 
 def _array(value: Any) -> np.ndarray:

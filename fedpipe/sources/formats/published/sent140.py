@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,15 @@ from fedpipe.sources.archives.members import Member
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
 from fedpipe.sources.formats import leaf_json
 from fedpipe.sources.formats.blocks import text_blocks
-from fedpipe.sources.formats.published.sent140_csv import read_csv_tweets
-from fedpipe.sources.formats.text_file import READING_OPTIONS
+from fedpipe.sources.formats.csv_file import (
+    Layout,
+    detect_quotes,
+    find_columns,
+    head_of,
+    header_candidates,
+    read_rows,
+)
+from fedpipe.sources.formats.text_file import READING_OPTIONS, TextFile
 from fedpipe.sources.parts import find_files, group_by_part, part_in_name, unique_file
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, always_text
 from fedpipe.store.data import PARTS
@@ -33,6 +42,13 @@ OPTIONS: Options = {
 
 _LABELS = {"0": "negative", "1": "positive", "2": "neutral", "4": "positive"}
 _LABELS |= {f"{key}.0": name for key, name in _LABELS.items()} | {n: n for n in _LABELS.values()}
+_COLUMNS = (
+    ("polarity", "target", "sentiment", "label"),
+    ("user", "username", "userid", "author"),
+    ("text", "tweet", "sentimenttext", "tweettext"),
+)
+_OFFICIAL_HEADER = ["polarity", "id", "date", "query", "user", "text"]
+_NUMBER = re.compile(r"\s*[0-9]+(\.0)?\s*")
 _MANUAL_TEST = "testdata.manual"
 _C1_CONTROL = re.compile("[\x80-\x9f]")
 
@@ -89,7 +105,35 @@ def _tweets(group: list[Member], encoding: str) -> Iterator[_Tweet]:
         yield from _leaf_tweets(group)
     else:
         for member in group:
-            yield from read_csv_tweets(member, encoding)
+            yield from _csv_tweets(
+                TextFile(member, {"encoding": encoding, "encoding_errors": "replace"})
+            )
+
+
+def _csv_tweets(file: TextFile) -> Iterator[_Tweet]:
+    layout, wanted = find_columns(file, _COLUMNS) or (_official_layout(file), [0, 4, 5])
+    # Many copies have lost their quote marks, so that a tweet may hold the delimiter.
+    quotes = detect_quotes(file, layout) is not False
+    layout = replace(layout, quotes=quotes, trim=False, last_takes_rest=not quotes)
+    for block in read_rows(file, layout, wanted):
+        labels, users, texts = (cells.tolist() for cells in block.columns[:3])
+        users = list(map(str.strip, users))
+        yield from zip(
+            repeat(file.member), block.lines.tolist(), labels, users, texts, strict=False
+        )
+
+
+def _official_layout(file: TextFile) -> Layout:
+    """A numeric label or a numeric id is enough, so a row with a wrong label is no title."""
+    for row in header_candidates(head_of(file)):
+        is_header = row.header[:6] == list("012345")  # as pandas writes for unnamed columns
+        if len(row.header) >= 6 and not is_header and any(map(_NUMBER.fullmatch, row.header[:2])):
+            unused = row.header[6:] * (not any(row.header[6:]))
+            return replace(row, header=_OFFICIAL_HEADER + unused, header_lines=0)
+    raise FedpipeError(
+        f"{file.member.label} does not start with rows of polarity, id, date, query, user and "
+        "text. If it is not UTF-8, set `encoding`. For other columns use `format: table`."
+    )
 
 
 def _leaf_tweets(group: list[Member]) -> Iterator[_Tweet]:

@@ -4,13 +4,16 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.blocks import text_blocks
-from fedpipe.sources.formats.header import NumberedLines, find_columns, is_blank, strict_csv_cells
-from fedpipe.sources.formats.text_file import text_lines
+from fedpipe.sources.formats.cells import is_blank
+from fedpipe.sources.formats.csv_file import detect_quotes, find_columns, read_rows
+from fedpipe.sources.formats.text_file import TextFile
 from fedpipe.sources.parts import find_files, group_by_part, part_in_name, unique_file
 from fedpipe.sources.raw import Format, Paths, RawDataset, always_text
 
@@ -22,7 +25,6 @@ _NO_MAJORITY = "-", "-1"
 _KEYS = ("gold_label", "sentence1", "sentence2"), ("label", "premise", "hypothesis")
 _COLUMNS = ("goldlabel", "label"), ("sentence1", "premise"), ("sentence2", "hypothesis")
 _TOKENIZED = re.compile(r"(labels|s1|s2)\.(train|dev|val|valid|test)(\.txt)?")
-_SPREADSHEET_CELL = re.compile(r'"(?:[^"]|"")*+"')
 
 # A row's file and line number, for messages; then the label and the two sentences.
 _Pair = tuple[Member, int, str, str, str]
@@ -70,8 +72,8 @@ def _usable(pairs: Iterable[_Pair], dropped: Counter[str]) -> Iterator[tuple[str
             )
 
 
-def _numbered(member: Member) -> NumberedLines:
-    return enumerate(text_lines(member), 1)
+def _numbered(member: Member) -> Iterator[tuple[int, str]]:
+    return enumerate(TextFile(member).lines(), 1)
 
 
 def _from_raw(group: list[Member]) -> Iterator[_Pair]:
@@ -110,36 +112,17 @@ def _from_jsonl(member: Member) -> Iterator[_Pair]:
 
 
 def _from_table(member: Member) -> Iterator[_Pair]:
-    columns, lines = find_columns(_numbered(member), _COLUMNS)
-    if columns is None:
+    if not (found := find_columns(file := TextFile(member), _COLUMNS)):
         raise FedpipeError(
             f"{member.label} has no header with {', '.join(_KEYS[0])}. Check that it is an SNLI "
             "file. For other columns use `format: table`."
         )
-    label, first, second = columns.indices
-    for number, line in lines:
-        if is_blank(line):
-            continue
-        cells = _cells(line.rstrip("\r\n"), columns.delimiter, (first, second))
-        if len(cells) <= max(columns.indices) or any(cells[columns.width :]):
-            raise FedpipeError(
-                f"{member.label}, line {number}: not a row of the header's {columns.width} "
-                "columns. Correct the line, or download the file again."
-            )
-        yield member, number, cells[label], cells[first], cells[second]
-
-
-def _cells(line: str, delimiter: str, sentences: tuple[int, int]) -> list[str]:
-    """Split a line. Quotes are text in the official file, and CSV quoting in a spreadsheet's."""
-    cells = line.split(delimiter)
-    if '"' not in line:
-        return cells
-    if delimiter == "\t" and not any(
-        _SPREADSHEET_CELL.fullmatch(cell) and (index not in sentences or '""' in cell)
-        for index, cell in enumerate(cells)
-    ):
-        return cells
-    return strict_csv_cells(line, delimiter) or []
+    layout, wanted = found
+    # Quote marks are text in the official file, and enclose cells in a spreadsheet's.
+    quotes = layout.delimiter != "\t" or detect_quotes(file, layout) is True
+    for block in read_rows(file, replace(layout, quotes=quotes, trim=False), wanted):
+        columns = (cells.tolist() for cells in block.columns[:3])
+        yield from zip(repeat(member), block.lines.tolist(), *columns, strict=False)
 
 
 def _from_three_files(group: list[Member]) -> Iterator[_Pair]:

@@ -1,16 +1,12 @@
 """The `table` format, for files with named columns, and its config keys.
 
-- csv_tsv.py, json_jsonl.py, parquet.py, arrow.py, xlsx.py: read the cells of each file type.
-- plain_csv.py: the quick way through a large CSV file without quote marks.
-- arrow_cells.py: what Parquet and Arrow share; arrow_sizes.py, xlsx_limits.py: limits on size.
-- images.py: decodes a column of images.
-- files.py: finds the files, and picks the reader for each.
-- rows.py: turns cells into labelled rows.
-- features.py: feature cells as numbers; encoding.py: filling gaps, and categories one-hot.
-- suspects.py: warnings of totals, headers and ids that are read as data.
+- csv_tsv.py, xlsx.py, json_jsonl.py, arrow.py, arff.py: read the cells of each file type.
+- files.py: finds the files, and picks the reader for each; file.py: what a reader is given.
 - columns.py: matches the config's column names to a header.
-- numbers.py: parses numbers with decimal commas and thousands separators.
-- file.py: the state of the file that is being read.
+- rows.py: turns cells into labelled rows, without the notes and totals that strays.py finds.
+- features.py: reads each feature column as numbers or categories, or leaves it out.
+- decimal_marks.py: finds the decimal mark of each column.
+- images.py: decodes a column of images.
 """
 
 from collections.abc import Mapping
@@ -19,6 +15,7 @@ from typing import Any
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Choice, Either, Flag, ListOf, Option, Options, Text
 from fedpipe.sources.formats.dense.images import DECODING_OPTIONS
+from fedpipe.sources.formats.gaps import GAP_OPTIONS
 from fedpipe.sources.formats.table.rows import read_tables
 from fedpipe.sources.formats.table.xlsx import SHEET_OPTIONS
 from fedpipe.sources.formats.text_file import READING_OPTIONS
@@ -51,11 +48,8 @@ OPTIONS: Options = {
     "user": Option(Text(), "The column of the user that a row belongs to."),
     "groups": Option(ListOf(Text()), "Columns to keep beside the rows, for `skew_by`."),
     "categorical": Option(ListOf(Text()), "Features to encode one-hot though they hold numbers."),
-    "missing": Option(
-        Choice("mean", "error"),
-        "What becomes of an empty, NA or ? feature. Default: the training set's mean and an "
-        "indicator, or a category of its own.",
-    ),
+    "numeric": Option(ListOf(Text()), "Features that are numbers, though stored as text."),
+    "missing": GAP_OPTIONS["missing"],
     "columns": Option(ListOf(Text()), "The names of all columns, for a file without a header."),
     "delimiter": Option(
         _Delimiter("one character, or the word tab"),
@@ -66,7 +60,7 @@ OPTIONS: Options = {
         'Whether " encloses cells, or is part of the text. Default: true; in a tab-separated '
         "file, detected.",
     ),
-    "decimal": Option(Choice(".", ","), "The decimal mark. Default: detected from the file."),
+    "decimal": Option(Choice(".", ","), "The decimal mark. Default: what each column shows."),
     **SHEET_OPTIONS,
     **READING_OPTIONS,
     **DECODING_OPTIONS,
@@ -80,7 +74,7 @@ def _is_text(options: Mapping[str, Any]) -> bool:
             "a table needs one of `text` (a column, or two for sentence pairs), `features` "
             '(columns, or "*" for all the others) and `image`.'
         )
-    needs = dict.fromkeys(("categorical", "missing", "exclude"), "features")
+    needs = dict.fromkeys(("categorical", "numeric", "missing", "exclude"), "features")
     for key, needed in (needs | dict.fromkeys(("size", "channels"), "image")).items():
         if options[key] and not options[needed]:
             raise FedpipeError(f"`{key}` has no effect without `{needed}`. Remove it.")

@@ -1,14 +1,12 @@
 """Matches the column names in a config to the header of a table."""
 
 import re
-from collections.abc import Mapping, Sequence
-from fnmatch import translate
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any
-from unicodedata import normalize
 
 from fedpipe.errors import FedpipeError, unknown_name
-from fedpipe.options import normalize_name
+from fedpipe.sources.names import normalize_column
 
 # As pandas and R write it, also when a table has been saved and read several times.
 _INDEX_COLUMN = re.compile(r"\s*|Unnamed: \d+(\.\d+)*|__index_level_\d+__|\.\.\.\d+")
@@ -16,30 +14,23 @@ _KEYS = "label", "user", "groups", "text", "features", "image"
 _INPUTS = _KEYS[3:]
 
 
-@lru_cache(1 << 16)
-def normalize_column(name: str) -> str:
-    """Return a column's name without letter case, spaces, `_`, `-` or numpy.savetxt's `# `."""
-    return normalize_name(normalize("NFKC", " ".join(name.removeprefix("# ").split())))
-
-
 class WantedColumns:
     """The columns to read: the labels, any user and groups, and then the inputs."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         listed = {key: options[key] or [] for key in _KEYS}
-        self._wanted = [
+        self._given = self._wanted = [
             (key, name)
             for key, names in listed.items()
             for name in ([names] if isinstance(names, str) else names)
         ]
-        self._categorical = options["categorical"] or []
-        self._excluded = options["exclude"] or []
+        self._options, self._seen = options, dict[str, None]()  # the columns of all files so far
         several = options.get("task") in ("regression", "multilabel")
         self._pattern_keys = ("label", "features") if several else ("features",)
-        self._located_before = False
+        self._first = ""  # the place of the first header
+        self.has_patterns = any(self._is_pattern(key, name, ()) for key, name in self._given)
         # These are set once the columns are located.
-        self.by_pattern: list[bool] = []  # for each input, whether only a pattern names it
-        self.categorical: list[str] = []
+        self.by_pattern: list[bool] = []  # for each column, whether only a pattern names it
         self.has_label_columns = False  # whether each label has a column, or one column has all
 
     @property
@@ -55,22 +46,27 @@ class WantedColumns:
 
     def found_in(self, header: Sequence[str]) -> int:
         """Return how many of the wanted names are in `header`."""
-        return sum(map(bool, self._matches(header)))
+        return sum(map(bool, self._matches(self._given, header)))
+
+    def are_all_in(self, header: Sequence[str]) -> bool:
+        return all(self._matches(self._given, header))
 
     def locate(self, header: Sequence[str], where: str, hint: str = "") -> list[int]:
         """Return the indices of the wanted columns in `header`, or raise.
 
-        The first file determines which columns a `*` matches. `where` starts an error's message,
-        and `hint` ends the message for a missing column.
+        The first file determines which columns a `*` matches, and their order. `where` starts an
+        error's message, and `hint` ends the message for a missing column.
         """
-        if self._located_before:
+        if self._first:
             hint = (
-                " An earlier file has that column. Let `source` list only the files that do: "
-                "without a test file, `test_ratio` of the rows is held out."
+                " An earlier file has that column. Leave it out, as with `exclude`; or let "
+                "`source` list only the files that have it: without a test file, `test_ratio` of "
+                "the rows is held out."
             )
         chosen: list[tuple[str, int, bool]] = []
         key_of: dict[int, str] = {}
-        for (key, name), indices in zip(self._wanted, self._matches(header), strict=True):
+        matches = self._matches(self._wanted, header)
+        for (key, name), indices in zip(self._wanted, matches, strict=True):
             if not indices:
                 shown = [cell.strip()[:40] for cell in header[:30]]
                 raise FedpipeError(
@@ -91,58 +87,48 @@ class WantedColumns:
                 key_of |= dict.fromkeys(indices, key)
             chosen += [(key, index, is_pattern) for index in indices]
         self._wanted = [(key, header[index]) for key, index, _ in chosen]
-        if not self._located_before:
-            self.by_pattern = [is_pattern for key, _, is_pattern in chosen if key in _INPUTS]
-            labels = [is_pattern for key, _, is_pattern in chosen if key == "label"]
-            self.has_label_columns = len(labels) > 1 or labels[0]
-            self.categorical = self._find_categorical(where)
-            self._check_excluded(header, where)
-        self._located_before = True
+        self._seen |= dict.fromkeys(header)
+        if not self._first:
+            self._first, self.by_pattern = where, [is_pattern for _, _, is_pattern in chosen]
+            self.has_label_columns = self.count("label") > 1 or self.by_pattern[0]
+        elif more := {*chain(*self._matches(self._given, header))} - {*chain(*matches)}:
+            raise FedpipeError(
+                f"{where}: the column {header[min(more)]!r} is not in {self._first}. Add it there, "
+                "with empty cells if it has no values, or name it in `exclude`."
+            )
         return [index for _, index, _ in chosen]
 
-    def _check_excluded(self, header: Sequence[str], where: str) -> None:
-        """Raise if a column that was meant to be left out would quietly stay a feature."""
-        features = set(map(normalize_column, self.names[self.first_input :]))
-        for name in self._excluded:
-            if not any(_pattern(name)(normalize_column(cell)) for cell in header):
-                error = unknown_name("column", name, header[:30])
-                raise FedpipeError(f"{where}: `exclude` names an {error}")
-            if normalize_column(name) in features:
-                raise FedpipeError(
-                    f"{name!r} is in `features` and in `exclude`. Remove it from both."
-                )
-
-    def _find_categorical(self, where: str) -> list[str]:
-        features, found = self.names[self.first_input :], []
-        for name in self._categorical:
-            if not (hits := [one for one in features if _pattern(name)(normalize_column(one))]):
-                error = unknown_name("feature", name, features[:30])
-                raise FedpipeError(f"{where}: `categorical` names an {error}")
+    def named_by(self, key: str, among: Sequence[str] | None = None) -> list[str]:
+        """Return the features, or those `among`, that the config's `key` names. Each must match."""
+        names, found = among or self.names[self.first_input :], []
+        for name in self._options[key] or ():
+            if not (hits := [names[index] for index in _fitting(name, names)]):
+                error = unknown_name("column" if among else "feature", name, names[:30])
+                raise FedpipeError(f"`{key}` names an {error}")
             found += hits
         return found
 
-    def _matches(self, header: Sequence[str]) -> list[list[int]]:
-        plain = list(map(normalize_column, header))
+    def check_excluded(self) -> None:
+        """Raise if a column that was meant to be left out has quietly stayed a feature."""
+        excluded = set(map(normalize_column, self._options["exclude"] or ()))
+        for name in self.named_by("exclude", list(self._seen)):
+            if normalize_column(name) in excluded and name in self.names[self.first_input :]:
+                raise FedpipeError(f"{name!r} is in `features` and in `exclude`. Keep one.")
+
+    def _matches(self, wanted: Sequence[tuple[str, str]], header: Sequence[str]) -> list[list[int]]:
         by_name: dict[str, list[int]] = {}
-        for index, name in enumerate(plain):
+        for index, name in enumerate(map(normalize_column, header)):
             by_name.setdefault(name, []).append(index)
         matches = []
-        for _, name in self._wanted:
+        for _, name in wanted:
             indices = by_name.get(normalize_column(name), [])
             matches.append([index for index in indices if header[index] == name] or indices)
         taken = {index for indices in matches for index in indices}
-        for fits in map(_pattern, self._excluded):
-            taken.update(index for index, name in enumerate(plain) if fits(name))
-        for (key, name), indices in zip(self._wanted, matches, strict=True):
+        taken.update(*(_fitting(name, header) for name in self._options["exclude"] or ()))
+        for (key, name), indices in zip(wanted, matches, strict=True):
             if self._is_pattern(key, name, header):
-                fits = _pattern(name)
-                indices[:] = (
-                    index
-                    for index, cell in enumerate(header)
-                    if index not in taken
-                    and fits(plain[index])
-                    and not _INDEX_COLUMN.fullmatch(cell)
-                )
+                fitting = (k for k in _fitting(name, header) if k not in taken)
+                indices[:] = (k for k in fitting if not _INDEX_COLUMN.fullmatch(header[k]))
                 taken.update(indices)
         return matches
 
@@ -150,9 +136,13 @@ class WantedColumns:
         return key in self._pattern_keys and "*" in name and name not in header
 
 
-@lru_cache(1024)
-def _pattern(name: str) -> Any:
-    """Return a function that matches normalised names. Only `*` is special."""
-    return re.compile(
-        translate(normalize_column(name).replace("[", "[[]").replace("?", "[?]"))
-    ).match
+def _fitting(pattern: str, names: Sequence[str]) -> list[int]:
+    """Return the indices of the `names` that fit a pattern, in which only `*` is special."""
+
+    def fitting(plain: Callable[[str], str]) -> list[int]:
+        fits = re.compile(".*".join(map(re.escape, plain(pattern).split("*")))).fullmatch
+        return [index for index, name in enumerate(names) if fits(plain(name))]
+
+    # Beside y_1 and y_2, y_* does not mean year.
+    apart = fitting(lambda name: re.sub(r"[\s_-]+", " ", name.lower())) if "*" in pattern else []
+    return apart or fitting(normalize_column)

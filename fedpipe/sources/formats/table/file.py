@@ -1,44 +1,35 @@
-"""One file of a table while it is read, as the CSV, JSON and Parquet readers share it."""
+"""One file of a table while it is read.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+A reader takes a `TableFile` and yields blocks. Their first columns are those of
+`WantedColumns.names`, and any further ones are not wanted.
+"""
 
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedpipe.sources.formats.blocks import in_blocks
+from fedpipe.sources.formats.cells import Block
 from fedpipe.sources.formats.table.columns import WantedColumns
 from fedpipe.sources.formats.text_file import TextFile
 
-HEAD_LINES = 100  # how many lines are searched for the columns' names
 
-# A row's line number, and its cells in the order of `WantedColumns.names`.
-NumberedRow = tuple[int, Sequence[Any]]
-
-
-class Block(NamedTuple):
-    """Consecutive rows of a file, column by column."""
-
-    lines: Sequence[int]
-    columns: list[Sequence[Any]]  # in the order of `WantedColumns.names`
-
-    def take(self, rows: Sequence[int]) -> "Block":
-        if len(rows) == len(self.lines):
-            return self
-        lines, *columns = ([cells[row] for row in rows] for cells in (self.lines, *self.columns))
-        return Block(lines, [*columns])
-
-
-@dataclass
+@dataclass(kw_only=True)
 class TableFile(TextFile):
-    """A file of a table. `unit` is what messages call a position in it: line or row."""
+    """All but `columns` are the reader's to set, before its first block."""
 
     columns: WantedColumns  # shared by all files of the source
-    unit: str = "line"
-    decimal: str | None = None  # None: a point, and no comma is allowed in a number
-    # The names of the classes or labels in their own order, if the file states them.
+    delimiter: str | None = None  # of CSV, which alone does not tell text from numbers
+    # The names of the classes or labels in their own order, if the file stores their numbers.
     classes: list[str] | None = None
-    # A reader may offer its first rows as blocks. Its rows then go on after the `lines_done`.
-    first_blocks: Iterable[Block] = ()
-    lines_done: int = 0
-    is_read: bool = False  # whether the blocks reached the file's end
+    categorical: set[str] = field(default_factory=set)  # the columns that the file declares so
+    index_columns: Sequence[str] = ()  # those that pandas saved as the index
 
-    def at(self, line: int) -> str:
-        return f"{self.member.label}, {self.unit} {line}"
+
+def blocks_of(rows: Iterable[tuple[int, Sequence[Any]]]) -> Iterator[Block]:
+    """Yield numbered rows of equal length in blocks."""
+
+    def size(row: tuple[int, Sequence[Any]]) -> int:
+        return len(row[1]) + (len(last) if type(last := row[1][-1]) in (str, list) else 0)
+
+    return map(Block.of_rows, in_blocks(rows, size))

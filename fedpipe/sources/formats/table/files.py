@@ -1,56 +1,47 @@
 """Finds a table's files, and picks the reader for each."""
 
-import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import webencodings
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member, unpacked
 from fedpipe.sources.archives.signatures import refuse_other_format
-from fedpipe.sources.formats.table.arrow import ARROW_MARKS, read_arrow
+from fedpipe.sources.formats.cells import Block
+from fedpipe.sources.formats.table.arff import read_arff
+from fedpipe.sources.formats.table.arrow import ARROW_MARKS, read_arrow, read_parquet
+from fedpipe.sources.formats.table.columns import WantedColumns
 from fedpipe.sources.formats.table.csv_tsv import read_csv
-from fedpipe.sources.formats.table.file import NumberedRow, TableFile
-from fedpipe.sources.formats.table.json_jsonl import read_json_array, read_json_lines
-from fedpipe.sources.formats.table.parquet import read_parquet
+from fedpipe.sources.formats.table.file import TableFile
+from fedpipe.sources.formats.table.json_jsonl import read_json
 from fedpipe.sources.formats.table.xlsx import read_xlsx
 from fedpipe.sources.hub_location import HubPaths
-from fedpipe.sources.parts import files_in, group_by_part
+from fedpipe.sources.parts import files_in, group_by_part, part_in_name
 from fedpipe.sources.raw import WHOLE, Paths
 
-log = logging.getLogger(__name__)
-
 _DELIMITED = ".csv", ".tsv", ".tab"
-_JSON_LINES = ".jsonl", ".ndjson"
+_JSON = ".jsonl", ".ndjson", ".json"
 _PARQUET = ".parquet", ".pq"
-_COMMON = _DELIMITED + _JSON_LINES + _PARQUET
+_COMMON = _DELIMITED + _JSON[:2] + _PARQUET
 _ARROW = ".arrow", ".arrows", ".feather", ".ipc"
 _WORKBOOKS = ".xlsx", ".xlsm"
-_NO_DATA = re.compile(r"(readme|licen[sc]e).*|_success|.*\.md")
-# What `datasets` leaves beside a saved dataset's files after `map` or `shuffle`: its rows again.
-_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")
-_JSON_ARRAY = re.compile(r"\s*\[\s*[{\[]", re.ASCII)
+_RARER = (*_ARROW, *_WORKBOOKS, ".arff")
+# The last is what `datasets` leaves beside a saved dataset after `map`: its rows again.
+_NO_DATA = re.compile(r"(readme|licen[sc]e).*|_success|.*\.md|cache-[0-9a-f]{16}.*\.arrow")
+_JSON_ARRAY = re.compile(r"\s*\[\s*\{")
 
 
-@dataclass(frozen=True, slots=True)
-class TableMember(Member):
-    """A table's file, with what its reader must know of the whole source."""
-
-    on_hub: bool = False
-
-
-def table_files(paths: Paths, options: Mapping[str, Any]) -> Iterator[tuple[str, Member]]:
+def table_files(paths: Paths, options: Mapping[str, Any]) -> list[tuple[str, Member]]:
     """Return (part, file) pairs."""
     on_hub = isinstance(paths, HubPaths)
     found: dict[str, list[Member]] = {part: [] for part in paths}
     settled: list[tuple[str, Member]] = []
     for part, locations in paths.items():
         for path in locations:
-            tables = _tables(path)
+            tables = _tables(path, options)
             if on_hub and part != WHOLE:  # a card may list dev.csv beside train.csv in one split
                 settled += [(part, member) for member in group_by_part({part: tables})[part]]
             else:
@@ -58,37 +49,48 @@ def table_files(paths: Paths, options: Mapping[str, Any]) -> Iterator[tuple[str,
         if on_hub:
             _refuse_duplicates([*found[part], *(file for at, file in settled if at == part)])
     pairs = [(part, member) for part, group in group_by_part(found).items() for member in group]
-    pairs = settled + pairs
-    for part, member in pairs:
-        own = {field.name: getattr(member, field.name) for field in fields(Member)}
-        yield part, TableMember(**own, on_hub=on_hub)
+    return settled + pairs
 
 
-def _tables(path: Path) -> list[Member]:
-    """Return the files with the commonest suffixes; or else Arrow and Excel files; or else any."""
-    tables = (
-        files_in(path, lambda member: member.basename.endswith(_COMMON))
-        or files_in(path, _is_arrow_or_workbook)
-        or files_in(path, _may_be_data)
-    )
-    if not tables:
+def _tables(path: Path, options: Mapping[str, Any]) -> list[Member]:
+    """Return the files with the commonest suffixes; or else with the rarer ones; or else any."""
+    for suffixes in (_COMMON, _RARER, ("",)):
+        if tables := _files_with(path, suffixes):
+            break
+    else:
         raise FedpipeError(f"{path} holds no table. Check `source`.")
     _refuse_duplicates(tables)
-    if path.is_dir() and tables[0].basename.endswith(_COMMON):
-        stems = {table.basename.rpartition(".")[0] for table in tables}
-        others = files_in(path, _is_arrow_or_workbook)
-        if unread := [one for one in others if one.basename.rpartition(".")[0] not in stems]:
-            log.warning(
-                f"{len(unread):,} Excel or Arrow file(s) beside other tables were not read, such "
-                f"as {unread[0].label}. To read them too, let `source` list the files."
+    stems = {table.name.partition(".")[0] for table in tables}
+    has_parts = all(part_in_name(table.name) for table in tables)
+    for other in _files_with(path, (*_RARER, ".json", ".txt", ".data")):
+        is_apart = other.name.partition(".")[0] not in stems and other.archive == tables[0].archive
+        if is_apart and (part_in_name(other.name) or not has_parts) and _has_rows(other, options):
+            raise FedpipeError(
+                f"{other.label} has the columns too, and may hold other rows than "
+                f"{tables[0].label} or the same. Let `source` list the files to read."
             )
     return tables
+
+
+def _files_with(path: Path, suffixes: tuple[str, ...]) -> list[Member]:
+    return files_in(
+        path,
+        lambda file: file.basename.endswith(suffixes) and not _NO_DATA.fullmatch(file.basename),
+    )
+
+
+def _has_rows(member: Member, options: Mapping[str, Any]) -> bool:
+    try:
+        file = TableFile(member, options, Counter(), columns=WantedColumns(options))
+        return next(read_cells(file), None) is not None
+    except FedpipeError:
+        return False
 
 
 def _refuse_duplicates(tables: list[Member]) -> None:
     """Refuse train.csv beside train.parquet: each row would be read twice, and leak into test."""
     seen: dict[str, Member] = {}
-    for table in filter(_has_table_suffix, tables):
+    for table in (one for one in tables if one.basename.endswith(_COMMON + _RARER)):
         other = seen.setdefault(unpacked(table.name).rpartition(".")[0], table)
         if other.name != table.name:
             raise FedpipeError(
@@ -97,19 +99,7 @@ def _refuse_duplicates(tables: list[Member]) -> None:
             )
 
 
-def _has_table_suffix(member: Member) -> bool:
-    return member.basename.endswith(_COMMON + _ARROW + _WORKBOOKS)
-
-
-def _is_arrow_or_workbook(member: Member) -> bool:
-    return member.basename.endswith(_ARROW + _WORKBOOKS) and not _CACHE.fullmatch(member.basename)
-
-
-def _may_be_data(member: Member) -> bool:
-    return not _NO_DATA.fullmatch(member.basename)
-
-
-def read_cells(file: TableFile) -> Iterable[NumberedRow]:
+def read_cells(file: TableFile) -> Iterator[Block]:
     """Read a file with the reader that its first bytes and its name indicate."""
     member, name = file.member, file.member.basename
     with member.open() as stream:
@@ -124,13 +114,14 @@ def read_cells(file: TableFile) -> Iterable[NumberedRow]:
     refuse_other_format(member, head, "a table that fedpipe reads")
     if name.endswith(_ARROW) and b"\0" in head:  # a stream of before Arrow 0.15, or a damaged file
         return read_arrow(file)
-    start, _ = webencodings.decode(head, "utf-8")
-    if _JSON_ARRAY.match(start) and not name.endswith((*_DELIMITED, *_JSON_LINES)):
-        return read_json_array(file)
-    first = next(filter(str.strip, file.lines()), None)
+    lenient = replace(file, options={**file.options, "encoding_errors": "replace"})
+    if _JSON_ARRAY.match(next(lenient.decoded(), "")):
+        return read_json(file, is_array=True)
+    first = next((line.strip() for line in file.lines() if line.strip()[:1] not in "%"), None)
     if first is None:
         raise FedpipeError(f"{file.member.label} is empty. Check `source`.")
-    braced = first.lstrip().startswith("{") and not name.endswith(_DELIMITED)
-    if braced or name.endswith((*_JSON_LINES, ".json")):
-        return read_json_lines(file)
+    if first.lower().startswith("@relation"):
+        return read_arff(file)
+    if (first.startswith("{") and not name.endswith(_DELIMITED)) or name.endswith(_JSON):
+        return read_json(file, is_array=False)
     return read_csv(file)

@@ -86,6 +86,7 @@ def test_empty_files_bad_bytes_and_long_lines_are_reported_with_their_line(
     name, first = name.format("valid"), content.partition("\n")[0] + "\n"
     folder = write_corpus(tmp_path / "corpus", files)
     monkeypatch.setattr(text_file, "MAX_LINE_BYTES", 200)
+    monkeypatch.setattr(text_file, "_BYTES_AT_ONCE", 1)
     for damaged, message in [
         (b"", "line 1: the file is empty"),
         (first.encode() + b"caf\xe9\n", "line 2: not utf-8 text. Set `encoding`"),
@@ -121,7 +122,7 @@ def test_leaf_shakespeare(tmp_path):
         (["very bad reviews.txt", "Good reviews.txt"], ["Good", "very bad"]),
         (["pos/reviews.txt", "neg/reviews.txt"], ["neg", "pos"]),
         (["label_-1.txt", "label_1.txt"], ["-1", "1"]),
-        (["dev.neg", "dev.pos", "test.neg", "test.pos"], ["neg", "pos"]),
+        (["train.neg", "train.pos", "test.neg", "test.pos"], ["neg", "pos"]),
         (["neg/train.txt", "neg/test.txt", "pos/train.txt", "pos/test.txt"], ["neg", "pos"]),
         (["sales.txt", "training.txt"], ["sales", "training"]),
         (["stars_10.txt", "stars_2.txt"], ["2", "10"]),

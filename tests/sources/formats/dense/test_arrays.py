@@ -61,14 +61,14 @@ def test_features_and_users_reach_the_artifact_and_missing_values_are_counted(tm
     x, y = np.arange(28.0).reshape(14, 2), np.tile([10.0, 9.0], 7)
     x[0, 1], x[1, 0], y[2] = np.nan, 1e300, np.nan
     save_all(tmp_path, {"a.npz": npz(x=x, y=y, client_id=["ann", "bob", "ann", ""] + ["7"] * 10)})
-    data = build(tmp_path, tmp_path / "a.npz", "arrays", test_ratio=0.2)
+    data = build(tmp_path, tmp_path / "a.npz", "arrays", test_ratio=0.2, bad_rows="drop")
     assert (data.classes, data.user_names, len(data.parts["test"])) == (["9", "10"], ["7"], 2)
     assert (
         sorted(row for part in data.parts.values() for row in part.features.tolist())
         == x[4:].tolist()
     )
     assert data.info["dropped"] == {
-        "a feature is not a finite number": 2,
+        "not a number": 2,
         "no label": 1,
         "no user": 1,
     }
@@ -86,7 +86,6 @@ def test_arrays_that_were_not_read_are_named(tmp_path, caplog):
         ({"x": X, "y": Y[:3]}, "has 4 rows, but y has 3"),
         ({"x": X, "y": Y.astype(object)}, "Python objects.*astype"),
         ({"x": X, "y": np.full(4, 0x110000, np.uint32).view("U1")}, "damaged text"),
-        ({"x": X, "y": Y / 3}, "a measurement"),
         ({"x": X, "y": np.ones((4, 3))}, "exactly one class"),
         ({"x": X / 128 - 1, "y": Y}, "before any normalisation"),
         ({"x": pixels(4, 3, 5, 3), "y": Y}, "`channel_axis`"),

@@ -80,7 +80,7 @@ def test_archives_and_system_files_change_nothing(tmp_path, files):
             {},
             set(product(("train", "test"), "ab", [None])),
         ),
-        (under("val", "test"), {}, {("all", y, None) for y in ("cat", "dog")}),
+        (under("train", "eval"), {}, set(product(("train", "test"), ("cat", "dog"), [None]))),
         (under("a", "b"), {"folders": "class"}, {("all", y, None) for y in "ab"}),
         (
             under("Training", "valid", "Test"),
@@ -120,6 +120,7 @@ def test_what_is_left_out_is_counted_and_named(tmp_path, caplog):
         (["1.png"], "in no class folder"),
         (["a/b/1.png", "c/d/1.png"], "Set `folders`"),
         (["a/notes.txt"], "holds no images"),
+        (["val/a/1.png", "test/a/1.png"], "no name shows a train file"),
     ],
 )
 def test_unclear_folders_are_refused(tmp_path, names, message):
@@ -133,7 +134,7 @@ def test_unclear_folders_are_refused(tmp_path, names, message):
 )
 def test_mixed_sizes_and_modes_get_one_shape(tmp_path, keys, shape):
     files = {
-        "a/1.jpg": picture(pixels(300, 200), "JPEG"),
+        "a/1.jpg": picture(pixels(600, 400), "JPEG"),
         "b/1.webp": picture(pixels(9, 9, 3), "WEBP"),
     }
     rows, _ = read(save_all(tmp_path, files), "images", **keys)
@@ -164,7 +165,7 @@ def test_sixteen_bits_are_scaled_and_transparency_is_white(tmp_path):
 
 
 def test_train_beside_a_folder_of_another_name_is_not_taken_for_a_user(tmp_path):
-    names = [f"{outer}/{label}/1.png" for outer in ("train", "eval") for label in ("cat", "dog")]
+    names = [f"{outer}/{label}/1.png" for outer in ("train", "holdout") for label in ("cat", "dog")]
     save_all(tmp_path, dict.fromkeys(names, picture(pixels(2, 2))))
     with pytest.raises(FedpipeError, match=r"'train' names a part.*`source: \{train"):
         read(tmp_path, "images")

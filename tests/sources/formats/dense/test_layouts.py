@@ -47,10 +47,11 @@ def test_matlabs_features_in_either_orientation(tmp_path, save, by_column):
     assert rows == [("cat", "7", [0, 1]), ("ox", "7", [2, 3]), ("cat", "9", [4, 5])]
 
 
-def test_matlab_files_count_only_without_numpy_files(tmp_path):
-    savemat(tmp_path / "a.mat", {"x": np.ones((2, 3)), "y": [1, 2]})
+def test_a_matlab_file_beside_numpy_files_is_read_unless_it_is_a_copy(tmp_path):
+    for name in "ab":
+        savemat(tmp_path / f"{name}.mat", {"x": np.ones((2, 3)), "y": [1, 2]})
     save_all(tmp_path, {"b.npz": npz(x=np.zeros((1, 3)), y=[5])})
-    assert read(tmp_path, "arrays")[0] == [("all", "5", None, [0, 0, 0])]
+    assert [row[1] for row in read(tmp_path, "arrays")[0]] == ["1", "2", "5"]
 
 
 def test_matlab_files_that_are_refused(tmp_path):
@@ -60,8 +61,12 @@ def test_matlab_files_that_are_refused(tmp_path):
     whole = path.read_bytes()
     path.write_bytes(whole[:150])
     refused(path, "arrays", "cannot be read as a MATLAB file")
-    packed = zlib.compress(struct.pack("<2I", 14, 3 << 30) + whole[136:])
-    path.write_bytes(whole[:128] + struct.pack("<2I", 15, len(packed)) + packed)
+    savemat(path, {"y": [1, 2], "x": np.ones((2, 3))})
+    whole = path.read_bytes()
+    start = whole.index(struct.pack("<2I", 14, 96), 136)
+    claim = whole[start:].replace(struct.pack("<2I", 9, 48), struct.pack("<2I", 9, 3 << 30))
+    packed = zlib.compress(claim)
+    path.write_bytes(whole[:start] + struct.pack("<2I", 15, len(packed)) + packed)
     refused(path, "arrays", "inflates from")
     savemat(path, {"x": csc_array(np.eye(2, dtype=bool)), "y": [1, 2]})
     refused(path, "arrays", "x in .* class sparse")
@@ -69,7 +74,7 @@ def test_matlab_files_that_are_refused(tmp_path):
     path.write_bytes(
         path.read_bytes().replace(struct.pack("<2I", 9, 48), struct.pack("<2I", 0, 48))
     )
-    refused(path, "arrays", "numbers of an unknown type")
+    refused(path, "arrays", "x is damaged")
     save_hdf5(path, {"y": np.ones((1, 2))})
     with h5py.File(path, "r+") as file:
         file.create_dataset("x", (10**6, 10**5), "f8", chunks=True).attrs["MATLAB_class"] = "double"
@@ -89,7 +94,6 @@ def test_targets_stay_numbers(tmp_path):
     save_all(tmp_path, {"t.npz": npz(x=np.ones((2, 1)), y=[0.25, np.nan])})
     rows, _ = read(tmp_path, "arrays", task="regression")
     np.testing.assert_array_equal([row[1] for row in rows], [[0.25], [np.nan]])
-    refused(tmp_path, "arrays", "set `task: regression`")
 
 
 @pytest.mark.parametrize("packed", [False, True])

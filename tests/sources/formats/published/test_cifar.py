@@ -1,5 +1,6 @@
 """The CIFAR formats, against torchvision's readers."""
 
+import io
 import pickle
 import tarfile
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from fedpipe import FedpipeError
+from fedpipe.sources.archives.members import Member
 from fedpipe.sources.formats.published.pickles import unpickle_arrays
 from tests.samples import sample
 from tests.sources.files import pixels, save_all, seeded
@@ -80,6 +82,8 @@ def test_faulty_cifar_files_are_named(tmp_path, changes, message):
 )
 def test_arrays_pickled_again_by_today_s_numpy_are_read(array, order, protocol):
     batch = {b"data": np.asarray(array, order=order), "labels": list(array.ravel())}
-    data, labels = unpickle_arrays(pickle.dumps(batch, protocol), ("data", "labels"), "batch")
+    content = pickle.dumps(batch, protocol)
+    member = Member("batch", "batch", len(content), lambda: io.BytesIO(content))
+    data, labels = unpickle_arrays(member, ("data", "labels"))
     assert np.array_equal(data, array)
     assert np.array_equal(labels, array.ravel())

@@ -105,8 +105,8 @@ def test_files_as_people_save_them(tmp_path, content, keys):
     ("name", "content", "message"),
     [
         ("a.csv", written(TWEETS).encode("utf-16-le"), "`encoding`"),
-        ("a.csv", written(TWEETS) + "4,17,Mon", "line 5: not a row of 6 columns"),
-        ("a.csv", '4,1,Mon,q,ann,a 5" nail\n4,2,Mon', "line 2: not a row of 6 columns"),
+        ("a.csv", written(TWEETS) + "4,17,Mon", "line 5: 3 cells, but the table has 6"),
+        ("a.csv", '4,1,Mon,q,ann,a 5" nail\n4,2,Mon', "line 2: 3 cells, but the table has 6"),
         ("a.csv", written([("good", "ann", "hm"), *TWEETS]), "line 1: the label 'good'"),
         ("a.csv", written([*TWEETS, ("3", "ann", "hm")]), "line 5: the label '3'"),
         ("a.json", json.dumps(leaf({"ann": ([[0.5]], [1])})), "user 'ann'.*`format: leaf`"),

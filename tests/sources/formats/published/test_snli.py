@@ -91,7 +91,7 @@ def test_files_as_people_save_them(tmp_path, name, content):
     [
         ({"train.txt": official(ROWS).encode("cp1252")}, "not utf-8 text"),
         ({"train.txt": official(ROWS).encode("utf-16-le")}, "not utf-8 text"),
-        ({"train.txt": official([["neutral", "half a row"]])}, "line 2: not a row"),
+        ({"train.txt": official([["neutral", "half a row"]])}, "line 2: . cells"),
         ({"train.txt": official([["maybe", "a", "b"]])}, "line 2: the label 'maybe'"),
         ({"train.txt": "a\tb\tc\n"}, "no header"),
         ({"train.jsonl": jsonl(ROWS)[:-5]}, "line 3: not a whole JSON object"),

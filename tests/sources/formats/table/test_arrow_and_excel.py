@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather
 
+from fedpipe.sources.archives import memory
 from tests.sources.files import read, refused, save_all, tarred, zipped
 from tests.sources.hub_tables import built, labels, parquet, with_classes
 
@@ -86,9 +87,11 @@ def test_a_file_that_is_cut_short(tmp_path, name):
     refused(tmp_path, "table", "cut short|cannot be read as", features="*")
 
 
-@pytest.mark.parametrize("usual", [{"u.csv": CSV}, {"u.zip": zipped({"u.csv": CSV})}])
-def test_beside_csv_the_other_suffixes_do_not_count(tmp_path, usual):
-    assert read(save_all(tmp_path, FILES | usual), "table", features="*")[0] == ROWS
+@pytest.mark.parametrize("name", ["file.arrow", "t.xlsx"])
+def test_beside_csv_another_table_is_refused_only_if_it_has_the_columns(tmp_path, name):
+    save_all(tmp_path, {"u.csv": CSV, "codes.xlsx": workbook(a=[["x", "its unit"]]), "a.txt": "Hi"})
+    assert read(tmp_path, "table", features="*")[0] == ROWS
+    refused(save_all(tmp_path, {name: FILES[name]}), "table", "has the columns too", features="*")
 
 
 def test_a_folder_from_save_to_disk(tmp_path, monkeypatch):
@@ -162,14 +165,13 @@ def test_several_sheets_with_the_columns(tmp_path):
     ("old", "new", "message"),
     [
         (b"<sheetData>", lambda: b"<sheetData>" + b" " * (40 << 20), "limit of 33,554,432"),
-        (b"<sheetData>", lambda: b"<sheetData>" + b"<a>" * 10**6, "100 nested levels"),
-        (b"<sheetData>", lambda: b"<sheetData>" + b"<a/>" * (5 << 20), "2,000,000 rows, texts"),
-        (b"<worksheet", lambda: b'<!DOCTYPE a [<!ENTITY a "a">]><worksheet', "XML entities"),
+        (b"<sheetData>", lambda: b"<sheetData>" + b"<a a=''>" * (3 << 20), "inflates from"),
         (b'<row r="3"', lambda: b'<row r="4000000000"', "limit of 1,048,576 rows"),
     ],
-    ids=["size", "nesting", "elements", "entities", "rows"],
+    ids=["size", "nesting", "rows"],
 )
-def test_a_small_workbook_that_would_fill_the_memory(tmp_path, old, new, message):
+def test_a_small_workbook_that_would_fill_the_memory(tmp_path, monkeypatch, old, new, message):
+    monkeypatch.setattr(memory, "ALWAYS_ALLOWED_BYTES", 100 << 20)  # below that of `refused`
     save_all(tmp_path, {"t.xlsx": edited(workbook(data=SHEET), old, new())})
     refused(tmp_path, "table", message, features="*")
 

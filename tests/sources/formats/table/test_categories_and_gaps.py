@@ -13,10 +13,15 @@ from sklearn.preprocessing import OneHotEncoder
 import fedpipe
 from fedpipe import FedpipeError
 from fedpipe.report.inspect import describe
-from fedpipe.sources.formats.table import csv_tsv, features, plain_csv, rows
+from fedpipe.sources.formats import blocks, csv_file, text_file
+from fedpipe.sources.formats.table import features
 from tests.sources.building import built
-from tests.sources.formats.table.test_table import read
-from tests.text.chain import save
+
+
+def in_small_blocks(monkeypatch, rows):
+    monkeypatch.setattr(blocks, "_BLOCK_SIZE", 5 * rows)
+    monkeypatch.setattr(text_file, "_BYTES_AT_ONCE", 4 * rows)
+    monkeypatch.setattr(csv_file, "_chunk_size", lambda width: rows * width)
 
 
 def frame(count, seed):
@@ -60,7 +65,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("kind", WRITERS)
 def test_all_is_fitted_on_the_train_part_and_applies_to_new_rows(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(rows, "_ROWS_AT_ONCE", 16)
+    in_small_blocks(monkeypatch, 16)
     train, test = frame(200, 0), frame(60, 1)
     test.loc[30, ["age", "town", "zip"]] = 1000, "Unseen", 5
     files = {f"{name}.{kind}": WRITERS[kind](t) for name, t in (("train", train), ("test", test))}
@@ -75,36 +80,6 @@ def test_all_is_fitted_on_the_train_part_and_applies_to_new_rows(tmp_path, monke
     assert data.info["missing_values"] == gaps[gaps > 0].to_dict()
     assert data.info["unseen_categories"] == {"town": 1, "zip": 1} and data.warnings == []
     assert "unseen categories   'town' 1, 'zip' 1" in describe(data.path)
-
-
-def test_the_quick_way_through_a_csv_file_reads_what_the_slow_way_does(tmp_path, monkeypatch):
-    monkeypatch.setattr(plain_csv, "_LINES_AT_ONCE", 4)
-    rng, spans = np.random.default_rng(0), []
-    cells = [["1.5", "-2e3", " 7", "NA", "", "+1", "nan", "TRUE"], ["u", " v", "?", "é", ""], "ab"]
-    odd = ["", ",,", "x,c,label", "1,u", "1,u,a,", '1,"u,v",a', "1e39,u,a", "1,2,a", "1,u,", "\0"]
-
-    def outcome(path, least, keys):
-        monkeypatch.setattr(plain_csv, "_SMALL_FILE_BYTES", least)
-        try:
-            return str(read(path, features="*", **keys))
-        except FedpipeError as error:
-            # Which cell of a mixed column is the odd one depends on its first block.
-            return "c is mixed" if "'c' holds" in str(error) else str(error)
-
-    def counting(*arguments):
-        for block in plain_csv.plain_blocks(*arguments):
-            spans.append(block.lines)
-            yield block
-
-    monkeypatch.setattr(csv_tsv, "plain_blocks", counting)
-    for case in range(60):
-        lines = [",".join(rng.choice(list(column)) for column in cells) for _ in range(18)]
-        lines.insert(rng.integers(19), odd[case % len(odd)])
-        end = ["\n", "\r\n", "\r"][case % 3]
-        path = save(tmp_path / "t.csv", end.join(["Title", "x,c,label", *lines]))
-        keys = {"bad_rows": "drop", "missing": "mean"} if case % 4 == 0 else {}
-        assert outcome(path, 0, keys) == outcome(path, 10**9, keys)
-    assert len(spans) > 60
 
 
 def test_held_out_rows_do_not_enter_the_mean(tmp_path):
@@ -129,17 +104,15 @@ def test_a_gap_among_numbers_does_not_decide_the_decimal_mark(tmp_path, gap):
     assert new.tolist() == [[2, 1, 1, 0]]
 
 
-@pytest.mark.parametrize("cells", [("1", "two"), ("one", "2"), ("", "1", "inf")])
-def test_a_mixed_column_is_an_error_that_names_the_key(tmp_path, monkeypatch, cells):
-    monkeypatch.setattr(rows, "_ROWS_AT_ONCE", 1)
+@pytest.mark.parametrize("cells", [("1", "two"), ("one", "two", "3"), ("", "1", "inf")])
+def test_a_mixed_column_is_an_error_that_names_the_key(tmp_path, cells):
     text = "x,label\n" + "".join(f"{cell},a\n" for cell in cells)
     with pytest.raises(FedpipeError, match=rf"line {len(cells) + 1}: 'x' .*`categorical`"):
         built(tmp_path, text, features="x")
 
 
 @pytest.mark.parametrize("missing, kept", [(None, [2, 4]), ("mean", [3, 2, 4])])
-def test_bad_rows_drop_leaves_out_what_is_no_number(tmp_path, monkeypatch, missing, kept):
-    monkeypatch.setattr(rows, "_ROWS_AT_ONCE", 1)
+def test_bad_rows_drop_leaves_out_what_is_no_number(tmp_path, missing, kept):
     text = "x,c,label\nnone yet,u,a\n,u,a\n2,,b\n4,v,a\n"
     files, keys = {"train.csv": text, "test.csv": text}, {"bad_rows": "drop", "missing": missing}
     data = built(tmp_path, files, features="*", **keys)
@@ -149,8 +122,8 @@ def test_bad_rows_drop_leaves_out_what_is_no_number(tmp_path, monkeypatch, missi
 
 def test_too_many_categories_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(features, "MAX_CATEGORIES", 5)
-    with pytest.raises(FedpipeError, match="'name' has more than the limit of 5 categories"):
-        built(tmp_path, "name,label\n" + "".join(f"n{k},a\n" for k in range(9)), features="*")
+    with pytest.raises(FedpipeError, match="'town' has more than the limit of 5 categories"):
+        built(tmp_path, "town,label\n" + "".join(f"n{k},a\n" for k in range(9)), features="*")
 
 
 def test_groups_are_kept_and_are_features_only_by_name(tmp_path):
@@ -223,9 +196,3 @@ def test_the_bins_of_pandas_cut_are_categories(tmp_path):
     data = built(tmp_path, files, features="*")
     assert data.info["feature_names"] == ["age=0 to 3", "age=3 to 6", "age is missing"]
     assert data.parts["train"].features.tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0]]
-
-
-def test_arff_is_told_how_to_be_saved(tmp_path):
-    text = "% a\n@relation r\n@attribute x numeric\n@attribute label {a,b}\n@data\n1,a\n2,b\n"
-    with pytest.raises(FedpipeError, match=r"ARFF.*Save it as CSV"):
-        built(tmp_path, {"all.arff": text}, features="*")

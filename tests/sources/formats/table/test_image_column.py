@@ -101,9 +101,8 @@ def test_an_encoder_gets_the_files_of_the_kept_rows(tmp_path):
     cells = [{"bytes": PLAIN[0]}, None, {"bytes": BROKEN[0]}, {"bytes": None, "path": "1.png"}]
     options = parse_options(FORMATS["table"].options, {"image": "image"})
     [block] = FORMATS["table"].read({"train": [table(tmp_path, cells)]}, options).blocks
-    for file, content in zip(block.files, PLAIN[:2], strict=True):
-        with file.open() as stream:
-            assert stream.read() == content
+    with block.files[1].open() as stream:
+        assert [block.files[0], stream.read()] == PLAIN[:2]
 
 
 def test_a_column_of_another_kind(tmp_path):

@@ -24,7 +24,7 @@ HEADER = ["review", "stars", "author"]
 ROWS = [
     ['"Great" café, truly', "1", "007"],
     ["NA", "2", "7"],
-    ["null", "10", "NA"],
+    ["null", "10", "Na Li"],
     ["two\nlines; one row", "1", "12345678901234567890"],
 ]
 KEYS = {"text": "review", "label": "stars", "user": "author"}
@@ -55,7 +55,7 @@ def read(path, **keys):
         (written(lineterminator="\r\n"), {}, {}),
         (written().replace("\n", "\r"), {}, {}),
         (written().rstrip(), {}, {}),
-        (written().replace(",10,NA", ",１０,NA\0\0"), {}, {}),
+        (written().replace(",10,Na Li", ",１０,Na Li\0\0"), {}, {}),
         (written(delimiter=";"), {}, {}),
         (written(delimiter="\t"), {}, {}),
         (written(delimiter="\t", quoting=csv.QUOTE_ALL), {}, {}),
@@ -132,13 +132,13 @@ def test_every_kind_of_file_gives_one_digest(tmp_path):
         save(tmp_path / "t.csv.xz", lzma.compress(written().encode())),
         save(tmp_path / "array.json", json.dumps(records)),
         save(tmp_path / "indented.json", "\ufeff" + json.dumps(records, indent=2)),
-        save(tmp_path / "floats.csv", written().replace(",7\n", ",7.0\n")),
+        save(tmp_path / "array.jsonl", json.dumps(records)),
         tmp_path / "t.parquet",
         tmp_path / "shards",
     ]
     clean = build(tmp_path, save(tmp_path / "t.csv", written()), **KEYS)
     assert clean.classes == ["1", "2", "10"]
-    assert clean.user_names == ["007", "12345678901234567890", "7", "NA"]
+    assert clean.user_names == ["007", "12345678901234567890", "7", "Na Li"]
     assert [build(tmp_path, source, **KEYS).digest for source in sources] == [clean.digest] * 11
 
 
@@ -152,21 +152,26 @@ def test_files_named_for_parts_stay_apart(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "parts", "is_pooled"),
+    ("first", "second", "parts"),
     [
-        ("reviewsTrain", "reviewsTest", {"train": 10, "test": 20}, False),
-        ("train", "eval", {"train": 27, "test": 3}, True),
-        ("valid", "test", {"train": 27, "test": 3}, True),
-        ("data", "test", {"train": 27, "test": 3}, True),
-        ("2023", "2024", {"train": 27, "test": 3}, False),
+        ("reviewsTrain", "reviewsTest", {"train": 10, "test": 20}),
+        ("train", "eval", {"train": 10, "test": 20}),
+        ("eval_train", "eval_test", {"train": 10, "test": 20}),
+        ("2023", "2024", {"train": 27, "test": 3}),
+        ("valid", "test", None),
+        ("data", "test", None),
+        ("reviews", "reviews_test", None),
     ],
 )
-def test_parts_are_kept_or_pooled_with_a_warning(tmp_path, caplog, first, second, parts, is_pooled):
+def test_parts_are_kept_and_a_test_file_is_never_pooled(tmp_path, first, second, parts):
     for name, rows in (first, 10), (second, 20):
         save(tmp_path / f"in/{name}.csv", "text,label\n" + "x,1\n" * rows)
-    built = build(tmp_path, tmp_path / "in", text="text").parts
-    assert {name: len(part) for name, part in built.items()} == parts
-    assert ("2 files are pooled" in caplog.text) == is_pooled
+    source = tmp_path / "in"
+    if parts is None:
+        with pytest.raises(FedpipeError, match="list them all under `train`"):
+            build(tmp_path, source, text="text")
+        source, parts = {"train": sorted(source.iterdir())}, {"train": 27, "test": 3}
+    assert {k: len(part) for k, part in build(tmp_path, source, text="text").parts.items()} == parts
 
 
 @pytest.mark.parametrize(
@@ -229,7 +234,12 @@ def test_parquet_features(tmp_path):
     labels = [np.nan, *(np.arange(1, 2500) % 2)]
     columns = {"x.0": values[:, 0], "rest": list(values[:, 1:]), "label": labels}
     pq.write_table(pa.table(columns), tmp_path / "t.parquet")
-    data = build(tmp_path, dict.fromkeys(["train", "test"], tmp_path / "t.parquet"), features="*")
+    data = build(
+        tmp_path,
+        dict.fromkeys(["train", "test"], tmp_path / "t.parquet"),
+        features="*",
+        allow_overlap=True,
+    )
     assert np.array_equal(data.parts["train"].features, values[1:])
     assert (data.classes, data.info["dropped"]) == (["0", "1"], {"no label": 2})
     pq.write_table(pa.table({"x": [1, None], "label": [0, 1]}), tmp_path / "t.parquet")
@@ -252,8 +262,12 @@ def test_parquet_features(tmp_path):
         ("t.xlsx", b"PK\x03\x04", "Save the sheet as CSV"),
         ("t.parquet", b"PAR1 cut short", "cannot be read as Parquet"),
         ("t.json", '[{"text": "a", "label": 1}, 2]', "row 2: not a JSON object"),
-        ("t.json", '[{"text": "a", "label": ' + "9" * 5000 + "}]", "not one whole JSON value"),
-        ("t.json", '[{"text": "a", "label": 1}', "not one whole JSON value"),
+        (
+            "t.json",
+            '[{"text": "a", "label": ' + "9" * 5000 + "}]",
+            "cannot be read as one JSON value",
+        ),
+        ("t.json", '[{"text": "a", "label": 1}', "cannot be read as one JSON value"),
         ("t.json", '{"text": {"0": "a"}, "label": {"0": 1}}', "line 1.*orient='records'"),
         ("t.jsonl", '{"text": "a", "label": 1}\n{"text": "b', "line 2: not a JSON object"),
         ("t.jsonl", '{"text": "a", "label": 1}\n{"label": 1}', "line 2.*no key 'text'"),

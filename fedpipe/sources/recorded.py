@@ -1,11 +1,18 @@
-"""Keeps the warnings of a build with its artifact, so that they are seen after its log is gone."""
+"""Keeps a build's warnings and counts with its artifact, so that they outlive its log."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 _MOST_KEPT = 30
+_INFO: ContextVar[dict[str, Any]] = ContextVar("info")
+
+
+def record_count(key: str, name: str, count: int) -> None:
+    """Set `info[key][name]` of the artifact that is being built, if there is one."""
+    _INFO.get({}).setdefault(key, {})[name] = count
 
 
 @contextmanager
@@ -27,7 +34,9 @@ def recording_warnings(info: dict[str, Any]) -> Iterator[None]:
 
     logger = logging.getLogger("fedpipe")
     logger.addHandler(recorder := Recorder(logging.WARNING))
+    token = _INFO.set(info)
     try:
         yield
     finally:
+        _INFO.reset(token)
         logger.removeHandler(recorder)

@@ -1,0 +1,94 @@
+"""Whether an artifact from before a correction of the readers was misread.
+
+Its record cannot tell, so its source is read once more, and the digests are compared.
+"""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from fedpipe.errors import FedpipeError
+from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.origin import Origin
+from fedpipe.sources.download.hub import HubFetcher
+from fedpipe.sources.download.named_files import named_files_changed
+from fedpipe.sources.download.receipt import Receipt
+from fedpipe.sources.hub_location import HubLocation, on_hub
+from fedpipe.store.artifact import Artifact
+from fedpipe.store.atomic import read_json, write_json
+
+# Raise it when a correction may change what a source is read as, or refuse it.
+READING = 2
+
+_MISREAD = "its source is now read in another way"
+# Past this, reading is a job's work and not the planner's, and so the artifact is simply rebuilt.
+_MAX_PLANNED_BYTES = 1 << 30
+_UNCHANGED_FORMATS = "idx", "cifar10", "cifar100", "snli", "sent140"
+_ROLES = "data", "vectors", "encoder", "tokenizer"
+
+
+def read_otherwise(run: Callable[[Job], None], job: Job, origin: Origin) -> str | None:
+    """Say why `run`, the job's stage, would now give other contents from the same source."""
+    if named_files_changed(job.output, origin.info):
+        return "the images that its table names changed"
+    if origin.info.get("reading") == READING:
+        return None
+    sources = origin.info.get("sources", ())
+    is_pinned = job.stage in ("convert", "tokenize") and all(one["pinned"] for one in sources)
+    if is_pinned and job.params["base"] and job.params["format"] in _UNCHANGED_FORMATS:
+        return None
+    # Without any of the dataset's files, such as its vectors, it could not be built to the end.
+    folder = next(path for path in job.output.parents if (path / "sources").is_dir())
+    receipts = (folder / "sources" / f"{role}.json" for role in _ROLES)
+    if any(Receipt.read(path).missing() for path in receipts if path.exists()):
+        return None
+    # A rebuild of an encoder's inputs would encode them all again.
+    if job.stage != "batch_inputs" and sum(one["bytes"] for one in sources) > _MAX_PLANNED_BYTES:
+        return "its source may have been misread"
+    note, key = job.output.with_suffix(".reread.json"), f"{READING} {origin.digest}"
+    with suppress(FedpipeError, OSError, KeyError):
+        return read_json(note)[key]
+    if not os.access(job.output.parent, os.W_OK):
+        return None
+    write_json(note, {key: (reason := _compare(run, job, origin))})
+    return reason
+
+
+def chosen_otherwise(receipt: Receipt) -> bool:
+    """Return whether the files of a cached repository would now make other splits."""
+    params, commit = receipt.params, receipt.commit
+    if params.get("wanted", "files") == "files" or not commit or receipt.missing():
+        return False
+    fetcher, chosen = HubFetcher(params["subset"], params["wanted"], offline=True), set()
+    for part, location in ((part, one) for part, own in params["source"].items() for one in own):
+        if not on_hub(location) or " " in commit:
+            return False
+        try:
+            snapshot = fetcher.snapshot(
+                place := replace(HubLocation.parse(location), revision=commit)
+            )
+        except FedpipeError:  # its listing is no longer in the cache
+            return False
+        try:
+            splits = fetcher.tables(snapshot, place, part)
+        except FedpipeError:
+            return True
+        chosen |= {(name, snapshot.folder / file) for name in splits for file in splits[name]}
+    return chosen != {(name, path) for name, paths in receipt.paths.items() for path in paths}
+
+
+def _compare(run: Callable[[Job], None], job: Job, origin: Origin) -> str | None:
+    silenced = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".", dir=job.output.parent) as folder:
+            run(replace(job, output=(output := Path(folder, job.output.name))))
+            return None if Artifact(output).digest == origin.digest else _MISREAD
+    except FedpipeError:
+        return _MISREAD
+    finally:
+        logging.disable(silenced)
