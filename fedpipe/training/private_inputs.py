@@ -30,4 +30,5 @@ def refuse_private_statistics(fed: Federation, module: nn.Module, settings: Sett
         targets=data.target_scale is not None,
         vocabulary=has_words and not data.params.get("vocab_file"),
         gaps=not numeric.isdisjoint(data.info.get("missing_values", ())),
+        categories=any(column["categories"] for column in data.info.get("columns", ())),
     )

@@ -73,18 +73,26 @@ def check_honest(attackers: int, clients: int) -> None:
 
 
 def check_statistics(
-    settings: Values, *, inputs: bool, targets: bool, vocabulary: bool, gaps: bool = False
+    settings: Values,
+    *,
+    inputs: bool,
+    targets: bool,
+    vocabulary: bool,
+    categories: bool,
+    gaps: bool = False,
 ) -> None:
     """Refuse a private run that would use statistics of all clients' rows, which ε cannot cover.
 
     The arguments say whether its model scales its `inputs` by them, whether its `targets` are so
-    scaled, whether its `vocabulary` was counted on them, and whether their means fill `gaps`.
+    scaled, whether its `vocabulary` or its one-hot `categories` were found on them, and whether
+    their means fill `gaps`.
     """
     if not settings.get("dp_clip") or settings.get("public_statistics"):
         return
     uses = [
         (targets, "standardise the targets by the mean and deviation", ""),
         (vocabulary, "take its vocabulary from the words", "give the dataset a `vocab_file`"),
+        (categories, "make one-hot features from the categories", "encode them in the source"),
         (gaps, "fill missing values with the means", "fill them in the source"),
         (
             inputs and not settings.get("no_normalize"),

@@ -62,4 +62,5 @@ def _check_privacy(run: Mapping[str, Any], dataset: DatasetConfig) -> None:
         or (has_vectors and model in (None, "bow")),
         targets=_task(dataset) == "regression",
         vocabulary=dataset.route == "words" and not (dataset.vectors or options["vocab_file"]),
+        categories=bool(options.get("categorical")),
     )

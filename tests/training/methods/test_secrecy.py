@@ -151,3 +151,14 @@ def test_no_normalize_does_not_cover_targets_or_missing_values(tmp_path, gap, ta
     building.built(tmp_path, building.csv_text(("x", "label"), *rows), features="x", task=task)
     with pytest.raises(FedpipeError, match=f"{words}.*public_statistics"):
         train(tmp_path / "out", dp_clip=1, dp_noise=1, no_normalize=True)
+
+
+def test_no_normalize_does_not_cover_categories(tmp_path):
+    rows = [(("flu", "gout", "mumps")[n % 3], n / 7, n % 2) for n in range(40)]
+    building.built(tmp_path, building.csv_text(("illness", "x", "label"), *rows), features="*")
+    private = {"dp_clip": 1, "dp_noise": 1, "no_normalize": True}
+    with pytest.raises(FedpipeError, match=r"the categories.*public_statistics"):
+        train(tmp_path / "out", **private)
+    assert train(tmp_path / "out", **private, public_statistics=True).metrics
+    building.built(tmp_path, {}, features="x")
+    assert train(tmp_path / "out", **private).metrics
