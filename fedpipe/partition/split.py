@@ -18,11 +18,14 @@ from fedpipe.partition.methods import METHODS
 from fedpipe.partition.statistics import mean_hellinger, size_skew, skew
 from fedpipe.partition.target_skew import find_skew_value
 from fedpipe.randomness import seeded_rng
+from fedpipe.sources.windows import ends_and_gaps
 from fedpipe.store.data import Part
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import Strata
 
 _log = logging.getLogger(__name__)
+
+OVERLAPS_VALIDATION = "its text overlaps a validation row's"
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,13 @@ def make_split(
     settings: Mapping[str, Any],
     listing: Listing | None = None,
     strata: Strata | None = None,
+    overlap: int = 0,
 ) -> Split:
     """Hold out the validation rows, divide the other rows among clients, and measure the skew.
 
     `settings` comes from `resolve_settings`. `listing` holds the contents of the user's file if the
-    partition is `file`. `strata` take the place of the labels.
+    partition is `file`. `strata` take the place of the labels. `overlap` is with how many of the
+    next rows a training row shares text.
     """
     if strata:
         parts = {name: replace(part, labels=strata.rows[name]) for name, part in parts.items()}
@@ -62,8 +67,9 @@ def make_split(
     train = parts["train"]
     users = train.users if method.keeps_users_whole else None
     val_by = settings.get("val_by") or _as_the_test_set(users, parts["test"].users)
-    held_out = _validation_mask(parts, users if val_by == "users" else None, settings, listing)
-    rows = np.flatnonzero(~held_out) if held_out.any() else slice(None)
+    whole_users = users if val_by == "users" else None
+    held_out, apart = _validation_masks(parts, whole_users, settings, listing, overlap)
+    rows = np.flatnonzero(~apart) if apart.any() else slice(None)
 
     arguments = {
         key: settings[key] for key in (*SHARED_OPTIONS, *method.options) if key in settings
@@ -71,12 +77,12 @@ def make_split(
     if method.keeps_users_whole:
         arguments["users"] = None if users is None else users[rows]
     if listing:
-        arguments["file"] = _remove_held_out(listing.train, held_out)
+        arguments["file"] = _remove_held_out(listing.train, apart)
     divided, found = _run_partition(
         method, train.labels[rows], arguments, settings.get("target_hellinger")
     )
     clients = divided if isinstance(rows, slice) else Ragged(rows[divided.values], divided.offsets)
-    moved, dropped = divided.moved, len(train) - int(held_out.sum()) - len(divided.values)
+    moved, dropped = divided.moved, len(train) - int(apart.sum()) - len(divided.values)
     del rows, divided, arguments  # each is as large as the data; the statistics need the memory
 
     test, test_rule, test_reason = _test_sets(parts, clients, method, settings["seed"], listing)
@@ -89,6 +95,8 @@ def make_split(
         "test_sets": test_rule if labelled else test_rule.replace("label", "size"),
         "test_dropped": {test_reason: test_dropped} if test_dropped else {},
     }
+    if gaps := int(apart.sum() - held_out.sum()):
+        info["dropped"][OVERLAPS_VALIDATION] = gaps
     if users is not None and held_out.any():
         info["val_by"] = val_by
     if strata and test_rule == "by label":
@@ -109,13 +117,17 @@ def _as_the_test_set(users: np.ndarray | None, test_users: np.ndarray | None) ->
     return "rows" if np.isin(test_users, users).any() else "users"
 
 
-def _validation_mask(
+def _validation_masks(
     parts: Mapping[str, Part],
     users: np.ndarray | None,
     settings: Mapping[str, Any],
     listing: Listing | None,
-) -> np.ndarray:
-    """Return a mask, shape `(train rows,)`, of the validation rows: random rows, or whole users."""
+    overlap: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return masks, shape `(train rows,)`, of the validation rows and of all that no client gets.
+
+    The validation rows are whole `users`, or random rows, or if rows overlap each user's last.
+    """
     ratio, held_out = settings["val_ratio"], np.zeros(len(parts["train"]), bool)
     listed = listing.val if listing else None
     if "val" in parts or listed is not None:
@@ -123,9 +135,18 @@ def _validation_mask(
             _log.warning("`val_ratio` is not used: the validation rows are given already.")
         if listed is not None and "val" not in parts:
             held_out[listed] = True
-        return held_out
+        return held_out, held_out
     if ratio == 0:
-        return held_out
+        return held_out, held_out
+    if overlap and users is None:
+        owners = held_out.astype(int) if parts["train"].users is None else parts["train"].users
+        held_out, gaps = ends_and_gaps(owners, overlap, ratio)
+        if not held_out.any():
+            raise FedpipeError(
+                f"each row shares text with the next {overlap}, and no user has enough rows to "
+                f"keep `val_ratio` {ratio:g} of them apart. Lower it, or set `val_by: users`."
+            )
+        return held_out, held_out | gaps
     units = np.arange(len(held_out)) if users is None else to_codes(users, "users")
     count = int(units.max()) + 1
     chosen = seeded_rng(settings["seed"], "validation").permutation(count) < round(ratio * count)
@@ -134,7 +155,7 @@ def _validation_mask(
         raise FedpipeError(f"`val_ratio` {ratio:g} holds out all {count:,} {noun}. Lower it.")
     if not chosen.any():
         raise FedpipeError(f"`val_ratio` {ratio:g} of {count:,} {noun} rounds to none. Raise it.")
-    return chosen[units]
+    return chosen[units], chosen[units]
 
 
 def _remove_held_out(listed: Ragged, held_out: np.ndarray) -> Ragged:

@@ -24,7 +24,7 @@ from fedpipe.sources.names import Numbering, are_numbers, in_one_form, is_missin
 from fedpipe.sources.raw import WHOLE, RawDataset, Rows
 from fedpipe.sources.select_rows import take_rows
 from fedpipe.sources.targets import LABEL_COLLECTORS, Classes
-from fedpipe.sources.windows import hold_out_ends, window_overlap
+from fedpipe.sources.windows import ends_and_gaps, window_overlap
 from fedpipe.store.data import PARTS, Part, Pixels, Turns
 from fedpipe.store.digest import blocks
 from fedpipe.store.ragged import Ragged
@@ -115,8 +115,8 @@ def assemble(
         part_ids[unassigned] = _TRAIN
         if "test" not in named_parts and _TEST not in part_ids:
             if overlap := window_overlap(whole):
-                hold_out_ends(part_ids, users, overlap, test_ratio, raw.dropped)
-                attributes["windows"] = "true"
+                _hold_out_ends(part_ids, users, overlap, test_ratio, raw)
+                attributes["windows"] = str(overlap)
             else:
                 fragments = np.concatenate(collected.fragments)
                 _hold_out(part_ids, fragments, test_ratio, holdout_seed, raw)
@@ -270,6 +270,18 @@ def _hold_out(
     leaks = fragments & (part_ids[whole_rows] == _TEST)
     part_ids[leaks] = -1
     raw.dropped["a piece of a held-out row"] += int(leaks.sum())
+
+
+def _hold_out_ends(
+    part_ids: np.ndarray, users: np.ndarray | None, overlap: int, ratio: float, raw: RawDataset
+) -> None:
+    """Like `_hold_out`, for rows that are windows of each user's text."""
+    rows = np.flatnonzero(part_ids == _TRAIN)
+    ends, gaps = ends_and_gaps(
+        np.zeros_like(rows) if users is None else users[rows], overlap, ratio
+    )
+    part_ids[rows[ends]], part_ids[rows[gaps]] = _TEST, -1
+    raw.dropped["its text overlaps a test row's"] += int(gaps.sum())
 
 
 def measure_pixels(images: np.ndarray) -> Pixels:

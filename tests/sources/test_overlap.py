@@ -1,13 +1,17 @@
 """Rows that occur twice, and windows that overlap, in every kind of data."""
 
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import fedpipe
 from fedpipe import FedpipeError
-from tests.sources.building import built, csv_text
+from fedpipe.pipeline.stages import split as stage
+from fedpipe.store.split import SplitFile
+from tests.pipeline.configs import stale_stages
+from tests.sources.building import built, config, csv_text
 from tests.sources.files import leaf, npz, picture, pixels
 from tests.text.chain import class_names, sentences
 
@@ -151,3 +155,38 @@ def test_the_default_model_of_windows_learns_the_next_character(tmp_path):
     result = fedpipe.training.run(fed, rounds=3, model_args={"hidden": 32}, progress=False)
     # All but the first letter of a word can be known, which is 82% with the guesses.
     assert result.metrics[-1]["test_accuracy"] > 0.7
+
+
+def with_validation(folder, **settings):
+    build = config(folder, format="shakespeare")
+    build["experiments"] = [{"dataset": "d", "val_ratio": 0.1, **settings}]
+    return build
+
+
+@pytest.mark.parametrize("settings", [{"partition": "natural"}, {"clients": 3}], ids=str)
+def test_no_client_trains_on_the_text_of_a_validation_row(tmp_path, settings):
+    data = built(tmp_path, AS_CSV, format="shakespeare")
+    split = SplitFile(*fedpipe.build_splits(with_validation(tmp_path, **settings)))
+    # LEAR has the training rows 0 to 734, FOOL the next 375, and PAGE too few for a gap.
+    assert split.val.tolist() == [*range(735 - 74, 735), *range(1110 - 38, 1110)]
+    users, trained = data.parts["train"].users, split.train.values
+    distances = np.abs(trained[:, None] - split.val)[users[trained][:, None] == users[split.val]]
+    assert distances.min() == WINDOW
+    assert split.info["dropped"] == {"its text overlaps a validation row's": 2 * (WINDOW - 1)}
+    with pytest.raises(FedpipeError, match="no user has enough rows"):
+        fedpipe.build_splits(with_validation(tmp_path, **settings, val_ratio=0.99))
+
+
+def test_a_split_that_held_out_random_windows_is_made_again(tmp_path):
+    built(tmp_path, AS_CSV, format="shakespeare")
+    by_rows, by_users = (
+        with_validation(tmp_path, partition="natural", val_ratio=0.4, val_by=by)
+        for by in ("rows", "users")
+    )
+    with patch("fedpipe.pipeline.stages.split.stored_overlap", return_value=0):
+        fedpipe.build_splits(by_rows)
+        fedpipe.build_splits(by_users)
+    stage._has_windows.cache_clear()
+    assert (stale_stages(by_rows), stale_stages(by_users)) == (["split"], [])
+    fedpipe.build_splits(by_rows)
+    assert stale_stages(by_rows) == []

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.partition.listing import read_listing
 from fedpipe.partition.settings import OPTIONS, applies
-from fedpipe.partition.split import make_split
+from fedpipe.partition.split import OVERLAPS_VALIDATION, make_split
 from fedpipe.partition.statistics import mean_hellinger, rotation_skew
 from fedpipe.partition.strata import LABEL, find_strata
 from fedpipe.pipeline.folder_names import default_values, folder_name
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.origin import Origin
 from fedpipe.pipeline.stages.base import Plan, Stage
+from fedpipe.sources.windows import stored_overlap
 from fedpipe.store.data import DataFile
 from fedpipe.store.digest import file_sha256
 from fedpipe.store.split import FeatureNoise, Rotation, SplitFile, write_split
@@ -74,7 +76,8 @@ def build_split(job: Job) -> None:
         rows, test_rows = len(data.parts["train"]), len(data.parts["test"])
         listing = read_listing(job.inputs["file"], rows, test_rows)
     strata = find_strata(data, skew_by := settings.get("skew_by", LABEL))
-    split = make_split(data.parts, settings, listing, strata)
+    overlap = stored_overlap(data) if settings["val_ratio"] else 0
+    split = make_split(data.parts, settings, listing, strata, overlap)
     if skew_by != LABEL and data.classes:
         usual = find_strata(data)
         labels = usual.rows["train"] if usual else data.parts["train"].labels
@@ -106,12 +109,28 @@ def _validates_on_strangers(job: Job, origin: Origin) -> str | None:
     return "`val_by` now holds out rows, as its test set does" if is_held_out else None
 
 
+def _validates_on_training_text(job: Job, origin: Origin) -> str | None:
+    """Splits of fedpipe 0.1 held out random rows, even of overlapping windows."""
+    by_users = "users" in (origin.info.get("val_by"), job.params.get("val_by"))
+    if by_users or not job.params["val_ratio"] or OVERLAPS_VALIDATION in origin.info["dropped"]:
+        return None
+    leaks = _has_windows(job.inputs["data"], origin.params["built_from"]["inputs"])
+    return "its validation rows overlap training rows" if leaks else None
+
+
+@cache
+def _has_windows(path: Path, version: str) -> bool:
+    """Cached, as a sweep has thousands of splits of one `version` of a dataset."""
+    data = DataFile(path)
+    return "val" not in data.parts and stored_overlap(data) > 0
+
+
 STAGE = Stage(
     "split",
     output="{dataset}/splits/{setting}/seed-{seed}.h5",
     log="{dataset}/logs/splits/{setting}/seed-{seed}.log",
     plan=plan_split,
     run=build_split,
-    outdated=_validates_on_strangers,
+    outdated=lambda *made: _validates_on_strangers(*made) or _validates_on_training_text(*made),
     batch_setup=_open_data,
 )
