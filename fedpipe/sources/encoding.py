@@ -72,7 +72,7 @@ def encode_parts(
     encodings, gaps, unseen = [], {}, {}
     for column, span in zip(columns, spans, strict=True):
         encodings.append(encoding := _fit(column, span, tallies["train"], tallies["test"]))
-        gaps[column.name] = sum(int(one.gaps[span.start]) for one in tallies.values())
+        gaps[column.name] = sum(int(one.gaps[span].max()) for one in tallies.values())
         if column.categories:
             is_new = _places(column, encoding) < 0
             unseen[column.name] = sum(
@@ -105,7 +105,9 @@ class Encoder:
             if column.categories:
                 self._one_hot.append((start, self._width, np.append(_places(column, encoding), -1)))
             self._width += len(encoding.feature_names)
-            marks += [(start, self._width - 1)] * encoding.marks_gaps
+            marks += [
+                (start + k, self._width - 1) for k in range(column.width * encoding.marks_gaps)
+            ]
             start += column.width
         self._numbers, self._marks = (np.array(x, int).reshape(-1, 2).T for x in (numbers, marks))
         self._means = np.array([mean for one in encodings for mean in one.means or ()], np.float32)
@@ -114,7 +116,8 @@ class Encoder:
         out, gaps = np.zeros((len(values), self._width), np.float32), np.isnan(values)
         source, target = self._numbers
         out[:, target] = np.where(gaps[:, source], self._means, values[:, source])
-        out[:, self._marks[1]] = gaps[:, self._marks[0]]
+        rows, marked = np.nonzero(gaps[:, self._marks[0]])
+        out[rows, self._marks[1][marked]] = 1
         for index, first, places in self._one_hot:
             hot = places[np.where(gaps[:, index], -1, values[:, index]).astype(np.intp)]
             out[np.flatnonzero(hot >= 0), first + hot[hot >= 0]] = 1
@@ -146,7 +149,7 @@ class _Tally:
 
 
 def _fit(column: Column, span: slice, train: _Tally, test: _Tally) -> Encoding:
-    name, gaps = column.name, int(train.gaps[span.start])
+    name, gaps = column.name, int(train.gaps[span].max())
     if gaps == train.rows:
         log.warning(f"The column {name!r} has no value in any training row.")
     elif test.gaps[span.start] == test.rows >= 10 and gaps < train.rows / 2:
@@ -155,7 +158,7 @@ def _fit(column: Column, span: slice, train: _Tally, test: _Tally) -> Encoding:
             "`features`, as with `exclude`."
         )
     if column.categories is None:
-        means = train.sums[span] / max(train.rows - gaps, 1)
+        means = train.sums[span] / np.maximum(train.rows - train.gaps[span], 1)
         return Encoding(name, means.astype(np.float32).tolist(), None, gaps > 0)
     counts = zip(train.counts.get(span.start, ()), column.categories, strict=True)
     seen = [category for count, category in sorted(counts) if count]

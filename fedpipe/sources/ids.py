@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedpipe.sources.names import name_of
+from fedpipe.sources.names import class_name, name_of
 from fedpipe.sources.numbers import is_gap, numbers_in
 
 _ENOUGH_ROWS = 20
@@ -14,11 +14,12 @@ _NEARLY_ALL = 0.9
 _THINGS = (
     "patient|pat|subject|subj|participant|student|pupil|person|customer|client|user|member|employee"
     "|case|record|sample|row|item|order|study|trial|encounter|visit|account|image|file|passenger"
+    "|specimen|donor|respondent"
 )
 _ID_NAME = re.compile(
     rf"(.* )?(ids?|identifier|[gu]?uid|mrn|ssn|serial|key|code|n[or]|num|number|nummer|#)"
     rf"|id .*|(({_THINGS}|orig|original|old|df|data) ?)?(id|idx|index|n[or]|num|number|name)"
-    rf"|{_THINGS}|level 0|[pscue]id|accession|barcode|e ?mail|url|(file ?)?path"
+    rf"|{_THINGS}|level 0|[pscue]id|accession|barcode|hash|e ?mail|url|(file ?)?path"
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z#])|[^\w#]+|_")
 
@@ -29,7 +30,8 @@ def is_named_like_id(name: str) -> bool:
 
 def are_ids(cells: Sequence[Any], is_named: bool) -> bool:
     """Ids are whole numbers or texts. The number in P001 counts up too."""
-    names = [name_of(cell) for cell in cells if not is_gap(cell)]
+    # pandas writes 7.0 for 7 if the column has a gap.
+    names = [class_name(name_of(cell)) for cell in cells if not is_gap(cell)]
     if len(cells) < 4 or len(set(names)) < _NEARLY_ALL * len(cells):
         return False
     if all(numbers_in(x) or numbers_in(x, ",") for x in names) and not "".join(names).isdecimal():

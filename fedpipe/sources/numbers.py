@@ -23,11 +23,14 @@ def is_gap(cell: Any, among_numbers: bool = False) -> bool:
 
 
 def numbers_in(cell: Any, mark: str = ".") -> list[float] | None:
-    """Return a cell's number, or a list's numbers, or None unless all are finite in float32."""
+    """Return a cell's number, or a list's numbers, or None unless all are finite in float32.
+
+    A list may have gaps, which are NaN.
+    """
     try:
         if isinstance(cell, list):
             values = np.array(cell, np.float64).ravel()
-            return values.tolist() if len(values) and np.abs(values).max() <= LARGEST else None
+            return values.tolist() if len(values) and not (np.abs(values) > LARGEST).any() else None
         if isinstance(cell, str):
             text = cell.strip().replace("−", "-")
             if "_" in text or _IP_ADDRESS.fullmatch(text):  # `float` would read 1_2 as 12

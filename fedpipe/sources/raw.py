@@ -91,6 +91,7 @@ class RawDataset:
     # so, and then 1.0 is 1.
     labels_are_text: bool = False
     users_are_text: bool = True
+    labels_are_paths: bool = False  # whether each is the name of a folder or a file
     classes_are_numbered: bool = False  # whether the file stores `classes` as 0, 1 and so on
 
 

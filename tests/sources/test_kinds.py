@@ -10,7 +10,7 @@ import pytest
 import fedpipe
 from fedpipe import FedpipeError
 from tests.sources.building import built, csv_text
-from tests.sources.files import read, save_all
+from tests.sources.files import picture, read, save_all
 from tests.sources.hub_tables import parquet
 
 ROWS = 60
@@ -209,6 +209,7 @@ SPREAD = np.random.default_rng(0).choice(10**6, ROWS, replace=False)
     "name, values, kind",
     [
         ("patient_no", SPREAD, "csv"),
+        ("id", ["", *(f"{n}.0" for n in SPREAD[1:])], "csv"),
         ("MRN", 10**11 + SHUFFLED(ROWS), "parquet"),
         ("SubjectID", [f"{n:x}-{n % 7}" for n in SPREAD], "jsonl"),
         ("uuid", [f"{n:x}" if n % 2 else str(n) for n in SPREAD], "csv"),
@@ -330,3 +331,69 @@ def test_objects_and_lists_of_labels(tmp_path, cells, expected):
 def test_scores_counts_and_padding_are_no_names(tmp_path, cells):
     with pytest.raises(FedpipeError, match="label_map"):
         flags(tmp_path, "jsonl", cells)
+
+
+@pytest.mark.parametrize("labels", [["a|b", "a", "b", "b; a"], ["[0, 1]", "[1, 1]"]], ids=str)
+def test_lists_of_labels_need_a_task(tmp_path, labels):
+    with pytest.raises(FedpipeError, match=r"`task: multilabel`.*`task: classification`"):
+        build(tmp_path, frame(label=labels))
+    assert build(tmp_path, frame(label=labels), task="classification").classes == sorted(labels)
+
+
+def test_classes_with_commas_are_no_lists(tmp_path):
+    labels = ["(0, 5]", "(5, 9]", "Health", "Health, Mind", "Home, Garden"]
+    assert build(tmp_path, frame(label=labels)).classes == labels
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+def test_a_gap_within_a_list_of_features_is_as_missing_says(tmp_path, kind):
+    table = pd.DataFrame({"v": [[1.0, 2.0], [3.0, None], [8.0, 6.0]], "label": [*"aba"]})
+    files = {"train": table, "test": table[:1]}
+    features = build(tmp_path, files, kind).parts["train"].features
+    assert features.tolist() == [[1, 2, 0], [3, 4, 1], [8, 6, 0]]
+    with pytest.raises(FedpipeError, match="2: 'v' holds no value, and `missing` is error"):
+        build(tmp_path, files, kind, missing="error")
+
+
+def in_folders(folder, format, names, **keys):
+    files = {}
+    for n, name in enumerate(list(names) * 4):
+        is_image = format == "images"
+        content = picture(np.full((2, 2), [n, 255], np.uint8)) if is_image else f"text {n}"
+        files[f"{name}/{n}.{'png' if is_image else 'txt'}"] = content
+    return built(folder, files, format=format, **keys)
+
+
+in_any_folders = pytest.mark.parametrize("format", ["images", "class_folders"])
+
+
+@in_any_folders
+@pytest.mark.parametrize("stray", ["test", "val_images", "thumbnails", "cat - Copy", "dog (1)"])
+def test_a_folder_beside_the_classes_is_no_class(tmp_path, format, stray):
+    with pytest.raises(FedpipeError, match=r"may lie beside the data.*label_map"):
+        in_folders(tmp_path, format, ["cat", "dog", stray])
+    assert in_folders(tmp_path, format, [], label_map={stray: None}).classes == ["cat", "dog"]
+    assert stray in in_folders(tmp_path, format, [], label_map={stray: stray}).classes
+
+
+@in_any_folders
+@pytest.mark.parametrize("names", ["train2017 val2017", "seg_train seg_test seg_pred"])
+def test_folders_that_name_parts_are_no_classes(tmp_path, format, names):
+    with pytest.raises(FedpipeError, match="no classes but parts"):
+        in_folders(tmp_path, format, names.split())
+
+
+@in_any_folders
+@pytest.mark.parametrize(
+    "names", ["bus car train", "control test", "invalid valid", "a b bullet_train c test_tube"]
+)
+def test_classes_may_be_named_like_parts(tmp_path, format, names):
+    assert in_folders(tmp_path, format, [*names.split(), "@eaDir"]).classes == names.split()
+
+
+def test_a_note_under_labelled_lines_is_refused(tmp_path):
+    lines = "".join(f"{'ab'[n % 2]} text {n}\n" for n in range(ROWS))
+    with pytest.raises(FedpipeError, match=r"'Source' may be a class.*label_map"):
+        built(tmp_path, {"t.txt": lines + "Source: our survey\n"}, format="label_lines")
+    within = lines.replace("a text 30", "c text 30")
+    assert built(tmp_path, {"t.txt": within}, format="label_lines").classes == [*"abc"]

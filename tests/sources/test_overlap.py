@@ -112,6 +112,18 @@ def test_a_coarse_table_repeats_by_chance_but_not_as_a_copy_does(tmp_path, level
             built(tmp_path, files | table(range(400), "train (1)", values), features="*")
 
 
+def test_any_number_of_copies_is_refused(tmp_path):
+    files = {f"site{k}.csv": table(range(50), "a")["a.csv"] for k in range(5)}
+    with pytest.raises(FedpipeError, match=r"50 of the 50 different rows.*allow_overlap"):
+        built(tmp_path, files, features="*")
+
+
+def test_a_val_part_that_is_the_test_part_warns(tmp_path):
+    files = table(range(50), "train") | table(range(50, 80), "val") | table(range(50, 80), "test")
+    [warning] = built(tmp_path, files, features="*").warnings
+    assert "tuning sees the test" in warning
+
+
 def speech(seed, length):
     """Words in random order, in each of which a letter follows from the one before."""
     words = np.random.default_rng(seed).choice(["abc ", "defg ", "hi ", "jklmn "], length)

@@ -35,7 +35,9 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
 }
 _TARS = ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst"
 # What operating systems and editors leave behind: hidden files, thumbnails, backups, locks.
-_IGNORED_NAMES = re.compile(r"\..*|__macosx|thumbs\.db|desktop\.ini|icon\r|.*~|~\$.*", re.I | re.S)
+_IGNORED_NAMES = re.compile(
+    r"\..*|__macosx|@eadir|thumbs\.db|desktop\.ini|icon\r|.*~|~\$.*", re.I | re.S
+)
 
 
 @dataclass(frozen=True, slots=True)

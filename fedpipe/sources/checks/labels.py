@@ -10,6 +10,7 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.assemble import NO_TEST_LABELS, Assembled
+from fedpipe.sources.label_lists import printed_list
 from fedpipe.sources.names import (
     MEASURE,
     NUMBER,
@@ -20,13 +21,15 @@ from fedpipe.sources.names import (
     is_missing_number,
     look_alikes,
 )
-from fedpipe.sources.parts import plain_part
+from fedpipe.sources.parts import part_in_name, plain_part
 from fedpipe.sources.raw import RawDataset
 
 log = logging.getLogger(__name__)
 
 _PLACEHOLDERS = "-1", "-9", "-99", "-100", "-999", "-9999"
 _NO_LABEL = re.compile(r"unsup|unlabell?ed", re.I)  # folders beside the classes', as in IMDb
+_TEST = re.compile(r"(test|testing|val|validation)[\W_]*(\d*|set|data|images|imgs)", re.I)
+_COPY = re.compile(r"(.+?)(?: \(\d\)|[ _-]+(?:copy|backup)(?: \d)?)", re.I)
 _NINES = re.compile(r"-100|-99+(\.9+)?|999+(\.9+)?")
 _GROUPED = re.compile(r"\d+([,.' ]\d+)+")
 _BYTES = re.compile(r"^b'(.*)'$")  # as pandas writes what scipy read from an ARFF file
@@ -58,9 +61,13 @@ def check_labels(
             remedy = NO_TEST_LABELS if part == "test" else "Leave it out of `source`."
             raise FedpipeError(f"the {part} part has no labels: every row has {own[0]!r}. {remedy}")
     if raw.classes is None and task is None:
+        _refuse_parts(classes, raw.labels_are_paths)
         _refuse_other_task(classes, int(total.sum()), raw.labels_are_text)
     if raw.classes is None:
         _check_names(classes, total, settled)
+        strays = _stray_paths(data) if raw.labels_are_paths else _stray_texts(data, total)
+        if name := next((name for name in strays if name not in settled), None):
+            raise _placeholder_error(f"{name!r} may be a class", name, "lie beside the data")
     test, shown = counts["test"], counts["test"].argmax()
     # By chance, as in data with a rare class, this would have to be less likely than 1 in 10,000.
     chance = (counts["train"][shown] / len(train)) ** test.sum()
@@ -84,14 +91,54 @@ def check_labels(
     return None
 
 
-def _refuse_other_task(classes: Sequence[str], rows: int, are_text: bool) -> None:
-    """Refuse labels that may be a regression's targets, or the names of parts."""
+def _refuse_parts(classes: Sequence[str], are_paths: bool) -> None:
+    """Refuse labels that name the parts of a dataset, as train2017 and val2017 do."""
     parts = set(map(plain_part, classes))
-    if {"train", "test"} <= parts or parts == {"train", "val"} or {*classes} == {"images", "masks"}:
+    named = list(filter(None, map(part_in_name, classes))) if are_paths else []
+    if (
+        {"train", "test"} <= parts
+        or parts == {"train", "val"}
+        or ("train" in named and len(set(named)) > 1 and 2 * len(named) > len(classes))
+        or {"images"} <= set(classes) <= {"images", "masks", "labels"}
+    ):
         raise FedpipeError(
             f"the classes would be {', '.join(classes[:5])}, which name no classes but parts of a "
             "dataset. Put a folder or file for each class inside those, or name a table of the "
             "labels in `source`. If they are classes, set `task: classification`."
+        )
+
+
+def _stray_paths(data: Assembled) -> list[str]:
+    """Return the classes that are named as a test set, as thumbnails or as the copy of a class."""
+    classes, names = data.classes, set(map(folded, data.classes))
+    copies = [n for n in classes if (copy := _COPY.fullmatch(n)) and folded(copy[1]) in names]
+    may_be_test = data.held_out is not None and "control" not in names
+    return copies + [
+        n for n in classes if folded(n) == "thumbnails" or (may_be_test and _TEST.fullmatch(n))
+    ]
+
+
+def _stray_texts(data: Assembled, counts: np.ndarray) -> list[str]:
+    """Return a first or last text's class, if it has no other row and all others are common."""
+    rare = np.flatnonzero(counts < _ENOUGH_ROWS / 2)
+    if not data.parts["train"].text or len(counts) < 3 or counts[rare].tolist() != [1]:
+        return []
+    is_edge = any(rare[0] in part.labels[[0, -1]] for part in data.parts.values())
+    return [data.classes[rare[0]]] * is_edge
+
+
+def _refuse_other_task(classes: Sequence[str], rows: int, are_text: bool) -> None:
+    """Refuse labels that may be lists of labels, or a regression's targets."""
+    known, pieces = set(classes), {name: re.split(" *[|;,] *", name) for name in classes}
+    lists = [
+        name
+        for name, own in pieces.items()
+        if len(own) > 1 and (printed_list(name) or known.issuperset(own))
+    ]
+    if len(lists) > 1 and not all(map(_GROUPED.fullmatch, lists)):
+        raise FedpipeError(
+            f"labels such as {lists[0][:40]!r} may be lists. For several labels of a row, set "
+            "`task: multilabel`; if each is one class, `task: classification`."
         )
     numbers = [name for name in classes if NUMBER.fullmatch(name)]
     measures = [name for name in classes if MEASURE.fullmatch(name) or _GROUPED.fullmatch(name)]
@@ -140,10 +187,12 @@ def _check_names(classes: Sequence[str], counts: np.ndarray, settled: Collection
         )
 
 
-def _placeholder_error(doubt: str, name: str) -> FedpipeError:
+def _placeholder_error(
+    doubt: str, name: str, other: str = "mark a row that has none"
+) -> FedpipeError:
     key = name if NUMBER.fullmatch(name) else json.dumps(name)
     return FedpipeError(
-        f"{doubt}, or may mark a row that has none. Leave such rows out with "
+        f"{doubt}, or may {other}. Leave such rows out with "
         f"`label_map: {{{key}: null}}`, or keep them with `label_map: {{{key}: {key}}}`."
     )
 

@@ -34,6 +34,8 @@ def check_overlap(data: Assembled) -> None:
         as_read["train"][~data.held_out] = hashes["train"]
     for name, rows in as_read.items():
         _check_copies(rows, "the source" if data.held_out is not None else f"the {name} part")
+    if "val" in hashes and np.array_equal(np.sort(hashes["val"]), np.sort(hashes["test"])):
+        log.warning(f"The val part has the test part's rows, so tuning sees the test. {_REMEDY}")
     distinct, counts = np.unique(hashes["train"], return_counts=True)
     for name in hashes.keys() - {"train"}:
         rows = hashes[name]
@@ -54,7 +56,7 @@ def check_overlap(data: Assembled) -> None:
 
 
 def _check_copies(hashes: np.ndarray, where: str) -> None:
-    """Chance makes neither an even number of every row, nor the same rows in the same order."""
+    """Chance makes neither the same number of every row, nor the same rows in the same order."""
     ordered = np.sort(hashes)
     if (ordered[1:] == ordered[:-1]).sum() < _ENOUGH_ROWS:
         return
@@ -62,7 +64,8 @@ def _check_copies(hashes: np.ndarray, where: str) -> None:
     origin = firsts[codes]
     is_repeat = (origin < np.arange(len(hashes))) & (counts[codes] <= 3)
     copied = len(np.unique(origin[1:][is_repeat[1:] & is_repeat[:-1] & (np.diff(origin) == 1)]))
-    if len(counts) >= _ENOUGH_ROWS and (counts % 2 == 0).mean() > 0.9:
+    times = max(2, np.bincount(counts).argmax())
+    if len(counts) >= _ENOUGH_ROWS and max((counts % k == 0).mean() for k in (2, times)) > 0.9:
         copied = int((counts > 1).sum())
     if copied >= _ENOUGH_ROWS - 1:
         message = f"{(counts > 1).sum():,} of the {len(counts):,} different rows of {where}"

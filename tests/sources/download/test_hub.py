@@ -165,7 +165,8 @@ def test_without_a_card_the_files_are_those_that_datasets_chooses(hub, tmp_path,
         str(split).replace("validation", "val"): {os.path.relpath(path, folder) for path in paths}
         for split, paths in theirs.items()
     }
-    found = {part: set(own) for part, own in labels(build("hf://datasets/org/bare")).items()}
+    data = build("hf://datasets/org/bare", task="classification")
+    found = {part: set(own) for part, own in labels(data).items()}
     if "test" not in expected:
         found["train"] |= found.pop("test")
     assert found == expected

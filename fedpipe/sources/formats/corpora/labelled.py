@@ -59,11 +59,11 @@ def read_class_files(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
     def examples(file: TextFile, part: str) -> Iterator[Example]:
         return (Example([line], labels[file.member]) for _, line in nonblank_lines(file))
 
-    return _with_text_labels(read_files(files, options, examples))
+    return _with_path_labels(read_files(files, options, examples))
 
 
-def _with_text_labels(raw: RawDataset) -> RawDataset:
-    raw.labels_are_text = True
+def _with_path_labels(raw: RawDataset) -> RawDataset:
+    raw.labels_are_text = raw.labels_are_paths = True
     return raw
 
 
@@ -116,7 +116,7 @@ def read_class_folders(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
             yield Example([body], labels[file.member])
 
     dropped = Counter({"a file in no class folder": unlabelled})
-    return _with_text_labels(read_files(files, options, examples, dropped))
+    return _with_path_labels(read_files(files, options, examples, dropped))
 
 
 def _class_folders(files: Sequence[Member]) -> dict[Member, str]:

@@ -93,7 +93,7 @@ def read_images(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
 
         yield from decode_images(images, options, dropped)
 
-    return RawDataset(blocks(), dropped=dropped, labels_are_text=True)
+    return RawDataset(blocks(), dropped=dropped, labels_are_text=True, labels_are_paths=True)
 
 
 def _depth(tree: Tree) -> int:

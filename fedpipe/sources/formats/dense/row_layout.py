@@ -59,13 +59,14 @@ class RowLayout:
         for values in blocks:
             if values.dtype.kind == "u" and values.itemsize <= 2:
                 return 256**values.itemsize - 1
-            low, high = min(float(values.min()), low), max(float(values.max()), high)
+            low, high = np.minimum(values.min(), low), np.maximum(values.max(), high)
             possible &= {white for white in possible if are_pixels(values, white)}
             possible -= {1} if values.dtype.kind in "iu" else set()
         if not possible:
+            found = "include NaN" if math.isnan(low) else f"run from {low:g} to {high:g}"
             raise FedpipeError(
-                f"pixels must be 0 to 1, whole numbers 0 to 255, or uint16, but these run from "
-                f"{low:g} to {high:g}. Round them, save them before any normalisation, or keep "
+                "pixels must be 0 to 1, whole numbers 0 to 255, or uint16, but these "
+                f"{found}. Round them, save them before any normalisation, or keep "
                 f"them as features with `shape: {math.prod(self.shape)}`."
             )
         return min(possible)

@@ -74,7 +74,7 @@ class Features:
                 faults.setdefault(row, feature.fault(cells[row], mark, file))
             if rejects_gaps(file) and (feature.categories is None or file.options["missing"]):
                 message = f"{feature.name!r} holds no value, and `missing` is error."
-                for row in np.flatnonzero(np.isnan(values[:, 0])).tolist():
+                for row in np.flatnonzero(np.isnan(values).any(1)).tolist():
                     faults.setdefault(row, (NOT_A_NUMBER, message))
         for row in sorted(faults):
             file.reject(block.lines[row], *faults[row])
