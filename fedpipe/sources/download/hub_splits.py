@@ -21,6 +21,7 @@ _PARTS = {
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
 _TABLES = "parquet pq arrow feather csv tsv tab jsonl ndjson xlsx"
+_SAME_TYPE = {"csv", "tsv"}, {"jsonl", "ndjson"}, {"parquet", "pq"}
 _NO_DATA = re.compile(r"(config|state|dataset_(infos?|dict))\.json|dummy_data\.zip|readme\.md")
 _SHARD = r"(?P<split>\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*"
 # The Hub's own conversion, at refs/convert/parquet. It cuts a large split short, or into folders.
@@ -126,13 +127,14 @@ def splits_by_name(files: Sequence[str], folder: str = "") -> Splits:
 
 
 def _of_one_type(files: list[str]) -> list[str]:
-    """Return the files with the commonest suffix. In a draw, `datasets` prefers them so."""
+    """Return the files of the commonest suffix's type. In a draw, `datasets` prefers them so."""
     suffixes = [unpacked(file).rpartition(".")[2].lower() for file in files]
     counts, liked = Counter(suffixes), ["csv", "json", "jsonl", "parquet"]
     best = max(
         counts, key=lambda one: (counts[one], one in liked and 1 + liked.index(one)), default=""
     )
-    return [file for file, suffix in zip(files, suffixes, strict=True) if suffix == best]
+    alike = next((group for group in _SAME_TYPE if best in group), {best})
+    return [file for file, suffix in zip(files, suffixes, strict=True) if suffix in alike]
 
 
 def matching(files: Sequence[str], pattern: str) -> list[str]:

@@ -151,7 +151,7 @@ def test_a_refusal_names_the_remedy(hub, source, keys, message):
         "train.csv eval.csv",
         "train/a.csv train/b.csv evaluation/a.csv old_train.csv",
         "my_training_2.csv dev0.csv testing.csv latest.csv",
-        "train.csv train_more.csv train.tsv test.csv",
+        "train.csv train_more.csv train_3.tsv train.jsonl test.csv",
         "a.csv b/c.csv",
     ],
 )
