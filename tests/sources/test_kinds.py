@@ -194,6 +194,12 @@ def test_a_note_with_a_text_and_a_label_is_refused(tmp_path):
         build(tmp_path, table, features=None, text="x")
 
 
+def test_a_first_label_in_another_unicode_form_is_no_note(tmp_path):
+    table = frame(label=["café", "tea"], text=[f"text {n}" for n in range(ROWS)])
+    table.loc[0, "label"] = "cafe\u0301"
+    assert build(tmp_path, table, features=None, text="text").classes == ["café", "tea"]
+
+
 def test_rows_without_features_and_names_like_total_are_data(tmp_path):
     table = frame(grade=["Average", "Good"], test=["protein", "protein total", "protein total"])
     table.loc[59, ["x", "grade", "test"]] = None

@@ -11,7 +11,7 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.formats.cells import Block, Cells, is_blank
 from fedpipe.sources.formats.table.file import TableFile
-from fedpipe.sources.names import name_of
+from fedpipe.sources.names import folded, name_of
 from fedpipe.sources.numbers import is_gap
 from fedpipe.sources.raw import Rows
 
@@ -44,7 +44,8 @@ class Strays:
 
         is_empty = is_gap if file.options["features"] else is_blank
         inputs = ((index, is_empty) for index in range(wanted.first_input, len(wanted.names)))
-        if not len(rows := block.rows_where([(0, may_be_note), *inputs])):
+        rows = block.rows_where([(0, may_be_note), *inputs])
+        if not len(rows) or (len(rows) == len(block) and not self.labels):
             return block
         labels = block.columns[0].map(name_of)
         known = set(np.delete(np.array(labels, object), rows))
@@ -78,8 +79,9 @@ class Strays:
         inner = list((self.labels - at_edges).values())
         if len(inner) < 2 or min(inner) < 3 or sum(inner) < 2 * _ENOUGH_ROWS:
             return
+        known = {folded(label).rstrip(".") for label in self.labels - at_edges}
         for place, label in self._edges.items():
-            if self.labels[label] == at_edges[label] and label not in label_map:
+            if folded(label).rstrip(".") not in known and label not in label_map:
                 raise FedpipeError(
                     f"{place} has the label {label!r}, which no row within a file has. If the line "
                     "is a header, remove `columns`; if it is a note, leave it out with "
