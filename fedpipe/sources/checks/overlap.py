@@ -5,6 +5,7 @@ Rows of a few coarse values, or of a few common words, repeat by chance.
 
 import logging
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -27,23 +28,23 @@ _MULTIPLIER = np.uint64(SPLITMIX_CONSTANTS[0])
 
 def check_overlap(data: Assembled) -> None:
     hashes = {name: _row_hashes(part) for name, part in data.parts.items()}
-    as_read = dict(hashes)
-    if data.held_out is not None:
-        as_read["train"] = np.empty(len(data.held_out), np.uint64)
-        as_read["train"][data.held_out] = as_read.pop("test")
-        as_read["train"][~data.held_out] = hashes["train"]
-    for name, rows in as_read.items():
-        _check_copies(rows, "the source" if data.held_out is not None else f"the {name} part")
+    if data.held_out is None:
+        for name, rows in hashes.items():
+            _check_copies(rows, f"the {name} part")
+    else:
+        _check_copies(_as_read(hashes, data.held_out), "the source")
+        _check_copies(hashes.get("val", np.empty(0)), "the val part")
     if "val" in hashes and np.array_equal(np.sort(hashes["val"]), np.sort(hashes["test"])):
         log.warning(f"The val part has the test part's rows, so tuning sees the test. {_REMEDY}")
-    distinct, counts = np.unique(hashes["train"], return_counts=True)
+    (known := hashes["train"]).sort()
+    repeats = np.concatenate([[False], known[1:] == known[:-1], [False]])
+    # Rows that repeat by chance do so as often within the train part.
+    chance = (repeats[1:] | repeats[:-1]).mean()
     for name in hashes.keys() - {"train"}:
         rows = hashes[name]
-        found = distinct[distinct.searchsorted(rows).clip(max=len(distinct) - 1)] == rows
+        found = known[known.searchsorted(rows).clip(max=len(known) - 1)] == rows
         if found.mean() < _ORDINARY_SHARE or found.sum() < 3:
             continue
-        # Rows that repeat by chance do so as often within the train part.
-        chance = counts[counts > 1].sum() / counts.sum()
         margin = 3 * math.sqrt(chance * (1 - chance) / len(rows)) * (chance > 0)
         beyond_chance = (found.mean() - chance - margin) / max(1 - chance, 0.1)
         is_telling = _too_rare_for_chance(data.parts[name], data.parts["train"])
@@ -53,6 +54,12 @@ def check_overlap(data: Assembled) -> None:
             raise FedpipeError(f"{message}, so {name} scores would be too good. {_REMEDY}")
         if share >= _ORDINARY_SHARE:
             log.warning(f"{message}, so {name} scores will be too good. {_REMEDY}")
+
+
+def _as_read(hashes: Mapping[str, np.ndarray], held_out: np.ndarray) -> np.ndarray:
+    rows = np.empty(len(held_out), np.uint64)
+    rows[held_out], rows[~held_out] = hashes["test"], hashes["train"]
+    return rows
 
 
 def _check_copies(hashes: np.ndarray, where: str) -> None:

@@ -59,7 +59,8 @@ class Cells:
         """Return False only if no text among the cells has the ASCII `character`."""
         if self._is_arrow:
             return self._is_arrow_text and character.encode() in self._bytes
-        return self.has_text and any(type(one) is str and character in one for one in self.values)
+        texts = self.distinct[0] if self.has_text else ()
+        return any(type(one) is str and character in one for one in texts)
 
     @cached_property
     def has_text(self) -> bool:

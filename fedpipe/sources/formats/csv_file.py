@@ -199,6 +199,7 @@ def read_records(file: TextFile, layout: Layout) -> Iterator[Block]:
         is_open = re.fullmatch(_possessive(f"(?:{_cell(delimiter)}{mark})*{_OPENED}"), rest)
         if rest and (not is_open or len(rest) > MAX_LINE_BYTES):
             break
+    pyarrow.default_memory_pool().release_unused()
     if rest:
         # `bad_rows: drop` does not apply: an unclosed quote may have swallowed any number of rows.
         advice = " If quote marks are part of the texts, set `quotes: false`."
@@ -212,7 +213,7 @@ def read_records(file: TextFile, layout: Layout) -> Iterator[Block]:
 
 def _chunk_size(width: int) -> int:
     """Each column of a chunk costs some Python, so a wide table gets larger chunks."""
-    return min(max(1 << 21, 4096 * width), 1 << 25)
+    return min(max(1 << 20, 4096 * width), 1 << 25)
 
 
 def _parse(text: str, delimiter: str, quotes: bool, width: int) -> list[Any]:

@@ -11,6 +11,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,20 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _END = b"\0\0\0\0IEND\xaeB`\x82"
 _MODES = {0: "L", 2: "RGB", 4: "LA", 6: "RGBA"}  # by colour type; each letter is a byte
 _NO_EFFECT = {"aspect", "chromaticity", "dpi", "gamma", "srgb"}  # on the pixels that Pillow gives
-_FILTERS = bytes(range(5))
+_LAST_FILTER = 4
 _MAX_HEADER_BYTES = 512
 _MAX_PIXELS = 128 * 128
 
 
-def png_header(content: Any) -> bytes | None:
+def png_headers(files: Sequence[Any]) -> list[bytes | None]:
+    """Return each file's `_header`. Mostly all have the first's, which is quick to tell."""
+    first = _header(files[0]) if set(map(type, files)) == {bytes} else None
+    if first and all(map(bytes.startswith, files, repeat(first))):
+        return [first] * len(files)
+    return list(map(_header, files))
+
+
+def _header(content: Any) -> bytes | None:
     """Return what precedes the first chunk of pixels, if `content` is a PNG of up to 8 bits."""
     if type(content) is not bytes or not content.startswith(_SIGNATURE) or content[24:25] > b"\x08":
         return None
@@ -40,19 +49,21 @@ def decode_small_pngs(files: Sequence[Any], decoder: ImageDecoder) -> tuple[np.n
     channels, height, width = shape = decoder.channels, decoder.height, decoder.width
     images, done = np.empty((len(files), *shape), np.uint8), np.zeros(len(files), bool)
     groups: defaultdict[bytes | None, list[int]] = defaultdict(list)
-    for row, content in enumerate(files if height * width <= _MAX_PIXELS else ()):
-        groups[png_header(content)].append(row)
+    for row, header in enumerate(png_headers(files) if height * width <= _MAX_PIXELS else ()):
+        groups[header].append(row)
     for header, rows in groups.items():
         if header and len(rows) > 1 and (mode := _plain_mode(header, files[rows[0]], decoder)):
             line = 1 + width * len(mode)  # a line starts with the number of its filter
-            inflated = {row: _inflate(files[row], len(header), height, line) for row in rows}
-            if kept := [row for row in rows if inflated[row]]:
+            inflated = [_inflate(files[row], len(header), height * line) for row in rows]
+            lines = np.frombuffer(b"".join(inflated), np.uint8).reshape(-1, height, line)
+            is_valid = (lines[:, :, 0] <= _LAST_FILTER).all(1)
+            if len(kept := np.compress(list(map(bool, inflated)), rows)[is_valid]):
                 # Filters refer to the line above, and above an image's first they expect zeros.
-                stack = zlib.compress(bytes(line).join([b"", *map(inflated.__getitem__, kept)]), 0)
-                tall = Image.frombytes(mode, (width, len(kept) * (1 + height)), stack, "zip", mode)
-                pixels = np.asarray(flattened(tall, channels)).reshape(
-                    len(kept), -1, width, channels
-                )
+                stack = np.zeros((len(kept), 1 + height, line), np.uint8)
+                stack[:, 1:] = lines[is_valid]
+                size = width, len(kept) * (1 + height)
+                tall = Image.frombytes(mode, size, zlib.compress(stack.data, 0), "zip", mode)
+                pixels = np.asarray(flattened(tall, channels)).reshape(*stack.shape[:2], width, -1)
                 images[kept], done[kept] = pixels[:, 1:].transpose(0, 3, 1, 2), True
     return images, done
 
@@ -67,14 +78,13 @@ def _plain_mode(header: bytes, example: bytes, decoder: ImageDecoder) -> str | N
     return None
 
 
-def _inflate(file: bytes, start: int, height: int, line: int) -> bytes:
+def _inflate(file: bytes, start: int, size: int) -> bytes:
     """Return the lines of a whole file whose one chunk of pixels is at `start`, or else none."""
     data, inflater = file[start + 8 : -len(_END) - 4], zlib.decompressobj()
     if len(data) != int.from_bytes(file[start : start + 4]) or not file.endswith(_END):
         return b""
     try:
-        lines = inflater.decompress(data, height * line + 1)
+        lines = inflater.decompress(data, size + 1)
     except zlib.error:
         return b""
-    is_whole = inflater.eof and len(lines) == height * line
-    return lines if is_whole and not lines[::line].strip(_FILTERS) else b""
+    return lines if inflater.eof and len(lines) == size else b""

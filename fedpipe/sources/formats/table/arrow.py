@@ -22,6 +22,7 @@ _FILE_MARK, _FIRST_FEATHER = b"ARROW1", b"FEA1"
 ARROW_MARKS = _FILE_MARK + b"\0", _FIRST_FEATHER + b"\0", b"\xff\xff\xff\xff"
 
 _ROWS_AT_ONCE = 8192
+_IMAGES_AT_ONCE = 1024
 _BYTES_AT_ONCE = 8 << 20
 
 
@@ -36,7 +37,7 @@ def read_parquet(file: TableFile) -> Iterator[Block]:
             file.columns.locate([*schema.names, *from_folders], file.member.label)
             size = sum(about.row_group(k).total_byte_size for k in range(about.num_row_groups))
             check_inflation(file.member.label, file.member.size, max(size, about.num_rows))
-            step = _rows_at_once(about.num_rows, size)
+            step = _rows_at_once(file, about.num_rows, size)
             batches = parquet.iter_batches(step, columns=file.columns.names, use_threads=False)
             yield from _blocks(file, schema, batches, from_folders)
 
@@ -69,12 +70,14 @@ def _slices(file: TableFile, batches: Iterable[Any]) -> Iterator["pyarrow.Record
         batch = stored.select(list(dict.fromkeys(file.columns.names)))
         inflated += max(stored.get_total_buffer_size(), len(batch))  # nulls need no buffer
         check_inflation(file.member.label, file.member.size, inflated)
-        step = _rows_at_once(len(batch), batch.get_total_buffer_size())
+        step = _rows_at_once(file, len(batch), batch.get_total_buffer_size())
         yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
 
-def _rows_at_once(rows: int, size: int) -> int:
-    return max(1, min(_ROWS_AT_ONCE, _BYTES_AT_ONCE * rows // max(size, 1)))
+def _rows_at_once(file: TableFile, rows: int, size: int) -> int:
+    """Images are copied several times as they are decoded, and so come in smaller blocks."""
+    most = _IMAGES_AT_ONCE if file.options["image"] else _ROWS_AT_ONCE
+    return max(1, min(most, _BYTES_AT_ONCE * rows // max(size, 1)))
 
 
 def _partition_values(name: str, stored: list[str]) -> dict[str, Any]:

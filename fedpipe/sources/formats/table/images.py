@@ -17,7 +17,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member, file_member, members
 from fedpipe.sources.formats.cells import Block
 from fedpipe.sources.formats.dense.image_decoder import ImageDecoder
-from fedpipe.sources.formats.dense.small_pngs import decode_small_pngs, png_header
+from fedpipe.sources.formats.dense.small_pngs import decode_small_pngs, png_headers
 from fedpipe.sources.formats.table.file import TableFile
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class ImageColumn:
         """Settle the size and channels that the options leave open, as the `images` format does."""
 
         def counted(file: TableFile, block: Block) -> Iterator[tuple[Member, int]]:
-            counts = Counter(headers := list(map(png_header, contents := _contents(file, block))))
+            counts = Counter(headers := png_headers(contents := _contents(file, block)))
             for header, content in zip(headers, contents, strict=True):
                 count = counts.pop(header, 0) if header else 1
                 if count and (member := self._member(file, content)):
