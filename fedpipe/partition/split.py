@@ -87,7 +87,7 @@ def make_split(
 
     test, test_rule, test_reason = _test_sets(parts, clients, method, settings["seed"], listing)
     test_dropped = len(parts["test"]) - len(test.values)
-    info = {
+    info: dict[str, Any] = {
         "skew": skew(train.labels, clients) if labelled else size_skew(clients.sizes),
         "found": found,
         "moved": moved,

@@ -71,7 +71,7 @@ def _check_copies(hashes: np.ndarray, where: str) -> None:
     origin = firsts[codes]
     is_repeat = (origin < np.arange(len(hashes))) & (counts[codes] <= 3)
     copied = len(np.unique(origin[1:][is_repeat[1:] & is_repeat[:-1] & (np.diff(origin) == 1)]))
-    times = max(2, np.bincount(counts).argmax())
+    times = max(2, int(np.bincount(counts).argmax()))
     if len(counts) >= _ENOUGH_ROWS and max((counts % k == 0).mean() for k in (2, times)) > 0.9:
         copied = int((counts > 1).sum())
     if copied >= _ENOUGH_ROWS - 1:
