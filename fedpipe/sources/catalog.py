@@ -300,7 +300,12 @@ _DEMO_TEXT = {"vectors": "demo:glove.zip", "lowercase": True}
 DEMOS: dict[str, dict[str, Any]] = {
     "demo-fashion": {"base": "FashionMNIST", "source": "demo:fashion"},
     "demo-pairs": {"base": "SNLI", "source": "demo:snli.zip", **_DEMO_TEXT},
-    "demo-posts": {"base": "Sent140", "source": "demo:sent140.zip", **_DEMO_TEXT},
+    "demo-posts": {
+        "base": "Sent140",
+        "source": "demo:sent140.zip",
+        "allow_overlap": True,
+        **_DEMO_TEXT,
+    },
 }
 
 VECTORS = {

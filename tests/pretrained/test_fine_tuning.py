@@ -104,7 +104,9 @@ def test_plain_peft_gives_the_reported_score(model, real, name, flags):
     dataset, columns, labels = text_table(24, pairs=True, tokenizer=name)
     result = train(build(dataset), "run", model=name, lora_rank=2, **{"lr": 0.5} | flags)
     adapted = with_adapter(plain_classifier(name, tokenizer := library(name)))
-    batch = tokenizer(*columns, padding=True, return_tensors="pt")
+    between = "" if tokenizer.num_special_tokens_to_add(pair=True) else tokenizer.eos_token
+    firsts = [text + between for text in columns[0]]
+    batch = tokenizer(firsts, columns[1], padding=True, return_tensors="pt")
     assert_reported(result, adapted(**batch).logits, labels)
     assert all(p.any() for key, p in adapted.named_parameters() if "lora_B" in key)
 
@@ -276,7 +278,7 @@ def test_an_image_models_adapter_gives_the_score_under_its_own_transform(model, 
     images = [Image.fromarray(one.squeeze()).resize((20, 16)) for one in small]
     pixels, labels = np.stack([np.atleast_3d(image) for image in images]), np.arange(12) % 3
     np.savez("x.npz", x_train=pixels, y_train=labels, x_test=pixels, y_test=labels)
-    fed, folder = build({"format": "arrays", "source": "x.npz"}), model(name)
+    fed, folder = build({"format": "arrays", "source": "x.npz", "allow_overlap": True}), model(name)
     result = train(fed, "run", model=folder, lora_rank=2, lr=0.1, no_normalize=channels == 1)
     images = [image.convert("RGB") for image in images]
     if name == "resnet":

@@ -112,8 +112,9 @@ def test_capitals_take_the_lower_cases_vector_if_the_vectors_are_uncased(tmp_pat
 
 def test_capitals_fall_back_on_an_uncased_vocab_file(tmp_path):
     table = save(tmp_path / "t.csv", "text,label\n" + "The CAT cat,a\n" * 2)
-    uncased = build(tmp_path, table, text="text", lowercase=True)
-    data = build(tmp_path, table, text="text", vocab_file=uncased.path)
+    vectors = save(tmp_path / "v.txt", "the 1 2\ncat 3 4\n")
+    uncased = build(tmp_path, table, text="text", lowercase=True, vectors=vectors)
+    data = build(tmp_path, table, text="text", vocab_file=uncased.path, marks="none")
     assert sentences(data, "train") == ["the cat cat"]
 
 

@@ -1,5 +1,6 @@
 """One cap on the memory of the libraries that read files, which believe any claimed size."""
 
+import gc
 import resource
 import signal
 import threading
@@ -74,6 +75,9 @@ def _limit_to(limit: int, stack: ExitStack) -> None:
     if soft == resource.RLIM_INFINITY or limit + _HEADROOM_BYTES < soft:
         stack.callback(resource.setrlimit, resource.RLIMIT_DATA, (soft, hard))
         resource.setrlimit(resource.RLIMIT_DATA, (limit + _HEADROOM_BYTES, hard))
+    if gc.isenabled():  # what `check` raises in a finaliser or a collector's callback is lost
+        stack.callback(gc.enable)
+        gc.disable()
     if threading.current_thread() is threading.main_thread():
         stack.callback(signal.signal, signal.SIGVTALRM, signal.signal(signal.SIGVTALRM, check))
         stack.callback(signal.setitimer, signal.ITIMER_VIRTUAL, 0)

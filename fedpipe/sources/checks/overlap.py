@@ -50,7 +50,9 @@ def check_overlap(data: Assembled) -> None:
         is_telling = _too_rare_for_chance(data.parts[name], data.parts["train"])
         share = max(beyond_chance, (found & is_telling).mean())
         message = f"{found.sum():,} of the {len(rows):,} {name} rows are also in the train part"
-        if share > 0.5 and len(np.unique(rows[found])) >= _ENOUGH_ROWS / 2:
+        # Stock phrases are rare by their words, and still repeat by chance.
+        is_mostly = (beyond_chance if data.parts[name].text else share) > 0.5
+        if is_mostly and len(np.unique(rows[found])) >= _ENOUGH_ROWS / 2:
             raise FedpipeError(f"{message}, so {name} scores would be too good. {_REMEDY}")
         if share >= _ORDINARY_SHARE:
             log.warning(f"{message}, so {name} scores will be too good. {_REMEDY}")

@@ -112,13 +112,13 @@ def test_names_never_hide_a_shorter_run():
 
 
 def test_going_back_to_earlier_data_takes_its_runs_back(tmp_path):
-    def built(lowercase):
-        build(config("pairs", pairs={"lowercase": lowercase}, train=QUICK | {"model": "bow"}))
+    def built(marks):
+        build(config("pairs", pairs={"marks": marks}, train=QUICK | {"model": "bow"}))
         return contents(runs(tmp_path)[0])
 
-    first, second = built(True), built(False)
+    first, second = built("both"), built("none")
     assert first["model.pt"] != second["model.pt"]
-    assert [built(True), built(False), built(True)] == [first, second, first]
+    assert [built("both"), built("none"), built("both")] == [first, second, first]
     assert list(map(contents, stale(tmp_path))) == [second]
 
 
