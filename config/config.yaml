@@ -14,6 +14,7 @@ datasets:
   demo-posts:
     base: Sent140
     source: demo:sent140.zip
+    allow_overlap: true # its generated posts repeat
     vectors: demo:glove.zip
     lowercase: true
 

@@ -25,7 +25,8 @@ def glove(root):
 
 
 def glove_vectors(text, glove):
-    return np.array([glove[word] for word in text.split() if word in glove]).reshape(-1, 50)
+    words = text.lower().split()  # the sample's vectors are uncased
+    return np.array([glove[word] for word in words if word in glove]).reshape(-1, 50)
 
 
 def test_snli_items_are_the_vectors_of_the_files_words(root, glove):

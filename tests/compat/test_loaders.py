@@ -127,7 +127,7 @@ def test_a_word_that_gains_a_vector_is_not_lost_to_a_stale_cache(tmp_path):
     before = loaders("Sent140", tmp_path)[0].train_set.view.data.vocab
     vectors.write_bytes(vectors.read_bytes() + b"lol" + b" 0.5" * 50 + b"\n")
     after = loaders("Sent140", tmp_path)[0].train_set.view.data.vocab
-    assert set(after) - set(before) == {"lol"}
+    assert set(map(str.lower, set(after) - set(before))) == {"lol"}
 
 
 def test_a_read_only_dataroot_builds_in_the_cache(tmp_path, monkeypatch):

@@ -56,7 +56,7 @@ def test_a_key_that_a_later_release_adds_rebuilds_nothing(tmp_path):
 
 def test_a_source_changed_in_place_is_read_again(tmp_path):
     vectors = tmp_path / "mine.txt"
-    mine = config("pairs", pairs={"vectors": "mine.txt"})
+    mine = config("pairs", pairs={"vectors": "mine.txt", "unknown_words": "drop"})
     tables = []
     for text in ("a 1 2\n", "a 3 4\n"):
         vectors.write_text(text)

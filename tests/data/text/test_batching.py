@@ -95,7 +95,7 @@ def test_max_tokens_counts_both_fields_and_the_next_pair_would_not_fit(corpus):
 
 def test_each_field_is_looked_up_in_its_own_vectors(corpus, tmp_path):
     (tmp_path / "v.txt").write_text("ein 1 2\na 3 4\nin 5 6\nman 7 8\n")
-    fed = corpus("multi30k", vectors=str(tmp_path / "v.txt"), lowercase=True)
+    fed = corpus("multi30k", vectors=str(tmp_path / "v.txt"), lowercase=True, unknown_words="drop")
     (vectors, _), _ = next(iter(fed.eval_loader("test", batch_first=True)))
     (ids, _), _ = next(iter(fed.eval_loader("test", batch_first=True, ids=True)))
     for field in 0, 1:
