@@ -83,7 +83,7 @@ def pairs(folder: Path) -> None:
         with (source / "snli_1.0_train.jsonl").open("wb") as file:
             file.writelines(islice(cycle(lines), count - count // 100))
         dataset = {"base": "SNLI", "source": source, "vectors": glove, "lowercase": True}
-        jobs = stages(source.parent, dataset)
+        jobs = stages(source.parent, dataset | {"allow_overlap": True})
         order = "tokenize", "build_vocab", "filter_vectors", "embed"
         times, _, peaks = zip(*(alone(execute, jobs[stage]) for stage in order), strict=True)
         per_pair.append(sum(times) / count)

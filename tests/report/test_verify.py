@@ -107,7 +107,10 @@ def test_a_second_lab_learns_that_it_has_the_same_data(results, verify):
     ("keys", "words"),
     [
         ({"pairs": {"lowercase": False}}, "differs is tokens (pairs/text/tokens.h5). `lowercase`"),
-        ({"pairs": {"vectors": "mine.txt"}}, "differs is source (pairs/sources/vectors.json)"),
+        (
+            {"pairs": {"vectors": "mine.txt", "unknown_words": "drop"}},
+            "differs is source (pairs/sources/vectors.json)",
+        ),
         ({"seed": 1}, "seed-0.h5 has not been built here"),
     ],
 )
