@@ -39,7 +39,7 @@ def test_a_sweep_runs_only_what_is_new_and_never_serves_an_old_result(tmp_path):
     assert sorted(row["status"] for row in summary(tmp_path)) == ["complete", "diverged"]
 
     shutil.rmtree(tmp_path / ".snakemake")
-    output = snakemake(tmp_path, config("pairs", pairs={"lowercase": False}, train=quick))
+    output = snakemake(tmp_path, config("pairs", pairs={"marks": "none"}, train=quick))
     assert rules_run(output)["train"] == 1
     assert len(summary(tmp_path)) == 1
     assert first.read_bytes() != weights
