@@ -23,6 +23,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fedpipe.errors import FedpipeError
+from fedpipe.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fedpipe.data.batch.access import batch_get, batch_set
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from fedpipe.pipeline.local import build_splits
     from fedpipe.report.results import results
 
-__version__ = "0.2.0"
 __all__ = [
     "BatchIndexer",
     "DataSpec",

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedpipe import __version__
 from fedpipe.errors import FedpipeError
+from fedpipe.version import __version__
 
 if TYPE_CHECKING:
     from fedpipe.pipeline.config.check import Config

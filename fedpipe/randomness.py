@@ -24,7 +24,7 @@ def seeded_rng(seed: int, purpose: str, *keys: int) -> np.random.RandomState:
     return np.random.RandomState(np.random.PCG64(derive_seed(seed, purpose, *keys)))
 
 
-def keyed_bits(base: int, *keys: ArrayLike) -> NDArray[np.uint64]:
+def keyed_bits(base: int | NDArray[np.uint64], *keys: ArrayLike) -> NDArray[np.uint64]:
     """Return 64 random bits for each element of the integer `keys`, in their broadcast shape.
 
     Creating a generator for each client costs Python time. This function draws for a whole cohort
@@ -32,7 +32,7 @@ def keyed_bits(base: int, *keys: ArrayLike) -> NDArray[np.uint64]:
     `derive_seed`. Each key is one step of SplitMix64 (Steele, Lea and Flood, 2014).
     """
     gamma, first, second = map(np.uint64, SPLITMIX_CONSTANTS)
-    bits = np.full(1, base, np.uint64)
+    bits = np.array(base, np.uint64, ndmin=1)
     for key in keys:
         bits = bits + (np.atleast_1d(key).astype(np.uint64) + 1) * gamma
         bits = (bits ^ (bits >> 30)) * first

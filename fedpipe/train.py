@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from fedpipe.errors import FedpipeError, Stopped, unknown_name
 from fedpipe.options import Flag
-from fedpipe.training.settings import OPTIONS, SEED, flag_name
+from fedpipe.training.settings.flags import OPTIONS, SEED, flag_name
 from fedpipe.user_code.modules import explain_user_errors
 from fedpipe.user_code.recording import record_imports
 
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:  # before the first round, with nothing to save
         sys.exit(128 + signal.SIGINT)
     except FedpipeError as error:
-        from fedpipe.training.distributed.rendezvous import print_error_once
+        from fedpipe.training.executor.distributed.rendezvous import print_error_once
 
         print_error_once(str(error), "stopped" if isinstance(error, Stopped) else "error")
         sys.exit(128 + error.signal if isinstance(error, Stopped) else 1)
@@ -58,7 +58,7 @@ def _train(argv: Sequence[str] | None) -> None:
             "flag", extra[0].partition("=")[0], map(flag_name, ["split", "out", *_FLAGS])
         )
     # Imported late, so that --help does not wait for torch.
-    from fedpipe.training.runner import run
+    from fedpipe.training.runtime.runner import run
 
     flags = vars(parsed)
     with record_imports(), explain_user_errors():

@@ -65,6 +65,7 @@ class DataSpec:
     target_scale: TargetScale | None = field(default=None, repr=False, compare=False)
     # Whether the rows are overlapping windows of a running text, whose last tokens matter most.
     windows: bool = field(default=False, repr=False, compare=False)
+    target_shape: tuple[int, ...] = field(default=(), repr=False)  # if a row's has several axes
 
     def in_target_units(self, outputs: Tensor) -> Tensor:
         """Return a regression model's `outputs`, `(..., targets)`, as predictions of the targets.
@@ -162,6 +163,7 @@ class Federation:
             task=data.task,
             folder=str(data.path.parent),
             target_scale=data.target_scale,
+            target_shape=data.target_shape,
             windows="windows" in data.attributes,
         )
         if (dense := part.features if part.images is None else part.images) is not None:
@@ -192,6 +194,11 @@ class Federation:
     def val(self) -> RowDataset:
         """The validation rows: the data's own val part, or rows held out from its train part."""
         return RowDataset(self._view(self.split.val_part), self.split.val)
+
+    @cached_property
+    def server(self) -> RowDataset:
+        """The split's `server_rows`."""
+        return RowDataset(self._view("train"), self.split.server)
 
     @cached_property
     def test(self) -> RowDataset:

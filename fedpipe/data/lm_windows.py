@@ -15,8 +15,6 @@ from fedpipe.store.data import DataFile, Part
 from fedpipe.store.ragged import Ragged
 from fedpipe.text.vocab import END, START
 
-DEFAULT_BPTT = 35
-
 
 class WindowedFederation(Federation):
     """`fed`, with each client's token stream, and those of val and test, cut into windows.
@@ -29,7 +27,13 @@ class WindowedFederation(Federation):
         text = {name: part.text[0] for name, part in fed.data.parts.items()}
         self._start_id, end_id = _marks(fed.data)
         cut = partial(_cut_windows, length=length, end_id=end_id)
-        train, offsets = cut(text["train"], fed.split.train)
+        # The server's rows are a last stream of the train part.
+        clients, server = fed.split.train, fed.split.server
+        streams = Ragged.from_sizes(
+            np.append(clients.values, server), [*clients.sizes, len(server)]
+        )
+        train, offsets = cut(text["train"], streams)
+        offsets, end = offsets[:-1], offsets[-2]
         val, _ = cut(text[fed.split.val_part], Ragged.from_lists([fed.split.val]))
         test, _ = cut(fed.test.view.part.text[0], Ragged.from_lists([fed.test.rows]))
 
@@ -37,7 +41,8 @@ class WindowedFederation(Federation):
         split = copy(fed.split)
         split.attributes["val/indices@part"] = "val"
         split.arrays = {
-            "train/indices": np.arange(len(train)),
+            "train/indices": np.arange(end),
+            "server/indices": np.arange(end, len(train)),
             "train/offsets": offsets,
             "val/indices": np.arange(len(val)),
             "test/indices": np.arange(0),

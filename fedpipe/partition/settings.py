@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Number, Option, Options, parse_options
+from fedpipe.options import Choice, Integer, Number, Option, Options, parse_options
 from fedpipe.partition.method import SHARED_OPTIONS, Method
 from fedpipe.partition.methods import METHODS
 from fedpipe.partition.strata import SkewBy
@@ -22,6 +22,11 @@ _COMMON_OPTIONS: Options = {
         Choice("users", "rows"),
         "If the partition keeps users whole: whether `val_ratio` holds out users, or random rows. "
         "By default rows, unless the test set's users are all new.",
+    ),
+    "server_rows": Option(
+        Integer(at_least=0),
+        "Training rows that the server gets in place of any client, in their mix of labels.",
+        UNSTORED_DEFAULTS["server_rows"],
     ),
     "feature_noise": Option(
         Number(at_least=0),

@@ -37,6 +37,7 @@ class Split:
     val: np.ndarray  # the validation rows, which belong to no client
     val_part: str  # the part that `val` indexes: "val" or "train"
     info: dict[str, Any]  # the measured skew, and the counts of moved and dropped rows
+    server: np.ndarray  # the rows of the train part that are set aside for the server
 
 
 def make_split(
@@ -46,7 +47,7 @@ def make_split(
     strata: Strata | None = None,
     overlap: int = 0,
 ) -> Split:
-    """Hold out the validation rows, divide the other rows among clients, and measure the skew.
+    """Hold out the validation and server rows, divide the others among clients, and measure skew.
 
     `settings` comes from `resolve_settings`. `listing` holds the contents of the user's file if the
     partition is `file`. `strata` take the place of the labels. `overlap` is with how many of the
@@ -69,6 +70,10 @@ def make_split(
     val_by = settings.get("val_by") or _as_the_test_set(users, parts["test"].users)
     whole_users = users if val_by == "users" else None
     held_out, apart = _validation_masks(parts, whole_users, settings, listing, overlap)
+    gaps = int(apart.sum() - held_out.sum())
+    if len(server := _server_rows(train.labels, apart, settings)):
+        apart = apart.copy()
+        apart[server] = True
     rows = np.flatnonzero(~apart) if apart.any() else slice(None)
 
     arguments = {
@@ -95,7 +100,7 @@ def make_split(
         "test_sets": test_rule if labelled else test_rule.replace("label", "size"),
         "test_dropped": {test_reason: test_dropped} if test_dropped else {},
     }
-    if gaps := int(apart.sum() - held_out.sum()):
+    if gaps:
         info["dropped"][OVERLAPS_VALIDATION] = gaps
     if users is not None and held_out.any():
         info["val_by"] = val_by
@@ -106,8 +111,8 @@ def make_split(
     if dropped:
         _log.warning("%d training row(s) left in no client (%s).", dropped, method.drop_reason)
     if "val" in parts:
-        return Split(clients, test, np.arange(len(parts["val"])), "val", info)
-    return Split(clients, test, np.flatnonzero(held_out), "train", info)
+        return Split(clients, test, np.arange(len(parts["val"])), "val", info, server)
+    return Split(clients, test, np.flatnonzero(held_out), "train", info, server)
 
 
 def _as_the_test_set(users: np.ndarray | None, test_users: np.ndarray | None) -> str:
@@ -156,6 +161,21 @@ def _validation_masks(
     if not chosen.any():
         raise FedpipeError(f"`val_ratio` {ratio:g} of {count:,} {noun} rounds to none. Raise it.")
     return chosen[units], chosen[units]
+
+
+def _server_rows(labels: np.ndarray, taken: np.ndarray, settings: Mapping[str, Any]) -> np.ndarray:
+    """Return `server_rows` sorted rows that are not `taken`, in the mix of those rows' labels."""
+    if not (count := settings.get("server_rows")):
+        return np.arange(0)
+    if count >= len(free := np.flatnonzero(~taken)):
+        raise FedpipeError(
+            f"`server_rows` {count:,} leaves the clients none of {len(free):,} rows. Lower it."
+        )
+    rng = seeded_rng(settings["seed"], "server's rows")
+    shuffled = rng.permutation(free)
+    by_label = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    # Evenly spaced among the rows by label, so each label gets its share, rounded up or down.
+    return np.sort(by_label[(np.arange(count) * len(free) + rng.randint(len(free))) // count])
 
 
 def _remove_held_out(listed: Ragged, held_out: np.ndarray) -> Ragged:

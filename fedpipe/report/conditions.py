@@ -6,11 +6,11 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.options import ListOf, Text, normalize_name
-from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.training.combinations import implied_settings
-from fedpipe.training.parts.arguments import declared_arguments
-from fedpipe.training.settings import OPTIONS
-from fedpipe.training.slots import ARGUMENT_KEYS, SLOTS
+from fedpipe.training.api.part import declared_arguments
+from fedpipe.training.methods.algorithms import ALGORITHMS
+from fedpipe.training.settings.combinations import implied_settings
+from fedpipe.training.settings.flags import OPTIONS
+from fedpipe.training.settings.slots import ARGUMENT_KEYS, SLOTS
 
 Params = Mapping[str, Any]
 

@@ -47,6 +47,7 @@ def _write_indices(split: SplitFile, out: Path) -> None:
         "data_digest": split.data_digest,
         "val_part": split.val_part,
         "val": split.val.tolist(),
+        **({"server": split.server.tolist()} if len(split.server) else {}),
     }
     lists = [
         (name, _json_list(_json(rows.tolist()) for rows in client_rows))
@@ -72,12 +73,12 @@ def _write_leaf(split: SplitFile, out: Path) -> None:
     names = [f"client_{client:0{digits}}" for client in range(len(split.train))]
     _write(out / "train" / _LEAF_FILE, _leaf(data, "train", names, split.train))
     _write(out / "test" / _LEAF_FILE, _leaf(data, "test", names, split.test))
-    val = out / "val" / _LEAF_FILE
-    if len(split.val):
-        _write(val, _leaf(data, split.val_part, ["val"], Ragged.from_lists([split.val])))
-    else:
-        with explain_write_errors(val):
-            val.unlink(missing_ok=True)
+    for name, part, rows in ("val", split.val_part, split.val), ("server", "train", split.server):
+        if len(rows):
+            _write(out / name / _LEAF_FILE, _leaf(data, part, [name], Ragged.from_lists([rows])))
+        else:
+            with explain_write_errors(file := out / name / _LEAF_FILE):
+                file.unlink(missing_ok=True)
 
 
 def _leaf(data: DataFile, part_name: str, names: list[str], client_rows: Ragged) -> Iterator[bytes]:

@@ -109,6 +109,8 @@ def _split_fields(split: SplitFile) -> Iterator[_Field]:
     rule = f", {info['test_sets']}" if "test_sets" in info else ""
     yield "test rows", f"{test_sizes.sum():,}{rule}; each: {_size_range(test_sizes)}"
     yield "validation rows", f"{len(split.val):,} of the {split.val_part} part"
+    if len(split.server):
+        yield "server's rows", f"{len(split.server):,}"
     skew = info.get("skew", {})
     if split.strata:
         yield "skewed by", split.strata.title

@@ -1,10 +1,12 @@
 """The metrics that a report can show, and those of each task."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fedpipe.errors import FedpipeError
+from fedpipe.store.data import LABELLED_TASKS
+from fedpipe.training.tasks import TASKS
 
 _IN_ANY_UNIT = "#.4g"
 
@@ -67,28 +69,20 @@ class Metric:
         )
 
 
-_F1_MACRO = Metric("test_f1_macro", "test macro F1 (%)", 100, 1)
-_LOSS = Metric("test_loss", "test loss", 1, -1, _IN_ANY_UNIT)
+LOSS = Metric("test_loss", "test loss", 1, -1, _IN_ANY_UNIT)
 PERPLEXITY = Metric("test_perplexity", "test perplexity", 1, -1)
-
-# By the `task` in run.json. The first fills the main table, and the swept flags are tuned on it.
-METRICS = {
-    "classification": (
-        Metric("test_accuracy", "test accuracy (%)", 100, 1),
-        _F1_MACRO,
-        Metric("test_auc", "test AUC", 1, 1, ".3f"),
-    ),
-    "regression": (
-        Metric("test_rmse", "test RMSE", 1, -1, _IN_ANY_UNIT),
-        Metric("test_mae", "test MAE", 1, -1, _IN_ANY_UNIT),
-        Metric("test_r2", "test R²", 1, 1, ".3f"),
-    ),
-    "multilabel": (
-        Metric("test_f1_micro", "test micro F1 (%)", 100, 1),
-        _F1_MACRO,
-        Metric("test_map", "test mean average precision (%)", 100, 1),
-    ),
+_OF_TASKS = {
+    "accuracy": Metric("test_accuracy", "test accuracy (%)", 100, 1),
+    "f1_macro": Metric("test_f1_macro", "test macro F1 (%)", 100, 1),
+    "auc": Metric("test_auc", "test AUC", 1, 1, ".3f"),
+    "rmse": Metric("test_rmse", "test RMSE", 1, -1, _IN_ANY_UNIT),
+    "mae": Metric("test_mae", "test MAE", 1, -1, _IN_ANY_UNIT),
+    "r2": Metric("test_r2", "test R²", 1, 1, ".3f"),
+    "f1_micro": Metric("test_f1_micro", "test micro F1 (%)", 100, 1),
+    "map": Metric("test_map", "test mean average precision (%)", 100, 1),
 }
+# By the data's task. The first fills the main table, and the swept flags are tuned on it.
+METRICS = {task: tuple(_OF_TASKS[name] for name in TASKS[task].shown) for task in LABELLED_TASKS}
 
 # What a run has spent by the end of a round.
 ROUND = Metric("round", "rounds", 1, -1, ".1f")
@@ -100,6 +94,13 @@ EPSILON = Metric("epsilon", "privacy spent (ε)", 1, -1, _IN_ANY_UNIT)
 COSTS = ROUND, BYTES, BYTES_UP, BYTES_DOWN, CLOCK, EPSILON
 
 
+def own_metric(name: str, direction: str, usual: Iterable[Metric]) -> Metric:
+    """Return a metric of a user's task. One of its data's `usual` ones is shown as always."""
+    sign = -1 if direction == "min" else 1
+    known = (one for one in (*usual, LOSS) if (one.name, one.sign) == (f"test_{name}", sign))
+    return next(known, None) or Metric(f"test_{name}", f"test {name}", 1, sign, _IN_ANY_UNIT)
+
+
 def check_target(metric: Metric, target: float) -> None:
     if metric.scale == 100 and target > 1:
         raise FedpipeError(
@@ -109,13 +110,13 @@ def check_target(metric: Metric, target: float) -> None:
 
 
 def _all_metrics() -> Iterator[Metric]:
-    for metric in (*(one for of_task in METRICS.values() for one in of_task), PERPLEXITY, _LOSS):
+    for metric in (*(one for of_task in METRICS.values() for one in of_task), PERPLEXITY, LOSS):
         yield from (metric, metric.of("val_{}", "validation {}"))
     for main, *_ in METRICS.values():
         yield from (main.personal(), main.of("unseen_{}", "{} of unseen clients"))
         yield from (*main.over_clients(personal=False), *main.over_clients(personal=True))
         yield replace(main.of("client_{}_std", "deviation of the clients' test {}"), sign=-1)
-    yield from (_LOSS.of("train_{}", "training {}"), *COSTS)
+    yield from (LOSS.of("train_{}", "training {}"), *COSTS)
 
 
 BY_NAME = {metric.name: metric for metric in _all_metrics()}

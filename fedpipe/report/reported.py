@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.report.metrics import BY_NAME, COSTS, PERPLEXITY, Metric, check_target
+from fedpipe.report.metrics import BY_NAME, COSTS, LOSS, PERPLEXITY, Metric, check_target
 from fedpipe.report.runs import Run
 
 # How a caption names each value of `report.round`.
@@ -38,6 +38,15 @@ def main_metric(runs: Sequence[Run], names: Sequence[str] = ()) -> Metric:
     return personal if any(personal.name in run.reported for run in personalised) else plain
 
 
+def tuning_metric(runs: Sequence[Run], main: Metric, names: Sequence[str] = ()) -> Metric:
+    """Return what chooses among `runs`, which is `main` unless they all have one of their own."""
+    own = {(run.own_metric, run.record["settings"].get("loss")) for run in runs}
+    (metric, _), is_listed = own.pop(), main.name in names
+    if own or metric is None or is_listed:
+        return main
+    return metric.personal() if main.name.startswith("personal_") and metric != LOSS else metric
+
+
 def target_metric(runs: Sequence[Run], names: Sequence[str]) -> Metric:
     """Return the metric that `report.target` is a value of."""
     scores = (metric for metric in listed_metrics(runs, names) if metric not in COSTS)
@@ -48,8 +57,9 @@ def at_reported_round(runs: Sequence[Run], settings: Mapping[str, Any]) -> list[
     """Return a dataset's runs, each set to the round that `report.round` asks for."""
     if (rule := settings["round"]) == "last" or not runs:
         return list(runs)
-    metric, chosen = main_metric(runs, settings["metrics"] or ()), []
+    main, chosen = main_metric(runs, names := settings["metrics"] or ()), []
     for run in runs:
+        metric = tuning_metric([run], main, names)
         on_val = _best_line(run, metric, "val")
         if rule == "best_val" and on_val is None and run.reported:
             raise FedpipeError(
@@ -57,7 +67,7 @@ def at_reported_round(runs: Sequence[Run], settings: Mapping[str, Any]) -> list[
                 "Give its experiment a `val_ratio`, with `val_by: rows` if it has users, or set "
                 "`round: last`, which trains nothing."
             )
-        shown = on_val if rule == "best_val" else _best_line(run, metric, "test")
+        shown = on_val if rule == "best_val" else _best_line(run, main, "test")
         shown, on_val = (-1 if line is None else line for line in (shown, on_val))
         chosen.append(replace(run, reported_line=shown, tuning_line=on_val))
     return chosen

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from fedpipe.report.manifest_entries import ManifestEntry, split_of
-from fedpipe.report.metrics import METRICS, Metric
+from fedpipe.report.metrics import LOSS, METRICS, Metric, own_metric
 from fedpipe.store.run import RunFolder
-from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.training.combinations import personal_selectors
-from fedpipe.training.parts import AGGREGATORS
+from fedpipe.training.methods import AGGREGATORS
+from fedpipe.training.methods.algorithms import ALGORITHMS
 from fedpipe.training.runtime.upgrade import has_exploded, upgraded
+from fedpipe.training.settings.combinations import personal_selectors
+from fedpipe.training.tasks import LOSSES, TASKS
 
 _ROBUST = AGGREGATORS.keys() - {"mean"}
 
@@ -91,7 +92,25 @@ class Run:
     @property
     def metrics(self) -> Sequence[Metric]:
         """The metrics of the run's task, the main one first."""
-        return METRICS[self.record.get("task", "classification")]
+        usual, own = METRICS[self._data_task], self.record.get("task_metrics", {})
+        return [own_metric(name, direction, usual) for name, direction in own.items()] or usual
+
+    @property
+    def own_metric(self) -> Metric | None:
+        """What the run is tuned on, if the user's task or loss has made that another metric."""
+        if (first := self.metrics[0]) != METRICS[self._data_task][0]:
+            return first
+        has_own_loss = self.record["settings"].get("loss") not in LOSSES
+        is_personal = self.record.get("personalised")  # the loss is that of the server's model
+        return (
+            LOSS
+            if has_own_loss and TASKS[self._data_task].tunes_on_own_loss and not is_personal
+            else None
+        )
+
+    @property
+    def _data_task(self) -> str:
+        return self.record.get("task", "classification")  # which run.json leaves out
 
     @cached_property
     def lines(self) -> list[dict[str, Any]]:

@@ -19,7 +19,7 @@ from fedpipe.options import (
 )
 from fedpipe.report.conditions import TUNED_FLAGS, TunedKeys
 from fedpipe.report.metrics import BY_NAME
-from fedpipe.training.flag_types import Label
+from fedpipe.training.settings.flag_types import Label
 
 
 class _MetricNames(ListOf):

@@ -19,9 +19,9 @@ from fedpipe.report.conditions import (
     varying_keys,
 )
 from fedpipe.report.metrics import EPSILON, Metric
-from fedpipe.report.reported import ROUNDS, main_metric
+from fedpipe.report.reported import ROUNDS, main_metric, tuning_metric
 from fedpipe.report.runs import Run
-from fedpipe.training.combinations import is_private
+from fedpipe.training.settings.combinations import is_private
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -116,7 +116,7 @@ def tabulate(
     row_of = _row_names(runs, params, tune)
 
     cells: dict[tuple[str, str], Cell] = {}
-    notes = []
+    notes, tuned_on = [], dict[str, None]()
     tuned = [key for key in varying_keys(params.values()) if is_tuned(key, tune)]
     for row, in_row in _group_by(runs, lambda run: row_of[id(run)]).items():
         columns = {
@@ -127,7 +127,9 @@ def tabulate(
         # Also those that only set this row apart from others, as its name does not.
         keys = [k for k in tuned if k in swept or params[id(in_row[0])].get(k)]
         for column, candidates in columns.items():
-            if best := candidates[0] if len(candidates) == 1 else _best(candidates, metric):
+            by = tuning_metric([run for one in candidates for run in one], metric, metrics)
+            if best := candidates[0] if len(candidates) == 1 else _best(candidates, by):
+                tuned_on |= {by.bare_title: None} if len(candidates) > 1 else {}
                 chosen = format_params(params[id(best[0])], keys, name_unset=True)
                 cells[row, column] = cell_of(best, metric, chosen, len(candidates))
                 continue
@@ -150,7 +152,7 @@ def tabulate(
     rows, headers = list(dict.fromkeys(row for row, _ in cells)), list(column_of.values())
     choices = _choices(cells, rows, headers)
     if any(cell.candidates > 1 for cell in cells.values()):
-        notes.append(_TUNED_NOTE.format(metric.bare_title, "; ".join(choices)))
+        notes.append(_TUNED_NOTE.format(" or ".join(tuned_on), "; ".join(choices)))
     elif choices:
         notes.append(f"Set for each cell: {'; '.join(choices)}.")
     return Table(dataset, metric, rows, headers, cells, list(dict.fromkeys(notes)))

@@ -89,7 +89,7 @@ def check_split(split: SplitFile) -> None:
     """Raise an error unless every row of the data is used once or is counted as dropped."""
     parts = split.open_data().parts
     used_rows = {name: [np.empty(0, np.int64)] for name in parts}
-    used_rows["train"].append(split.train.values)
+    used_rows["train"] += [split.train.values, split.server]
     used_rows["test"].append(split.test.values)
     used_rows[split.val_part].append(split.val)
     counted = {"train": split.info.get("dropped", {}), "test": split.info.get("test_dropped", {})}

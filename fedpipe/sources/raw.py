@@ -83,6 +83,7 @@ class RawDataset:
     # a row that it drops and counts in `dropped`.
     assign_parts: Callable[[np.ndarray], np.ndarray] | None = None
     label_columns: Sequence[str] | None = None  # their names, if each target or label has a column
+    target_shape: tuple[int, ...] = ()  # of a row's targets, if they were several axes
     # The files that rows name, found or not, which may lie outside the source. Like `dropped`.
     named_files: set[str] = field(default_factory=set)
     # What the features stand for, if they have names. Complete once `blocks` is exhausted.

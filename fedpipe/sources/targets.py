@@ -101,7 +101,8 @@ class Targets(Classes):
             means.append(math.fsum(values) / len(values))
             deviations.append(math.sqrt(math.fsum((values - means[-1]) ** 2) / len(values)) or 1.0)
         scale = json.dumps(asdict(TargetScale(means, deviations)))
-        return {"task": "regression", "target_scale": scale}
+        shape = {"target_shape": json.dumps(axes)} if (axes := self._raw.target_shape) else {}
+        return {"task": "regression", "target_scale": scale, **shape}
 
 
 class LabelSets(Classes):

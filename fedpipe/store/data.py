@@ -38,7 +38,7 @@ _DTYPES = {
     "features": np.float32,
 }
 # The attributes that describe a source's rows, and so pass through every stage to data.h5.
-_OF_THE_ROWS = "task", "target_scale", "groups", "windows"
+_OF_THE_ROWS = "task", "target_scale", "target_shape", "groups", "windows"
 
 
 @dataclass(frozen=True)
@@ -228,6 +228,11 @@ class DataFile(Artifact):
     @property
     def row_attributes(self) -> dict[str, str]:
         return {key: self.attributes[key] for key in _OF_THE_ROWS if key in self.attributes}
+
+    @cached_property
+    def target_shape(self) -> tuple[int, ...]:
+        """The shape of one row's targets if it has several axes, which are stored as one."""
+        return tuple(json.loads(self.attributes.get("target_shape", "[]")))
 
     @cached_property
     def target_scale(self) -> TargetScale | None:

@@ -16,7 +16,7 @@ from fedpipe.store.digest import Entry
 from fedpipe.store.ragged import Ragged
 
 # A split's params leave these keys out at these values.
-UNSTORED_DEFAULTS: Mapping[str, Any] = {"skew_by": "label", "rotation": 0.0}
+UNSTORED_DEFAULTS: Mapping[str, Any] = {"skew_by": "label", "rotation": 0.0, "server_rows": 0}
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ def write_split(
     noise: FeatureNoise | None = None,
     rotation: Rotation | None = None,
     strata: Strata | None = None,
+    server: np.ndarray | None = None,
 ) -> str:
     """Write a split and return its digest. `val` holds rows of the part named `val_part`."""
     arrays = {
@@ -69,6 +70,8 @@ def write_split(
         "test/indices": test.values,
         "test/offsets": test.offsets,
     }
+    if server is not None and len(server):
+        arrays["server/indices"] = server
     attributes = {"data_digest": data_digest, "val/indices@part": val_part}
     if noise:
         attributes["feature_noise"] = json.dumps(asdict(noise))
@@ -112,6 +115,11 @@ class SplitFile(Artifact):
     @property
     def val(self) -> np.ndarray:
         return self.arrays["val/indices"]
+
+    @property
+    def server(self) -> np.ndarray:
+        """The rows of the train part that are set aside for the server."""
+        return self.arrays.get("server/indices", np.arange(0))
 
     @property
     def val_part(self) -> str:

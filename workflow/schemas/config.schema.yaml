@@ -391,7 +391,7 @@ properties:
   experiments:
     description: What to build. A list of values is swept.
     anyOf:
-    - &id087
+    - &id092
       type: object
       properties:
         dataset:
@@ -452,86 +452,94 @@ properties:
           - type: array
             items: *id007
             minItems: 1
+        server_rows:
+          description: Training rows that the server gets in place of any client, in their mix of labels.
+          default: 0
+          anyOf:
+          - &id008 {type: integer, minimum: 0}
+          - type: array
+            items: *id008
+            minItems: 1
         feature_noise:
           description: 'σ: client i of N sees Gaussian noise of standard deviation σ·i/(N−1).'
           default: 0.0
           anyOf:
-          - &id008 {type: number, minimum: 0}
+          - &id009 {type: number, minimum: 0}
           - type: array
-            items: *id008
+            items: *id009
             minItems: 1
         rotation:
           description: 'Degrees: the clients'' images are turned by angles spread evenly from 0 up to
             this.'
           default: 0.0
           anyOf:
-          - &id009 {type: number, minimum: 0, maximum: 360}
+          - &id010 {type: number, minimum: 0, maximum: 360}
           - type: array
-            items: *id009
+            items: *id010
             minItems: 1
         skew_by:
           description: What the partition treats as the label. `label` is a row's class, its quantile
             bin of a regression's target, or its rarest label.
           default: label
           anyOf:
-          - &id010
+          - &id011
             type: [string, integer]
           - type: array
-            items: *id010
+            items: *id011
             minItems: 1
         heterogeneity:
           description: The share of the data that is sorted by label before it is divided among clients.
           default: 0.0
           anyOf:
-          - &id011 {type: number, minimum: 0, maximum: 1}
+          - &id012 {type: number, minimum: 0, maximum: 1}
           - type: array
-            items: *id011
+            items: *id012
             minItems: 1
         drop_remainder:
           description: Drop the remainder, so that all clients have equally many rows, or users.
           default: false
           anyOf:
-          - &id012 {type: boolean}
+          - &id013 {type: boolean}
           - type: array
-            items: *id012
+            items: *id013
             minItems: 1
         alpha:
           description: The Dirichlet concentration. A smaller value gives more skew.
           anyOf:
-          - &id013 {type: number, exclusiveMinimum: 0}
+          - &id014 {type: number, exclusiveMinimum: 0}
           - type: array
-            items: *id013
+            items: *id014
             minItems: 1
         sizes:
           description: Whether the client sizes of `dirichlet` are free, capped, or all equal.
           default: free
           anyOf:
-          - &id014
+          - &id015
             enum: [free, capped, equal]
-          - type: array
-            items: *id014
-            minItems: 1
-        labels_per_client:
-          description: How many labels each client owns.
-          default: 2
-          anyOf:
-          - &id015 {type: integer, minimum: 1}
           - type: array
             items: *id015
             minItems: 1
-        shards_per_client:
-          description: How many shards each client gets.
+        labels_per_client:
+          description: How many labels each client owns.
           default: 2
           anyOf:
           - &id016 {type: integer, minimum: 1}
           - type: array
             items: *id016
             minItems: 1
+        shards_per_client:
+          description: How many shards each client gets.
+          default: 2
+          anyOf:
+          - &id017 {type: integer, minimum: 1}
+          - type: array
+            items: *id017
+            minItems: 1
         client_sizes:
           description: A distribution of sizes; or each client's number of rows; or shares that add up
             to 1.
           anyOf:
-          - &id017
+          - &id018
             anyOf:
             - enum: [linear, square, exponential, lognormal]
             - anyOf:
@@ -539,30 +547,30 @@ properties:
               - type: array
                 items: {type: number, exclusiveMinimum: 0, exclusiveMaximum: 4294967296}
           - type: array
-            items: *id017
+            items: *id018
             minItems: 1
         size_sigma:
           description: The standard deviation of log sizes under `lognormal`.
           default: 1.0
           anyOf:
-          - &id018 {type: number, minimum: 0, maximum: 100}
+          - &id019 {type: number, minimum: 0, maximum: 100}
           - type: array
-            items: *id018
+            items: *id019
             minItems: 1
         file:
           description: A JSON or CSV file that lists the rows of each client.
           anyOf:
-          - &id019
+          - &id020
             type: [string, integer]
           - type: array
-            items: *id019
+            items: *id020
             minItems: 1
         target_hellinger:
           description: 'In place of `alpha` or `heterogeneity`: the mean Hellinger distance to reach.'
           anyOf:
-          - &id020 {type: number, minimum: 0, maximum: 1}
+          - &id021 {type: number, minimum: 0, maximum: 1}
           - type: array
-            items: *id020
+            items: *id021
             minItems: 1
         table:
           description: 'Puts the runs into a table of this name, with its own figures. Default: one for
@@ -575,57 +583,45 @@ properties:
         train:
           description: Flags of train.py. Without it, nothing is trained.
           anyOf:
-          - &id086
+          - &id091
             type: object
             properties:
               model:
                 description: The model. By default, one that suits the data.
                 anyOf:
-                - &id021
+                - &id022
                   anyOf:
                   - enum: [linear, mlp, lenet, cnn, resnet20, resnet32, resnet56, resnet18, bow, birnn,
                       bilstm, lstm, lstm-lm]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                   - {type: string, pattern: /}
                 - type: array
-                  items: *id021
+                  items: *id022
                   minItems: 1
               model_args:
                 description: Arguments of the model's function.
                 anyOf:
-                - &id022
+                - &id023
                   type: [object, string]
                 - type: array
-                  items: *id022
+                  items: *id023
                   minItems: 1
               lora_rank:
                 description: Train a LoRA adapter of this rank r, and the head.
                 anyOf:
-                - &id023 {type: integer, minimum: 1}
+                - &id024 {type: integer, minimum: 1}
                 - type: array
-                  items: *id023
+                  items: *id024
                   minItems: 1
               lora_alpha:
                 description: The adapter is scaled by α/r. By default α is r.
                 anyOf:
-                - &id024 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id024
-                  minItems: 1
-              lora_targets:
-                description: The layers that get an adapter. By default, attention's queries and values.
-                anyOf:
-                - &id025
-                  anyOf:
-                  - type: [string, integer]
-                  - type: array
-                    items:
-                      type: [string, integer]
+                - &id025 {type: number, exclusiveMinimum: 0}
                 - type: array
                   items: *id025
                   minItems: 1
-              freeze:
-                description: Parameters that never train.
+              lora_targets:
+                description: The layers that get an adapter. By default, attention's queries and values.
                 anyOf:
                 - &id026
                   anyOf:
@@ -636,505 +632,555 @@ properties:
                 - type: array
                   items: *id026
                   minItems: 1
-              loss:
-                description: The loss. By default mse for regression, bce for multi-label data, else cross_entropy.
+              freeze:
+                description: Parameters that never train.
                 anyOf:
                 - &id027
-                  anyOf:
-                  - enum: [cross_entropy, hinge, mse, bce]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id027
-                  minItems: 1
-              no_normalize:
-                description: Leave pixels on 0..1, and other inputs unscaled.
-                default: false
-                anyOf:
-                - &id028 {type: boolean}
-                - type: array
-                  items: *id028
-                  minItems: 1
-              no_augment:
-                description: Do not crop or flip training images.
-                default: false
-                anyOf:
-                - &id029 {type: boolean}
-                - type: array
-                  items: *id029
-                  minItems: 1
-              rounds:
-                description: Rounds of communication.
-                default: 20
-                anyOf:
-                - &id030 {type: integer, minimum: 1}
-                - type: array
-                  items: *id030
-                  minItems: 1
-              clients_per_round:
-                description: Clients sampled in each round (the cohort). By default, all.
-                anyOf:
-                - &id031 {type: integer, minimum: 1}
-                - type: array
-                  items: *id031
-                  minItems: 1
-              sampling:
-                description: How clients are sampled.
-                default: uniform
-                anyOf:
-                - &id032
-                  anyOf:
-                  - enum: [uniform, size, periodic, poisson]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id032
-                  minItems: 1
-              sampling_args:
-                description: Arguments of `sampling`.
-                anyOf:
-                - &id033
-                  type: [object, string]
-                - type: array
-                  items: *id033
-                  minItems: 1
-              sampling_param:
-                description: 'A,K for periodic sampling: blocks of A clients take turns of K rounds.'
-                anyOf:
-                - &id034
-                  anyOf:
-                  - {type: integer, minimum: 1}
-                  - type: array
-                    items: {type: integer, minimum: 1}
-                - type: array
-                  items: *id034
-                  minItems: 1
-              unseen_clients:
-                description: The share of the clients that never train.
-                default: 0.0
-                anyOf:
-                - &id035 {type: number, minimum: 0, exclusiveMaximum: 1}
-                - type: array
-                  items: *id035
-                  minItems: 1
-              buffer:
-                description: 'Train asynchronously: a round ends when so many updates have arrived.'
-                anyOf:
-                - &id036 {type: integer, minimum: 1}
-                - type: array
-                  items: *id036
-                  minItems: 1
-              speed_sigma:
-                description: The deviation of the log of a client's time per step.
-                default: 0.0
-                anyOf:
-                - &id037 {type: number, minimum: 0, maximum: 20}
-                - type: array
-                  items: *id037
-                  minItems: 1
-              local_steps:
-                description: Batches that each client trains on in a round.
-                anyOf:
-                - &id038 {type: integer, minimum: 1}
-                - type: array
-                  items: *id038
-                  minItems: 1
-              local_epochs:
-                description: Passes over a client's rows in a round, in place of `local_steps`. By default
-                  1.
-                anyOf:
-                - &id039 {type: integer, minimum: 1}
-                - type: array
-                  items: *id039
-                  minItems: 1
-              batch_size:
-                description: Rows in a client's batch, or all of its rows.
-                default: 32
-                anyOf:
-                - &id040
-                  anyOf:
-                  - {type: integer, minimum: 1}
-                  - enum: [full]
-                - type: array
-                  items: *id040
-                  minItems: 1
-              bptt:
-                description: Tokens in each window of a language model's text. By default 35.
-                anyOf:
-                - &id041 {type: integer, minimum: 1}
-                - type: array
-                  items: *id041
-                  minItems: 1
-              lr:
-                description: The clients' learning rate η. By default 0.001 for adam and adamw, else 0.05.
-                anyOf:
-                - &id042 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id042
-                  minItems: 1
-              local_opt:
-                description: The clients' optimizer, reset each round.
-                default: sgd
-                anyOf:
-                - &id043
-                  anyOf:
-                  - enum: [sgd, adam, adamw]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id043
-                  minItems: 1
-              local_opt_args:
-                description: Arguments of `local_opt`.
-                anyOf:
-                - &id044
-                  type: [object, string]
-                - type: array
-                  items: *id044
-                  minItems: 1
-              momentum:
-                description: The clients' momentum, reset each round.
-                default: 0.0
-                anyOf:
-                - &id045 {type: number, minimum: 0, exclusiveMaximum: 1}
-                - type: array
-                  items: *id045
-                  minItems: 1
-              weight_decay:
-                description: The weight decay λ.
-                default: 0.0
-                anyOf:
-                - &id046 {type: number, minimum: 0}
-                - type: array
-                  items: *id046
-                  minItems: 1
-              clip:
-                description: The length γ of a clipped step. By default, none.
-                anyOf:
-                - &id047 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id047
-                  minItems: 1
-              milestones:
-                description: Rounds after which η and γ decay.
-                anyOf:
-                - &id048
-                  anyOf:
-                  - {type: integer, minimum: 1}
-                  - type: array
-                    items: {type: integer, minimum: 1}
-                - type: array
-                  items: *id048
-                  minItems: 1
-              decay:
-                description: The factor applied to η and γ at each milestone.
-                default: 0.1
-                anyOf:
-                - &id049 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id049
-                  minItems: 1
-              algorithm:
-                description: The federated algorithm.
-                default: fedavg
-                anyOf:
-                - &id050
-                  anyOf:
-                  - enum: [fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn,
-                      fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id050
-                  minItems: 1
-              prox_mu:
-                description: The weight μ of FedProx's proximal term.
-                default: 0.01
-                anyOf:
-                - &id051 {type: number, minimum: 0}
-                - type: array
-                  items: *id051
-                  minItems: 1
-              init_corrections:
-                description: Start the control variates from gradients at the first model, not at 0.
-                default: false
-                anyOf:
-                - &id052 {type: boolean}
-                - type: array
-                  items: *id052
-                  minItems: 1
-              algorithm_args:
-                description: Arguments of `algorithm`.
-                anyOf:
-                - &id053
-                  type: [object, string]
-                - type: array
-                  items: *id053
-                  minItems: 1
-              personal:
-                description: Parameters that stay with each client, and are never sent.
-                anyOf:
-                - &id054
                   anyOf:
                   - type: [string, integer]
                   - type: array
                     items:
                       type: [string, integer]
                 - type: array
+                  items: *id027
+                  minItems: 1
+              task:
+                description: A `Task` with the loss and metrics. By default the data's.
+                anyOf:
+                - &id028 {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id028
+                  minItems: 1
+              task_args:
+                description: Arguments of `task`.
+                anyOf:
+                - &id029
+                  type: [object, string]
+                - type: array
+                  items: *id029
+                  minItems: 1
+              loss:
+                description: The loss. By default mse for regression, bce for multi-label data, else cross_entropy.
+                anyOf:
+                - &id030
+                  anyOf:
+                  - enum: [cross_entropy, hinge, mse, bce]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id030
+                  minItems: 1
+              no_normalize:
+                description: Leave pixels on 0..1, and other inputs unscaled.
+                default: false
+                anyOf:
+                - &id031 {type: boolean}
+                - type: array
+                  items: *id031
+                  minItems: 1
+              no_augment:
+                description: Do not crop or flip training images.
+                default: false
+                anyOf:
+                - &id032 {type: boolean}
+                - type: array
+                  items: *id032
+                  minItems: 1
+              rounds:
+                description: Rounds of communication.
+                default: 20
+                anyOf:
+                - &id033 {type: integer, minimum: 1}
+                - type: array
+                  items: *id033
+                  minItems: 1
+              clients_per_round:
+                description: Clients sampled in each round (the cohort). By default, all.
+                anyOf:
+                - &id034 {type: integer, minimum: 1}
+                - type: array
+                  items: *id034
+                  minItems: 1
+              sampling:
+                description: How clients are sampled.
+                default: uniform
+                anyOf:
+                - &id035
+                  anyOf:
+                  - enum: [uniform, size, periodic, poisson]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id035
+                  minItems: 1
+              sampling_args:
+                description: Arguments of `sampling`.
+                anyOf:
+                - &id036
+                  type: [object, string]
+                - type: array
+                  items: *id036
+                  minItems: 1
+              sampling_param:
+                description: 'A,K for periodic sampling: blocks of A clients take turns of K rounds.'
+                anyOf:
+                - &id037
+                  anyOf:
+                  - {type: integer, minimum: 1}
+                  - type: array
+                    items: {type: integer, minimum: 1}
+                - type: array
+                  items: *id037
+                  minItems: 1
+              unseen_clients:
+                description: The share of the clients that never train.
+                default: 0.0
+                anyOf:
+                - &id038 {type: number, minimum: 0, exclusiveMaximum: 1}
+                - type: array
+                  items: *id038
+                  minItems: 1
+              buffer:
+                description: 'Train asynchronously: a round ends when so many updates have arrived.'
+                anyOf:
+                - &id039 {type: integer, minimum: 1}
+                - type: array
+                  items: *id039
+                  minItems: 1
+              speed_sigma:
+                description: The deviation of the log of a client's time per step.
+                default: 0.0
+                anyOf:
+                - &id040 {type: number, minimum: 0, maximum: 20}
+                - type: array
+                  items: *id040
+                  minItems: 1
+              local_steps:
+                description: Batches that each client trains on in a round.
+                anyOf:
+                - &id041 {type: integer, minimum: 1}
+                - type: array
+                  items: *id041
+                  minItems: 1
+              local_epochs:
+                description: Passes over a client's rows in a round, in place of `local_steps`. By default
+                  1.
+                anyOf:
+                - &id042 {type: integer, minimum: 1}
+                - type: array
+                  items: *id042
+                  minItems: 1
+              batch_size:
+                description: Rows in a client's batch, or all of its rows.
+                default: 32
+                anyOf:
+                - &id043
+                  anyOf:
+                  - {type: integer, minimum: 1}
+                  - enum: [full]
+                - type: array
+                  items: *id043
+                  minItems: 1
+              bptt:
+                description: Tokens in each window of a language model's text. By default 35.
+                anyOf:
+                - &id044 {type: integer, minimum: 1}
+                - type: array
+                  items: *id044
+                  minItems: 1
+              lr:
+                description: The clients' learning rate η. By default 0.001 for adam and adamw, else 0.05.
+                anyOf:
+                - &id045 {type: number, exclusiveMinimum: 0}
+                - type: array
+                  items: *id045
+                  minItems: 1
+              lr_schedule:
+                description: The factor on η and γ in each round. Your own is a function of (round, rounds).
+                default: constant
+                anyOf:
+                - &id046
+                  anyOf:
+                  - enum: [constant, cosine, linear, inverse_sqrt]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id046
+                  minItems: 1
+              local_opt:
+                description: The clients' optimizer, reset each round.
+                default: sgd
+                anyOf:
+                - &id047
+                  anyOf:
+                  - enum: [sgd, adam, adamw]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id047
+                  minItems: 1
+              local_opt_args:
+                description: Arguments of `local_opt`.
+                anyOf:
+                - &id048
+                  type: [object, string]
+                - type: array
+                  items: *id048
+                  minItems: 1
+              momentum:
+                description: The clients' momentum, reset each round.
+                default: 0.0
+                anyOf:
+                - &id049 {type: number, minimum: 0, exclusiveMaximum: 1}
+                - type: array
+                  items: *id049
+                  minItems: 1
+              weight_decay:
+                description: The weight decay λ.
+                default: 0.0
+                anyOf:
+                - &id050 {type: number, minimum: 0}
+                - type: array
+                  items: *id050
+                  minItems: 1
+              clip:
+                description: The length γ of a clipped step. By default, none.
+                anyOf:
+                - &id051 {type: number, exclusiveMinimum: 0}
+                - type: array
+                  items: *id051
+                  minItems: 1
+              milestones:
+                description: Rounds after which η and γ decay.
+                anyOf:
+                - &id052
+                  anyOf:
+                  - {type: integer, minimum: 1}
+                  - type: array
+                    items: {type: integer, minimum: 1}
+                - type: array
+                  items: *id052
+                  minItems: 1
+              decay:
+                description: The factor applied to η and γ at each milestone.
+                default: 0.1
+                anyOf:
+                - &id053 {type: number, exclusiveMinimum: 0}
+                - type: array
+                  items: *id053
+                  minItems: 1
+              algorithm:
+                description: The federated algorithm.
+                default: fedavg
+                anyOf:
+                - &id054
+                  anyOf:
+                  - enum: [fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn,
+                      fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
                   items: *id054
+                  minItems: 1
+              prox_mu:
+                description: The weight μ of FedProx's proximal term.
+                default: 0.01
+                anyOf:
+                - &id055 {type: number, minimum: 0}
+                - type: array
+                  items: *id055
+                  minItems: 1
+              init_corrections:
+                description: Start the control variates from gradients at the first model, not at 0.
+                default: false
+                anyOf:
+                - &id056 {type: boolean}
+                - type: array
+                  items: *id056
+                  minItems: 1
+              algorithm_args:
+                description: Arguments of `algorithm`.
+                anyOf:
+                - &id057
+                  type: [object, string]
+                - type: array
+                  items: *id057
+                  minItems: 1
+              parts:
+                description: Further `Part`s, whose hooks run after the algorithm's.
+                anyOf:
+                - &id058
+                  anyOf:
+                  - type: [string, integer]
+                  - type: array
+                    items:
+                      type: [string, integer]
+                - type: array
+                  items: *id058
+                  minItems: 1
+              personal:
+                description: Parameters that stay with each client, and are never sent.
+                anyOf:
+                - &id059
+                  anyOf:
+                  - type: [string, integer]
+                  - type: array
+                    items:
+                      type: [string, integer]
+                - type: array
+                  items: *id059
                   minItems: 1
               finetune_epochs:
                 description: Passes that a client makes over its rows before it is scored.
                 default: 0
                 anyOf:
-                - &id055 {type: integer, minimum: 0}
+                - &id060 {type: integer, minimum: 0}
                 - type: array
-                  items: *id055
+                  items: *id060
                   minItems: 1
               weighting:
                 description: Whether clients count by their numbers of samples, or equally.
                 default: samples
                 anyOf:
-                - &id056
+                - &id061
                   enum: [samples, uniform]
                 - type: array
-                  items: *id056
+                  items: *id061
                   minItems: 1
               server_opt:
                 description: The server's optimizer.
                 default: sgd
                 anyOf:
-                - &id057
+                - &id062
                   anyOf:
                   - enum: [sgd, adam, yogi]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
-                  items: *id057
+                  items: *id062
                   minItems: 1
               server_opt_args:
                 description: Arguments of `server_opt`.
-                anyOf:
-                - &id058
-                  type: [object, string]
-                - type: array
-                  items: *id058
-                  minItems: 1
-              server_lr:
-                description: The server's learning rate. By default 0.01 for adam and yogi, and else 1.
-                anyOf:
-                - &id059 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id059
-                  minItems: 1
-              server_momentum:
-                description: The momentum of the server's sgd.
-                default: 0.0
-                anyOf:
-                - &id060 {type: number, minimum: 0, exclusiveMaximum: 1}
-                - type: array
-                  items: *id060
-                  minItems: 1
-              attackers:
-                description: How many clients attack.
-                anyOf:
-                - &id061 {type: integer, minimum: 0}
-                - type: array
-                  items: *id061
-                  minItems: 1
-              attack:
-                description: What the attackers do.
-                anyOf:
-                - &id062
-                  anyOf:
-                  - enum: [label_flip, sign_flip, gaussian, ipm, alie]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id062
-                  minItems: 1
-              attack_args:
-                description: Arguments of `attack`.
                 anyOf:
                 - &id063
                   type: [object, string]
                 - type: array
                   items: *id063
                   minItems: 1
-              extra_attackers:
-                description: The attackers come on top of the split's clients, and hold no data.
-                default: false
+              server_lr:
+                description: The server's learning rate. By default 0.01 for adam and yogi, and else 1.
                 anyOf:
-                - &id064 {type: boolean}
+                - &id064 {type: number, exclusiveMinimum: 0}
                 - type: array
                   items: *id064
                   minItems: 1
-              compress:
-                description: How clients compress their updates.
+              server_momentum:
+                description: The momentum of the server's sgd.
+                default: 0.0
                 anyOf:
-                - &id065
-                  anyOf:
-                  - enum: [topk, qsgd]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - &id065 {type: number, minimum: 0, exclusiveMaximum: 1}
                 - type: array
                   items: *id065
                   minItems: 1
-              compress_args:
-                description: Arguments of `compress`.
+              attackers:
+                description: How many clients attack.
                 anyOf:
-                - &id066
-                  type: [object, string]
+                - &id066 {type: integer, minimum: 0}
                 - type: array
                   items: *id066
                   minItems: 1
-              aggregator:
-                description: How the server combines the updates.
-                default: mean
+              attack:
+                description: What the attackers do.
                 anyOf:
                 - &id067
                   anyOf:
-                  - enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping]
+                  - enum: [label_flip, sign_flip, gaussian, ipm, alie]
                   - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
                 - type: array
                   items: *id067
                   minItems: 1
-              aggregator_args:
-                description: Arguments of `aggregator`.
+              attack_args:
+                description: Arguments of `attack`.
                 anyOf:
                 - &id068
                   type: [object, string]
                 - type: array
                   items: *id068
                   minItems: 1
+              extra_attackers:
+                description: The attackers come on top of the split's clients, and hold no data.
+                default: false
+                anyOf:
+                - &id069 {type: boolean}
+                - type: array
+                  items: *id069
+                  minItems: 1
+              compress:
+                description: How clients compress their updates.
+                anyOf:
+                - &id070
+                  anyOf:
+                  - enum: [topk, qsgd]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id070
+                  minItems: 1
+              compress_args:
+                description: Arguments of `compress`.
+                anyOf:
+                - &id071
+                  type: [object, string]
+                - type: array
+                  items: *id071
+                  minItems: 1
+              aggregator:
+                description: How the server combines the updates.
+                default: mean
+                anyOf:
+                - &id072
+                  anyOf:
+                  - enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping]
+                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
+                - type: array
+                  items: *id072
+                  minItems: 1
+              aggregator_args:
+                description: Arguments of `aggregator`.
+                anyOf:
+                - &id073
+                  type: [object, string]
+                - type: array
+                  items: *id073
+                  minItems: 1
               dp_clip:
                 description: For privacy, the length C of a clipped update.
                 anyOf:
-                - &id069 {type: number, exclusiveMinimum: 0}
+                - &id074 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id069
+                  items: *id074
                   minItems: 1
               dp_noise:
                 description: 'The noise multiplier z: the sum of updates gets noise of deviation zC.'
                 anyOf:
-                - &id070 {type: number, minimum: 0}
+                - &id075 {type: number, minimum: 0}
                 - type: array
-                  items: *id070
+                  items: *id075
                   minItems: 1
               dp_epsilon:
                 description: The ε to spend in all, in place of `dp_noise`.
                 anyOf:
-                - &id071 {type: number, exclusiveMinimum: 0}
+                - &id076 {type: number, exclusiveMinimum: 0}
                 - type: array
-                  items: *id071
+                  items: *id076
                   minItems: 1
               dp_delta:
                 description: The δ of ε. By default min(1e-5, 1/(10N)), for N clients.
                 anyOf:
-                - &id072 {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
+                - &id077 {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
                 - type: array
-                  items: *id072
+                  items: *id077
                   minItems: 1
               dp_accountant:
                 description: How ε is computed. prv is tighter.
                 default: rdp
                 anyOf:
-                - &id073
+                - &id078
                   enum: [rdp, prv]
                 - type: array
-                  items: *id073
+                  items: *id078
                   minItems: 1
               dp_seed:
                 description: 'Makes a simulation repeatable, and its noise known. Default: secret.'
                 anyOf:
-                - &id074 {type: integer, minimum: 0}
+                - &id079 {type: integer, minimum: 0}
                 - type: array
-                  items: *id074
+                  items: *id079
                   minItems: 1
               public_statistics:
                 description: Let a private run use the scales, means and vocabulary of all clients.
                 default: false
                 anyOf:
-                - &id075 {type: boolean}
+                - &id080 {type: boolean}
                 - type: array
-                  items: *id075
+                  items: *id080
                   minItems: 1
               label:
                 description: The run's name in tables. Changing it trains nothing.
                 anyOf:
-                - &id076
+                - &id081
                   type: [string, integer]
                 - type: array
-                  items: *id076
+                  items: *id081
                   minItems: 1
               device:
                 description: Where to train. auto takes a GPU if there is one.
                 default: auto
                 anyOf:
-                - &id077 {type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}
+                - &id082 {type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}
                 - type: array
-                  items: *id077
+                  items: *id082
                   minItems: 1
               engine:
                 description: Train clients one at a time (sequential) or many at once (stacked).
                 default: auto
                 anyOf:
-                - &id078
+                - &id083
                   enum: [auto, sequential, stacked]
                 - type: array
-                  items: *id078
+                  items: *id083
                   minItems: 1
               stack_size:
                 description: The most clients to train at once. By default, as many as fit in memory.
                 anyOf:
-                - &id079 {type: integer, minimum: 1}
+                - &id084 {type: integer, minimum: 1}
                 - type: array
-                  items: *id079
+                  items: *id084
                   minItems: 1
               precision:
                 description: The floating-point precision of the model.
                 default: fp32
                 anyOf:
-                - &id080
+                - &id085
                   enum: [fp32, tf32, bf16]
                 - type: array
-                  items: *id080
+                  items: *id085
                   minItems: 1
               deterministic:
                 description: Give bit-identical results on any number of processes.
                 default: false
                 anyOf:
-                - &id081 {type: boolean}
+                - &id086 {type: boolean}
                 - type: array
-                  items: *id081
+                  items: *id086
                   minItems: 1
               eval_every:
                 description: Evaluate every so many rounds, and after the last.
                 default: 1
                 anyOf:
-                - &id082 {type: integer, minimum: 1}
+                - &id087 {type: integer, minimum: 1}
                 - type: array
-                  items: *id082
+                  items: *id087
                   minItems: 1
               checkpoint_every:
                 description: Save a checkpoint every so many rounds. By default, about once a minute.
                 anyOf:
-                - &id083 {type: integer, minimum: 1}
+                - &id088 {type: integer, minimum: 1}
                 - type: array
-                  items: *id083
+                  items: *id088
                   minItems: 1
               tensorboard:
                 description: Also write each round's metrics as a TensorBoard event file.
                 default: false
                 anyOf:
-                - &id084 {type: boolean}
+                - &id089 {type: boolean}
                 - type: array
-                  items: *id084
+                  items: *id089
                   minItems: 1
               timeout:
                 description: End the run after this many seconds in which no rank makes progress.
                 default: 300
                 anyOf:
-                - &id085 {type: integer, minimum: 1}
+                - &id090 {type: integer, minimum: 1}
                 - type: array
-                  items: *id085
+                  items: *id090
                   minItems: 1
             additionalProperties: false
           - type: array
-            items: *id086
+            items: *id091
             minItems: 1
         resources:
           description: What each run needs. No part of its identity.
@@ -1156,7 +1202,7 @@ properties:
       additionalProperties: false
       required: [dataset]
     - type: array
-      items: *id087
+      items: *id092
       minItems: 1
   report:
     description: How the report's tables are made.

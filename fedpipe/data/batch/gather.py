@@ -34,7 +34,7 @@ class Gatherer:
     vectors are on the device in both cases.
 
     With `standardize`, a regression's targets come as the trainer's loss gets them, and not in
-    their own units.
+    their own units and shape.
     """
 
     def __init__(
@@ -82,6 +82,7 @@ class Gatherer:
             moments = (pixels.mean, pixels.std) if pixels and normalize else ([0.0], [1.0])
             scaled = (255 * np.array(moments)).astype(np.float32)[:, :, None, None]
             self._mean, self._std = torch.from_numpy(scaled).to(self.device)
+        self._target_shape = view.data.target_shape
         self._target_moments: Tensor | None = None
         if standardize and (scale := view.data.target_scale):
             of_targets = np.array([scale.mean, scale.std], np.float64)
@@ -126,6 +127,8 @@ class Gatherer:
         y = self._take(labels, rows)
         if self._target_moments is not None:
             y = (y - self._target_moments[0]).div_(self._target_moments[1])
+        elif self._target_shape:
+            y = y.unflatten(-1, self._target_shape)
         return y if labels.ndim == 1 else y.float()
 
     def words(self, ids: Indices, field: int = 0) -> Tensor:

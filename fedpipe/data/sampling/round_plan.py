@@ -43,7 +43,7 @@ def plan_round(
     cohort: ArrayLike,
     *,
     seed: int,
-    round: int,
+    round: int | np.ndarray,
     batch_size: int,
     steps: int | None = None,
     epochs: int | None = None,
@@ -53,7 +53,8 @@ def plan_round(
 
     `clients[c]` lists the rows of client c. A client without rows gets no batch. Each pass is a
     fresh permutation, and its last batch may be short. A client's batches depend only on (seed,
-    purpose, round, client), and the cost of planning only on the size of the plan.
+    purpose, round, client), and the cost of planning only on the size of the plan. To plan several
+    rounds at once, give a `round` for each of `cohort`.
     """
     if (steps is None) == (epochs is None):
         raise FedpipeError("give either `steps` or `epochs`.")
@@ -73,7 +74,12 @@ def plan_round(
     passes, batch = np.divmod(step, per_pass[member])
     first = batch * batch_size
     filled = np.minimum(sizes[member] - first, batch_size)
-    keys = keyed_bits(derive_seed(seed, purpose, round), ids[member], passes).repeat(filled)
+    if isinstance(round, np.ndarray):
+        rounds, of_member = np.unique(round, return_inverse=True)
+        seeds = np.array([derive_seed(seed, purpose, one) for one in rounds], np.uint64)
+        keys = keyed_bits(seeds[of_member[member]], ids[member], passes).repeat(filled)
+    else:
+        keys = keyed_bits(derive_seed(seed, purpose, round), ids[member], passes).repeat(filled)
     positions = (first - (filled.cumsum() - filled)).repeat(filled) + np.arange(len(keys))
     picks = permutation_at(keys, sizes[member].repeat(filled), positions)
 

@@ -21,7 +21,7 @@ from fedpipe.report.conditions import comparable
 from fedpipe.report.settings import OPTIONS as REPORT_OPTIONS
 from fedpipe.sources.formats import FORMATS
 from fedpipe.store.tensorboard import require_tensorboard
-from fedpipe.training import settings as training
+from fedpipe.training.settings import flags as training
 
 PATH_OPTIONS: Options = {
     "results": Option(Text("a folder"), "Where artifacts are written.", "results"),

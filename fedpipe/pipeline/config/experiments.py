@@ -23,10 +23,10 @@ from fedpipe.options import (
 from fedpipe.partition import settings as partition
 from fedpipe.pipeline.config import part_arguments
 from fedpipe.report.settings import OPTIONS as REPORT_OPTIONS
-from fedpipe.training import resolve
-from fedpipe.training import settings as training
-from fedpipe.training.flag_types import Label, ParameterNames
-from fedpipe.training.slots import ARGUMENT_KEYS
+from fedpipe.training.settings import flags as training
+from fedpipe.training.settings import resolve
+from fedpipe.training.settings.flag_types import Label, ParameterNames
+from fedpipe.training.settings.slots import ARGUMENT_KEYS
 
 MAX_JOBS = 100_000
 

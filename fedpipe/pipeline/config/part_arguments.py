@@ -17,8 +17,8 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError, nearest_name, unknown_name
 from fedpipe.options import normalize_name
-from fedpipe.training.settings import OPTIONS
-from fedpipe.training.slots import ARGUMENT_KEYS, SLOTS, argument_names
+from fedpipe.training.settings.flags import OPTIONS
+from fedpipe.training.settings.slots import ARGUMENT_KEYS, SLOTS, argument_names
 from fedpipe.user_code.modules import defined_names, importing, search_path
 
 

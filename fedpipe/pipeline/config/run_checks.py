@@ -10,18 +10,16 @@ from fedpipe.pipeline.config.part_arguments import require_defined
 from fedpipe.report.metrics import BY_NAME, COSTS, METRICS, check_target
 from fedpipe.report.settings import report_settings
 from fedpipe.sources.formats import FORMATS
-from fedpipe.training.requirements import check_clients, check_statistics
-from fedpipe.training.slots import SLOTS
+from fedpipe.training.settings.requirements import check_clients, check_statistics
+from fedpipe.training.settings.slots import users_code
 
 
 def check_runs(experiment: Experiment, datasets: Sequence[DatasetConfig]) -> None:
     """Refuse the runs that the experiment's splits or datasets rule out, as far as it tells."""
     sizes = dict.fromkeys(split.get("clients") for split in experiment.splits)
-    names = {
-        (key, run.get(key) or "") for run in experiment.runs for key in ("model", "loss", *SLOTS)
-    }
+    names = {pair for run in experiment.runs for pair in users_code(run).items()}
     with error_context("train"):
-        for key, name in sorted(pair for pair in names if ":" in pair[1]):
+        for key, name in sorted(names):
             if not name.startswith("torch."):  # looking there could import torch
                 with error_context(f"`{key}`"):
                     require_defined(name)
@@ -36,7 +34,8 @@ def check_runs(experiment: Experiment, datasets: Sequence[DatasetConfig]) -> Non
 def check_targets(
     experiment: Experiment, datasets: Sequence[DatasetConfig], report: Mapping[str, Any]
 ) -> None:
-    for table in experiment.tables if experiment.runs else ():
+    # The metrics of a user's task are not known before it runs.
+    for table in experiment.tables if any(not run["task"] for run in experiment.runs) else ():
         settings = report_settings(report, table)
         listed = [BY_NAME[name] for name in settings["metrics"] or ()]
         scores = [metric for metric in listed if metric not in COSTS]
@@ -60,7 +59,7 @@ def _check_privacy(run: Mapping[str, Any], dataset: DatasetConfig) -> None:
         run,
         inputs=(has_features and model in (None, "linear", "mlp"))
         or (has_vectors and model in (None, "bow")),
-        targets=_task(dataset) == "regression",
+        targets=_task(dataset) == "regression" and not run["task"],
         vocabulary=dataset.route == "words" and not (dataset.vectors or options["vocab_file"]),
         categories=bool(options.get("categorical")),
     )

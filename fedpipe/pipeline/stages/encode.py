@@ -86,7 +86,7 @@ def _device(job: Job) -> Iterator["torch.device"]:
     """Reserve a GPU if there is one, and make it the current one for a user's function too."""
     import torch
 
-    from fedpipe.training.runtime.device import gpu_backend_flags
+    from fedpipe.training.executor.device import gpu_backend_flags
 
     with ExitStack() as held:
         wanted = "auto" if job.context["gpus"] or torch.cuda.is_available() else "cpu"

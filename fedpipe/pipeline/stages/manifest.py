@@ -10,7 +10,7 @@ from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.report.manifest_entries import ManifestEntry, read_entries
 from fedpipe.store.manifest import write_manifest
 from fedpipe.store.run import RunFolder
-from fedpipe.training.runtime.built_in_code import changed_part
+from fedpipe.training.runtime.staleness import changed_part
 from fedpipe.user_code.modules import UserFiles
 from fedpipe.user_code.recording import edited_files, merge_hashes
 

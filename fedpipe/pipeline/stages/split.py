@@ -96,6 +96,7 @@ def build_split(job: Job) -> None:
         noise=FeatureNoise(sigma, settings["seed"]) if sigma else None,
         rotation=rotation,
         strata=strata,
+        server=split.server,
     )
 
 

@@ -13,8 +13,8 @@ import urllib3
 from tenacity import Retrying, retry_if_exception_type
 from tqdm import tqdm
 
-from fedpipe import __version__
 from fedpipe.sources.download.urls import without_secrets
+from fedpipe.version import __version__
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,11 @@
 - language.py: lstm-lm
 - pretrained/: a model from the Hub or a folder, with or without LoRA
 - arguments.py: checks of `model_args` and of the kind of data
+
+And for any module:
+
+- parameters.py: as flat vectors; freezing.py: its frozen weights; tensor_digest.py: their hashes
+- generators.py, thread_generator.py: what it may draw random numbers from
 """
 
 from collections.abc import Callable

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
-from fedpipe.store.atomic import atomic_path
-from fedpipe.store.run import CHECKPOINTS, METRICS
-from fedpipe.training.tensor_digest import tensor_digest
+from fedpipe.store.atomic import atomic_path, write_json
+from fedpipe.store.run import CHECKPOINTS, METRICS, RECORD, RunFolder
+from fedpipe.training.models.tensor_digest import tensor_digest
 
 FORMAT, FORMAT_VERSION = "fedpipe-checkpoint", 2
 FILES = LATEST, PREVIOUS = CHECKPOINTS
@@ -118,3 +118,15 @@ def _renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     names = (name.partition("/") for name in tensors)
     new = (_PREFIXES_OF_VERSION_1.get(head, head) + slash + rest for head, slash, rest in names)
     return dict(zip(new, tensors.values(), strict=True))
+
+
+def copy_checkpoint(shorter: Path, longer: Path) -> int:
+    """Copy the checkpoint of the run `shorter` to `longer`. Return its round, or 0 if none."""
+    found, _ = read_checkpoint(shorter)
+    if found is None:
+        return 0
+    # run.json is read second, so that it covers the checkpoint even if that run is still going.
+    record = RunFolder(shorter).record()
+    write_json(longer / RECORD, record | {"status": "running", "model_digest": None})
+    write_checkpoint(longer, found)
+    return len(found.metrics)

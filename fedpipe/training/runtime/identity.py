@@ -19,13 +19,14 @@ import torch
 from torch import Tensor, nn
 
 from fedpipe.store.digest import json_digest
-from fedpipe.training.parts.base import Part
+from fedpipe.training.api.part import Part
+from fedpipe.training.api.task import Task
+from fedpipe.training.models.tensor_digest import tensor_digest
 from fedpipe.training.runtime.upgrade import is_old
-from fedpipe.training.settings import FREE_ON_RESUME
-from fedpipe.training.tensor_digest import tensor_digest
+from fedpipe.training.settings.flags import FREE_ON_RESUME
 from fedpipe.user_code.modules import is_user_file
 
-_SET_BY_THE_RUN = {"settings", "state", "memory"}
+_SET_BY_THE_RUN = {Part: {"settings", "state", "memory"}, Task: {"spec", "criterion"}}
 _OF_EVERY_MODULE = set(vars(nn.Module()))
 # An object often keeps its program's parsed arguments, of which a resume may change these.
 _FREE = {*FREE_ON_RESUME, "rounds", "out", "resume", "rank", "local_rank", "world_size"}
@@ -142,7 +143,7 @@ def _of_instance(value: Any, is_model: bool) -> dict[str, Any]:
         if not name.startswith("_") or name.lstrip("_") in taken or isinstance(item, _PRINTABLE)
     }
     if not isinstance(value, nn.Module):
-        ignored = _SET_BY_THE_RUN if isinstance(value, Part) else set()
+        ignored = next((_SET_BY_THE_RUN[k] for k in _SET_BY_THE_RUN if isinstance(value, k)), set())
         return {name: item for name, item in found.items() if name not in ignored}
     # A model's trainable weights and buffers are what the run changes, and checkpoints hold.
     for name, tensor in {**dict(value.named_parameters(recurse=False)), **value._buffers}.items():
@@ -193,7 +194,7 @@ def _describe(value: Any, is_model: bool, seen: dict[int, Any]) -> Any:
 
 def _holds_settings(value: Any) -> bool:
     """Return whether to look inside. A library's object, such as a log, differs in each process."""
-    kinds = partial, MethodType, FunctionType, nn.Module, Part, *_NAMESPACES
+    kinds = partial, MethodType, FunctionType, nn.Module, Part, Task, *_NAMESPACES
     if isinstance(value, kinds) or is_dataclass(value) or type(value).__module__ == "__main__":
         return True
     with suppress(TypeError, OSError):

@@ -33,7 +33,8 @@ from fedpipe.store.split import SplitFile
 from fedpipe.training.runtime import upgrade
 from fedpipe.training.runtime.identity import stored_objects
 from fedpipe.training.runtime.staleness import changed_built_ins, reads_rounds
-from fedpipe.training.settings import FREE_ON_RESUME, OPTIONS, flag_name, identifying_settings
+from fedpipe.training.settings.combinations import depends_on_rounds
+from fedpipe.training.settings.flags import FREE_ON_RESUME, OPTIONS, flag_name, identifying_settings
 from fedpipe.user_code.modules import UserFiles
 
 _log = logging.getLogger(__name__)
@@ -199,7 +200,7 @@ def _differing_flags(stored: Record, wanted: Record, split: SplitFile) -> dict[s
     # A key that a release lacked had its default there.
     defaults = {key: option.default for key, option in OPTIONS.items()}
     old, new = (upgrade.in_effect(defaults | one["settings"], split) for one in (stored, wanted))
-    free = FREE_ON_RESUME if new["dp_epsilon"] else (*FREE_ON_RESUME, "rounds")
+    free = FREE_ON_RESUME if depends_on_rounds(new) else (*FREE_ON_RESUME, "rounds")
     return {
         key: f"{flag_name(key)} was {old.get(key)} and is now {new.get(key)}"
         for key in sorted((old.keys() | new.keys()) - set(free))

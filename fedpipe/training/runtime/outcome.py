@@ -12,14 +12,11 @@ from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import write_text
 from fedpipe.store.run import CLIENT_SCORES, MODEL, PERSONAL_MODELS, altered_file_error
-from fedpipe.training.parameters import clone
+from fedpipe.training.executor.client_scores import OwnTensors
+from fedpipe.training.models.parameters import clone
 from fedpipe.training.runtime.checkpoint import torch_save_atomically
 
 FORMAT, FORMAT_VERSION = "fedpipe-personal-models", 1
-
-# For each parameter or buffer, by name: the sorted `clients` in whose models it is not the
-# server's, and their `values`, shaped `(clients, *shape)`.
-OwnTensors = dict[str, dict[str, Tensor]]
 
 
 class Outcome(NamedTuple):

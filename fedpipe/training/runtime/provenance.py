@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fedpipe.training.distributed.group import Ranks
-from fedpipe.training.parts.base import Part
+from fedpipe.training.api.part import Part
+from fedpipe.training.executor.distributed.group import Ranks
 from fedpipe.training.runtime.staleness import reads_rounds
-from fedpipe.training.settings import Settings
+from fedpipe.training.settings.flags import Settings
 from fedpipe.user_code.modules import CodeHashes
 from fedpipe.user_code.recording import ImportRecorder, merge_hashes
 

@@ -11,24 +11,25 @@ import h5py
 import numpy as np
 import torch
 
-import fedpipe
 from fedpipe.data.federation import Federation
 from fedpipe.store.digest import json_digest
-from fedpipe.training.runtime.built_in_code import describe_parts
+from fedpipe.training.api.task import TalliedTask, Task
 from fedpipe.training.runtime.definitions import Definitions
 from fedpipe.training.runtime.identity import settings_of
+from fedpipe.training.runtime.staleness import describe_parts
 from fedpipe.user_code.recording import ImportRecorder
+from fedpipe.version import __version__
 
 
 def initial_record(
-    fed: Federation, resolved: Mapping[str, Any], cohorts: Sequence[np.ndarray] | None
+    fed: Federation, task: Task, resolved: Mapping[str, Any], cohorts: Sequence[np.ndarray] | None
 ) -> dict[str, Any]:
     digest = {"cohorts": json_digest([cohort.tolist() for cohort in cohorts])} if cohorts else {}
-    libraries = {lib.__name__: str(lib.__version__) for lib in (fedpipe, torch, np, h5py)}
-    of_data: dict[str, Any] = {}
-    if fed.data.task in ("regression", "multilabel"):
-        of_data["task"] = fed.data.task
-    if scale := fed.data.target_scale:
+    libraries = {lib.__name__: str(lib.__version__) for lib in (torch, np, h5py)}
+    of_data: dict[str, Any] = (
+        {"task": fed.data.task} if fed.data.parts["train"].labels.ndim > 1 else {}
+    )
+    if (scale := fed.data.target_scale) and isinstance(task, TalliedTask):
         of_data["target_scale"] = asdict(scale)
     return {
         **of_data,
@@ -36,7 +37,7 @@ def initial_record(
         "split_digest": fed.split.digest,
         "data_digest": fed.data.digest,
         "model_digest": None,
-        "versions": {"python": platform.python_version(), **libraries},
+        "versions": {"python": platform.python_version(), "fedpipe": __version__, **libraries},
         "built_in": describe_parts(resolved),
     }
 

@@ -25,9 +25,9 @@ from fedpipe.store.run import (
     is_locked,
 )
 from fedpipe.training.models.pretrained.base import PretrainedModel
+from fedpipe.training.models.tensor_digest import tensor_digest
 from fedpipe.training.runtime import checkpoint
 from fedpipe.training.runtime.outcome import Outcome
-from fedpipe.training.tensor_digest import tensor_digest
 
 _log = logging.getLogger(__name__)
 
@@ -128,7 +128,7 @@ class RunWriter:
     def complete(self, outcome: Outcome, exploded: bool) -> None:
         """Write model.pt, any adapter and the clients' files, and mark the run as complete."""
         outcome.write_client_files(self.path)
-        if isinstance(outcome.model, PretrainedModel) and outcome.model.has_adapter:
+        if isinstance(outcome.model, PretrainedModel) and outcome.model.is_adapter_enough:
             outcome.model.save_adapter(self.path / ADAPTER)
         state = outcome.model.state_dict()
         checkpoint.torch_save_atomically(self.path / MODEL, state)

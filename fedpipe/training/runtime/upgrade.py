@@ -11,10 +11,10 @@ from typing import Any
 from fedpipe.partition.own_rows import own_rows
 from fedpipe.store.run import EXPLODED, MODEL, RunFolder
 from fedpipe.store.split import SplitFile
-from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.training.combinations import has_aggregator, is_private, personal_selectors
+from fedpipe.training.methods.algorithms import ALGORITHMS
 from fedpipe.training.models import MODELS
-from fedpipe.training.resolve import default_lr, has_corrections, with_defaults
+from fedpipe.training.settings.combinations import has_aggregator, is_private, personal_selectors
+from fedpipe.training.settings.resolve import default_lr, has_corrections, with_defaults
 
 Values = Mapping[str, Any]
 

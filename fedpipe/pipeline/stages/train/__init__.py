@@ -32,11 +32,11 @@ from fedpipe.pretrained.names import is_pretrained
 from fedpipe.report.settings import report_settings
 from fedpipe.store.run import RunFolder
 from fedpipe.store.split import SplitFile
-from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.training.algorithms.base import Algorithm
-from fedpipe.training.combinations import personal_selectors
-from fedpipe.training.parts.base import overrides
-from fedpipe.training.requirements import check_clients, client_needs
+from fedpipe.training.api.algorithm import Algorithm
+from fedpipe.training.api.part import overrides
+from fedpipe.training.methods.algorithms import ALGORITHMS
+from fedpipe.training.settings.combinations import personal_selectors
+from fedpipe.training.settings.requirements import check_clients, client_needs
 
 _log = logging.getLogger(__name__)
 

@@ -20,7 +20,8 @@ from fedpipe.store.run import FILES, JOB, LOCK, OPTIONAL_FILES, RECORD, STALE, R
 from fedpipe.store.split import SplitFile
 from fedpipe.training.runtime.staleness import changed_built_ins, reads_rounds
 from fedpipe.training.runtime.upgrade import in_effect, is_old
-from fedpipe.training.settings import OPTIONS
+from fedpipe.training.settings.combinations import depends_on_rounds
+from fedpipe.training.settings.flags import OPTIONS
 from fedpipe.user_code.modules import UserFiles
 
 _log = logging.getLogger(__name__)
@@ -130,7 +131,7 @@ def shorter_runs(run: RunFolder, wanted: WantedRun) -> list[RunFolder]:
             rounds = other.job()["params"]["rounds"]
             if (
                 rounds < params["rounds"]
-                and not params.get("dp_epsilon")  # its noise depends on the rounds
+                and not depends_on_rounds(params)
                 and other.checkpoints()
                 and not replace(wanted, params={**params, "rounds": rounds}).stale_reason(other)
                 and not reads_rounds(other.record())

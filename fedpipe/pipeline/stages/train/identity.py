@@ -7,10 +7,10 @@ from typing import Any
 from fedpipe.errors import error_context
 from fedpipe.pipeline.folder_names import default_values, folder_name
 from fedpipe.pipeline.job import Params
-from fedpipe.training.resolve import default_lr, resolve_settings, with_defaults
 from fedpipe.training.runtime.upgrade import other_spellings
-from fedpipe.training.settings import OPTIONS
-from fedpipe.training.slots import SLOTS
+from fedpipe.training.settings.flags import OPTIONS
+from fedpipe.training.settings.resolve import default_lr, resolve_settings, with_defaults
+from fedpipe.training.settings.slots import users_code
 from fedpipe.user_code.modules import module_sha256
 
 # Flags that leave no trace in a run's results. Raising one must resume the run, not begin another.
@@ -57,9 +57,9 @@ def _defaults(server_opt: str, local_opt: str) -> dict[str, Any]:
 def user_code_hashes(params: Params) -> dict[str, Any]:
     """Return the hash of each module that defines the run's own model, loss or other part."""
     hashes = {}
-    for key in ("model", "loss", *SLOTS):
+    for key, code in users_code(params).items():
         # Finding one of torch's own modules could import torch, in every build and cluster job.
-        if ":" in (code := params.get(key) or "") and not code.startswith("torch."):
+        if not code.startswith("torch."):
             with error_context(f"train: `{key}`"):
                 hashes[f"{key}_sha256"] = module_sha256(code)
     return hashes

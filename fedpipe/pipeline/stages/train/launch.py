@@ -23,9 +23,9 @@ from fedpipe.store.atomic import tail
 from fedpipe.store.data import DataFile
 from fedpipe.store.run import RunFolder
 from fedpipe.store.split import SplitFile
-from fedpipe.training.combinations import is_private
-from fedpipe.training.parts.accounting import import_opacus
-from fedpipe.training.settings import OPTIONS, command_line
+from fedpipe.training.methods.accounting import import_opacus
+from fedpipe.training.settings.combinations import is_private
+from fedpipe.training.settings.flags import OPTIONS, command_line
 from fedpipe.user_code.modules import explain_user_errors, working_directory_first
 from fedpipe.user_code.recording import record_imports
 
@@ -56,8 +56,8 @@ def prepare_process(jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
         if processes > 1:
             yield {"processes": processes}
             return
-        import_module("fedpipe.training.runner")
-        import_module("fedpipe.training.runtime.signals").Watchdog.expendable = True
+        import_module("fedpipe.training.runtime.runner")
+        import_module("fedpipe.training.executor.signals").Watchdog.expendable = True
         if any(is_private(one.params) for one in jobs):
             import_opacus()  # or each fork for a user's code would spend seconds on it
         data = DataFile(job.output.parents[4] / "data.h5")
@@ -68,7 +68,7 @@ def prepare_process(jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
 def extend(shorter: Sequence[RunFolder], run: RunFolder) -> None:
     """Copy into `run` the first intact checkpoint among the `shorter` runs."""
     for other in shorter:
-        from fedpipe.training.runtime.extend import copy_checkpoint
+        from fedpipe.training.runtime.checkpoint import copy_checkpoint
 
         try:
             if done := copy_checkpoint(other.path, run.path):
@@ -92,7 +92,7 @@ def _in_this_process(job: Job, flags: dict[str, Any]) -> None:
     import torch
 
     from fedpipe.data.federation import Federation
-    from fedpipe.training.runner import run
+    from fedpipe.training.runtime.runner import run
 
     # A run sizes its stacks by the memory that is free, and must find as much as it would alone.
     gc.collect()

@@ -1,6 +1,7 @@
 """The `arrays` format: inputs, labels and users in .npz, .npy or MATLAB files."""
 
 import logging
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -83,6 +84,13 @@ def read_arrays(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
             raw.labels_are_text |= arrays.values["label"].dtype.kind in "SU"
             file = TextFile(arrays.members["inputs"], options, raw.dropped, "row")
             labels, owners, end = _labels(arrays, options["task"]), _names(arrays, "user"), 0
+            if len(shape := arrays.values["label"].shape[1:]) > 1:
+                if raw.target_shape not in ((), shape):
+                    raise FedpipeError(
+                        f"{arrays.members['label'].label} has targets shaped {shape}, and other "
+                        f"rows' are {raw.target_shape}."
+                    )
+                raw.target_shape = shape
             owners = [user] * len(labels) if (user := users.get(arrays.file.label)) else owners
             for block in _blocks(arrays.values["inputs"]):
                 span = slice(end, end := end + len(block))
@@ -205,12 +213,13 @@ def _arrays_by_part(
 def _labels(arrays: _Arrays, task: str | None) -> Any:
     if task not in ("regression", "multilabel"):
         return _names(arrays, "label")
-    if (labels := arrays.values["label"]).dtype.kind not in "biuf" or labels.ndim > 2:
+    labels = arrays.values["label"]
+    if labels.dtype.kind not in "biuf" or (labels.ndim > 2 and task == "multilabel"):
         raise FedpipeError(
             f"{arrays.members['label'].label} holds {labels.dtype} of shape {labels.shape}, but "
-            "this `task` needs numbers of shape (rows,) or (rows, targets)."
+            "this `task` needs numbers, and multilabel the shape (rows, labels)."
         )
-    return (labels if labels.ndim == 2 else labels[:, None]).astype(np.float64)
+    return labels.reshape(len(labels), math.prod(labels.shape[1:])).astype(np.float64)
 
 
 def _names(arrays: _Arrays, role: str) -> list[str] | None:

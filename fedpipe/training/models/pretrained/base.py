@@ -11,7 +11,8 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from fedpipe.errors import FedpipeError
 from fedpipe.store.atomic import atomic_path, explain_write_errors
-from fedpipe.training.tensor_digest import tensor_digest
+from fedpipe.training.models.freezing import changing_frozen
+from fedpipe.training.models.tensor_digest import tensor_digest
 
 
 class PretrainedModel(nn.Module):
@@ -41,10 +42,16 @@ class PretrainedModel(nn.Module):
     def has_adapter(self) -> bool:
         return hasattr(self.model, "peft_config")
 
+    @property
+    def is_adapter_enough(self) -> bool:
+        return self.has_adapter and not changing_frozen(self)
+
     def save_adapter(self, folder: str | Path) -> None:
         """Write the two files that `PeftModel.from_pretrained` reads."""
         if not self.has_adapter:
             raise FedpipeError("this model has no adapter. Train it with `lora_rank`.")
+        if not self.is_adapter_enough:
+            raise FedpipeError("the base has changed too, so an adapter would not hold this model.")
         folder = Path(folder).expanduser()
         with explain_write_errors(folder), tempfile.TemporaryDirectory() as written:
             # With "auto", peft would ask the Hub whether the vocabulary has grown.
@@ -74,10 +81,11 @@ class PretrainedModel(nn.Module):
     def _base(self) -> dict[str, Tensor]:
         """Return the tensors that are still as in the model's files."""
         statistics = {id(buffer) for layer in self._frozen_norms() for buffer in layer.buffers()}
+        changed = changing_frozen(self)
         return {
             key: tensor
             for key, tensor in self._tensors().items()
-            if key in self._from_files
+            if key in self._from_files and key not in changed
             if id(tensor) in statistics
             or (isinstance(tensor, nn.Parameter) and not tensor.requires_grad)
         }

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import dropout, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
-from fedpipe.training.thread_generator import draw_uint16
+from fedpipe.training.models.thread_generator import draw_uint16
 
 _DROPOUT = inspect.signature(dropout)
 _LEVELS = 1 << 16

@@ -11,7 +11,7 @@ from torch import Tensor
 from fedpipe.errors import FedpipeError
 from fedpipe.training.models.pretrained.base import PretrainedModel
 from fedpipe.training.models.pretrained.dropout import ThreadDropout
-from fedpipe.training.thread_generator import thread_is_seeded
+from fedpipe.training.models.thread_generator import thread_is_seeded
 
 # On a CPU, one more call of a model costs about as much as this many tokens.
 _TOKENS_PER_CALL = 48

@@ -1,0 +1,106 @@
+"""The hooks through which a part takes part in a round. One that none overrides never runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import MISSING, field, fields, is_dataclass
+from typing import TYPE_CHECKING, Any
+
+from fedpipe.options import Kind, Option, Options
+from fedpipe.training.api.clients import Batch, Memory, Stack, Step
+from fedpipe.training.api.round import Round, Updates
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Part:
+    """The base of all that fills a slot. A round calls the hooks in the order below.
+
+    The server's hooks are `on_setup`, `prepare`, `on_average`, and `on_send` if the part
+    `needs_cohort`. They run identically on every rank, and only they may change `state`. The other
+    hooks are a client's: they run on the rank that trains the stack, which on an idle rank has no
+    clients.
+
+    Keep whatever must outlast a round in `state` (the server's) or in `memory` (each client's),
+    because checkpoints hold both, and an interrupted round changes neither.
+    """
+
+    needs_cohort = False  # whether `on_send` gets all of a round's updates at once
+    feature_layers: Sequence[str] = ()  # the layers whose inputs `Step.features` holds
+    # True if `on_evaluate` changes nothing for a client that `memory` does not know.
+    evaluates_from_memory = False
+
+    settings: Any  # the run's `Settings`. A type checker cannot see the fields that algorithms add
+    state: dict[str, Any]
+    memory: Memory
+
+    def on_setup(self, round: Round) -> None:
+        """Run once, before any round and before a checkpoint is loaded. `round.number` is 0."""
+
+    def prepare(self, round: Round) -> None:
+        """Run at the start of a round, before any client trains."""
+
+    def on_start(self, round: Round, stack: Stack) -> None:
+        """Choose where the clients start (`stack.y`), and what their steps get (`stack.given`)."""
+
+    def poison(self, rows: Tensor, data: Any, target: Tensor) -> Batch:
+        """In the slot `attack`, return what an attacker's `rows` become, however they are read.
+
+        `rows`, `(batch,)`, are their numbers in the train part. Do not change a tensor in place.
+        """
+        return data, target
+
+    # On a GPU `poison` and the next four are captured once in a CUDA graph and then replayed, so
+    # every value that changes must come through `step`.
+
+    def on_batch(self, step: Step) -> None:
+        """Replace `step.data` or `step.target`."""
+
+    def on_scores(self, step: Step, scores: Tensor) -> Tensor:
+        """Return the scores that the loss is computed from: `(clients, batch, classes)`."""
+        return scores
+
+    def on_loss(self, step: Step, losses: Tensor) -> Tensor:
+        """Return the losses to differentiate: `(clients,)`."""
+        return losses
+
+    def on_gradient(self, step: Step, g: Tensor) -> Tensor:
+        """Return the gradients, before weight decay. `g` is shaped like `step.y`."""
+        return g
+
+    def on_finish(self, round: Round, stack: Stack) -> None:
+        """Run after the clients' local steps. Parts finish in the reverse order of their start."""
+
+    def on_send(self, round: Round, updates: Updates) -> None:
+        """Change the updates on their way to the server."""
+
+    def on_average(self, round: Round, move: Tensor) -> Tensor:
+        """Return what `Round.train` gives as `move`, which is minus the averaged update."""
+        return move
+
+    def on_evaluate(self, round: Round, stack: Stack) -> None:
+        """Choose the models that the clients are scored with. `stack` starts as the server's."""
+
+
+def overrides(part: object, base: type, hook: str) -> bool:
+    """Return whether `part`, a class or an instance, replaces the method `hook` of `base`."""
+    method = getattr(part, hook)
+    return getattr(method, "__func__", method) is not getattr(base, hook)
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("fedpipe.")
+
+
+def argument(kind: Kind, help: str, default: Any = MISSING) -> Any:
+    """Declare one of `<slot>_args` as a field of a part's dataclass, required without a default."""
+    required = default is MISSING
+    option = Option(kind, help, None if required else default, required)
+    return field(default=default, kw_only=True, metadata={"option": option})
+
+
+def declared_arguments(cls: type) -> Options:
+    """Return the fields of `cls` that `argument` declared."""
+    found = fields(cls) if is_dataclass(cls) else ()
+    return {f.name: f.metadata["option"] for f in found if "option" in f.metadata}

@@ -1,8 +1,0 @@
-"""Engines, which compute the gradients for the clients' local steps.
-
-- base.py: the interface
-- sequential.py: one client at a time (`--engine sequential`)
-- vmap.py: many clients in one pass (`--engine stacked`)
-- select.py: choosing the engine and the stack size; probe.py: the trial step that informs it
-- cuda_graphs/: replaying local steps as CUDA graphs
-"""

@@ -1,0 +1,127 @@
+"""A run's parts in the order of a round, and for each hook the parts that override it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedpipe.errors import FedpipeError
+from fedpipe.randomness import derive_seed
+from fedpipe.training.api.algorithm import Algorithm
+from fedpipe.training.api.part import Part, is_built_in, overrides
+from fedpipe.training.executor.user_errors import checked
+from fedpipe.training.models.generators import seed_generators
+from fedpipe.training.settings.combinations import Way, ruled_out
+from fedpipe.training.settings.flags import Settings
+
+_STEP_HOOKS = "on_batch", "on_scores", "on_loss", "on_gradient"
+
+
+class Chain:
+    """`parts` is keyed by slot. Each attribute named after a hook lists its bound methods."""
+
+    def __init__(self, parts: Mapping[str, Any], settings: Settings) -> None:
+        self.parts, self.settings = parts, settings
+        self.algorithm: Algorithm = parts["algorithm"]
+        self.sampler, self.local_optimizer = parts["sampling"], parts["local_opt"]
+        self.server_optimizer = parts["server_opt"]
+        for part in parts.values():
+            part.settings, part.state = settings, {}
+        self.users_parts = [part for part in parts.values() if not is_built_in(type(part))]
+        self.feature_layers = sorted({name for p in parts.values() for name in p.feature_layers})
+
+        self.on_setup, self.prepare = self._methods("on_setup"), self._methods("prepare")
+        self.preparing = self.overriding("prepare")
+        self.on_start, self.on_finish = self._methods("on_start"), self._methods("on_finish")[::-1]
+        self.on_batch, self.on_scores, self.on_loss, self.on_gradient = step_hooks = [
+            self._methods(hook) for hook in _STEP_HOOKS
+        ]
+        self.has_step_hooks = any(step_hooks)
+        self.has_direction = overrides(self.algorithm, Algorithm, "direction")
+        self.has_report, self.has_own_loop, self.has_predictor, self.has_personal_model = (
+            overrides(self.algorithm, Algorithm, hook)
+            for hook in ("report", "train_client", "predictor", "personal_model")
+        )
+        self.on_average, self.on_evaluate = map(self._methods, ("on_average", "on_evaluate"))
+        self.has_own_models = bool(self.on_evaluate or self.has_personal_model)
+        self.is_personalised = bool(self.has_own_models or settings.finetune_epochs)
+        # From the first part that needs the cohort on, all of them run on the server.
+        senders = self.overriding("on_send")
+        first = next((i for i, part in enumerate(senders) if part.needs_cohort), len(senders))
+        self.client_senders, self.cohort_senders = senders[:first], senders[first:]
+        # The algorithm and the further `parts`, as against the slots that act on what they send.
+        slots = list(parts)
+        self.method_parts = [parts[slot] for slot in slots[: slots.index("local_opt")]]
+        self.attack, self.robust_rule = parts.get("attack"), parts.get("aggregator")
+        self.ruled_out = ruled_out(vars(settings), self.attack)
+        self._checked: dict[tuple[int, str], Callable[..., Any]] = {}
+
+    def overriding(self, hook: str) -> list[Any]:
+        return [part for part in self.parts.values() if overrides(part, Part, hook)]
+
+    def hook(self, name: str, part: Part | None = None) -> Callable[..., Any]:
+        """Return a hook of `part`, by default the algorithm's, checked if it is a user's."""
+        part = part or self.algorithm
+        if (key := (id(part), name)) not in self._checked:
+            self._checked[key] = checked(part, name)
+        return self._checked[key]
+
+    def allow(self, way: Way, what: str) -> None:
+        """Refuse `what`, which takes this `way` around the updates, if a slot cannot cover it."""
+        if way in self.ruled_out:
+            raise FedpipeError(f"{what} does not combine with {self.ruled_out[way]}.")
+
+    @property
+    def users_step_hooks(self) -> list[str]:
+        """The user's code that runs at every local step, in words."""
+        found = [
+            f"`{hook}` of {type(part).__name__}"
+            for hook in _STEP_HOOKS
+            for part in self.overriding(hook)
+            if not is_built_in(type(part))
+        ]
+        if self.has_direction and not is_built_in(type(self.algorithm)):
+            found.append("the algorithm's `direction`")
+        return found + ([] if is_built_in(type(self.local_optimizer)) else ["`local_opt`"])
+
+    def seed_generators(
+        self, device: torch.device, number: int, moment: str, turn: int = 0
+    ) -> None:
+        """Give a user's hooks on the server the same global generators on every rank."""
+        if self.users_parts:
+            keys = (number, turn) if turn else (number,)
+            seed_generators(device, derive_seed(self.settings.seed, f"hooks: {moment}", *keys))
+
+    def copy_states(self) -> dict[str, dict[str, Any]]:
+        """Return the parts' states, safe from a hook that changes a value in place."""
+        return {
+            slot: dict(part.state) if is_built_in(type(part)) else _deep_copy(part.state)
+            for slot, part in self.parts.items()
+        }
+
+    def state_stamps(self) -> list[dict[str, Any]]:
+        """Return, for each of `users_parts`, what changes when a value of its `state` does."""
+        return [
+            {key: (id(value), getattr(value, "_version", 0)) for key, value in part.state.items()}
+            for part in self.users_parts
+        ]
+
+    def restore_states(self, states: Mapping[str, dict[str, Any]]) -> None:
+        for slot, part in self.parts.items():
+            part.state = states[slot]
+
+    def _methods(self, hook: str) -> list[Callable[..., Any]]:
+        return [checked(part, hook) for part in self.overriding(hook)]
+
+
+def _deep_copy(state: dict[str, Any]) -> dict[str, Any]:
+    copy = dict(state)
+    for key, value in state.items():
+        # A checkpoint refuses what cannot be copied, and a run without `out` may keep anything.
+        with suppress(TypeError, RuntimeError):
+            # deepcopy refuses a tensor with a history, and would copy all of a view's storage.
+            copy[key] = value.detach().clone() if isinstance(value, Tensor) else deepcopy(value)
+    return copy

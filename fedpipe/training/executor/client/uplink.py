@@ -1,0 +1,188 @@
+"""One stack's turn: its clients train, and what they send passes through the slots."""
+
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpipe.data.device import to_device
+from fedpipe.errors import FedpipeError
+from fedpipe.training.api.algorithm import Local, Tensors
+from fedpipe.training.api.round import BYTES_PER_NUMBER, Updates
+from fedpipe.training.executor.chain import Chain
+from fedpipe.training.executor.client.own_loop import LiveClient
+from fedpipe.training.executor.client.round_view import RoundView
+from fedpipe.training.executor.client.stack import LiveStack
+from fedpipe.training.executor.client.state import ClientStore
+from fedpipe.training.executor.journal import as_client, deferring_effects
+from fedpipe.training.executor.user_errors import mistake, shape_of
+from fedpipe.training.settings.combinations import Way
+from fedpipe.training.settings.flags import OPTIONS
+
+_OF_OPTIMIZER = "local_opt", "local_opt_args", "momentum", "weight_decay", "clip"
+
+
+class Sent(NamedTuple):
+    """Updates, with the rest of what `Local` holds."""
+
+    updates: Updates
+    steps: Tensor
+    gradient: Tensor
+
+
+class StackReport(NamedTuple):
+    """What one stack of clients sends to the server."""
+
+    start: tuple[int, int]  # the `number` and `repeat` of the stack's round
+    terms: Tensors  # from `Algorithm.report`, so already summed over the stack's clients
+    sent: Sent | None  # in place of `terms`, if the server needs each update
+    update_bytes: int  # of each client's update
+    further: list[Tensors]  # what `train_client` returned, for each client
+    loss: Tensor  # a scalar: the loss, summed over the rows of all local steps
+    num_rows: int  # how many rows those were
+    buffer_change: Tensor | None  # (buffers,), of its one client. None if no buffer can change
+    weight: Tensor | None  # a scalar: that client's weight
+
+
+class Uplink:
+    def __init__(self, chain: Chain, store: ClientStore) -> None:
+        self._chain, self._store, self._algorithm = chain, store, chain.algorithm
+        self._cleared: set[str] = set()  # terms whose first axis is known not to be the clients
+        values = vars(chain.settings)
+        self._optimizer_keys = [key for key in _OF_OPTIMIZER if values[key] != OPTIONS[key].default]
+
+    def __call__(self, now: int, buffers: Tensor, each: bool, stack: LiveStack) -> StackReport:
+        """The updates arrive in round `now`, when the server has `buffers` and may want `each`."""
+        chain, clients, round = self._chain, stack.clients, stack.round
+        self.start(stack)
+        further = self._run_own_loops(stack) if chain.has_own_loop else []
+        if not chain.has_own_loop:
+            chain.hook("on_train")(round, stack)
+        for on_finish in chain.on_finish:
+            on_finish(round, stack)
+
+        x = round.x
+        p, steps = as_tensors_like(x, round.weights(clients), stack.steps)
+        buffer_change = weight = None
+        if len(buffers) and not stack.trainer.engine.stacked:
+            # Changes are averaged, not values, so that a constant stays exact, even if infinite.
+            new = stack.model(0).buffers if len(clients) else buffers
+            buffer_change, weight = (new - buffers).masked_fill_(new == buffers, 0), p.sum()
+        start, size = (round.number, round.repeat), len(x)
+        rest = further, stack.loss.sum(), int(stack.num_rows.sum()), buffer_change, weight
+
+        y, gradient = stack.y, stack.gradient
+        if y.shape[1] > size:
+            y, gradient = y[:, :size], gradient[:, :size]
+        is_gathered, by_client = each or chain.cohort_senders, self._reports_by_client(each)
+        if not (is_gathered or by_client or chain.client_senders or round.starts_of):
+            terms = self._report(round, Local(clients, y, p, steps, gradient))
+            return StackReport(start, terms, None, BYTES_PER_NUMBER * size, *rest)
+        delta = y - (round.starts_of(clients) if round.starts_of else x)
+        staleness = np.full(len(clients), now - round.number)
+        sent = Sent(Updates(clients, delta, p, staleness, BYTES_PER_NUMBER * size), steps, gradient)
+        self._send(round, sent, by_client)
+        terms = {} if is_gathered else self.terms_of(round, sent)
+        return StackReport(start, terms, sent if is_gathered else None, sent[0].num_bytes, *rest)
+
+    def start(self, stack: LiveStack, with_inputs: bool = True) -> None:
+        for on_start in self._chain.on_start:
+            on_start(stack.round, stack)
+        if with_inputs:
+            stack.given |= self._chain.hook("inputs")(stack.round, stack.clients)
+
+    def terms_of(self, round: RoundView, sent: Sent) -> Tensors:
+        """Return the terms of `report` for updates that have passed all slots."""
+        updates = sent.updates
+        # Adding x and subtracting it again would round a small update.
+        if not self._chain.has_report or self._reports_by_client(each=False):
+            return {"move": -(updates.p @ updates.delta)}
+        y = round.x + updates.delta
+        return self._report(round, Local(updates.clients, y, updates.p, *sent[1:]))
+
+    def _reports_by_client(self, each: bool) -> bool:
+        """Return whether a `report` of the algorithm's own must give one update for each client."""
+        return self._chain.has_report and (each or Way.EXTRA_TENSORS in self._chain.ruled_out)
+
+    def _send(self, round: RoundView, sent: Sent, by_client: bool) -> None:
+        chain = self._chain
+        own = sum(any(part is one for one in chain.method_parts) for part in chain.client_senders)
+        for part in chain.client_senders[:own]:
+            chain.hook("on_send", part)(round, sent.updates)
+        for row in range(len(sent.updates.clients) if by_client else 0):
+            sent.updates.delta[row] = -self._move_of(round, sent, slice(row, row + 1))
+        for part in chain.client_senders[own:]:
+            chain.hook("on_send", part)(round, sent.updates)
+
+    def _move_of(self, round: RoundView, sent: Sent, row: slice) -> Tensor:
+        updates, steps, gradient = sent
+        y, p = round.x + updates.delta[row], round.x.new_ones(1)
+        with as_client(updates.clients[row]):
+            local = Local(updates.clients[row], y, p, steps[row], gradient[row])
+            terms = self._chain.hook("report")(round, local)
+        if list(terms) == ["move"] and terms["move"].shape == round.x.shape:
+            return terms["move"]
+        found = ", ".join(f"{name!r} {shape_of(term)}" for name, term in terms.items())
+        why = self._chain.ruled_out.get(Way.EXTRA_TENSORS, "`each`, which gives only moves")
+        raise mistake(
+            self._algorithm,
+            "report",
+            f"`report` of {type(self._algorithm).__name__} sends {found}. Anything but one `move` "
+            f"like x does not combine with {why}.",
+        )
+
+    def _report(self, round: RoundView, local: Local) -> Tensors:
+        terms = self._chain.hook("report")(round, local)
+        if self._chain.has_report and (count := len(local.clients)):
+            for name in terms.keys() - self._cleared:
+                if terms[name].shape[:1] == (count,) and self._shrinks(round, local, name):
+                    raise mistake(
+                        self._algorithm,
+                        "report",
+                        f"`report` returns a row for each client under {name!r}, and its terms "
+                        "are added up over stacks. Return a sum over the clients or, to get every "
+                        "update, call `round.train` with `each=True` or write an `aggregator`.",
+                    )
+                self._cleared.add(name)
+        return terms
+
+    def _shrinks(self, round: RoundView, local: Local, name: str) -> bool:
+        """Return whether the term has no rows for no clients. Its size may be a coincidence."""
+        nobody = Local(**{key: value[:0] for key, value in vars(local).items()})
+        # Only an idle rank needs `report` to work without clients.
+        with suppress(Exception), deferring_effects(nobody.clients):
+            return not len(self._algorithm.report(round, nobody)[name])
+        return False
+
+    def _run_own_loops(self, stack: LiveStack) -> list[Tensors]:
+        further, round = list[Tensors](), stack.round
+        loop = partial(self._chain.hook("train_client"), round)
+        for index in range(len(stack.clients)):
+            client = LiveClient(stack, index, self._store)
+            try:
+                tensors = client.run(loop, keeps_model=True) or {}
+                self._check_loop(client, tensors, round)
+            except FedpipeError as error:
+                raise mistake(self._algorithm, "train_client", error) from error
+            further.append({name: t.detach().to(round.x, copy=True) for name, t in tensors.items()})
+        return further
+
+    def _check_loop(self, client: LiveClient, tensors: Tensors, round: RoundView) -> None:
+        if self._optimizer_keys and client.steps and not client.has_optimizer:
+            raise FedpipeError(
+                f"`{self._optimizer_keys[0]}` has no effect, as `train_client` does not call "
+                "`client.optimizer()`. Call it, or leave the key out."
+            )
+        if tensors:
+            what = f"sending {next(iter(tensors))!r} from `train_client`"
+            self._chain.allow(Way.EXTRA_TENSORS, what)
+            if not len(round.x):
+                self._chain.allow(Way.WHOLE_MODELS, f"{what}, and no weights,")
+
+
+def as_tensors_like(x: Tensor, *arrays: np.ndarray) -> tuple[Tensor, ...]:
+    """Return `arrays`, each `(clients,)`, with the device and dtype of `x`, in a single copy."""
+    return to_device(torch.from_numpy(np.array(arrays)).to(x.dtype), x.device).unbind()

@@ -1,0 +1,183 @@
+"""Which keys have an effect together, what they imply, and which are refused as unsound.
+
+`values` holds parsed settings, in which a key may be missing. `classes` holds the class or object
+in each slot. It lacks a user's until the run has imported it, and the rules then apply again.
+"""
+
+from collections.abc import Iterator, Mapping
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from fedpipe.errors import FedpipeError
+from fedpipe.pretrained.names import is_pretrained
+from fedpipe.training.api.part import Part, overrides
+from fedpipe.training.methods.attacks import Attack
+
+Values = Mapping[str, Any]
+
+_PRIVACY: tuple[str, ...] = (
+    "dp_clip",
+    "dp_noise",
+    "dp_epsilon",
+    "dp_delta",
+    "dp_accountant",
+    "dp_seed",
+)
+_PRIVACY += ("public_statistics",)
+_SENDING = "compress", "compress_args", "aggregator", "aggregator_args", "buffer", *_PRIVACY
+LORA = "lora_rank", "lora_alpha", "lora_targets"
+
+
+class Way(Enum):
+    """A way for values to leave a client other than as its one update of a round."""
+
+    EXTRA_TENSORS = auto()  # further terms, or the updates one by one
+    MEMORY = auto()  # the algorithm's, read by another client or by the server
+    WHOLE_MODELS = auto()  # an answer to `ask` that is as large as an update
+    QUERIES = auto()  # any answer, and any rows or memory that the server reads
+    OWN_ROUND = auto()  # training other clients than the cohort, or more than once
+
+
+# For each key: what it does, and the ways that it cannot cover.
+_COVERS = {
+    "dp_clip": ("the clipping and the noise", set(Way)),
+    "aggregator": ("the aggregator", {Way.EXTRA_TENSORS, Way.MEMORY, Way.WHOLE_MODELS}),
+    "buffer": ("the buffer of late updates", {Way.EXTRA_TENSORS, Way.OWN_ROUND}),
+    "extra_attackers": ("the attack", {Way.EXTRA_TENSORS}),
+    "attack": ("the attack", {Way.MEMORY, Way.WHOLE_MODELS}),
+    "compress": ("the compression", {Way.MEMORY}),
+}
+
+
+class Implied(NamedTuple):
+    """A value that another setting leaves no choice about."""
+
+    key: str
+    value: Any
+    reason: str | None  # for refusing another value. Without one, that is simply replaced
+
+
+def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
+    """Return, for each key that would have no effect, what it needs."""
+    get = values.get
+    attacked = get("attack") and get("attackers")
+    noised = get("dp_noise") is not None or get("dp_epsilon")
+    name = get("algorithm", "fedavg")
+    is_users = ":" in name  # it may read any algorithm's key
+    rules = [
+        (["prox_mu"], is_users or name == "fedprox", "the algorithm fedprox"),
+        (
+            ["init_corrections"],
+            is_users or name in ("scaffold", "episodepp"),
+            "the algorithm scaffold or episodepp",
+        ),
+        (["momentum"], get("local_opt", "sgd") not in ("adam", "adamw"), "`local_opt: sgd`"),
+        (["momentum"], not algorithm or algorithm.moves, "an algorithm with local steps"),
+        (["sampling_param"], get("sampling") == "periodic", "periodic sampling"),
+        (["decay"], get("milestones"), "`milestones`"),
+        (
+            ["server_momentum"],
+            get("server_opt") not in ("adam", "yogi"),
+            "the server optimizer sgd",
+        ),
+        (["stack_size"], get("engine") != "sequential", "the stacked engine"),
+        (["attack_args", "extra_attackers"], attacked, "`attack` and `attackers`"),
+        (["attack"], get("attackers"), "`attackers`"),
+        (["attackers"], get("attack"), "`attack`"),
+        (LORA, is_pretrained(get("model")), "a pretrained `model`"),
+        (LORA[1:], get("lora_rank") or not is_pretrained(get("model")), "`lora_rank`"),
+        (["task_args"], get("task"), "`task`"),
+        (["compress_args"], get("compress"), "`compress`"),
+        (_PRIVACY, noised, "`dp_noise` or `dp_epsilon`"),
+        (_PRIVACY[1:], get("dp_clip"), "`dp_clip`"),
+        (_SENDING, "all" not in personal_selectors(values, algorithm), "shared parameters"),
+    ]
+    return {key: need for keys, satisfied, need in rules if not satisfied for key in keys}
+
+
+def personal_selectors(values: Values, algorithm: Any) -> list[str]:
+    """Return all that is personal, by the run's `personal` or by the algorithm."""
+    own = getattr(algorithm, "personal_parameters", ())
+    return [*(values.get("personal") or ()), *([own] if isinstance(own, str) else own)]
+
+
+def has_aggregator(values: Values) -> bool:
+    """Return whether the updates need more than the plain mean, which is only a sum."""
+    return values.get("aggregator", "mean") != "mean" or bool(values.get("aggregator_args"))
+
+
+def is_private(values: Values) -> bool:
+    """Return whether the run adds noise. Clipping alone has nothing to keep secret."""
+    return bool(values.get("dp_clip")) and values.get("dp_noise") != 0
+
+
+def implied_settings(values: Values, algorithm: Any) -> Iterator[Implied]:
+    for key, value in getattr(algorithm, "fixed_settings", {}).items():
+        yield Implied(key, value, f"{values['algorithm']} is defined so")
+    for key, value in algorithm.ignored_settings(values).items() if algorithm else ():
+        yield Implied(key, value, None)
+    if values.get("dp_clip"):
+        yield Implied("sampling", "poisson", "the privacy accountant assumes it")
+        yield Implied("weighting", "uniform", "privacy bounds every client's share alike")
+    if values.get("sampling") == "size" and values.get("clients_per_round"):
+        yield Implied("weighting", "samples", None)  # the draws have weighted the clients so
+    if values.get("buffer"):
+        yield Implied("sampling", "uniform", "with `buffer`, any idle client may start")
+        yield Implied("weighting", "uniform", "with `buffer`, all updates weigh the same")
+
+
+def refuse_unsound(values: Values, classes: Values) -> None:
+    get, algorithm, attack = values.get, classes.get("algorithm"), classes.get("attack")
+
+    def refuse(key: str, other: str, reason: str) -> FedpipeError:
+        first, second = (f"`{name}: {_text(values[name])}`" for name in (key, other))
+        return FedpipeError(f"{first} does not combine with {second}, as {reason}.")
+
+    if get("dp_noise") is not None and get("dp_epsilon"):
+        raise FedpipeError("`dp_noise` and `dp_epsilon` exclude each other. Keep one.")
+    if get("dp_clip") and has_aggregator(values):
+        raise refuse("dp_clip", "aggregator", "the noise is calibrated to a plain sum")
+    if get("dp_clip") and get("buffer"):
+        raise refuse("dp_clip", "buffer", "the privacy accountant assumes independent rounds")
+    if get("extra_attackers") and getattr(attack, "needs_data", False):
+        raise refuse("extra_attackers", "attack", "that attack needs data")
+    if algorithm is None:
+        return
+    if algorithm.sends_more and (why := ruled_out(values, attack).get(Way.EXTRA_TENSORS)):
+        raise FedpipeError(
+            f"`algorithm: {values['algorithm']}` sends more than its updates, which does not "
+            f"combine with {why}."
+        )
+    if not algorithm.moves:
+        for key in ("personal", "compress", "attack"):
+            if get(key) and (key != "attack" or forges(attack)):
+                raise refuse("algorithm", key, "its clients never change their models")
+
+
+def ruled_out(values: Values, attack: Any) -> dict[Way, str]:
+    """Return the ways that the run's slots cannot cover, each with the key and the reason."""
+    used = {**values, "aggregator": has_aggregator(values), "attack": forges(attack)}
+    found: dict[Way, str] = {}
+    for key, (what, ways) in _COVERS.items():
+        if used.get(key):
+            why = f"`{key}: {_text(values[key])}`, as it would bypass {what}"
+            found = dict.fromkeys(ways, why) | found
+    return found
+
+
+def forges(attack: Any) -> bool:
+    """Return whether an attack, a class or an object, changes updates and not only data."""
+    if attack is None or not overrides(attack, Part, "on_send"):
+        return False
+    return overrides(attack, Attack, "on_send") or overrides(attack, Attack, "forge")
+
+
+def _text(value: Any) -> str:
+    return ",".join(value) if isinstance(value, list) else str(value).replace("True", "true")
+
+
+def depends_on_rounds(values: Values) -> bool:
+    """Return whether `rounds` changes the early rounds too, so that no run can be extended."""
+    # The noise that spends `dp_epsilon` depends on them, and a user's schedule is given them.
+    is_open_ended = values.get("lr_schedule") in (None, "constant", "inverse_sqrt")
+    return bool(values.get("dp_epsilon")) or not is_open_ended

@@ -1,0 +1,31 @@
+"""The built-in losses. They map scores `(batch, outputs)` and `y` to `(batch,)`.
+
+`y` holds classes `(batch,)`, or for `mse` and `bce` is shaped like the scores.
+"""
+
+import torch
+from torch import Tensor
+
+
+def cross_entropy(scores: Tensor, y: Tensor) -> Tensor:
+    return torch.nn.functional.cross_entropy(scores, y, reduction="none")
+
+
+# A loss may have a quicker way to a batch's mean.
+vars(cross_entropy)["of_batch"] = torch.nn.functional.cross_entropy
+
+
+def hinge(scores: Tensor, y: Tensor) -> Tensor:
+    """Return Crammer and Singer's multiclass hinge loss: the maximum of s_k − s_y + [k ≠ y]."""
+    others = torch.arange(scores.shape[1], device=y.device) != y[:, None]
+    return (scores + others).amax(1) - scores.masked_fill(others, 0).sum(1)
+
+
+def mse(scores: Tensor, y: Tensor) -> Tensor:
+    """Return the squared error, averaged over the targets."""
+    return (scores - y).square().mean(1)
+
+
+def bce(scores: Tensor, y: Tensor) -> Tensor:
+    """Return the binary cross-entropy of each label's score as a logit, summed over the labels."""
+    return torch.nn.functional.binary_cross_entropy_with_logits(scores, y, reduction="none").sum(1)
