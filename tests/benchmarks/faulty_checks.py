@@ -47,7 +47,8 @@ def never_captures(context):
     from benchmarks.gpu.agreement import captured_eager_and_cpu
 
     with patch(
-        "fedpipe.training.engines.probe.ModelProbe.obstacle_to_capture", return_value="it can't"
+        "fedpipe.training.executor.engines.probe.ModelProbe.obstacle_to_capture",
+        return_value="it can't",
     ):
         captured_eager_and_cpu(context, data="features", model="linear")
 
@@ -55,7 +56,7 @@ def never_captures(context):
 def replays_go_wrong(context):
     """Each graph passes its first launch, which is the one that training checks."""
     from benchmarks.gpu.agreement import captured_eager_and_cpu
-    from tests.training.engines.cuda_graphs.tape import TapeRecorder
+    from tests.training.executor.engines.cuda_graphs.tape import TapeRecorder
 
     def record(self, work, tape=TapeRecorder.record):
         launches = [tape(self, work)]

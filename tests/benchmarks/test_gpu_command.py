@@ -13,7 +13,7 @@ from benchmarks.gpu import __main__ as command
 from benchmarks.gpu import checks
 from benchmarks.gpu.outcomes import Check, CheckContext, CheckFailed, CheckGroup, Status
 from benchmarks.gpu.supervisor import CheckWorker, run_groups
-from fedpipe.training.algorithms import ALGORITHMS
+from fedpipe.training.methods.algorithms import ALGORITHMS
 from fedpipe.training.models import MODELS
 from tests.benchmarks import faulty_checks
 from tests.samples import ROOT

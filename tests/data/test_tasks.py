@@ -10,7 +10,7 @@ from torchvision.transforms.v2.functional import rotate
 
 import fedpipe
 from fedpipe import FedpipeError
-from fedpipe.training.engines.cuda_graphs.obstacles import obstacle_to_capture
+from fedpipe.training.executor.engines.cuda_graphs.obstacles import obstacle_to_capture
 from tests.partition.support import split_of
 from tests.tasks import task_split, write_task
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fedpipe.options import Number
-from fedpipe.training.algorithms.base import Algorithm, Tensors
-from fedpipe.training.parts.arguments import argument
-from fedpipe.training.parts.context import Round
+from fedpipe.training.api.algorithm import Algorithm, Tensors
+from fedpipe.training.api.part import argument
+from fedpipe.training.api.round import Round
 
 if TYPE_CHECKING:
     from torch import Tensor

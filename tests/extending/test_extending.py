@@ -27,7 +27,12 @@ ADDITIONS = [
     ("count_labels", "pipeline/stages", '"embed": ', '"count_labels": "count_labels:STAGE",'),
     ("labelled_numbers", "sources/formats", '"leaf": ', '"numbers": "labelled_numbers:FORMAT",'),
     ("blocks", "partition/methods", '"iid": ', '"blocks": "blocks:METHOD",'),
-    ("fedshrink", "training/algorithms", '"fednova": ', '"fedshrink": "fedshrink:FedShrink",'),
+    (
+        "fedshrink",
+        "training/methods/algorithms",
+        '"fednova": ',
+        '"fedshrink": "fedshrink:FedShrink",',
+    ),
 ]
 TRAIN = {"model": "linear", "rounds": 2, "local_steps": 2, "deterministic": True}
 SPLIT = {"dataset": "mine", "partition": "blocks", "block_size": 5, "clients": 2}
@@ -101,7 +106,7 @@ def test_the_algorithm_trains_with_its_argument(folder):
 
 def test_an_edit_to_a_built_in_retrains_its_runs_and_no_others(folder, tmp_path):
     home = shutil.copytree(folder.parent, tmp_path / "home")
-    source = home / "fedpipe/training/algorithms/fedshrink.py"
+    source = home / "fedpipe/training/methods/algorithms/fedshrink.py"
     source.write_text(source.read_text().replace("self.shrink *", "4 * self.shrink *"))
     python(home / "work", "-m", "fedpipe", "build", "--cores", "2")
     digests = model_digests(home / "work")

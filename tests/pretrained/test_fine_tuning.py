@@ -19,7 +19,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.training import Part, build_model, load_personal_model
 from fedpipe.training.models.pretrained import text as text_models
 from fedpipe.training.models.pretrained.dropout import ThreadDropout
-from fedpipe.training.thread_generator import preserve_thread_generator, seed_thread
+from fedpipe.training.models.thread_generator import preserve_thread_generator, seed_thread
 from tests.pretrained.support import build, chats, lines, sentences, text_table
 from tests.pretrained.test_tokenizers import library
 from tests.training.support import assert_same_model, assert_same_run, read_record, train

@@ -119,3 +119,33 @@ def test_inspect_and_leaf_show_the_targets(tmp_path, task):
 def test_an_error_keeps_its_digits_in_any_unit():
     texts = map(METRICS["regression"][0].text, (0.00123449, 2.5, 999.99, 54321.9))
     assert list(texts) == ["0.001234", "2.500", "1000", "54322"]
+
+
+OWN_CODE = """
+from tests.training.test_own_task import Ranking
+
+def cox(scores, y):
+    return Ranking().loss(scores, y)
+"""
+
+
+def test_a_users_task_is_tuned_and_shown_by_its_first_metric():
+    Path("own_task.py").write_text(OWN_CODE)
+    train = {"task": "own_task:Ranking", "model": "linear", "rounds": 3, "lr": [1e-5, 0.1]}
+    rows, tables, page = build("regression", train=train | {"task_args": {"sign": [1, -1]}})
+    best = max(rows, key=lambda row: float(row["val_cindex"]))
+    assert float(best["lr"]) == 0.1 and f"| {float(best['test_cindex']):#.4g} (1)" in tables
+    for words in ("test cindex after", "mean validation cindex"):
+        assert words in tables and words in page
+    assert "cindex of the worst tenth" in page
+    assert len(rows) == 4 and "RMSE" not in tables
+
+
+def test_a_regression_with_its_own_loss_is_tuned_on_that_loss():
+    Path("own_loss.py").write_text(OWN_CODE)
+    train = {"loss": ["mse", "own_loss:cox"], "model": "linear", "rounds": 3, "lr": [1e-5, 0.1]}
+    rows, tables, _ = build("regression", train=train)
+    cox = [row for row in rows if row["loss"] == "own_loss:cox"]
+    by_loss, by_rmse = (min(cox, key=lambda r: float(r[key])) for key in ("val_loss", "val_rmse"))
+    assert (float(by_loss["lr"]), float(by_rmse["lr"])) == (0.1, 1e-5)
+    assert "Every cell: lr 0.1" in tables and "validation RMSE or loss" in tables

@@ -16,6 +16,11 @@ from fedpipe.store.data import Part, write_data
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import write_split
 from fedpipe.training import run
+from fedpipe.training.executor.distributed.group import Ranks
+from fedpipe.training.executor.server import Server
+from fedpipe.training.executor.signals import Watchdog
+from fedpipe.training.runtime import factories
+from fedpipe.training.runtime.assembly import build_chain
 from tests.samples import ROOT
 
 SUPPORT = "tests.training.support"
@@ -24,6 +29,17 @@ SUPPORT = "tests.training.support"
 def train(split, out=None, **flags):
     defaults = {"rounds": 2, "batch_size": 16, "device": "cpu", "progress": False}
     return run(split, out, **defaults | flags)
+
+
+def objective_for(fed, device, loss=None):
+    return factories.build_objective(factories.task_for(fed, None), loss, device)
+
+
+def server_for(fed, settings, model, cohorts=None):
+    """Return a run's server alone, on the device of `model`."""
+    device = next(model.parameters()).device
+    parts = objective_for(fed, device, settings.loss), build_chain(settings), lambda _: settings.lr
+    return Server(fed, model, *parts, cohorts, Ranks(device), Watchdog(), 1)
 
 
 def assert_same_model(one, other, tolerance=1e-5):

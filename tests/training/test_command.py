@@ -5,9 +5,10 @@ from torch.distributed.run import get_args_parser
 
 from fedpipe.options import Integer, Option
 from fedpipe.train import build_parser, main
-from fedpipe.training import run, runner
-from fedpipe.training.resolve import resolve_settings
-from fedpipe.training.settings import OPTIONS, Settings, command_line
+from fedpipe.training import run
+from fedpipe.training.runtime import runner
+from fedpipe.training.settings.flags import OPTIONS, Settings, command_line
+from fedpipe.training.settings.resolve import resolve_settings
 from tests.training.support import SUPPORT, read_record
 
 

@@ -7,7 +7,7 @@ import fedpipe
 from fedpipe.data.batch.gather import Gatherer
 from fedpipe.store.data import Part, write_data
 from fedpipe.store.ragged import Ragged
-from fedpipe.training import long_texts
+from fedpipe.training.executor import long_texts
 from tests.partition.support import split_of
 from tests.training.support import assert_same_model, read_record, train
 

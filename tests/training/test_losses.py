@@ -2,7 +2,7 @@
 
 import torch
 
-from fedpipe.training.losses import hinge
+from fedpipe.training.tasks.losses import hinge
 
 
 def test_hinge_is_crammer_and_singers():

@@ -14,9 +14,10 @@ import fedpipe
 from fedpipe import FedpipeError
 from fedpipe.pipeline.config.experiments import read_experiment
 from fedpipe.pipeline.stages.train.identity import name_of, params_of
-from fedpipe.training import Algorithm, build_model, metrics
-from fedpipe.training.algorithms import ALGORITHMS
-from fedpipe.training.conformance import check_all
+from fedpipe.training import Algorithm, build_model
+from fedpipe.training.methods.algorithms import ALGORITHMS
+from fedpipe.training.runtime.conformance import check_all
+from fedpipe.training.tasks import metrics
 from tests.tasks import task_split
 from tests.training.support import assert_same_model, read_record, train
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torch.distributed.launcher import LaunchConfig
 
-from fedpipe.training.algorithms.scaffold import Scaffold
+from fedpipe.training.methods.algorithms.scaffold import Scaffold
 
 HELD_IN_ROUND = 3
 

@@ -145,7 +145,7 @@ def sweep(**flags):
 
 def edit(comment):
     Path("mine.py").write_text(
-        f"from fedpipe.training.losses import hinge as loss\nimport more  # {comment}\n"
+        f"from fedpipe.training.tasks.losses import hinge as loss\nimport more  # {comment}\n"
     )
     Path("more.py").touch()
 

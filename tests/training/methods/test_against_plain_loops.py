@@ -157,7 +157,7 @@ def test_a_robust_rule_gets_the_whole_cohort(fed, engine, algorithm, aggregator,
     ids=str,
 )
 def test_privacy(fed, engine, flags, monkeypatch):
-    monkeypatch.setattr("fedpipe.training.runner._secret", lambda *_: SECRET)
+    monkeypatch.setattr("fedpipe.training.runtime.runner._secret", lambda *_: SECRET)
     private = {"dp_clip": 0.15, "dp_noise": 0.7, "clients_per_round": 4}
     assert_agree(fed, *both(fed, Net(), cohorts=None, engine=engine, **private, **flags))
 

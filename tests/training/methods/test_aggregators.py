@@ -10,7 +10,7 @@ import torch
 from geom_median.numpy import compute_geometric_median
 
 from fedpipe.errors import FedpipeError
-from fedpipe.training.parts import AGGREGATORS
+from fedpipe.training.methods import AGGREGATORS
 from tests.training.methods.plain import Net
 from tests.training.support import train
 

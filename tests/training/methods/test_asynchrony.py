@@ -8,7 +8,7 @@ import pytest
 
 from fedpipe.randomness import seeded_rng
 from fedpipe.training import Part
-from fedpipe.training.server.schedule import BufferedSchedule
+from fedpipe.training.executor.schedule import BufferedSchedule
 from tests.training.methods.plain import BATCH, Net, Plain, assert_close, batches
 from tests.training.support import train
 

@@ -9,11 +9,23 @@ from torch import nn
 
 from fedpipe.errors import FedpipeError
 from fedpipe.training import Algorithm, check
-from fedpipe.training.conformance import check_all
-from fedpipe.training.requirements import check_clients
-from fedpipe.training.resolve import applies, resolve_settings
-from fedpipe.training.slots import SLOTS
+from fedpipe.training.runtime.conformance import check_all
+from fedpipe.training.settings.requirements import check_clients
+from fedpipe.training.settings.resolve import applies, resolve_settings
+from fedpipe.training.settings.slots import SLOTS
+from tests.tasks import task_split
+from tests.training.methods.published import (
+    Clusters,
+    Distilled,
+    KeptAdam,
+    Loop,
+    Prototypes,
+    Ring,
+    ShiftedBase,
+    TwoEdges,
+)
 from tests.training.methods.test_contract import Noisy, Stateful
+from tests.training.test_own_task import Ranking
 
 pytestmark = pytest.mark.slow
 
@@ -84,6 +96,23 @@ def test_every_built_in_and_a_sample_of_combinations(fed):
     cases += [way | {"algorithm": own} for way in WAYS for own in (Noisy, Stateful)]
     faults = check_all([(fed.split.path, flags) for flags in cases])
     assert [(flags, fault) for flags, fault in zip(cases, faults, strict=True) if fault] == []
+
+
+def test_own_loops_rounds_and_tasks(fed, tmp_path):
+    cases = [
+        way | {"algorithm": own} for way in WAYS[::2] for own in (KeptAdam, TwoEdges, Clusters)
+    ]
+    cases += [
+        {"algorithm": Ring, "compress": "topk", "attack": "ipm", "attackers": 1},
+        {"algorithm": Prototypes, "model": "linear", "clients_per_round": 1},
+        {"algorithm": KeptAdam, "buffer": 9, "speed_sigma": 1, "lr_schedule": "cosine"},
+        {"algorithm": Loop, "dp_clip": 0.1, "dp_noise": 0.5, "model": stackable},
+        {"algorithm": ShiftedBase, "model": stackable, "freeze": "0"},
+    ]
+    cases = [(fed.split.path, {"batch_size": 16, **flags}) for flags in cases]
+    split = task_split(tmp_path, "regression", server_rows=40)
+    cases.append((split, {"algorithm": Distilled, "task": Ranking, "personal": "head"}))
+    assert check_all(cases) == [None] * len(cases)
 
 
 def test_check_passes_a_class_that_no_other_process_could_import(fed):

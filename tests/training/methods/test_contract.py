@@ -23,8 +23,8 @@ from fedpipe.training import (
     Sampler,
     ServerOptimizer,
 )
-from fedpipe.training.resolve import resolve_settings
 from fedpipe.training.runtime.checkpoint import read_checkpoint
+from fedpipe.training.settings.resolve import resolve_settings
 from tests.training.methods.plain import Net, assert_close
 from tests.training.support import assert_same_run, read_record, train
 
@@ -426,7 +426,7 @@ def test_state_that_no_checkpoint_could_give_back_is_never_saved(fed, tmp_path):
 
 def test_measured_gradients_may_not_bypass_privacy(fed):
     measuring = faulty(prepare=lambda _, round: round.measure(round.cohort, pooled=True))
-    with pytest.raises(FedpipeError, match=r"`round\.measure` does not combine with `dp_clip`"):
+    with pytest.raises(FedpipeError, match=r"`round\.measure` does not combine with `dp_clip"):
         train(fed, algorithm=measuring, dp_clip=1, dp_noise=0, no_normalize=True)
 
 
@@ -487,10 +487,6 @@ def smoothed(amount):
         ("algorithm", scaling),
         ("algorithm", lambda value: scaling(value)()),
         ("algorithm", Private),
-        (
-            "algorithm",
-            lambda value: faulty(k=value, aggregate=lambda s, _, sums: s.k * sums["move"]),
-        ),
         ("loss", smoothed),
         ("model", lambda value: nn.Sequential(nn.Linear(6, 3), nn.LeakyReLU(value))),
     ],
@@ -503,6 +499,14 @@ def test_an_objects_settings_are_part_of_its_identity(fed, tmp_path, monkeypatch
     assert first.metrics[-1]["test_loss"] != second.metrics[-1]["test_loss"]
     with pytest.raises(FedpipeError, match=f"other settings: {key}"):
         train(fed, first.out, **{key: build(0.9)})
+
+
+def test_another_value_of_a_class_attribute_is_trained_anew(fed, tmp_path):
+    def scaled(k):
+        return faulty(k=k, aggregate=lambda self, _, sums: self.k * sums["move"])
+
+    train(fed, tmp_path, algorithm=scaled(0.1))
+    assert_close(train(fed, tmp_path, algorithm=scaled(0.5)).model, train(fed, server_lr=0.5).model)
 
 
 def test_what_a_run_changes_in_an_object_is_no_setting(fed, tmp_path):

@@ -7,7 +7,7 @@ from torch import nn
 
 import fedpipe
 from fedpipe.training import Part
-from fedpipe.training.algorithms import ALGORITHMS
+from fedpipe.training.methods.algorithms import ALGORITHMS
 from tests.training.methods.plain import Net, assert_close
 from tests.training.support import Quadratic, feature_split, read_record, train
 

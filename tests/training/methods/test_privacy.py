@@ -9,10 +9,10 @@ from torch import nn
 
 from fedpipe.errors import FedpipeError
 from fedpipe.store.ragged import Ragged
-from fedpipe.training import noise
-from fedpipe.training.parts.accounting import Accountant
-from fedpipe.training.parts.sampling import Poisson
-from fedpipe.training.settings import Settings
+from fedpipe.training.api import noise
+from fedpipe.training.methods.accounting import Accountant
+from fedpipe.training.methods.sampling import Poisson
+from fedpipe.training.settings.flags import Settings
 from tests.training.methods.plain import Net
 from tests.training.support import read_record, train
 

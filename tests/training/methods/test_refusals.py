@@ -5,8 +5,8 @@ import pytest
 from fedpipe.errors import FedpipeError
 from fedpipe.train import main
 from fedpipe.training import Algorithm
-from fedpipe.training.resolve import resolve_settings, with_defaults
-from fedpipe.training.settings import command_line
+from fedpipe.training.settings.flags import command_line
+from fedpipe.training.settings.resolve import resolve_settings, with_defaults
 from tests.training.support import read_record, train
 
 PRIVATE = "--dp-clip 1 --dp-noise 1"
@@ -14,11 +14,10 @@ BYPASSING = "scaffold", "feddyn", "fednova", "episode", "episodepp", "minibatch"
 
 
 class Own(Algorithm):
+    sends_more = True
+
     def __init__(self, alpha=1):
         self.alpha = alpha
-
-    def report(self, round, local):
-        return super().report(round, local)
 
 
 @pytest.mark.parametrize(

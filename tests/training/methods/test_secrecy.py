@@ -10,10 +10,11 @@ from torch.nn.utils import parameters_to_vector
 
 import fedpipe
 from fedpipe.errors import FedpipeError
-from fedpipe.training import Part, noise
-from fedpipe.training.resolve import resolve_settings, with_defaults
+from fedpipe.training import Part
+from fedpipe.training.api import noise
+from fedpipe.training.executor.saved_state import decode
 from fedpipe.training.runtime.checkpoint import read_checkpoint
-from fedpipe.training.server.saved_state import _decode
+from fedpipe.training.settings.resolve import resolve_settings, with_defaults
 from tests.pipeline.configs import config
 from tests.sources import building
 from tests.tiny import tiny_split
@@ -71,7 +72,7 @@ def test_the_secret_is_in_the_checkpoint_alone_and_a_resume_goes_on_with_it(fed,
     flags = PRIVATE | {"clients_per_round": 3, "deterministic": True}
     train(fed, first, **flags)
     stored = read_checkpoint(first)[0].tensors["state of privacy/<other values>"]
-    secret = _decode(stored, torch.device("cpu"))["secret"].encode()
+    secret = decode(stored, torch.device("cpu"))["secret"].encode()
     [holder] = (file for file in first.iterdir() if secret in file.read_bytes())
     assert (holder.name, holder.stat().st_mode & 0o777) == ("checkpoint.pt", 0o600)
 

@@ -10,7 +10,7 @@ from tests.commands import run
 # In a new process, since glibc's thresholds only ever rise.
 RETURNED_MB = """
 import mmap, pathlib, types, torch
-from fedpipe.training.runtime.device import torch_configured
+from fedpipe.training.executor.device import torch_configured
 
 def resident():
     return int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE >> 20

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fedpipe import FedpipeError
-from fedpipe.training.runtime.device import choose_device
+from fedpipe.training.executor.device import choose_device
 
 CPU = torch.device("cpu")
 

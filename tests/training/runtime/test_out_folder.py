@@ -12,7 +12,7 @@ import pytest
 
 from fedpipe.errors import FedpipeError, Stopped
 from fedpipe.training import Algorithm
-from fedpipe.training.runtime import built_in_code
+from fedpipe.training.runtime import staleness
 from tests.training.support import assert_same_model, assert_same_run, read_record, train
 
 METHOD = """
@@ -232,11 +232,11 @@ def test_a_running_runs_checkpoints_do_not_grow_with_its_rounds(split, tmp_path)
 @pytest.mark.parametrize(
     "release, edited, corrected, is_kept",
     [
-        ("same", "algorithms.fedprox", None, False),
-        ("same", "algorithms.base", None, False),
+        ("same", "methods.algorithms.fedprox", None, False),
+        ("same", "api.algorithm", None, False),
         ("same", "models.dense", None, False),
-        ("same", "algorithms.scaffold", None, True),
-        ("next", "algorithms.fedprox", None, True),
+        ("same", "methods.algorithms.scaffold", None, True),
+        ("next", "methods.algorithms.fedprox", None, True),
         ("next", None, "algorithm fedprox", False),
         ("next", None, "algorithm scaffold", True),
     ],
@@ -246,11 +246,11 @@ def test_a_built_in_part_makes_stale_only_its_own_runs(
 ):
     first = train(split, "out", algorithm="fedprox")
     if release == "next":
-        monkeypatch.setattr("fedpipe.__version__", "9.9")
+        monkeypatch.setattr("fedpipe.training.runtime.staleness.__version__", "9.9")
     if edited:
-        monkeypatch.setitem(built_in_code._SOURCES, edited, built_in_code._SOURCES[edited] + b"#")
+        monkeypatch.setitem(staleness._SOURCES, edited, staleness._SOURCES[edited] + b"#")
     if corrected:
-        monkeypatch.setitem(built_in_code.RESULTS_VERSIONS, corrected, 2)
-    built_in_code._sha256.cache_clear()
-    request.addfinalizer(built_in_code._sha256.cache_clear)
+        monkeypatch.setitem(staleness.RESULTS_VERSIONS, corrected, 2)
+    staleness._sha256.cache_clear()
+    request.addfinalizer(staleness._sha256.cache_clear)
     assert (train(split, "out", algorithm="fedprox").metrics == first.metrics) == is_kept

@@ -9,15 +9,15 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.utils.rnn import pack_sequence
 
-from fedpipe.training.engines.base import _outside_autocast
-from fedpipe.training.engines.sequential import SequentialEngine
+from fedpipe.training.executor.engines.base import _outside_autocast
+from fedpipe.training.executor.engines.sequential import SequentialEngine
 from tests.samples import ROOT
 
 # In a process of its own, because torch cannot be put back to how it starts. Each caller's settings
 # add to those before.
 CALLERS = """
 import torch
-from fedpipe.training.runtime.device import gpu_backend_flags
+from fedpipe.training.executor.device import gpu_backend_flags
 
 b = torch.backends
 ON_GPU = "b.cuda.matmul", "b.cudnn.conv", "b.cudnn.rnn"
@@ -77,8 +77,8 @@ class ReportingRnn(nn.RNNBase):
 def test_a_gpu_runs_rnns_outside_autocast(monkeypatch):
     monkeypatch.setattr("torch.cuda.amp.common.amp_definitely_not_available", lambda: False)
     monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda *_, **__: True)
-    monkeypatch.setattr("fedpipe.training.engines.base.clone", lambda model: model)
-    monkeypatch.setattr("fedpipe.training.engines.sequential.split_like", lambda *_: [])
+    monkeypatch.setattr("fedpipe.training.executor.engines.base.clone", lambda model: model)
+    monkeypatch.setattr("fedpipe.training.executor.engines.sequential.split_like", lambda *_: [])
     with FakeTensorMode(), torch.no_grad():
         model = nn.Sequential(nn.Linear(4, 4, device="cuda"), ReportingRnn(), nn.Identity())
         after = []

@@ -13,8 +13,8 @@ from torch import nn
 import fedpipe
 from fedpipe import FedpipeError
 from fedpipe.errors import Stopped
-from fedpipe.training import Algorithm, build_model, loop
-from fedpipe.training.runtime import run_writer
+from fedpipe.training import Algorithm, build_model
+from fedpipe.training.runtime import loop, run_writer
 from tests.tiny import tiny_split
 from tests.training.support import (
     SUPPORT,

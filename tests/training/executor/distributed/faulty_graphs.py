@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from fedpipe.training.client import setup
-from fedpipe.training.engines.select import choose_engine
-from tests.training.engines.cuda_graphs.tape import TapeRecorder
+from fedpipe.training.executor.client import setup
+from fedpipe.training.executor.engines.select import choose_engine
+from tests.training.executor.engines.cuda_graphs.tape import TapeRecorder
 from tests.training.support import train
 
 RANK = int(os.environ.get("RANK", 0))

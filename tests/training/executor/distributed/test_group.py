@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from fedpipe import FedpipeError
-from fedpipe.training.distributed import group as group_module
+from fedpipe.training.executor.distributed import group as group_module
 
 NCCL = "NCCL error in: /pytorch/NCCLUtils.cpp:94, {}, NCCL version 2.28.9\n{}\nLast error:\n{}"
 

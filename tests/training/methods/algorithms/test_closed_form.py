@@ -77,7 +77,6 @@ def test_a_sweep_runs_each_head_once():
         ({"model": "mlp"}, "`model` must be linear"),
         ({"model": torch.nn.Linear(6, 3)}, "`model` must be linear"),
         ({"dp_clip": 1, "dp_noise": 1}, "bypass the clipping"),
-        ({"attack": "label_flip", "attackers": 1}, "no effect on fed3r"),
         ({"compress": "qsgd"}, "never change their models"),
     ],
 )

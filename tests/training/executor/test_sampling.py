@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from fedpipe.store.ragged import Ragged
-from fedpipe.training.parts import SAMPLERS
-from fedpipe.training.settings import Settings
+from fedpipe.training.methods import SAMPLERS
+from fedpipe.training.settings.flags import Settings
 
 
 def cohorts(sizes, rounds, **flags):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from fedpipe.training.engines.cuda_graphs.compare import StepState, record_and_compare
+from fedpipe.training.executor.engines.cuda_graphs.compare import StepState, record_and_compare
 
 
 @pytest.mark.parametrize(

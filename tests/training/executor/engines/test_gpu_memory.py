@@ -9,21 +9,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import fedpipe
 from fedpipe.data import device as data_device
-from fedpipe.training import Aggregator, factories
-from fedpipe.training.assembly import build_chain
-from fedpipe.training.batches import ClientBatches
-from fedpipe.training.client import setup, state
-from fedpipe.training.distributed.group import Ranks
-from fedpipe.training.engines.base import Wiring
-from fedpipe.training.engines.select import EngineChoice, choose_engine
-from fedpipe.training.engines.sequential import SequentialEngine
-from fedpipe.training.parameters import read_parameters
-from fedpipe.training.resolve import resolve_settings, with_defaults
-from fedpipe.training.runtime.signals import Watchdog
-from fedpipe.training.server import round
-from fedpipe.training.settings import Settings
-from tests.training.engines.cuda_graphs.tape import tensors
-from tests.training.support import train
+from fedpipe.training import Aggregator
+from fedpipe.training.executor.batches import ClientBatches
+from fedpipe.training.executor.client import setup, state
+from fedpipe.training.executor.engines.base import Wiring
+from fedpipe.training.executor.engines.select import EngineChoice, choose_engine
+from fedpipe.training.executor.engines.sequential import SequentialEngine
+from fedpipe.training.models.parameters import read_parameters
+from fedpipe.training.runtime import factories
+from fedpipe.training.settings.flags import Settings
+from fedpipe.training.settings.resolve import resolve_settings, with_defaults
+from tests.training.executor.engines.cuda_graphs.tape import tensors
+from tests.training.support import objective_for, server_for, train
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 
@@ -49,7 +46,7 @@ class Peak(TorchDispatchMode):
 def build_run(fed, device, **flags):
     settings = Settings(**resolve_settings(flags))
     model = factories.build_model(fed.spec, settings.model).to(device)
-    return settings, model, factories.build_objective(fed, settings.loss, device)
+    return settings, model, objective_for(fed, device, settings.loss)
 
 
 @pytest.mark.parametrize(
@@ -77,16 +74,15 @@ def test_per_client_state_takes_only_the_memory_that_the_stack_leaves(
     tiny, monkeypatch, stack_share, place
 ):
     fed = fedpipe.load(tiny("features"))
-    settings, model, objective = build_run(fed, META, model="mlp", algorithm="scaffold")
+    settings, model, _ = build_run(fed, META, model="mlp", algorithm="scaffold")
     # The vectors may come to 40% of what is free.
     free = int(3 * fed.num_clients * read_parameters(model).nbytes / 0.4)
     choice = EngineChoice(True, "", stack_size=2, client_bytes=int(stack_share * free / 2))
     monkeypatch.setattr(setup, "choose_engine", lambda *_: choice)
     monkeypatch.setattr(state, "memory_budget", lambda _: free // 2)
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
-    chain = build_chain(settings)
-    server = round.Server(fed, settings, model, objective, chain, None, Ranks(META), Watchdog(), 1)
-    chain.algorithm.memory.write([0], torch.zeros(server.model.parameters.shape))
+    server = server_for(fed, settings, model)
+    server.trainer.chain.algorithm.memory.write([0], torch.zeros(server.model.parameters.shape))
     assert server.state_dict()["memory/values"].device.type == place
 
 
@@ -109,20 +105,19 @@ def test_gathered_updates_have_their_room_before_stacks_are_sized(tiny, monkeypa
     model = torch.nn.Linear(*fed.spec.shape, 3, device=META)
     for rule in ("mean", "median"):
         settings = Settings(**with_defaults(resolve_settings({"aggregator": rule})))
-        parts = factories.build_objective(fed, None, META), build_chain(settings)
         with (peak := Largest()):
-            round.Server(fed, settings, model, *parts, None, Ranks(META), Watchdog(), 1)
+            server_for(fed, settings, model)
     assert held[0] < fed.num_clients * read_parameters(model).nbytes <= held[1]
 
 
 class Largest(TorchDispatchMode):
-    """The bytes of the largest tensor so far."""
+    """The bytes of the largest tensor on the device so far."""
 
     bytes = 0
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **kwargs or {})
-        self.bytes = max([self.bytes, *(one.nbytes for one in tensors(result))])
+        self.bytes = max([self.bytes, *(one.nbytes for one in tensors(result) if one.is_meta)])
         return result
 
 
@@ -138,7 +133,7 @@ def test_the_advice_for_a_full_gpu_names_what_shrinks_the_gathered_updates(tiny)
 def test_a_plain_step_keeps_no_graph_alive_through_hooked_features(tiny):
     fed = fedpipe.load(tiny("features"))
     model, wiring = factories.build_model(fed.spec, "mlp"), Wiring(feature_layers={"head": "5"})
-    objective = factories.build_objective(fed, None, CPU)
+    objective = objective_for(fed, CPU)
     engine, seen = SequentialEngine(model, objective, "fp32", wiring=wiring), []
     engine.model[5].register_forward_pre_hook(lambda _, x: seen.append(weakref.ref(x[0])))
     engine.gradient(read_parameters(model)[None], *fed.gatherer("train")(np.arange(4)), None)

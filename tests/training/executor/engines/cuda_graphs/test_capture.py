@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
+from fedpipe.training.executor.engines.cuda_graphs.capture import CudaRecorder
 
 
 class Cuda:

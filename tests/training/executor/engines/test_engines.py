@@ -8,7 +8,9 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 import fedpipe
-from fedpipe.training.engines.select import prefers_stacking
+from fedpipe.training import build_model
+from fedpipe.training.executor.engines.dense import is_dense
+from fedpipe.training.executor.engines.select import prefers_stacking
 from tests.training.support import assert_same_model, read_record, train
 
 SMALL = {"hidden": 6}
@@ -146,3 +148,16 @@ def test_auto_stacks_on_a_gpu_all_but_large_convolutional_models():
     assert prefers_stacking("auto", True, True, 62_006)[0]
     assert prefers_stacking("auto", True, False, 18_000_000)[0]
     assert not prefers_stacking("auto", True, True, 11_181_642)[0]
+
+
+@pytest.mark.parametrize("kind", ["features", "images"])
+def test_a_series_of_linear_layers_gets_vmaps_bits_without_it(tiny, kind):
+    def hooked(spec):
+        model = build_model(spec, "mlp", hidden=[5])
+        model[-1].register_forward_hook(lambda *_: calls.append(1))
+        return model
+
+    calls, flags = [], {"engine": "stacked", "local_steps": 2}
+    dense = train(tiny(kind), model="mlp", model_args={"hidden": [5]}, **flags)
+    assert_same_model(dense.model, train(tiny(kind), model=hooked, **flags).model, 0)
+    assert is_dense(dense.model) and len(calls) > 4

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from fedpipe.training.client import state
+from fedpipe.training.executor.client import state
 from tests.training.support import batch_norm_model, final_iterate, train
 
 EXACT = {"deterministic": True, "rounds": 3}

@@ -11,7 +11,7 @@ from torch.nn.utils import parameters_to_vector
 import fedpipe
 from fedpipe.training import Algorithm, Direction
 from tests.samples import expected
-from tests.training.algorithms.textbook import reference_parameters
+from tests.training.methods.algorithms.textbook import reference_parameters
 from tests.training.support import (
     assert_same_model,
     feature_split,

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from fedpipe.training.distributed.group import Ranks
-from fedpipe.training.distributed.reduce import Reducer
+from fedpipe.training.executor.distributed.group import Ranks
+from fedpipe.training.executor.distributed.reduce import Reducer
 
 
 def test_exact_sums_ignore_order_where_plain_ones_do_not():

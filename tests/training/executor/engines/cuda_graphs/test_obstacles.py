@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from fedpipe.training.engines.cuda_graphs.obstacles import _needs_host, obstacle_to_capture
+from fedpipe.training.executor.engines.cuda_graphs.obstacles import _needs_host, obstacle_to_capture
 
 CPU = torch.device("cpu")
 

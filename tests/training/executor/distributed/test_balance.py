@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedpipe.training.distributed.balance import assign_stacks
+from fedpipe.training.executor.distributed.balance import assign_stacks
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 50])

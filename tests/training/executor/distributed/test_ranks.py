@@ -12,7 +12,7 @@ import torch
 
 from fedpipe.train import main
 from tests.samples import expected
-from tests.training.distributed import faulty_graphs, many_runs
+from tests.training.executor.distributed import faulty_graphs, many_runs
 from tests.training.support import (
     SUPPORT,
     assert_same_run,

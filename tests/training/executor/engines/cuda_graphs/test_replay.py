@@ -10,9 +10,9 @@ from torch import nn
 from benchmarks.gpu import inputs
 from fedpipe.data.device import DeviceCache
 from fedpipe.training import Algorithm, Direction
-from fedpipe.training.client import setup
-from fedpipe.training.engines import select
-from tests.training.engines.cuda_graphs.tape import TapeRecorder
+from fedpipe.training.executor.client import setup
+from fedpipe.training.executor.engines import select
+from tests.training.executor.engines.cuda_graphs.tape import TapeRecorder
 from tests.training.support import Scaled, assert_same_model, batch_norm_model, read_record, train
 
 TINY = {"model_args": {"hidden": 5}}
