@@ -19,7 +19,7 @@ from benchmarks.measure import alone, race, row, speedup
 from benchmarks.method_baselines import METHODS, FedAvg, with_batch_norm
 from benchmarks.rounds import BATCH, STEPS, WARM_UP, compare, features, fedpipe_rounds, images
 from fedpipe.training import build_model, run
-from fedpipe.training.parts import AGGREGATORS
+from fedpipe.training.methods import AGGREGATORS
 
 
 def method_rows(folder: Path) -> None:

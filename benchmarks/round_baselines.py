@@ -5,7 +5,7 @@ import copy
 import io
 import itertools
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 import fedpipe
-from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
-from fedpipe.training.engines.cuda_graphs.compare import StepState
-from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
+from fedpipe.training.executor.engines.cuda_graphs.capture import CudaRecorder
+from fedpipe.training.executor.engines.cuda_graphs.compare import StepState
+from fedpipe.training.executor.engines.cuda_graphs.replay import StepGraphs
 
 LR = 0.01
 
@@ -91,6 +91,44 @@ def plain_loop(model: nn.Module, clients: Sequence[Iterable[Any]], rounds: int) 
             torch._foreach_add_(total, [p.detach() for p in local.parameters()])
         for parameter, summed in zip(server.parameters(), total, strict=True):
             parameter.data = summed / len(clients)
+
+    return timed(round, rounds)
+
+
+class Shuffled:
+    """A client's rows as one normalised tensor. Each pass cuts batches from a new permutation."""
+
+    def __init__(self, batches: Batches) -> None:
+        self._x, self._y = map(torch.cat, zip(*batches, strict=True))
+        self._size = len(batches[0][1])
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for rows in torch.randperm(len(self._y)).split(self._size):
+            yield self._x.index_select(0, rows), self._y.index_select(0, rows)
+
+
+def batched_loop(x: Tensor, y: Tensor, steps: int, size: int, rounds: int) -> list[float]:
+    """Run FedAvg on a linear model by hand, with all clients in each product.
+
+    `x` is `(clients, rows, features)`, and `y` holds classes 0 and 1, `(clients, rows)`.
+    """
+    clients, rows, width = x.shape
+    server, owner = [torch.zeros(width, 2), torch.zeros(1, 2)], torch.arange(clients)[:, None]
+
+    def round() -> None:
+        weights, biases = local = [
+            p.expand(clients, -1, -1).clone().requires_grad_() for p in server
+        ]
+        for _ in range(steps):
+            drawn = torch.randint(rows, (clients, size))
+            scores = torch.baddbmm(biases, x[owner, drawn], weights).flatten(0, 1)
+            gradients = torch.autograd.grad(
+                clients * cross_entropy(scores, y[owner, drawn].flatten()), local
+            )
+            with torch.no_grad():
+                for parameter, gradient in zip(local, gradients, strict=True):
+                    parameter -= LR * gradient
+        server[:] = (parameter.detach().mean(0) for parameter in local)
 
     return timed(round, rounds)
 

@@ -20,14 +20,15 @@ import torch
 import fedpipe
 from benchmarks import round_baselines as baselines
 from benchmarks.gpu.cases import GPU_CASES, GpuCase
+from benchmarks.gpu.user_code import OwnLoop
 from benchmarks.measure import duration, row, speedup
 from fedpipe.store.data import Part, Pixels, write_data
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import write_split
 from fedpipe.training import build_model, run
-from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
-from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
-from fedpipe.training.runtime.device import gpu_backend_flags
+from fedpipe.training.executor.device import gpu_backend_flags
+from fedpipe.training.executor.engines.cuda_graphs.capture import CudaRecorder
+from fedpipe.training.executor.engines.cuda_graphs.replay import StepGraphs
 
 # The first rounds warm up caches, and on a GPU record graphs.
 WARM_UP, ROUNDS, REPEATS = 3, 8, 9
@@ -35,12 +36,19 @@ STEPS, BATCH = 10, 32
 
 
 def federation(
-    folder: Path, draw: Callable[[int], dict[str, Any]], rows: int, clients: int, **extras: Any
+    folder: Path,
+    draw: Callable[[int], dict[str, Any]],
+    rows: int,
+    clients: int,
+    classes: int = 10,
+    **extras: Any,
 ) -> fedpipe.Federation:
     rng = np.random.default_rng(0)
     sizes = {"train": rows, "test": 64}
-    parts = {name: Part(rng.integers(10, size=n), **draw(n)) for name, n in sizes.items()}
-    digest = write_data(folder / "data.h5", parts, list("0123456789"), params={}, info={}, **extras)
+    parts = {name: Part(rng.integers(classes, size=n), **draw(n)) for name, n in sizes.items()}
+    digest = write_data(
+        folder / "data.h5", parts, list(map(str, range(classes))), params={}, info={}, **extras
+    )
     empty = np.empty(0, np.int64)
     write_split(
         folder / "seed-0.h5",
@@ -92,13 +100,14 @@ def compare(
     contenders: Mapping[str, Callable[[int], list[float]]],
     rounds: int = ROUNDS,
     repeats: int = REPEATS,
+    average: Callable[[list[float]], float] = statistics.median,
 ) -> dict[str, float]:
-    """Return each contender's median round time. They alternate, so all meet the same noise."""
+    """Return each contender's average round time. They alternate, so all meet the same noise."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, train in contenders.items():
             seconds[name] += train(rounds)[WARM_UP:]
-    return {name: statistics.median(times) for name, times in seconds.items()}
+    return {name: average(times) for name, times in seconds.items()}
 
 
 def time_ratio_row(work: str, baseline: str, theirs: float, ours: float, target: str) -> None:
@@ -129,6 +138,36 @@ def cpu_rows(folder: Path) -> None:
     time_ratio_row(
         f"{work}, `--deterministic`", "without", seconds["ours"], seconds["exact"], "none"
     )
+
+
+def tiny_rows(folder: Path) -> None:
+    """Time rounds of logistic regression on one thread, which are mostly overhead."""
+    rng, clients = np.random.default_rng(0), 10
+    fed = federation(
+        folder, lambda n: {"features": np.float32(rng.random((n, 123)) < 0.11)}, 20_000, clients, 2
+    )
+    x, y = fed.gatherer("train")(fed.split.train.values.reshape(clients, -1))
+    for steps, target in ((1, "2.5×"), (10, "1.5×")):
+        ours = partial(fedpipe_rounds, fed, model="linear", local_steps=steps, device="cpu")
+        theirs = partial(baselines.batched_loop, x, y, steps, BATCH)
+        # Means, as some rounds plan the batches of many.
+        seconds = compare(
+            {"ours": ours, "loop": theirs}, 300 // steps + 60, average=statistics.fmean
+        )
+        work = f"Round of a linear model, one thread, 10 clients, {steps} step{'s' * (steps > 1)}"
+        time_ratio_row(work, "a batched loop by hand", seconds["loop"], seconds["ours"], target)
+
+
+def own_loop_rows(folder: Path) -> None:
+    """Time `train_client` on one thread, beside the same loop on normalised tensors."""
+    fed = images(folder, (1, 28, 28), 10)
+    tensors = list(map(baselines.Shuffled, baselines.resident_batches(fed, "cpu", STEPS, BATCH)))
+    for name in ("linear", "mlp", "lenet"):
+        ours = partial(fedpipe_rounds, fed, model=name, algorithm=OwnLoop, device="cpu")
+        theirs = partial(baselines.plain_loop, build_model(fed.spec, name), tensors)
+        seconds = compare({"ours": ours, "loop": theirs})
+        work = f"Round with `train_client`, one thread, {name}, 10 clients"
+        time_ratio_row(work, "the same loop alone", seconds["loop"], seconds["ours"], "1.1×")
 
 
 def scale_rows(folder: Path) -> None:
@@ -184,9 +223,10 @@ def gpu_rows(folder: Path) -> None:
 
 
 def main() -> None:
-    torch.set_num_threads(2)
+    threads = {cpu_rows: 2, tiny_rows: 1, own_loop_rows: 1, scale_rows: 2, gpu_rows: 2}
     with tempfile.TemporaryDirectory() as scratch:
-        for rows in (cpu_rows, scale_rows, gpu_rows):
+        for rows in threads:
+            torch.set_num_threads(threads[rows])
             rows(Path(scratch, rows.__name__))
 
 

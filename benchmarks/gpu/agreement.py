@@ -32,6 +32,18 @@ def captured_eager_and_cpu(context: CheckContext, **flags: Any) -> str:
     return "; ".join(found)
 
 
+def own_loop_as_on_cpu(context: CheckContext, **flags: Any) -> str:
+    """Compare `train_client`, which no graph captures, with the CPU's run and with FedAvg's."""
+    workload = Workload(context, **flags)
+    ours = workload.on_device(capture=False)
+    limit = 0.2 if flags.get("precision") == "bf16" else workload.tolerance
+    found = [ours.require_near(workload.on_cpu(), limit, "own loop vs CPU")]
+    if flags["algorithm"].endswith(":OwnLoop"):
+        fedavg = workload.on_device(capture=False, algorithm="fedavg")
+        found.append(ours.require_near(fedavg, limit, "own loop vs FedAvg"))
+    return "; ".join(found)
+
+
 def streamed_and_resident(context: CheckContext, **flags: Any) -> str:
     """Compare a run whose data is on the device with one that copies each batch from the host."""
     workload, runs = Workload(context, **flags), []

@@ -4,7 +4,7 @@ from typing import Any
 
 from benchmarks.gpu.cases import GPU_CASES
 from benchmarks.gpu.outcomes import Check, CheckGroup, Status
-from fedpipe.training.algorithms import ALGORITHMS
+from fedpipe.training.methods.algorithms import ALGORITHMS
 from fedpipe.training.models import MODELS
 
 _USER_CODE = "benchmarks.gpu.user_code"
@@ -28,6 +28,9 @@ _PARTS: dict[str, dict[str, Any]] = {
     "adamw": {"local_opt": "adamw", "local_opt_args": {"eps": 1e-3}, "weight_decay": 0.1},
     "label_flip": {"attack": "label_flip", **_ATTACKED},
     "a user's step hooks": {"algorithm": f"{_USER_CODE}:EveryStepHook", "finetune_epochs": 1},
+    "a user's round": {"algorithm": f"{_USER_CODE}:EveryCall"},
+    "a user's task, cosine": {"task": f"{_USER_CODE}:Brier", "lr_schedule": "cosine", "lr": 0.5},
+    "a user's attack on data": {"attack": f"{_USER_CODE}:Stamp", **_ATTACKED},
     "noise, median": {"attack": "gaussian", "aggregator": "median", **_ATTACKED},
     "alie, geometric_median": {"attack": "alie", "aggregator": "geometric_median", **_ATTACKED},
     "topk, clipping": {
@@ -75,6 +78,28 @@ def _algorithms() -> list[Check]:
         if flags.get("algorithm") not in _CLOSED_FORM
         for engine, model in models.items()
         if "dp_clip" not in flags or engine == "stacked"  # privacy refuses running statistics
+    ]
+
+
+def _own_loops() -> list[Check]:
+    loop, keeping = ({"algorithm": f"{_USER_CODE}:{name}"} for name in ("OwnLoop", "KeepingLoop"))
+    flags = {
+        "momentum": 0.5,
+        "weight_decay": 0.01,
+        "clip": 0.01,
+        "attack": "label_flip",
+        **_ATTACKED,
+    }
+    normed = {"data": "features", "model": f"{_USER_CODE}:normed"}
+    chosen = {
+        "lenet": _flags_for("lenet", **loop, **flags),
+        "birnn": _flags_for("birnn", **loop),
+        "bf16": _flags_for("mlp", precision="bf16", **loop),
+        "state and further tensors": normed | keeping,
+    }
+    return [
+        _check(f"own loop, {name}", "agreement:own_loop_as_on_cpu", flags)
+        for name, flags in chosen.items()
     ]
 
 
@@ -160,7 +185,7 @@ def _speed() -> list[Check]:
 def groups() -> list[CheckGroup]:
     """Return all checks. Quick groups come first, so their unused time goes to the slow ones."""
     return [
-        CheckGroup(0.17, _algorithms() + _closed_form()),
+        CheckGroup(0.17, _algorithms() + _closed_form() + _own_loops()),
         CheckGroup(0.18, _models()),
         CheckGroup(0.14, _options()),
         CheckGroup(0.14, _processes()),

@@ -12,7 +12,7 @@ from fedpipe.store.split import write_split
 
 # Unequal, so that steps have short batches and clients that have finished.
 SIZES = 24, 24, 13
-_TEST_ROWS, _CLASSES, _WORDS = 8, 4, 50
+_TEST_ROWS, _SERVER_ROWS, _CLASSES, _WORDS = 8, 6, 4, 50
 
 
 def federation(folder: Path, kind: str) -> fedpipe.Federation:
@@ -24,8 +24,8 @@ def federation(folder: Path, kind: str) -> fedpipe.Federation:
 
 
 def _write(split: Path, kind: str) -> None:
-    rng = np.random.default_rng(0)
-    parts = {"train": _part(rng, kind, sum(SIZES)), "test": _part(rng, kind, _TEST_ROWS)}
+    rng, rows = np.random.default_rng(0), sum(SIZES) + _SERVER_ROWS * (kind == "features")
+    parts = {"train": _part(rng, kind, rows), "test": _part(rng, kind, _TEST_ROWS)}
     vocab = ["<pad>", "</s>", *map(str, range(2, _WORDS))]
     vectors = rng.normal(size=(_WORDS, 16)) * (np.arange(_WORDS) > 0)[:, None]
     extras: dict[str, dict[str, Any]] = {
@@ -45,6 +45,7 @@ def _write(split: Path, kind: str) -> None:
         test=Ragged.from_lists(np.array_split(np.arange(_TEST_ROWS), len(SIZES))),
         val=np.empty(0, np.int64),
         val_part="train",
+        server=np.arange(sum(SIZES), rows),
         data_digest=digest,
         params={},
         info={},

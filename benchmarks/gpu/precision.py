@@ -7,7 +7,7 @@ from torch import nn
 
 from benchmarks.gpu.outcomes import CheckContext, NotExercised, require
 from benchmarks.gpu.runs import Workload
-from fedpipe.training.runtime.device import gpu_backend_flags
+from fedpipe.training.executor.device import gpu_backend_flags
 
 # float32 keeps 24 bits and TF32 keeps 11, so their errors are about 1e-7 and 3e-4.
 _BETWEEN_FP32_AND_TF32 = 6e-5

@@ -12,7 +12,7 @@ from benchmarks.gpu.outcomes import CheckContext, CheckFailed, NotExercised, req
 from benchmarks.gpu.runs import track_graphs
 from fedpipe.store.run import RunFolder
 from fedpipe.training import run
-from fedpipe.training.settings import command_line
+from fedpipe.training.settings.flags import command_line
 
 _ROOT = Path(__file__).parents[2]
 _RANKS_ON_CPU = 2

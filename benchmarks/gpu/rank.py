@@ -11,10 +11,10 @@ from benchmarks.gpu import inputs
 from benchmarks.gpu.outcomes import CheckContext, require
 from benchmarks.gpu.runs import track_graphs
 from fedpipe.training import run
-from fedpipe.training.algorithms.scaffold import Scaffold
-from fedpipe.training.distributed.group import start_group
-from fedpipe.training.parts.context import Round
-from fedpipe.training.runtime.device import choose_device
+from fedpipe.training.api.round import Round
+from fedpipe.training.executor.device import choose_device
+from fedpipe.training.executor.distributed.group import start_group
+from fedpipe.training.methods.algorithms.scaffold import Scaffold
 
 # Stacks of one and changing cohorts, so that per-client state moves between ranks.
 FLAGS: dict[str, Any] = {

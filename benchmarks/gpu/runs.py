@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from benchmarks.gpu import inputs
 from benchmarks.gpu.outcomes import CheckContext, require
 from fedpipe.training import build_model, run
-from fedpipe.training.client import setup
-from fedpipe.training.engines.cuda_graphs.capture import CudaRecorder
-from fedpipe.training.engines.select import EngineChoice, choose_engine
+from fedpipe.training.executor.client import setup
+from fedpipe.training.executor.engines.cuda_graphs.capture import CudaRecorder
+from fedpipe.training.executor.engines.select import EngineChoice, choose_engine
 
 # Few steps at a low rate, since training magnifies rounding. Each shape of step still comes often
 # enough to be warmed up, checked and then replayed.
@@ -27,7 +27,7 @@ _DEEP_LR = 1e-5
 def recorder_class(context: CheckContext) -> type:
     if context.gpus:
         return CudaRecorder
-    from tests.training.engines.cuda_graphs.tape import TapeRecorder
+    from tests.training.executor.engines.cuda_graphs.tape import TapeRecorder
 
     return TapeRecorder
 
@@ -59,10 +59,10 @@ def track_graphs(context: CheckContext, capture: bool = True) -> Iterator[GraphS
     stats = GraphStats()
 
     def choose_and_record(*arguments: Any) -> EngineChoice:
-        *parts, settings = arguments
+        *parts, settings, has_own_loop = arguments
         if not context.gpus and not settings.stack_size:  # a CPU's cache may allow only one client
             settings = replace(settings, stack_size=len(inputs.SIZES))
-        stats.choice = choice = choose_engine(*parts, settings, as_on_gpu=True)
+        stats.choice = choice = choose_engine(*parts, settings, has_own_loop, as_on_gpu=True)
         return choice if capture else choice.without_graphs("that is being compared")
 
     class CountingRecorder(recorder_class(context)):
@@ -76,7 +76,7 @@ def track_graphs(context: CheckContext, capture: bool = True) -> Iterator[GraphS
 
             return counted
 
-    logger = logging.getLogger("fedpipe.training.engines")
+    logger = logging.getLogger("fedpipe.training.executor.engines")
     handler = BufferingHandler(capacity=1000)
     handler.setLevel(logging.WARNING)
     logger.addHandler(handler)

@@ -12,8 +12,8 @@ from benchmarks.gpu.outcomes import CheckContext, require
 from benchmarks.gpu.runs import recorder_class, track_graphs
 from benchmarks.measure import duration
 from benchmarks.rounds import gpu_contenders
-from fedpipe.training.engines.cuda_graphs.replay import StepGraphs
-from fedpipe.training.runtime.device import gpu_backend_flags
+from fedpipe.training.executor.device import gpu_backend_flags
+from fedpipe.training.executor.engines.cuda_graphs.replay import StepGraphs
 
 # Rounds to warm up, and rounds to time. fedpipe ("ours") meets new text lengths for some rounds,
 # and a round of the plain loop takes seconds.

@@ -3,15 +3,13 @@
 import os
 import signal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedpipe import DataSpec
-from fedpipe.training.algorithms.base import Algorithm
-from fedpipe.training.algorithms.scaffold import Scaffold
-from fedpipe.training.client.stack import Stack
-from fedpipe.training.client.step import Step
-from fedpipe.training.parts.context import Round
+from fedpipe.training import Algorithm, Attack, Client, Round, Stack, Step, Task
+from fedpipe.training.methods.algorithms.scaffold import Scaffold
 
 KILL_IN_ROUND = "FEDPIPE_CHECK_KILL_IN_ROUND"
 
@@ -48,6 +46,66 @@ class EveryStepHook(Algorithm):
 
     def on_gradient(self, step: Step, g: Tensor) -> Tensor:
         return (g + step.gradient_at(step.y - g / 10)) / 2
+
+
+class OwnLoop(Algorithm):
+    def train_client(self, round: Round, client: Client) -> dict[str, Tensor] | None:
+        optimizer = client.optimizer()
+        for x, y in client.batches():
+            optimizer.zero_grad()
+            client.loss(client.model(x), y).backward()
+            optimizer.step()
+        return None
+
+
+class KeepingLoop(OwnLoop):
+    """Uses all that a `Client` offers, and sends a further tensor."""
+
+    def train_client(self, round: Round, client: Client) -> dict[str, Tensor]:
+        super().train_client(round, client)
+        counts = client.state["counts"] = client.state.get("counts", 0) + client.label_counts
+        return {"counts": counts}
+
+    def aggregate(self, round: Round, sums: dict[str, Tensor]) -> Tensor:  # type: ignore[override]
+        return sums["move"] * (1 + sums["counts"][0] / sums["counts"].sum())
+
+    def personal_model(self, round: Round, client: Client) -> None:
+        OwnLoop.train_client(self, round, client)
+
+
+class EveryCall(Algorithm):
+    """A round with each of `Round`'s calls."""
+
+    def run_round(self, round: Round) -> None:
+        losses = torch.stack(round.ask(self._loss, round.cohort))
+        x = round.x - round.train(round.cohort[:2])["move"] * losses.mean()
+        starts = x + round.normal("starts", len(x), round.cohort) / 100
+        moves = round.train(np.flip(round.cohort), start=starts, each=True)["move"]
+        optimizer = torch.optim.SGD((model := round.module(x - moves.mean(0))).parameters(), 0.1)
+        for data, y in round.server_batches():
+            round.loss(model(data), y).backward()
+        optimizer.step()
+        round.step(round.x - round.vector(model))
+
+    def _loss(self, client: Client) -> Tensor:
+        x, y = next(client.rows())
+        return client.loss(client.model.eval()(x), y)
+
+
+class Stamp(Attack):
+    def poison(self, rows: Tensor, data: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        return data + rows[:, None] % 2, target * (rows % 2)
+
+
+class Brier(Task):
+    minimize = ("brier",)
+
+    def loss(self, scores: Tensor, targets: Tensor) -> Tensor:
+        wanted = targets[:, None] == torch.arange(scores.shape[1], device=scores.device)
+        return (scores.softmax(1) - wanted.float()).square().sum(1).mean()
+
+    def metrics(self, scores: Tensor, targets: Tensor) -> dict[str, float]:
+        return {"brier": self.loss(scores, targets).item()}
 
 
 class _Stateful(nn.Module):
