@@ -8,9 +8,9 @@ from fedpipe.pipeline.config.check import PATH_OPTIONS, REPORT_OPTIONS
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS
 from fedpipe.pipeline.config.experiments import RESOURCE_OPTIONS, SPLIT_OPTIONS, TABLE
 from fedpipe.sources.formats import FORMATS
-from fedpipe.training import settings as training
-from fedpipe.training.parts.arguments import declared_arguments
-from fedpipe.training.slots import SLOTS
+from fedpipe.training.api.part import declared_arguments
+from fedpipe.training.settings import flags as training
+from fedpipe.training.settings.slots import SLOTS
 from tools.schema import schema_file
 
 ROOT = Path(__file__).parents[1]

@@ -9,7 +9,7 @@ from fedpipe.pipeline.config.check import OPTIONS
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS
 from fedpipe.pipeline.config.experiments import RUN_OPTIONS, SPLIT_OPTIONS
 from fedpipe.sources.formats import FORMATS
-from fedpipe.training import settings as training
+from fedpipe.training.settings import flags as training
 
 _FORMAT_OPTIONS = [one.options for one in FORMATS.values()]
 
