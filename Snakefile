@@ -1,4 +1,8 @@
 include: "workflow/Snakefile"
 
 
-build.snakemake.set_default_target("all")
+# Snakemake forgets which rule of an included file came first.
+rule default:
+    default_target: True
+    input:
+        rules.all.input,

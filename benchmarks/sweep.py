@@ -109,7 +109,7 @@ def runs(places: Config, dataset: str) -> None:
 
         loop(calls[: 4 * CORES])
         work = f"A sweep of {len(calls)} short runs on {dataset}"
-        _compare(work, "`run` in two warm processes", loop, workflow, "at most 1.5×")
+        _compare(work, "`run` in two warm processes", loop, workflow, "at most 1.2×")
 
 
 def splits(places: Config, dataset: str, jobs: int = 1000) -> None:
@@ -131,7 +131,7 @@ def splits(places: Config, dataset: str, jobs: int = 1000) -> None:
         return seconds
 
     work = f"A sweep of {jobs:,} splits of {dataset}"
-    _compare(work, f"{jobs:,} empty `script:` jobs", empty, ours, "at most 0.5×")
+    _compare(work, f"{jobs:,} empty `script:` jobs", empty, ours, "at most 0.3×")
 
 
 def idle(places: Config, dataset: str, jobs: int = 5000) -> None:

@@ -60,7 +60,7 @@ def rules_run(output):
     """How many jobs of each rule Snakemake finished, without the targets."""
     finished = (line for line in output.splitlines() if line.startswith("Finished jobid"))
     rules = [line.partition("(Rule: ")[2].rstrip(")") for line in finished]
-    return {rule: rules.count(rule) for rule in rules if rule not in ("all", "splits")}
+    return {rule: rules.count(rule) for rule in rules if rule not in ("all", "default", "splits")}
 
 
 def digests(results):

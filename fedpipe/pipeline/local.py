@@ -51,6 +51,4 @@ def _build(results: Path, jobs: Mapping[Path, Job]) -> Collection[Path]:
         for path, job in jobs.items():
             if path in needed:
                 execute(job, exclusive)
-                for name in job.temporary:
-                    job.inputs[name].unlink(missing_ok=True)
     return needed

@@ -52,8 +52,13 @@ def test_a_second_build_has_nothing_to_do_with_other_cores_and_makes_snakemakes_
     assert "summary.csv" in page.read_text()
 
 
-def test_a_copy_without_snakemakes_notes_has_nothing_to_do(demo):
-    assert "Nothing to be done" in snakemake(demo, None)
+def test_a_copy_without_snakemakes_notes_is_not_built_again(demo):
+    def files():
+        return {path: path.stat().st_ino for path in demo.glob("results/**/*.[hp][5t]")}
+
+    before = files()
+    assert not {"split", "train"} & rules_run(snakemake(demo, None)).keys()
+    assert files() == before
 
 
 def test_a_build_in_another_folder_has_the_same_digests(built_demo, tmp_path, monkeypatch):

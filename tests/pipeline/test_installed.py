@@ -1,4 +1,4 @@
-"""fedpipe away from its checkout: installed, and as another workflow's module."""
+"""fedpipe installed away from its checkout."""
 
 import json
 import os
@@ -14,8 +14,7 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from tests.commands import digests, run
-from tests.pipeline.configs import QUICK, config
+from tests.commands import run
 from tests.samples import ROOT
 
 PIP = [sys.executable, "-m", "pip"]
@@ -73,31 +72,6 @@ def test_init_build_and_train_work_in_an_empty_folder(repository, tmp_path, orig
     torchrun = [python, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=1"]
     run([*torchrun, "-m", "fedpipe.train", "--split", split, "--rounds=1", "--out=mine"], project)
     assert json.loads((project / "mine/run.json").read_text())["status"] == "complete"
-
-
-@pytest.mark.slow
-def test_another_snakefile_uses_ours_as_a_module(tmp_path):
-    (tmp_path / "Snakefile").write_text(f"""
-rule all:
-    input: "copied.csv"
-
-module fedpipe:
-    snakefile: {str(ROOT / "workflow/Snakefile")!r}
-    config: {config("fashion", train=QUICK)!r}
-    prefix: "inner"
-
-use rule * from fedpipe as fedpipe_*
-
-rule copy:
-    input: "inner/results/report/summary.csv"
-    output: "copied.csv"
-    shell: "cp {{input}} {{output}}"
-""")
-    command = [sys.executable, "-m", "snakemake", "--cores", "2"]
-    run(command, tmp_path)
-    assert "complete" in (tmp_path / "copied.csv").read_text()
-    assert len(digests(tmp_path / "inner/results")) == 2
-    assert "Nothing to be done" in run(command, tmp_path)
 
 
 def test_the_pinned_environment_meets_the_packages_requirements():

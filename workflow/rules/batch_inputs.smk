@@ -1,22 +1,20 @@
 rule batch_inputs:
-    """Read a source, and cut its distinct texts or images into an encoder's batches."""
+    """Cut a source's distinct texts or images into an encoder's batches: encoder/inputs.h5."""
     input:
-        planned.inputs(
-            "batch_inputs",
-            RESULTS / "{dataset}/sources/data.json",
-            RESULTS / "{dataset}/sources/encoder.json",
-        ),
+        source=output_of("download", role="data"),
+        encoder=planned.inputs("batch_inputs", "encoder"),
+        status=planned.status("batch_inputs"),
     output:
-        RESULTS / "{dataset}/encoder/inputs.h5",
+        batches=output_of("batch_inputs"),
     log:
-        RESULTS / "{dataset}/logs/batch_inputs.log",
+        log_of("batch_inputs"),
     conda:
         ENV
     resources:
         mem_mb=planned.resource("mem_mb", "batch_inputs"),
         runtime=60,
     params:
-        version=planned.version("batch_inputs"),
-        command=planned.command("batch_inputs"),
-    shell:
-        "{params.command}"
+        settings=planned.settings("batch_inputs"),
+        context=planned.context("batch_inputs"),
+    script:
+        "../scripts/batch_inputs.py"

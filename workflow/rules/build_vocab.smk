@@ -1,18 +1,20 @@
 rule build_vocab:
-    """Count the words, and give an id to each that is kept."""
+    """Count the words, and give an id to each that is kept: text/vocab.h5."""
     input:
-        planned.inputs("build_vocab", RESULTS / "{dataset}/text/tokens.h5"),
+        tokens=output_of("tokenize"),
+        vocab_file=planned.inputs("build_vocab", "file"),
+        status=planned.status("build_vocab"),
     output:
-        RESULTS / "{dataset}/text/vocab.h5",
+        vocab=output_of("build_vocab"),
     log:
-        RESULTS / "{dataset}/logs/build_vocab.log",
+        log_of("build_vocab"),
     conda:
         ENV
     resources:
         mem_mb=2000,
         runtime=10,
     params:
-        version=planned.version("build_vocab"),
-        command=planned.command("build_vocab"),
-    shell:
-        "{params.command}"
+        settings=planned.settings("build_vocab"),
+        context=planned.context("build_vocab"),
+    script:
+        "../scripts/build_vocab.py"

@@ -1,11 +1,12 @@
 rule convert:
     """Read a source's images or numeric rows, and write them to data.h5."""
     input:
-        planned.inputs("convert", RESULTS / "{dataset}/sources/data.json"),
+        source=output_of("download", role="data"),
+        status=planned.status("convert"),
     output:
-        RESULTS / "{dataset}/data.h5",
+        data=output_of("convert"),
     log:
-        RESULTS / "{dataset}/logs/convert.log",
+        log_of("convert"),
     wildcard_constraints:
         dataset=planned.datasets("convert"),
     conda:
@@ -14,7 +15,7 @@ rule convert:
         mem_mb=2000,
         runtime=60,
     params:
-        version=planned.version("convert"),
-        command=planned.command("convert"),
-    shell:
-        "{params.command}"
+        settings=planned.settings("convert"),
+        context=planned.context("convert"),
+    script:
+        "../scripts/convert.py"

@@ -1,11 +1,11 @@
 rule download:
-    """Fetch or find the files of the data, its vectors or a model, and list their checksums."""
+    """Fetch or find the files of the data, its vectors or a model: sources/{role}.json lists them."""
     input:
-        planned.inputs("download"),
+        status=planned.status("download"),
     output:
-        RESULTS / "{dataset}/sources/{role}.json",
+        receipt=output_of("download"),
     log:
-        RESULTS / "{dataset}/logs/download-{role}.log",
+        log_of("download"),
     # Compute nodes often have no network.
     localrule: True
     conda:
@@ -14,7 +14,7 @@ rule download:
         mem_mb=500,
         runtime=240,
     params:
-        version=planned.version("download"),
-        command=planned.command("download"),
-    shell:
-        "{params.command}"
+        settings=planned.settings("download"),
+        context=planned.context("download"),
+    script:
+        "../scripts/download.py"

@@ -1,16 +1,14 @@
 rule embed:
     """Write the texts as word ids, with any table of vectors, to data.h5."""
     input:
-        planned.inputs(
-            "embed",
-            RESULTS / "{dataset}/text/tokens.h5",
-            RESULTS / "{dataset}/text/vocab.h5",
-            RESULTS / "{dataset}/text/vectors.h5",
-        ),
+        tokens=output_of("tokenize"),
+        vocab=output_of("build_vocab"),
+        vectors=planned.inputs("embed", "vectors"),
+        status=planned.status("embed"),
     output:
-        RESULTS / "{dataset}/data.h5",
+        data=output_of("embed"),
     log:
-        RESULTS / "{dataset}/logs/embed.log",
+        log_of("embed"),
     wildcard_constraints:
         dataset=planned.datasets("embed"),
     conda:
@@ -19,7 +17,7 @@ rule embed:
         mem_mb=2000,
         runtime=20,
     params:
-        version=planned.version("embed"),
-        command=planned.command("embed"),
-    shell:
-        "{params.command}"
+        settings=planned.settings("embed"),
+        context=planned.context("embed"),
+    script:
+        "../scripts/embed.py"

@@ -1,15 +1,13 @@
 rule encode:
-    """Run the frozen encoder on one shard of the batches. {shard} is such as 3-of-16."""
+    """Run the frozen encoder on one shard of the batches: encoder/shard-3-of-16.h5."""
     input:
-        planned.inputs(
-            "encode",
-            RESULTS / "{dataset}/encoder/inputs.h5",
-            RESULTS / "{dataset}/sources/encoder.json",
-        ),
+        batches=output_of("batch_inputs"),
+        encoder=planned.inputs("encode", "encoder"),
+        status=planned.status("encode"),
     output:
-        temp(RESULTS / "{dataset}/encoder/shard-{shard}.h5"),
+        shard=output_of("encode"),
     log:
-        RESULTS / "{dataset}/logs/encode-{shard}.log",
+        log_of("encode"),
     conda:
         ENV
     threads: planned.encoding_threads
@@ -18,7 +16,7 @@ rule encode:
         runtime=planned.resource("runtime", "encode"),
         gpu=planned.gpus,
     params:
-        version=planned.version("encode"),
-        command=planned.command("encode"),
-    shell:
-        "{params.command}"
+        settings=planned.settings("encode"),
+        context=planned.context("encode"),
+    script:
+        "../scripts/encode.py"

@@ -1,22 +1,20 @@
 rule filter_vectors:
-    """Keep only the vocabulary's rows of GloVe, or of other word vectors."""
+    """Keep only the vocabulary's rows of GloVe, or of other word vectors: text/vectors.h5."""
     input:
-        planned.inputs(
-            "filter_vectors",
-            RESULTS / "{dataset}/text/vocab.h5",
-            RESULTS / "{dataset}/sources/vectors.json",
-        ),
+        vocab=output_of("build_vocab"),
+        source=output_of("download", role="vectors"),
+        status=planned.status("filter_vectors"),
     output:
-        RESULTS / "{dataset}/text/vectors.h5",
+        vectors=output_of("filter_vectors"),
     log:
-        RESULTS / "{dataset}/logs/filter_vectors.log",
+        log_of("filter_vectors"),
     conda:
         ENV
     resources:
         mem_mb=2000,
         runtime=60,
     params:
-        version=planned.version("filter_vectors"),
-        command=planned.command("filter_vectors"),
-    shell:
-        "{params.command}"
+        settings=planned.settings("filter_vectors"),
+        context=planned.context("filter_vectors"),
+    script:
+        "../scripts/filter_vectors.py"

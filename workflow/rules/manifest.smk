@@ -1,11 +1,12 @@
 rule manifest:
-    """List the outputs of all earlier rules, each with its digest and params."""
+    """List the outputs of all earlier rules, each with its digest and params: manifest.json."""
     input:
-        planned.inputs("manifest"),
+        artifacts=planned.inputs("manifest"),
+        status=planned.status("manifest"),
     output:
-        RESULTS / "manifest.json",
+        manifest=output_of("manifest"),
     log:
-        RESULTS / "report/logs/manifest.log",
+        log_of("manifest"),
     localrule: True
     conda:
         ENV
@@ -13,7 +14,7 @@ rule manifest:
         mem_mb=1000,
         runtime=30,
     params:
-        version=planned.version("manifest"),
-        command=planned.command("manifest"),
-    shell:
-        "{params.command}"
+        settings=planned.settings("manifest"),
+        context=planned.context("manifest"),
+    script:
+        "../scripts/manifest.py"

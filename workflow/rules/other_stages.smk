@@ -5,18 +5,20 @@ for stage in planned.stages_without_rule():
         name:
             stage.name
         input:
-            planned.inputs(stage.name),
+            artifacts=planned.inputs(stage.name),
+            status=planned.status(stage.name),
         output:
-            RESULTS / stage.output,
+            output_of(stage.name),
         log:
-            RESULTS / stage.log,
+            log_of(stage.name),
         conda:
             ENV
         resources:
             mem_mb=2000,
             runtime=60,
         params:
-            version=stage.version,
-            command=planned.command(stage.name),
-        shell:
-            "{params.command}"
+            stage=stage.name,
+            settings=planned.settings(stage.name),
+            context=planned.context(stage.name),
+        script:
+            "../scripts/other_stages.py"

@@ -1,18 +1,20 @@
+PAGE = Path(output_of("report"))
+
+
 rule report:
-    """Make tables, curves and pictures of what the manifest lists."""
+    """Make tables, curves and pictures of what the manifest lists: report/index.html."""
     input:
-        planned.inputs("report", RESULTS / "manifest.json"),
+        manifest=output_of("manifest"),
+        status=planned.status("report"),
     output:
-        page=report(RESULTS / "report/index.html", caption="../report/page.rst", category="Results"),
+        page=report(PAGE, caption="../report/page.rst", category="Results"),
         summary=report(
-            RESULTS / "report/summary.csv",
-            caption="../report/summary.rst",
-            category="Results",
+            PAGE.with_name("summary.csv"), caption="../report/summary.rst", category="Results"
         ),
-        markdown=RESULTS / "report/tables.md",
-        latex=RESULTS / "report/tables.tex",
+        markdown=PAGE.with_name("tables.md"),
+        latex=PAGE.with_name("tables.tex"),
     log:
-        RESULTS / "report/logs/report.log",
+        log_of("report"),
     localrule: True
     conda:
         ENV
@@ -20,7 +22,7 @@ rule report:
         mem_mb=2000,
         runtime=30,
     params:
-        version=planned.version("report"),
-        command=planned.command("report"),
-    shell:
-        "{params.command}"
+        settings=planned.settings("report"),
+        context=planned.context("report"),
+    script:
+        "../scripts/report.py"

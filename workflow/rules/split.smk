@@ -2,53 +2,55 @@
 # job's outputs, which would lose the batch's finished splits. So the batch's declared output is only
 # a marker, and each split is the output of `split_file`, which waits for that marker.
 #
-# {setting} spells out the split's keys, as in heterogeneity-0.9_clients-8.
+# Our rules wait for the stamp of `split_file`: for each file that is asked for and is there before
+# its own job has run, Snakemake prints a warning.
 
 
 rule split:
-    """Divide the rows among clients, for a batch of splits. `split_file` has their paths."""
+    """Divide the rows of data.h5 among clients, for a batch of splits."""
     input:
-        planned.batch_inputs("split", RESULTS / "{dataset}/data.h5"),
+        data=planned.batch_inputs,
+        jobs=planned.batch_list,
     output:
-        temp(RESULTS / "{dataset}/logs/batches/split-{batch}.done"),
+        marker=planned.batch_file("split", ".done"),
     log:
-        RESULTS / "{dataset}/logs/batches/split-{batch}.log",
+        planned.batch_file("split", ".log"),
     conda:
         ENV
     resources:
         mem_mb=2000,
-        runtime=planned.minutes("split"),
+        runtime=planned.minutes,
     params:
-        command=planned.batch_command("split"),
+        script=planned.script("split.py"),
     shell:
-        "{params.command} > {log:q}"
+        "exec {params.script} {input.jobs:q} > {log:q}"
 
 
 rule check_splits:
     """Fail if the marker lists a failed split. With --keep-going, the other splits' runs go on."""
     input:
-        RESULTS / "{dataset}/logs/batches/split-{batch}.done",
+        marker=planned.batch_file("split", ".done"),
+        jobs=planned.batch_list,
     output:
-        temp(touch(RESULTS / "{dataset}/logs/batches/split-{batch}.checked")),
+        touch(planned.batch_file("split", ".checked")),
     log:
-        RESULTS / "{dataset}/logs/batches/split-{batch}.check.log",
+        planned.batch_file("split", ".failed"),
     localrule: True
     conda:
         ENV
     threads: 0
     shell:
-        "cp {input:q} {log:q} && test ! -s {log:q}"
+        "! grep ^failed {input.marker:q} > {log:q}"
 
 
-# Logs to {dataset}/logs/splits/{setting}/seed-{seed}.log. That is not declared,
-# since Snakemake would delete the log that the batch has written.
 rule split_file:
-    """One split. Its batch has written it, so this rule has no command and needs no core."""
+    """One split: splits/{setting}/seed-{seed}.h5, where {setting} spells out its keys."""
     input:
-        planned.inputs("split", RESULTS / "{dataset}/data.h5"),
+        data=output_of("convert"),
+        batch=planned.batch_marker("split"),
     output:
-        RESULTS / "{dataset}/splits/{setting}/seed-{seed}.h5",
-    localrule: True
+        split=output_of("split"),
+        stamp=touch(log_of("split", ".done")),
     threads: 0
     params:
-        version=planned.version("split"),
+        settings=planned.settings("split"),

@@ -1,18 +1,19 @@
 rule tokenize:
-    """Cut a source's texts into words."""
+    """Cut a source's texts into words: text/tokens.h5."""
     input:
-        planned.inputs("tokenize", RESULTS / "{dataset}/sources/data.json"),
+        source=output_of("download", role="data"),
+        status=planned.status("tokenize"),
     output:
-        RESULTS / "{dataset}/text/tokens.h5",
+        tokens=output_of("tokenize"),
     log:
-        RESULTS / "{dataset}/logs/tokenize.log",
+        log_of("tokenize"),
     conda:
         ENV
     resources:
         mem_mb=2000,
         runtime=60,
     params:
-        version=planned.version("tokenize"),
-        command=planned.command("tokenize"),
-    shell:
-        "{params.command}"
+        settings=planned.settings("tokenize"),
+        context=planned.context("tokenize"),
+    script:
+        "../scripts/tokenize.py"

@@ -1,15 +1,13 @@
 rule tokenize_pretrained:
     """Write a source's texts, as a pretrained tokenizer's ids, to data.h5."""
     input:
-        planned.inputs(
-            "tokenize_pretrained",
-            RESULTS / "{dataset}/sources/data.json",
-            RESULTS / "{dataset}/sources/tokenizer.json",
-        ),
+        source=output_of("download", role="data"),
+        tokenizer=output_of("download", role="tokenizer"),
+        status=planned.status("tokenize_pretrained"),
     output:
-        RESULTS / "{dataset}/data.h5",
+        data=output_of("tokenize_pretrained"),
     log:
-        RESULTS / "{dataset}/logs/tokenize_pretrained.log",
+        log_of("tokenize_pretrained"),
     wildcard_constraints:
         dataset=planned.datasets("tokenize_pretrained"),
     conda:
@@ -18,7 +16,7 @@ rule tokenize_pretrained:
         mem_mb=2000,
         runtime=60,
     params:
-        version=planned.version("tokenize_pretrained"),
-        command=planned.command("tokenize_pretrained"),
-    shell:
-        "{params.command}"
+        settings=planned.settings("tokenize_pretrained"),
+        context=planned.context("tokenize_pretrained"),
+    script:
+        "../scripts/tokenize_pretrained.py"

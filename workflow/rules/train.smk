@@ -1,57 +1,50 @@
 # Many runs share one process, so `train` is a job for a batch of runs. As in split.smk, its declared
-# output is only a marker. Each run writes run.json, metrics.jsonl and model.pt into
-# {dataset}/runs/{setting}/{run}/seed-{seed}/, where {run} spells out the keys of `train`.
+# output is only a marker, and each run is the output of a job that waits for it.
+
+RUN = Path(output_of("train")).parent
 
 
 rule train:
-    """Train a batch of runs, one after another. `run_done` has their paths."""
+    """Train a batch of runs, one after another."""
     input:
-        planned.batch_inputs(
-            "train",
-            RESULTS / "{dataset}/splits/{setting}/seed-{seed}.h5",
-            RESULTS / "{dataset}/sources/model-*",
-        ),
+        splits=planned.batch_inputs,
+        jobs=planned.batch_list,
     output:
-        temp(RESULTS / "{dataset}/logs/batches/train-{batch}.done"),
+        marker=planned.batch_file("train", ".done"),
     log:
-        RESULTS / "{dataset}/logs/batches/train-{batch}.log",
+        planned.batch_file("train", ".log"),
     conda:
         ENV
     threads: planned.resource("threads")
     resources:
         mem_mb=planned.resource("mem_mb"),
-        runtime=planned.minutes("train"),
+        runtime=planned.minutes,
         gpu=planned.gpus,
     params:
-        command=planned.batch_command("train"),
+        script=planned.script("train.py"),
     shell:
-        "{params.command} > {log:q}"
+        "exec {params.script} {input.jobs:q} --threads {threads} > {log:q}"
 
 
-# Logs to {dataset}/logs/runs/{setting}/{run}/seed-{seed}.log. That is not declared,
-# since Snakemake would delete the log that the batch has written.
 rule run_done:
-    """One run. Its batch has trained it, so this rule has no command and needs no core."""
+    """One run: runs/{setting}/{run}/seed-{seed}/, where {run} spells out the keys of `train`."""
     input:
-        planned.inputs(
-            "train",
-            RESULTS / "{dataset}/splits/{setting}/seed-{seed}.h5",
-            RESULTS / "{dataset}/sources/model-*",
-        ),
+        split_and_model=planned.inputs("train"),
+        batch=planned.batch_marker("train"),
     output:
-        RESULTS / "{dataset}/runs/{setting}/{run}/seed-{seed}/done",
-    localrule: True
+        done=output_of("train"),
+        stamp=touch(log_of("train", ".done")),
     threads: 0
     params:
-        version=planned.version("train"),
+        settings=planned.settings("train"),
 
 
 rule run_file:
-    """Let a run's files be asked for by path. `update` keeps Snakemake from deleting them first."""
+    """Let a run's files be asked for by path."""
     input:
-        RESULTS / "{dataset}/runs/{setting}/{run}/seed-{seed}/done",
+        log_of("train", ".done"),
     output:
-        update(RESULTS / "{dataset}/runs/{setting}/{run}/seed-{seed}/{file}"),
+        RUN / "{file}",
     wildcard_constraints:
         file=r"run\.json|metrics\.jsonl|model\.pt",
-    localrule: True
+    threads: 0

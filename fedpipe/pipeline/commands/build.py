@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fedpipe.paths import SNAKEFILE
 from fedpipe.pipeline.commands.init import CONFIG
 from fedpipe.pipeline.config.file import read_config_file
 from fedpipe.pipeline.console.console import Console
-from fedpipe.pipeline.snakemake import internals, listener
+from fedpipe.pipeline.snakemake import invocation, listener
+from fedpipe.store.locks import folder_lock
 from fedpipe.store.run import RECORD
 
 SHOW_SNAKEMAKE = "--show-snakemake"
@@ -20,7 +22,7 @@ def launch(words: Sequence[str]) -> int:
     `words` are Snakemake's own arguments, and perhaps the path of a config.
     """
     for_snakemake = [word for word in words if word != SHOW_SNAKEMAKE]
-    given = internals.parse_arguments(for_snakemake)
+    given = invocation.parse_arguments(for_snakemake)
     configs = [target for target in given.targets if _is_config(Path(target))]
     flags = [word for word in for_snakemake if word not in configs]
     configs += given.configfile or []
@@ -35,6 +37,11 @@ def launch(words: Sequence[str]) -> int:
     added = ["--snakefile", str(SNAKEFILE), *(["--configfile", *map(str, configs)] * bool(configs))]
     if not (given.profile or given.executor or given.cores or given.jobs):
         added += ["--cores", "all"]
+    # So that the same command goes on after a kill: every write is atomic, and the system frees
+    # the build's own lock on `results`, where it has locks, however the build ends.
+    added += [] if given.ignore_incomplete else ["--rerun-incomplete"]
+    with suppress(OSError), folder_lock(Path(given.directory or ".", ".snakemake")) as has_locks:
+        added += ["--nolock"] if has_locks and not given.unlock else []
     end = flags.index("--") if "--" in flags else len(flags)
     # These flags ask for Snakemake's own output. With --no-hooks there is no progress to show.
     verbose = (given.verbose, given.printshellcmds, given.debug, given.debug_dag, given.no_hooks)
@@ -46,7 +53,7 @@ def _run_with_console(arguments: list[str], quiet: bool) -> int:
     previous, status = listener.current, 1
     listener.current = console = Console(quiet)
     try:
-        status = internals.run_in_this_process(arguments)
+        status = invocation.run_in_this_process(arguments)
     finally:
         listener.current = previous
         console.close(status)

@@ -28,7 +28,7 @@ class Console(BuildListener):
     def __init__(self, quiet: bool) -> None:
         """Unless `quiet`, Snakemake's output stays on the terminal, and stands in for progress."""
         self._capture = Capture() if quiet else None
-        self._builds = self._partial = self._interrupted = False
+        self._builds = self._interrupted = False
         self._error: FedpipeError | None = None
         self._progress: Progress | None = None
         self._page: Path | None = None
@@ -54,7 +54,7 @@ class Console(BuildListener):
         if self._capture and self._builds:
             self._progress = Progress(phases(pending, outputs), self._capture.terminal)
 
-    def report_requested(self, page: Path) -> None:
+    def report_ready(self, page: Path) -> None:
         self._page = page.absolute()
 
     def interrupted(self) -> None:
@@ -64,9 +64,6 @@ class Console(BuildListener):
         if self._progress:
             self._progress.end()
             self._progress = None
-
-    def partial_report_written(self) -> None:
-        self._partial = True
 
     def close(self, status: int) -> None:
         """Print the summary. `status` is Snakemake's exit status."""
@@ -80,7 +77,7 @@ class Console(BuildListener):
         messages = self._messages(status)
         for line in messages:
             print(line, file=sys.stderr)
-        if self._page and (self._partial or not status):
+        if self._page:
             width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH
             max_lines = _LINES - len(messages) - 2
             for line in summary.tables(self._page.with_name("tables.md"), max_lines, width):
@@ -117,7 +114,7 @@ class Console(BuildListener):
             lines.append(f"Snakemake's output: {self._capture.log}")
         if self._jobs:
             hint = " With --keep-going, it reports on the runs that finish."
-            unreported = bool(failed and self._page and not self._partial)
+            unreported = bool(failed and not self._page and self._jobs[-1].stage == "report")
             lines.append(f"What is finished is kept: the same command goes on.{hint * unreported}")
         return lines
 

@@ -79,7 +79,7 @@ class Phase:
 
 def phases(pending: PendingJobs, outputs: Sequence[Path]) -> list[Phase]:
     jobs = [pending.jobs[output] for output in outputs]
-    batches = {batch.path: batch for path in outputs if (batch := pending.batch_of.get(path))}
+    batches = {batch.name: batch for path in outputs if (batch := pending.batch_of.get(path))}
 
     def unbatched(*stages: str) -> list[list[Job]]:
         return [[job] for job in jobs if job.stage in stages]

@@ -15,9 +15,9 @@ class PendingJobs:
     ) -> None:
         self.jobs, self._cores = jobs, cores
         self.stale = stale_outputs(jobs, forced)  # the reason, by output
-        self.batches: dict[Path, JobBatch] = {}  # by their own path
+        self.batches: dict[str, JobBatch] = {}  # by their names
         self.batch_of: dict[Path, JobBatch] = {}  # by a job's output
-        self._requested: set[Path] = set()
+        self.requested: set[Path] = set()  # the stale outputs that the targets need
 
     def request(self, outputs: Iterable[Path]) -> list[JobBatch]:
         """Batch the jobs that `outputs` need and no earlier call covered. Return the new batches.
@@ -26,12 +26,12 @@ class PendingJobs:
         """
         found, stack = [], list(outputs)[::-1]
         while stack:
-            if (output := stack.pop()) in self.stale and output not in self._requested:
-                self._requested.add(output)
+            if (output := stack.pop()) in self.stale and output not in self.requested:
+                self.requested.add(output)
                 found.append(self.jobs[output])
                 stack += reversed(list(found[-1].inputs.values()))
         batches = form_batches((j for j in found if j.stage in BATCHED), self.jobs, self._cores)
         for batch in batches:
-            self.batches[batch.path] = batch
+            self.batches[batch.name] = batch
             self.batch_of |= dict.fromkeys((job.output for job in batch.jobs), batch)
         return batches

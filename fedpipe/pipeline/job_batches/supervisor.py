@@ -1,5 +1,6 @@
 """Running a batch: imports and data are set up once, and a job that fails spares the others."""
 
+import argparse
 import gc
 import logging
 import os
@@ -15,9 +16,17 @@ from fedpipe.pipeline.job import Job, has_user_code
 from fedpipe.pipeline.job_batches.batch import JobBatch
 from fedpipe.pipeline.job_batches.worker import STOP_SIGNALS, Worker, WorkerDied, stop_with_parent
 from fedpipe.pipeline.stages import STAGES, log_of
-from fedpipe.store.atomic import write_text
 
 _log = logging.getLogger("fedpipe")
+
+
+def main(description: str | None) -> int:
+    """The command line of the scripts for splits and runs."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("jobs", type=Path, help="the list of jobs that Snakemake has written")
+    parser.add_argument("--threads", type=int, default=1)
+    given = parser.parse_args()
+    return run_batch(given.jobs, given.threads)
 
 
 def run_batch(path: Path, threads: int) -> int:
@@ -38,7 +47,7 @@ def run_batch(path: Path, threads: int) -> int:
             jobs = [replace(job, context={**job.context, **shared}) for job in jobs]
             if not supervisor.run(jobs):
                 return 1
-    write_text(batch.marker, "".join(f"{output}\n" for output in supervisor.failed))
+    batch.write_marker(set(supervisor.failed))
     # Runs wait for whole batches of splits, and must not be held up by a split they do not read.
     return int(bool(supervisor.failed) and batch.stage != "split")
 

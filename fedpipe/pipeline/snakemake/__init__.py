@@ -1,10 +1,12 @@
-"""What the Snakefile and its rules call.
+"""What the Snakefile, its rules and their scripts call.
 
 build.py           One invocation of Snakemake: its plan, its lock, and the jobs that must run
-rule_functions.py  The rules' input, resource and command functions
+invocation.py      The settings of that invocation
+rule_functions.py  The rules' paths, and their input, resource and params functions
+status_files.py    How Snakemake learns that an output is stale
+script.py          Running a rule's job
 handlers.py        `onstart`, `onsuccess` and `onerror`
-backup.py          Keeping the files that a failed build would lose
+backup.py          Keeping the files that Snakemake deletes before their jobs
 partial_report.py  The report of a build that failed under --keep-going
 listener.py        The events that `fedpipe build` shows on its console
-internals.py       Everything that relies on Snakemake's undocumented attributes
 """

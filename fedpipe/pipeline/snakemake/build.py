@@ -1,10 +1,15 @@
 """One invocation of Snakemake: the config's plan, the lock on `results`, and what must be run."""
 
+import atexit
 import gc
 import os
+import shlex
+import shutil
+import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +18,21 @@ from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.config.check import check_config, with_demo
 from fedpipe.pipeline.config.file import read_config_file
 from fedpipe.pipeline.job import temporary_outputs
-from fedpipe.pipeline.job_batches.batch import batch_path
 from fedpipe.pipeline.job_batches.grouping import BATCHED
 from fedpipe.pipeline.job_batches.pending import PendingJobs
-from fedpipe.pipeline.origin import Origin, read_origin
 from fedpipe.pipeline.planner import plan_jobs
-from fedpipe.pipeline.snakemake import listener
-from fedpipe.pipeline.snakemake.internals import Snakemake, WorkflowError, logger
-from fedpipe.pipeline.staleness import INPUT_CHANGED, MISSING, stale_outputs
+from fedpipe.pipeline.snakemake import backup, listener, status_files
+from fedpipe.pipeline.snakemake.invocation import Invocation, WorkflowError
+from fedpipe.pipeline.stages import log_of, report
+from fedpipe.pipeline.stages.rereading import leaving_no_notes
+from fedpipe.store.digest import json_digest
 from fedpipe.store.locks import build_lock
 
-_UNTESTED_SNAKEMAKE = (
-    "this version of Snakemake may work differently from the one that fedpipe was tested with, "
-    "which workflow/envs/fedpipe.yaml names. Install that one, and please report it."
-)
+_NOTES = Path(".snakemake/fedpipe")
 
 
 class Build:
-    """Checks the config and plans its jobs, and has Snakemake run those whose outputs are stale.
+    """Checks the config, plans its jobs, and finds those whose outputs are stale.
 
     A workflow that uses this one as a module may put a prefix before every path. `results`, `jobs`
     and `pending` hold the real paths, with that prefix. `rule_results` is without it, since
@@ -41,97 +43,116 @@ class Build:
         # A large sweep's plan and DAG are many long-lived objects. At Python's default
         # threshold, scanning them for garbage takes a seventh of a build that has nothing to do.
         gc.set_threshold(100_000)
-        self.snakemake = snakemake = Snakemake(workflow)
+        self.invocation = invocation = Invocation(workflow)
         with _without_traceback():
-            for path in snakemake.config_files:
+            for path in invocation.config_files:
                 read_config_file(path)  # for the errors that Snakemake's reader hides
-            demo = snakemake.snakefile_folder.parent / "config" / "config.yaml"
+            demo = invocation.snakefile_folder.parent / "config" / "config.yaml"
             checked = check_config(with_demo(config, demo))
             self.rule_results = checked.results
-            self.results = Path(snakemake.add_prefix(str(checked.results / "_"))).parent
+            self.results = Path(invocation.add_prefix(str(checked.results / "_"))).parent
             self.jobs = plan_jobs(replace(checked, results=self.results))
         self.temporary = temporary_outputs(self.jobs)
-        # Stays empty on a cluster's node, which is told what to build and judges nothing.
-        self.pending = PendingJobs({}, (), None)
-        self.lock = ExitStack()
-        self._origins_before: dict[Path, Origin | None] | None = None
-        if snakemake.is_main_process:
-            snakemake.before_dag(self._find_stale_outputs)
-            snakemake.after_success(self._check_nothing_is_stale)
+        self.page = report.STAGE.path(self.results)
+        self._notes = _NOTES / json_digest(str(self.results))[:6]
+        self._lock, self._backups = ExitStack(), ExitStack()
         # Read by envs/fedpipe.post-deploy.sh, which links this package into a conda environment.
         os.environ["FEDPIPE_PACKAGE"] = str(Path(fedpipe.__file__).parent)
+        _give_python_a_plain_path()
+
+    @cached_property
+    def pending(self) -> PendingJobs:
+        """Found for the first input function that asks: only then are Snakemake's flags known."""
+        invocation = self.invocation
+        if not invocation.is_main_process:  # a cluster's node is told what to build
+            return PendingJobs({}, (), None)
+        listener.current.dag_starting(invocation.builds)
+        listener.current.planned(self.jobs)
+        with _without_traceback(), nullcontext() if invocation.builds else leaving_no_notes():
+            if invocation.builds:
+                self._take_results()
+            pending = PendingJobs(self.jobs, self._forced_outputs(), invocation.cores)
+            shutil.rmtree(self.batch_list("_").parents[1], ignore_errors=True)
+            self._write_statuses(pending.stale)
+            # Together, so that they share batches. A file in a run's folder stands for the run.
+            targets = list(map(Path, invocation.targets))
+            self._request(pending, [*targets, *(path.parent / "done" for path in targets)])
+        return pending
+
+    @cached_property
+    def stamps(self) -> dict[Path, Path]:
+        """By the output of a split or a run, the file for which our later rules wait."""
+        batched = (job for job in self.jobs.values() if job.stage in BATCHED)
+        return {job.output: log_of(job).with_suffix(".done") for job in batched}
+
+    @property
+    def deleted_by_snakemake(self) -> list[Path]:
+        """The files that are gone when their job starts."""
+        outputs = [path for path, job in self.jobs.items() if job.stage not in BATCHED]
+        return [*outputs, *map(self.page.with_name, report.TABLES)]
 
     def request(self, outputs: Iterable[Path]) -> None:
         """Form the batches of splits and runs that `outputs` need."""
-        for batch in self.pending.request(outputs):
-            self.snakemake.force(batch.marker)  # a killed build may have left one
-            if self.snakemake.executes:
-                batch.write()
-
-    def force_if_stale(self, output: Path) -> bool:
-        """Have Snakemake rebuild `output` if it is stale, and return whether it is."""
-        reason = self.pending.stale.get(output)
-        if reason not in (None, MISSING):
-            if reason != INPUT_CHANGED:
-                logger.info(f"{output} is out of date: {reason}.")
-                self.pending.stale[output] = INPUT_CHANGED  # so that it is logged once
-            self.snakemake.force(output)
-        return reason is not None
-
-    def _find_stale_outputs(self) -> None:
-        snakemake = self.snakemake
-        listener.current.dag_starting(snakemake.builds)
-        listener.current.planned(self.jobs)
         with _without_traceback():
-            if snakemake.executes and self.lock.enter_context(build_lock(self.results)):
-                snakemake.unlock(self.results)
-            self.pending = PendingJobs(self.jobs, self._forced_outputs(), snakemake.cores)
-            stale = self.pending.stale if snakemake.builds else {}
-            self._origins_before = {p: _origin(p) for p in stale if stale[p] != MISSING}
-            # A file in a run's folder stands for the run.
-            self.request(one for path in snakemake.targets for one in (path, path.parent / "done"))
-        batched = (output for output, job in self.jobs.items() if job.stage in BATCHED)
-        snakemake.ignore_metadata(self.results, [*batched, *self.temporary.values()])
-        snakemake.allow_early_outputs("split_file", "run_done", "run_file")
+            self._request(self.pending, outputs)
+
+    def status_file(self, output: Path) -> Path:
+        return self._notes / f"{output.relative_to(self.results)}.status"
+
+    def batch_list(self, name: str) -> Path:
+        """Return the file with a batch's jobs, so that it plans nothing from the config.
+
+        The user may edit the config, or try a dry run, while the batch waits in a queue.
+        """
+        is_real = self.invocation.builds or not self.invocation.is_main_process
+        # A folder for each, as Snakemake lists a folder only once.
+        return self._notes / (".batches" if is_real else ".dry-run") / name / "jobs.json"
+
+    def restore_backups(self) -> None:
+        self._backups.close()
+
+    def _request(self, pending: PendingJobs, outputs: Iterable[Path]) -> None:
+        for batch in pending.request(outputs):
+            batch.write(self.batch_list(batch.name))
+
+    def _take_results(self) -> None:
+        self._lock.enter_context(build_lock(results := self.results.absolute()))
+        temporary = {path.absolute() for path in self.temporary}
+        backup.restore(results, temporary)  # those of a build that was killed
+        backup.link(self.results, self.deleted_by_snakemake)
+        self._backups.callback(backup.restore, results, temporary)
+        # Snakemake calls no handler in a module, or when it has nothing to do.
+        atexit.register(self._lock.close)
+        atexit.register(self._backups.close)
+
+    def _write_statuses(self, stale: Mapping[Path, str]) -> None:
+        builds = self.invocation.builds
+        if builds:
+            status_files.date_before_now([*self.jobs, *self.stamps.values()], self._notes / ".now")
+        for output, job in self.jobs.items():
+            if job.stage not in BATCHED:
+                status_files.write_status(self.status_file(output), stale.get(output), builds)
 
     def _forced_outputs(self) -> set[Path]:
-        """Return the outputs that the user forces. `--forcerun split` forces every split."""
-        any_split_batch = batch_path(self.results, "split", "any", "0").with_suffix(".done")
-        all_splits = self.snakemake.is_forced(any_split_batch)
+        """Return the outputs that the user forces. In a module, a rule's name has a prefix."""
+        if self.invocation.forces_all:
+            return set(self.jobs)
+        forced = self.invocation.forced
         return {
             output
-            for output, job in self.jobs.items()
-            if self.snakemake.is_forced(output) or (all_splits and job.stage == "split")
+            for output, job in (self.jobs.items() if forced else ())
+            if str(output) in forced or any(f"_{one}".endswith(f"_{job.stage}") for one in forced)
         }
 
-    def _check_nothing_is_stale(self) -> None:
-        """Raise if Snakemake reports success, but has left an output stale that the targets need.
 
-        Forcing a job relies on Snakemake's internals. Should they change, that must give an error,
-        and never an old result.
-        """
-        if not self.snakemake.builds or self.snakemake.submits_only:
-            return
-        with _without_traceback():
-            if self._origins_before is None:
-                raise FedpipeError(f"the results may be out of date: {_UNTESTED_SNAKEMAKE}")
-            requested = self._origins_before.keys() & self.snakemake.dag_outputs()
-            # An output that was rebuilt is only stale again if the user has edited a file since.
-            unchanged = [path for path in requested if _origin(path) == self._origins_before[path]]
-            stale = stale_outputs(self.jobs) if unchanged else {}
-            for output in sorted(stale.keys() & unchanged):
-                if not any(path in stale for path in self.jobs[output].inputs.values()):
-                    raise FedpipeError(
-                        f"Snakemake has finished, but {output} is still out of date: "
-                        f"{stale[output]}. Build again. If this repeats, {_UNTESTED_SNAKEMAKE}"
-                    )
-
-
-def _origin(path: Path) -> Origin | None:
-    try:
-        return read_origin(path)
-    except FedpipeError:
-        return None
+def _give_python_a_plain_path() -> None:
+    """`script:` puts Python's path into a shell command unquoted, where a space would cut it."""
+    if shlex.quote(sys.executable) != sys.executable:
+        link = _NOTES / f"python-{json_digest(sys.prefix)[:6]}"
+        if not link.is_symlink():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(sys.prefix)
+        sys.executable = str(link / Path(sys.executable).relative_to(sys.prefix))
 
 
 @contextmanager

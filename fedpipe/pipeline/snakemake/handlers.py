@@ -9,28 +9,26 @@ from fedpipe.pipeline import logs
 from fedpipe.pipeline.data_warnings import data_warnings
 from fedpipe.pipeline.snakemake import backup, listener
 from fedpipe.pipeline.snakemake.build import Build
-from fedpipe.pipeline.snakemake.internals import logger
+from fedpipe.pipeline.snakemake.invocation import logger
 from fedpipe.pipeline.snakemake.partial_report import write_partial_report
-from fedpipe.pipeline.stages import log_of, report
+from fedpipe.pipeline.stages import log_of
 
 
 class Handlers:
     def __init__(self, build: Build) -> None:
-        self._build, self._page = build, report.STAGE.path(build.results)
+        self._build, self._page = build, build.page
         self._to_build: list[Path] = []
         self._interrupted = False
 
     def on_start(self) -> None:
         build = self._build
-        self._to_build = [path for path in build.snakemake.outputs_to_build() if path in build.jobs]
+        if not build.invocation.builds:
+            return
+        backup.copy_unlinked(build.results, build.deleted_by_snakemake)
+        self._to_build = [path for path in build.jobs if path in build.pending.requested]
         for output in self._to_build:
             # Progress and failures are read from the logs, so no earlier build's may remain.
             log_of(build.jobs[output]).unlink(missing_ok=True)
-        # A run keeps its own files, and its marker must never outlive them.
-        replaced = [output for output in self._to_build if build.jobs[output].stage != "train"]
-        replaced = [output for output in replaced if output not in build.temporary]
-        tables = map(self._page.with_name, report.TABLES) if self._page in replaced else ()
-        backup.save(build.results, [*replaced, *tables])
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 self._cancel_batches_on(number)
@@ -38,12 +36,11 @@ class Handlers:
 
     def on_success(self) -> None:
         listener.current.ended()
-        with self._build.lock:
-            self._cancel_batches()
-            backup.restore(self._build.results)
         for path, text in data_warnings(self._build.jobs.values()):
             logger.warning(f"{logs.WARNED}{path}: {logs.one_line(text)}")
-        if self._page in self._to_build:
+        # --until may have left the report out.
+        if self._page in self._to_build and log_of(self._build.jobs[self._page]).exists():
+            listener.current.report_ready(self._page)
             logger.info(f"Report: {self._page.absolute()}")
 
     def on_error(self) -> None:
@@ -53,12 +50,11 @@ class Handlers:
         for output in self._to_build:
             if cause := logs.failure(log_of(build.jobs[output])):
                 logger.error(f"\n{output} was not built: {cause}")
-        with build.lock:
-            self._cancel_batches()
-            backup.restore(build.results)
-            wants_report = self._page in self._to_build and not self._interrupted
-            if wants_report and build.snakemake.keeps_going:
-                self._write_partial_report()
+        self._cancel_batches()
+        build.restore_backups()
+        wants_report = self._page in self._to_build and not self._interrupted
+        if wants_report and build.invocation.keeps_going:
+            self._write_partial_report()
 
     def _cancel_batches_on(self, number: int) -> None:
         """On this signal Snakemake waits for running jobs, and a batch may have hours to go."""
@@ -75,8 +71,8 @@ class Handlers:
 
     def _cancel_batches(self) -> None:
         """Delete each batch's list of jobs, which ends the batch after its current job."""
-        for path in self._build.pending.batches:
-            path.unlink(missing_ok=True)
+        for name in self._build.pending.batches:
+            self._build.batch_list(name).unlink(missing_ok=True)
 
     def _write_partial_report(self) -> None:
         try:
@@ -84,5 +80,5 @@ class Handlers:
         except FedpipeError as error:
             logger.error(f"No report was made: {error}")
         else:
-            listener.current.partial_report_written()
+            listener.current.report_ready(self._page)
             logger.info(f"Report, without {missing:,} missing run(s): {self._page.absolute()}")

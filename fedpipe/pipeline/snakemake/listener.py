@@ -15,7 +15,7 @@ class BuildListener:
         """The build ends with an error that belongs to no job, such as a wrong config key."""
 
     def dag_starting(self, builds: bool) -> None:
-        """Snakemake is about to build its DAG: to run the jobs, or only to print something."""
+        """Snakemake is building its DAG: to run the jobs, or only to print something."""
 
     def planned(self, jobs: Mapping[Path, Job]) -> None:
         """These are all of the config's jobs, whether or not they are to run."""
@@ -23,17 +23,14 @@ class BuildListener:
     def started(self, pending: PendingJobs, outputs: Sequence[Path]) -> None:
         """The jobs for `outputs` are about to run."""
 
-    def report_requested(self, page: Path) -> None:
-        """The report is among the targets."""
+    def report_ready(self, page: Path) -> None:
+        """The report is a target and is up to date, or was made of the runs that did not fail."""
 
     def interrupted(self) -> None:
         """A signal, such as Ctrl-C's, is ending the build."""
 
     def ended(self) -> None:
         """No job is running any more."""
-
-    def partial_report_written(self) -> None:
-        """The build has failed, and the report was made from the runs that finished."""
 
 
 current = BuildListener()

@@ -1,29 +1,26 @@
-"""The functions that the rules give Snakemake as `input`, `resources` and `params`.
-
-A split or a run is made by a batch, whose only declared output is a marker. The split or run itself
-is the output of a job that has no command and waits for that marker. So it can be a target, and
-Snakemake does not delete it when another job of its batch fails.
-"""
+"""The paths in the rules, and the functions that they give as `input`, `resources` and `params`."""
 
 import re
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.job_batches.batch import JobBatch, batch_path
+from fedpipe.pipeline.job import Job, Params
+from fedpipe.pipeline.job_batches.batch import MARKER, JobBatch, last_markers
 from fedpipe.pipeline.job_batches.grouping import BATCHED
 from fedpipe.pipeline.snakemake import listener
 from fedpipe.pipeline.snakemake.build import Build
-from fedpipe.pipeline.snakemake.internals import WorkflowError, ancient
-from fedpipe.pipeline.stages import AFTER_SPLITS, STAGES, log_of
+from fedpipe.pipeline.snakemake.invocation import WorkflowError, logger
+from fedpipe.pipeline.stages import AFTER_SPLITS, STAGES
 from fedpipe.pipeline.stages.base import Stage
-from fedpipe.pipeline.stages.report import TABLES
+from fedpipe.pipeline.staleness import INPUT_CHANGED, MISSING
 
 Wildcards = Mapping[str, str]
+InputFunction = Callable[[Wildcards], str | list[str]]
 
 _MINUTES_PER_SPLIT = 5
 
@@ -32,70 +29,24 @@ class RuleFunctions:
     """Looks up the planned job, or batch of jobs, for a stage's name and a rule's wildcards."""
 
     def __init__(self, build: Build) -> None:
-        self._build, self._snakemake, self._jobs = build, build.snakemake, build.jobs
-        self._stages_with_rule: set[str] = set()
+        self._build, self._invocation, self._jobs = build, build.invocation, build.jobs
+        self._stages_with_rule = set(BATCHED)
+        self._found: dict[tuple[str, ...], Job] = {}
 
-    def everything(self, _: Wildcards) -> list[str]:
-        """The input of the target `all`."""
-        return self._targets(list(self._jobs))
+    # Paths. Each is spelled in its `Stage`, for `fedpipe.build_splits` works without Snakemake.
 
-    def splits(self, _: Wildcards) -> list[str]:
-        """The input of the target `splits`: every split, and all that comes before."""
-        return self._targets([p for p, job in self._jobs.items() if job.stage not in AFTER_SPLITS])
+    def output_of(self, stage: str, **wildcards: str) -> str:
+        pattern = STAGES[stage].output
+        for name, value in wildcards.items():
+            pattern = pattern.replace(f"{{{name}}}", value)
+        return str(self._build.rule_results / pattern)
 
-    def inputs(self, stage: str, *patterns: Path) -> Callable[[Wildcards], list[Any]]:
-        """Return a rule's input function, which also has the job rerun if its output is stale.
+    def log_of(self, stage: str, suffix: str = ".log") -> str:
+        return str((self._build.rule_results / STAGES[stage].log).with_suffix(suffix))
 
-        The job reads those of `patterns` that its config needs: a dataset without word vectors has
-        no vectors.h5, for one. A pattern may end in `*`. Without patterns, the job reads whatever
-        the stage has planned.
-        """
-        self._stages_with_rule.add(stage)
-        templates = list(map(str, patterns))
-
-        def inputs(wildcards: Wildcards) -> list[Any]:
-            job = self._job(stage, wildcards)
-            paths = self._planned_inputs(job, templates)
-            if stage == "report":
-                listener.current.report_requested(job.output)
-            if self._build.force_if_stale(job.output):
-                self._build.request([job.output])
-                if batch := self._build.pending.batch_of.get(job.output):
-                    paths.append(batch.checked if stage == "split" else batch.marker)
-                return list(map(self._in_rule, paths))
-            paths = [path for path in paths if path not in self._build.temporary]
-            # The output is up to date by its own record, so the file times of a copy must not say
-            # otherwise. Only newer inputs are ancient, as no rerun spreads past an ancient one.
-            tables = map(job.output.with_name, TABLES) if stage == "report" else ()
-            written = min(map(_modified, [job.output, *tables]))
-            return [(ancient if _modified(p) > written else str)(self._in_rule(p)) for p in paths]
-
-        return inputs
-
-    def batch_inputs(self, stage: str, *patterns: Path) -> Callable[[Wildcards], list[str]]:
-        """Return the input function of a batch: `patterns`, for each of the batch's jobs."""
-        templates = list(map(str, patterns))
-
-        def awaited(path: Path) -> Path:
-            if (batch := self._build.pending.batch_of.get(path)) is None:
-                return path
-            return batch.marker if self._snakemake.keeps_going else batch.checked
-
-        def inputs(wildcards: Wildcards) -> list[str]:
-            if not self._snakemake.is_main_process:
-                return []  # a split that failed must not keep the node from the other runs
-            jobs = self._batch(stage, wildcards).jobs
-            paths = {awaited(path) for job in jobs for path in self._planned_inputs(job, templates)}
-            return sorted(map(self._in_rule, paths))
-
-        return inputs
-
-    def stages_without_rule(self) -> list[Stage]:
-        """Return the stages for which no rule so far has called `inputs`."""
-        return [stage for name, stage in STAGES.items() if name not in self._stages_with_rule]
-
-    def version(self, stage: str) -> int:
-        return STAGES[stage].version
+    def batch_file(self, stage: str, suffix: str) -> str:
+        pattern = MARKER.replace("{stage}", stage)
+        return str((self._build.rule_results / pattern).with_suffix(suffix))
 
     def datasets(self, stage: str) -> str:
         """Return a wildcard constraint that matches only datasets that pass through `stage`."""
@@ -103,94 +54,173 @@ class RuleFunctions:
         names = {job.output.relative_to(self._build.results).parts[0] for job in jobs}
         return "|".join(map(re.escape, sorted(names))) or "(?!)"
 
+    def stages_without_rule(self) -> list[Stage]:
+        """Return the stages for which no rule so far has called `status`."""
+        return [stage for name, stage in STAGES.items() if name not in self._stages_with_rule]
+
+    # Input functions.
+
+    def splits(self, _: Wildcards) -> list[str]:
+        """The input of the target `splits`: every split, and all that comes before."""
+        outputs = [path for path, job in self._jobs.items() if job.stage not in AFTER_SPLITS]
+        self._build.request(outputs := [p for p in outputs if p not in self._build.temporary])
+        stale = self._build.pending.stale
+        return [self._in_rule(self._awaited(path) if path in stale else path) for path in outputs]
+
+    def status(self, stage: str) -> InputFunction:
+        """The job's status file, which is newer than its output if that is stale."""
+        self._stages_with_rule.add(stage)
+
+        def status(wildcards: Wildcards) -> str:
+            output = self._job(stage, wildcards).output
+            if not self._is_stale(output) and output == self._build.page:
+                listener.current.report_ready(output)
+            return self._in_rule(self._build.status_file(output))
+
+        return status
+
+    def inputs(self, stage: str, name: str | None = None) -> InputFunction:
+        """The job's input of this name, if its config gives it one. By default, all its inputs."""
+
+        def inputs(wildcards: Wildcards) -> list[str]:
+            job = self._job(stage, wildcards)
+            paths = [path for key, path in job.inputs.items() if name in (None, key)]
+            return [self._in_rule(self._awaited(path)) for path in paths]
+
+        return inputs
+
+    def shards(self, wildcards: Wildcards) -> list[str]:
+        """The shards that are to be merged. Once they are, no job must make them again."""
+        job = self._job("merge_shards", wildcards)
+        if not self._is_stale(job.output):
+            return [self._in_rule(self._build.batch_list("none"))]
+        return [self._in_rule(job.inputs[name]) for name in job.temporary]
+
+    def all_shards(self, pattern: str) -> InputFunction:
+        """The file that stands for the shards, unless the dataset was merged without one."""
+
+        def marker(wildcards: Wildcards) -> list[str]:
+            path = pattern.format(**wildcards)
+            is_stale = self._is_stale(self._job("merge_shards", wildcards).output)
+            exists = Path(self._invocation.add_prefix(path)).exists()
+            return [path] if is_stale or exists else []
+
+        return marker
+
+    def batch_marker(self, stage: str) -> InputFunction:
+        """The marker of the batch that makes a split or a run, or of the one that has made it.
+
+        Without the latter, Snakemake would repeat the job since its list of inputs has changed.
+        """
+
+        def marker(wildcards: Wildcards) -> list[str]:
+            if self._is_stale(output := self._job(stage, wildcards).output):
+                return [self._in_rule(self._build.pending.batch_of[output].checked)]
+            last = self._last_markers.get(str(output))
+            return [self._in_rule(last)] if last else []
+
+        return marker
+
+    def batch_list(self, wildcards: Wildcards) -> str:
+        """A batch's list of jobs. That of a finished batch is gone, so it cannot run again."""
+        self._build.request(())
+        return self._in_rule(self._build.batch_list(wildcards["batch"]))
+
+    def batch_inputs(self, wildcards: Wildcards) -> list[str]:
+        """What a batch's jobs read. For a split that is yet to be made, its batch's marker."""
+        pending, paths = self._build.pending, set()
+        # A cluster's node knows of none, so that a split that failed keeps it from no other run.
+        batch = pending.batches.get(wildcards["batch"])
+        for path in (path for job in (batch.jobs if batch else ()) for path in job.inputs.values()):
+            if other := pending.batch_of.get(path):
+                path = other.marker if self._invocation.keeps_going else other.checked
+            paths.add(path)
+        return sorted(map(self._in_rule, paths))
+
+    # Params. Snakemake does not compare those between builds whose function takes `threads`.
+
+    def settings(self, stage: str) -> Callable[[Wildcards], Params]:
+        """What decides the output's contents."""
+        return lambda wildcards: self._job(stage, wildcards).params
+
+    def context(self, stage: str) -> Callable[..., str]:
+        """Where the job's files are, and how it is to do its work."""
+
+        def context(wildcards: Wildcards, threads: int) -> str:
+            job = self._job(stage, wildcards)
+            job.export_secrets()
+            return replace(job, params={}, context={**job.context, "threads": threads}).to_json()
+
+        return context
+
+    def script(self, name: str) -> Callable[[Wildcards], str]:
+        """The start of a command that runs one of workflow/scripts/."""
+
+        def script(_: Wildcards) -> str:
+            python = "python" if self._invocation.uses_conda else sys.executable
+            # -P, or scripts/tokenize.py would hide the standard library's module.
+            return shlex.join([python, "-P", f"{self._invocation.snakefile_folder}/scripts/{name}"])
+
+        return script
+
+    # Resources.
+
     def resource(self, name: str, stage: str = "train") -> Callable[[Wildcards], int]:
-        """Return a function that gives a job, or a batch of runs, this key of its `resources`."""
+        """This key of the `resources` of a job, or of a batch of runs."""
         return lambda wildcards: self._resources(stage, wildcards)[name]
 
     def encoding_threads(self, wildcards: Wildcards) -> int:
-        return self._resources("encode", wildcards)["threads"] or self._snakemake.cores or 1
+        return self._resources("encode", wildcards)["threads"] or self._invocation.cores or 1
 
     def gpus(self, wildcards: Wildcards, rulename: str) -> int:
         resources = self._resources("encode" if "shard" in dict(wildcards) else "train", wildcards)
         # With 0 here, Slurm's plugin would ask for no GPU of the profile's model.
-        if resources["gpus"] is None and self._snakemake.has_resource(rulename, "gpu_model"):
+        if resources["gpus"] is None and self._invocation.has_resource(rulename, "gpu_model"):
             return resources["processes"]
         return resources["gpus"] or 0
 
-    def minutes(self, stage: str) -> Callable[[Wildcards], int]:
-        """Return a function that sums the `runtime` of a batch's jobs."""
-        return lambda wildcards: sum(
-            job.context.get("runtime", _MINUTES_PER_SPLIT)
-            for job in self._batch(stage, wildcards).jobs
-        )
-
-    def command(self, stage: str) -> Callable[..., str]:
-        """Return a function that gives the shell command for one job: scripts/run_job.py."""
-
-        # Not `script:`, which breaks on a space in Python's path and reruns every job after a
-        # reinstall. Taking `threads` also keeps Snakemake from comparing commands between builds.
-        def command(wildcards: Wildcards, threads: int) -> str:
-            job = self._job(stage, wildcards)
-            job = replace(job, context={**job.context, "threads": threads})
-            job.export_secrets()
-            return f"{self._python('run_job.py', log_of(job))} <<< {shlex.quote(job.to_json())}"
-
-        return command
-
-    def batch_command(self, stage: str) -> Callable[..., str]:
-        """Return a function that gives the shell command for a batch: scripts/run_batch.py."""
-
-        def command(wildcards: Wildcards, threads: int) -> str:
-            return self._python("run_batch.py", self._batch(stage, wildcards).path, threads)
-
-        return command
+    def minutes(self, wildcards: Wildcards) -> int:
+        """The sum of the `runtime` of a batch's jobs."""
+        jobs = self._batch(wildcards).jobs
+        return sum(job.context.get("runtime", _MINUTES_PER_SPLIT) for job in jobs)
 
     def _resources(self, stage: str, wildcards: Wildcards) -> Mapping[str, Any]:
-        if stage in BATCHED:
-            return self._batch(stage, wildcards).jobs[0].context
-        return self._job(stage, wildcards).context
+        job = self._batch(wildcards).jobs[0] if stage in BATCHED else self._job(stage, wildcards)
+        return job.context
 
     def _job(self, stage: str, wildcards: Wildcards) -> Job:
-        path = STAGES[stage].path(self._build.results, **wildcards)
-        if path not in self._jobs:
-            raise WorkflowError(f"the config does not name {path}. Add it to `experiments`.")
-        return self._jobs[path]
+        if (key := (stage, *wildcards)) not in self._found:
+            path = STAGES[stage].path(self._build.results, **wildcards)
+            if path not in self._jobs:
+                raise WorkflowError(f"the config does not name {path}. Add it to `experiments`.")
+            self._found[key] = self._jobs[path]
+        return self._found[key]
 
-    def _batch(self, stage: str, wildcards: Wildcards) -> JobBatch:
-        path = batch_path(self._build.results, stage, wildcards["dataset"], wildcards["batch"])
-        return self._build.pending.batches.get(path) or JobBatch.read(path)
+    def _batch(self, wildcards: Wildcards) -> JobBatch:
+        name = wildcards["batch"]
+        return self._build.pending.batches.get(name) or JobBatch.read(self._build.batch_list(name))
 
-    def _planned_inputs(self, job: Job, patterns: Sequence[str]) -> list[Path]:
-        """Return the job's inputs that other jobs write. A rule's patterns must cover them."""
-        paths = [path for path in job.inputs.values() if path in self._jobs]
-        if patterns:
-            _, wildcards = STAGES[job.stage].parse_output(job.output)
-            declared = [pattern.format(**wildcards) for pattern in patterns]
-            prefixes = tuple(pattern[:-1] for pattern in declared if pattern.endswith("*"))
-            others = (path for path in paths if self._in_rule(path) not in declared)
-            if missing := [path for path in others if not self._in_rule(path).startswith(prefixes)]:
-                raise WorkflowError(f"the rule for {job.stage} must list {missing[0]} as an input.")
-        return paths
+    def _is_stale(self, output: Path) -> bool:
+        stale = self._build.pending.stale
+        if stale.get(output) not in (None, MISSING, INPUT_CHANGED):
+            logger.info(f"{output} is out of date: {stale[output]}.")
+            stale[output] = INPUT_CHANGED  # so that it is logged once
+        if output in stale:
+            self._build.request([output])
+        return output in stale
 
-    def _targets(self, outputs: list[Path]) -> list[str]:
-        outputs = [path for path in outputs if path not in self._build.temporary]
-        self._build.request(outputs)
-        return list(map(self._in_rule, outputs))
+    def _awaited(self, path: Path) -> Path:
+        return self._build.stamps.get(path, path)
+
+    @cached_property
+    def _last_markers(self) -> dict[str, Path]:
+        return last_markers(self._build.results)
 
     def _in_rule(self, path: Path) -> str:
-        """Return `path` without a module's prefix, which Snakemake adds."""
-        if self._build.results == self._build.rule_results:
+        """Return `path` such that it is right once Snakemake has added a module's prefix."""
+        build = self._build
+        if build.results == build.rule_results:
             return str(path)
-        return str(self._build.rule_results / path.relative_to(self._build.results))
-
-    def _python(self, script: str, *arguments: object) -> str:
-        python = "python" if self._snakemake.uses_conda else sys.executable
-        path = self._snakemake.snakefile_folder / "scripts" / script
-        return f"exec {shlex.join(map(str, [python, path, *arguments]))}"
-
-
-def _modified(path: Path) -> float:
-    try:
-        return path.stat().st_mtime
-    except FileNotFoundError:
-        return 0
+        if path.is_relative_to(build.results):
+            return str(build.rule_results / path.relative_to(build.results))
+        return str(path.absolute())

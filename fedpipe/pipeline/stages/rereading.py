@@ -6,8 +6,9 @@ Its record cannot tell, so its source is read once more, and the digests are com
 import logging
 import os
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,6 +30,17 @@ _MISREAD = "its source is now read in another way"
 _MAX_PLANNED_BYTES = 1 << 30
 _UNCHANGED_FORMATS = "idx", "cifar10", "cifar100", "snli", "sent140"
 _ROLES = "data", "vectors", "encoder", "tokenizer"
+_may_write = ContextVar("may_write", default=True)
+
+
+@contextmanager
+def leaving_no_notes() -> Iterator[None]:
+    """Write nothing beside the artifacts within the block, as a dry run must not."""
+    token = _may_write.set(False)
+    try:
+        yield
+    finally:
+        _may_write.reset(token)
 
 
 def read_otherwise(run: Callable[[Job], None], job: Job, origin: Origin) -> str | None:
@@ -54,7 +66,9 @@ def read_otherwise(run: Callable[[Job], None], job: Job, origin: Origin) -> str 
         return read_json(note)[key]
     if not os.access(job.output.parent, os.W_OK):
         return None
-    write_json(note, {key: (reason := _compare(run, job, origin))})
+    reason = _compare(run, job, origin)
+    if _may_write.get():
+        write_json(note, {key: reason})
     return reason
 
 
@@ -82,10 +96,11 @@ def chosen_otherwise(receipt: Receipt) -> bool:
 
 
 def _compare(run: Callable[[Job], None], job: Job, origin: Origin) -> str | None:
+    beside = job.output.parent if _may_write.get() else None  # /tmp may be small
     silenced = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with tempfile.TemporaryDirectory(prefix=".", dir=job.output.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=".", dir=beside) as folder:
             run(replace(job, output=(output := Path(folder, job.output.name))))
             return None if Artifact(output).digest == origin.digest else _MISREAD
     except FedpipeError:

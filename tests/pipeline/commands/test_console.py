@@ -34,7 +34,7 @@ def test_a_finished_build_shows_its_tables_and_snakemake_only_on_request(demo):
     assert set(tables) <= set(output.splitlines())
     assert "DAG" not in output
     (log,) = demo.glob(".snakemake/log/*.output.log")
-    assert "Nothing to be done" in log.read_text()
+    assert "DAG" in log.read_text()
     assert "Nothing to be done" in run([*BUILD, "--show-snakemake"], demo)
 
 
@@ -94,8 +94,7 @@ def test_the_worst_build_takes_under_60_lines(shape, capsys, monkeypatch):
     page.with_name("tables.md").write_text(markdown(*shape))
     console.dag_starting(builds=True)
     console.started(pending, list(pending.jobs))
-    console.report_requested(page)
-    console.partial_report_written()
+    console.report_ready(page)
     console.close(1)
     printed = "".join(capsys.readouterr())
     # The launcher may add the config's name and that of Snakemake's log.

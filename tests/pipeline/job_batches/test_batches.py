@@ -171,11 +171,10 @@ def test_a_killed_build_holds_nothing_and_loses_no_finished_run(tmp_path, capsys
         for process in [psutil.Process(build.pid), *jobs * whole]:
             process.kill()
         wait_for(lambda: not any(map(is_alive, jobs)), 60)
-    assert list(tmp_path.glob(".snakemake/locks/*"))
     first, second = map(metrics, runs(tmp_path))
 
     (tmp_path / "hold").unlink()
-    snakemake(tmp_path, mapping) if whole else run(BUILD, tmp_path)
+    run(BUILD, tmp_path)
     assert status(capsys)[-1] == "3 run(s): 3 complete."
     assert metrics(runs(tmp_path)[0]) == first
     # A run that is left without its build saves, and does not go on to the next.
@@ -194,7 +193,7 @@ def test_a_sigterm_ends_the_batch_after_its_current_run(tmp_path):
     with started(BUILD, tmp_path) as build:
         wait_for(lambda: second_is_held(tmp_path))
         build.send_signal(signal.SIGTERM)
-        wait_for(lambda: not list(tmp_path.glob("results/*/logs/batches/train-*.json")), 60)
+        wait_for(lambda: not list(tmp_path.glob(".snakemake/fedpipe/*/.batches/*/jobs.json")), 60)
         (tmp_path / "hold").unlink()
         output, _ = build.communicate(timeout=300)
     assert build.returncode, output

@@ -1,50 +1,97 @@
-"""A Snakemake that no longer does what `internals.py` assumes gives an error, not an old result."""
+"""Whatever the files' times and `.snakemake/` say, Snakemake builds what is stale, and no more."""
 
-import sys
+import os
+import time
+from pathlib import Path
 
 import pytest
 
-from tests.commands import digests, run, snakemake, snakemake_command
-from tests.pipeline.configs import QUICK, build, config
-
-pytestmark = pytest.mark.slow
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.pipeline.planner import plan_jobs
+from fedpipe.pipeline.snakemake import backup
+from fedpipe.pipeline.staleness import stale_outputs
+from tests.commands import digests, rules_run, snakemake
+from tests.pipeline.configs import QUICK, build, config, metrics, runs
 
 BOW = QUICK | {"model": "bow"}
+BUILT = config("pairs", train=BOW)
+# It differs in a key that no path shows.
+CHANGED = config("pairs", pairs={"max_size": 20}, train=BOW)
 
 
-def snakemake_without(method, folder, mapping, *words):
-    """Run a build that must fail, with this method of `Snakemake` doing nothing."""
-    program = f"""
-import sys
-from fedpipe.pipeline.snakemake import internals
-internals.Snakemake.{method} = lambda *_: None
-sys.exit(internals.run_in_this_process(sys.argv[1:]))
-"""
-    arguments = snakemake_command(folder, mapping, *words)[3:]
-    return run([sys.executable, "-c", program, *arguments], folder, fails=True)
-
-
-@pytest.fixture
-def changed(tmp_path, monkeypatch):
-    """A config that differs from the built one in a key that no path shows."""
+@pytest.fixture(autouse=True)
+def results(tmp_path, monkeypatch):
+    """Built without Snakemake, and so without its notes."""
     monkeypatch.chdir(tmp_path)
-    build(config("pairs", train=BOW), skip=())
-    return config("pairs", pairs={"max_size": 20}, train=BOW)
+    build(BUILT, skip=())
+    return tmp_path / "results"
 
 
-def test_a_stale_output_that_snakemake_does_not_rebuild_is_an_error(tmp_path, changed):
-    output = snakemake_without("force", tmp_path, changed, "results/pairs/data.h5")
-    assert "Nothing to be done" in output
-    assert "results/pairs/text/vocab.h5 is still out of date: `max_size` changed" in output
+def stale_stages(mapping):
+    jobs = plan_jobs(check_config(mapping))
+    return {jobs[path].stage for path in stale_outputs(jobs)}
 
 
-def test_a_build_that_never_looked_for_stale_outputs_is_an_error(tmp_path, changed):
-    output = snakemake_without("before_dag", tmp_path, changed)
-    assert "the results may be out of date" in output
+def set_times_backwards(mapping, latest):
+    """Make each output older than all that it is built from."""
+    for number, path in enumerate(plan_jobs(check_config(mapping))):
+        os.utime(path, (latest - 10 * number,) * 2)
 
 
-def test_what_the_targets_do_not_need_may_stay_stale(tmp_path, changed):
-    before = digests(tmp_path / "results")
-    snakemake(tmp_path, changed, "--until", "build_vocab")
-    after = digests(tmp_path / "results")
+@pytest.mark.slow
+@pytest.mark.parametrize("days", [-3000, 1], ids=["older than the scripts", "in the future"])
+def test_a_stale_file_below_jobs_that_snakemake_repeats_is_rebuilt(tmp_path, results, days):
+    set_times_backwards(BUILT, time.time() + days * 86400)
+    tokens = (results / "pairs/text/tokens.h5").stat().st_ino
+    (tmp_path / "keeps the number taken").hardlink_to(results / "pairs/text/tokens.h5")
+    output = snakemake(tmp_path, CHANGED, "results/pairs/data.h5")
+    assert "results/pairs/text/vocab.h5 is out of date: `max_size` changed" in output
+    assert stale_stages(CHANGED) == {"split", "train", "manifest", "report"}
+    assert (results / "pairs/text/tokens.h5").stat().st_ino == tokens
+
+
+@pytest.mark.slow
+def test_jobs_that_snakemake_repeats_keep_their_files_even_without_a_source(tmp_path, results):
+    (tmp_path / "t.csv").write_text("x,label\n" + "".join(f"{n}.5,{n % 2}\n" for n in range(60)))
+    mapping = config("t", train=QUICK)
+    mapping["datasets"] = {"t": {"format": "table", "source": "t.csv", "features": "x"}}
+    build(mapping, skip=())
+    (tmp_path / "t.csv").unlink()
+    set_times_backwards(mapping, 10**9)
+    before = digests(results), list(map(metrics, runs(tmp_path)))
+
+    ran = rules_run(snakemake(tmp_path, mapping))
+    assert {"download", "convert", "run_done", "report"} <= ran.keys()
+    assert not {"split", "train"} & ran.keys()
+    assert (digests(results), list(map(metrics, runs(tmp_path)))) == before
+    assert not (results / ".previous").exists()
+    assert "Nothing to be done" in snakemake(tmp_path, mapping)
+
+
+@pytest.mark.slow
+def test_what_the_targets_do_not_need_stays_stale_and_is_not_shown(tmp_path, results):
+    before = digests(results)
+    assert "Report:" not in snakemake(tmp_path, CHANGED, "--until", "build_vocab")
+    after = digests(results)
     assert [name for name in before if before[name] != after[name]] == ["pairs/text/vocab.h5"]
+
+
+@pytest.mark.slow
+def test_a_run_that_the_config_no_longer_names_is_not_served(tmp_path):
+    (model,) = (run.relative_to(tmp_path) / "model.pt" for run in runs(tmp_path))
+    other = config("pairs", train=BOW | {"lr": 0.3})
+    assert "the config does not name" in snakemake(tmp_path, other, model, fails=True)
+
+
+def test_without_hard_links_a_deleted_output_comes_back_from_a_copy(results, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    data = results / "pairs/data.h5"
+    contents = data.read_bytes()
+    backup.link(results, [data])
+    backup.copy_unlinked(results, [data])
+    data.unlink()
+    backup.restore(results, ())
+    assert data.read_bytes() == contents

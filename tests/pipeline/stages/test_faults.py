@@ -1,6 +1,5 @@
 """Each stage, killed or short of space in the middle of its write."""
 
-import os
 import resource
 import signal
 import subprocess
@@ -19,13 +18,17 @@ from tests.samples import ROOT
 
 BOTH = config("fashion", "pairs")
 JOBS = {job.stage: job for job in jobs_before_training(BOTH).values()}
-SCRIPT = ROOT / "workflow/scripts/run_job.py"
-
+JOB = """
+import os, pathlib, sys
+from fedpipe.pipeline.execute import execute_logged
+from fedpipe.pipeline.job import Job
+sys.exit(execute_logged(Job.from_json(sys.stdin.read()), pathlib.Path(os.devnull)))
+"""
 # The write that passes the size limit brings SIGXFSZ, which is turned into the real thing.
 KILLED = f"""
-import os, runpy, signal
+import os, signal
 signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
-runpy.run_path({str(SCRIPT)!r})
+{JOB}
 """
 
 
@@ -40,11 +43,11 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def cut_short(job, share, *program, last=os.devnull, size=None):
+def cut_short(job, share, *program, size=None):
     """Run a job again, with room for only a share of its output."""
     room = int((size or job.output.stat().st_size) * share)
     return subprocess.run(
-        [sys.executable, "-B", *program, last],
+        [sys.executable, "-BP", *program],
         input=job.to_json(),
         capture_output=True,
         text=True,
@@ -68,7 +71,7 @@ def test_a_killed_job_leaves_the_old_files_and_its_rerun_gives_the_same(results,
 @pytest.mark.parametrize("stage", JOBS)
 def test_a_full_disk_is_one_message_and_changes_nothing(results, stage, share):
     before = contents(results)
-    failed = cut_short(JOBS[stage], share, SCRIPT)
+    failed = cut_short(JOBS[stage], share, "-c", JOB)
     assert failed.returncode == 1, failed.stderr
     assert failed.stderr.count("\n") == 1, failed.stderr
     assert failed.stderr.startswith(f"error: cannot write {JOBS[stage].output}")
@@ -80,7 +83,7 @@ def test_a_full_disk_is_one_message_and_changes_nothing(results, stage, share):
 def test_the_last_stages_survive_a_full_disk_and_a_kill(results, stage):
     job = build(config("fashion"), skip=() if stage == "report" else ["report"])[-1]
     before = contents(results)
-    failed = cut_short(job, 0.5, SCRIPT)
+    failed = cut_short(job, 0.5, "-c", JOB)
     assert failed.stderr.startswith(f"error: cannot write {job.output}")
     assert contents(results) == before
 
@@ -96,14 +99,14 @@ def test_a_run_on_a_full_disk_says_so_and_ends_once_there_is_room(results):
     jobs = plan_jobs(check_config(config("fashion", train=QUICK)))
     (job,) = (job for job in jobs.values() if job.stage == "train")
     weights, batch = 4 * 28 * 28 * 10, JobBatch([job])
-    batch.write()
-    program = [SCRIPT.with_name("run_batch.py"), batch.path]
-    failed = cut_short(job, 0.5, *program, last="1", size=weights)
+    batch.write(listed := results.parent / "jobs.json")
+    program = [ROOT / "workflow/scripts/train.py", listed]
+    failed = cut_short(job, 0.5, *program, size=weights)
     assert failed.stderr.startswith(f"error: cannot write {job.output.parent}"), failed.stderr
     assert not job.output.exists()
     assert not job.output.with_name("model.pt").exists()
 
-    assert cut_short(job, 100, *program, last="1", size=weights).returncode == 0
+    assert cut_short(job, 100, *program, size=weights).returncode == 0
     findings = verify(results)
     assert findings.errors == []
     assert [entry["status"] for entry in findings.intact if entry["stage"] == "run"] == ["complete"]

@@ -1,0 +1,4 @@
+from fedpipe.pipeline.snakemake.script import run_stage
+from fedpipe.pipeline.stages.tokenize_pretrained import STAGE
+
+run_stage(STAGE, snakemake)
