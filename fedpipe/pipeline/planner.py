@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fedpipe.pipeline.config.check import Config
+from fedpipe.pipeline.checked_config import Config
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages import STAGES
 from fedpipe.pipeline.stages.base import Plan

@@ -1,17 +1,16 @@
 """Checking a whole config, before anything is planned or built."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError, error_context, unknown_name
 from fedpipe.options import Flag, ListOf, Option, Options, Section, Text, canonical_keys
+from fedpipe.pipeline.checked_config import Config, Experiment
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS, DatasetConfigs
 from fedpipe.pipeline.config.experiments import (
     PLACES,
     SPLIT_OPTIONS,
-    Experiment,
     check_size,
     read_experiment,
 )
@@ -38,17 +37,6 @@ OPTIONS: Options = {**PATH_OPTIONS, **_SECTIONS}
 # The keys whose values end up in artifacts.
 STORED_OPTIONS = [COMMON_OPTIONS, TEXT_OPTIONS, SPLIT_OPTIONS, training.OPTIONS]
 STORED_OPTIONS += [reader.options for reader in FORMATS.values()]
-
-
-@dataclass(frozen=True)
-class Config:
-    results: Path
-    downloads: Path
-    mirrors: list[str]
-    offline: bool
-    datasets: DatasetConfigs
-    experiments: list[Experiment]
-    report: Mapping[str, Any]  # the keys of `report` that are not at their defaults
 
 
 def check_config(mapping: Mapping[Any, Any]) -> Config:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -19,9 +18,10 @@ from fedpipe.options import (
     normalize_name,
     parse_options,
 )
-from fedpipe.pipeline.config.routes import Route, choose_route, still_inherited
+from fedpipe.pipeline.checked_config import DatasetConfig, SourceFiles
+from fedpipe.pipeline.config.routes import choose_route, still_inherited
 from fedpipe.pipeline.stages import STAGES
-from fedpipe.pipeline.stages.download import CHECKSUMS, LOCATION, SourceFiles
+from fedpipe.pipeline.stages.download import CHECKSUMS, LOCATION
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
 from fedpipe.sources.catalog import DATASETS, DEMOS, HUB_DATASETS, VECTORS
 from fedpipe.sources.formats import FORMATS
@@ -50,23 +50,6 @@ COMMON_OPTIONS: Options = {
     **_stage_options(text_only=False),
 }
 TEXT_OPTIONS = _stage_options(text_only=True)
-
-
-@dataclass(frozen=True)
-class DatasetConfig:
-    """One dataset's keys, checked, with what it inherits from its `base` and the catalog."""
-
-    name: str
-    base: str | None  # the catalog entry that it descends from
-    format: str
-    source: SourceFiles
-    options: Mapping[str, Any]  # a value for each key of the format, the hold-out and the stages
-    route: Route
-    vectors: SourceFiles | None
-
-    def values(self, options: Options) -> dict[str, Any]:
-        """Return this dataset's value for each key of `options`."""
-        return {key: self.options[key] for key in options}
 
 
 class DatasetConfigs:

@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from fedpipe.errors import FedpipeError, error_context
@@ -21,6 +20,7 @@ from fedpipe.options import (
     parse_options,
 )
 from fedpipe.partition import settings as partition
+from fedpipe.pipeline.checked_config import Experiment
 from fedpipe.pipeline.config import part_arguments
 from fedpipe.report.settings import OPTIONS as REPORT_OPTIONS
 from fedpipe.training.settings import flags as training
@@ -67,21 +67,6 @@ PLACES: Mapping[str, Options] = {
 }
 
 _Values = dict[str, Any]  # by key
-
-
-@dataclass(frozen=True)
-class Experiment:
-    """Each of `runs` is trained on each of `splits` of each of `datasets`."""
-
-    datasets: list[str]
-    splits: list[_Values]
-    runs: list[_Values]
-    resources: _Values
-    tables: list[str]  # [""] without `table`
-
-    @property
-    def jobs(self) -> int:
-        return len(self.datasets) * len(self.splits) * (1 + len(self.runs))
 
 
 def read_experiment(entry: Any) -> Experiment:

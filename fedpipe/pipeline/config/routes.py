@@ -1,17 +1,15 @@
 """Which stages a dataset passes through on its way to data.h5, and which keys apply on that way."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import normalize_name
+from fedpipe.pipeline.checked_config import Route
 from fedpipe.pipeline.stages.encode import ENCODER_OPTIONS
 from fedpipe.pretrained.names import is_pretrained
 from fedpipe.sources.raw import Format
 from fedpipe.text.options import EMBED_OPTIONS, TOKENIZE_OPTIONS, VOCAB_OPTIONS
-
-# Images or numbers as they are; words with a vocabulary; a pretrained tokenizer; an encoder.
-Route = Literal["dense", "words", "tokenizer", "encoder"]
 
 _WITH_USER_FROM = (
     "table",

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedpipe.errors import error_context
-from fedpipe.pipeline.config.datasets import DatasetConfig
-from fedpipe.pipeline.config.experiments import Experiment
+from fedpipe.pipeline.checked_config import DatasetConfig, Experiment
 from fedpipe.pipeline.config.part_arguments import require_defined
 from fedpipe.report.metrics import BY_NAME, COSTS, METRICS, check_target
 from fedpipe.report.settings import report_settings

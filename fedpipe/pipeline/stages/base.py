@@ -6,15 +6,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fedpipe.options import Options
+from fedpipe.pipeline.checked_config import Config, DatasetConfig
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.origin import Origin
-
-if TYPE_CHECKING:
-    from fedpipe.pipeline.config.check import Config
-    from fedpipe.pipeline.config.datasets import DatasetConfig
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ class Stage:
 class Plan:
     """A config, and the jobs that earlier stages have planned for it."""
 
-    def __init__(self, config: "Config") -> None:
+    def __init__(self, config: Config) -> None:
         self.config, self.results = config, config.results
         self.jobs: dict[Path, Job] = {}
         typed = (name for experiment in config.experiments for name in experiment.datasets)
@@ -74,7 +71,7 @@ class Plan:
     def new_job(
         self,
         stage: Stage,
-        dataset: "DatasetConfig",
+        dataset: DatasetConfig,
         params: Mapping[str, Any],
         **inputs: Path,
     ) -> Job:

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fedpipe.errors import FedpipeError
+from fedpipe.pipeline.checked_config import DatasetConfig
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pipeline.stages.rereading import READING, read_otherwise
@@ -22,9 +23,6 @@ from fedpipe.sources.labels import ROW_OPTIONS
 from fedpipe.sources.raw import RawDataset
 from fedpipe.sources.recorded import recording_warnings
 from fedpipe.store.data import write_data
-
-if TYPE_CHECKING:
-    from fedpipe.pipeline.config.datasets import DatasetConfig
 
 
 def plan_convert(plan: Plan) -> Iterator[Job]:
@@ -58,7 +56,7 @@ def source_info(receipt: Receipt) -> dict[str, Any]:
     return {"sources": receipt.summary(), "reading": READING}
 
 
-def source_params(dataset: "DatasetConfig") -> dict[str, Any]:
+def source_params(dataset: DatasetConfig) -> dict[str, Any]:
     """Return the params that decide how the dataset's source is read and divided into parts."""
     names = {"dataset": dataset.name, "base": dataset.base, "format": dataset.format}
     return names | dataset.values(

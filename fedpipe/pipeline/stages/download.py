@@ -5,13 +5,13 @@ The output is a receipt that lists those files, so that Snakemake never deletes 
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import chain, product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Kind, ListOf, Option, Text
+from fedpipe.pipeline.checked_config import Config, DatasetConfig
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.origin import Origin
 from fedpipe.pipeline.stages.base import Plan, Stage
@@ -21,10 +21,6 @@ from fedpipe.pretrained.names import is_pretrained, receipt_role
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.download.urls import public_name
 from fedpipe.sources.hub_location import on_hub
-
-if TYPE_CHECKING:
-    from fedpipe.pipeline.config.check import Config
-    from fedpipe.pipeline.config.datasets import DatasetConfig
 
 
 class _Sha256(Kind):
@@ -42,17 +38,6 @@ class _Sha256(Kind):
 
 LOCATION = Text("a file, archive, folder, URL or hf://datasets/org/name")
 CHECKSUMS = Option(ListOf(_Sha256()), "Checksums. Each file of `source` must have one of them.")
-
-
-@dataclass(frozen=True)
-class SourceFiles:
-    """Files to fetch: the user's `locations` by part, or else the catalog's entry `name`."""
-
-    name: str
-    locations: Mapping[str, list[str]] | None = None
-    sha256: tuple[str, ...] = ()
-    member: str | None = None  # the file to read, where an archive holds several
-    subset: str | None = None  # of a dataset on the Hub
 
 
 def plan_download(plan: Plan) -> Iterator[Job]:
@@ -90,7 +75,7 @@ def _renamed(
     return {part: list(map(rename, locations[part])) for part in locations} if locations else None
 
 
-def _wanted_from_hub(dataset: "DatasetConfig") -> str:
+def _wanted_from_hub(dataset: DatasetConfig) -> str:
     if dataset.format != "table":
         return "files"
     return "images" if dataset.options.get("image") else "tables"
@@ -100,7 +85,7 @@ def model_receipt(results: Path, dataset: str, model: str) -> Path:
     return STAGE.path(results, dataset=dataset, role=receipt_role(model))
 
 
-def _fine_tuned(config: "Config") -> Iterator[tuple[str, str]]:
+def _fine_tuned(config: Config) -> Iterator[tuple[str, str]]:
     """Yield each dataset's name with each pretrained model that is trained on it."""
     for experiment in config.experiments:
         models = sorted(filter(is_pretrained, {run["model"] for run in experiment.runs}))

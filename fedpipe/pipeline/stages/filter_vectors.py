@@ -6,11 +6,12 @@ from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
 from fedpipe.options import Either, Option, Options, Section, Text
+from fedpipe.pipeline.checked_config import SourceFiles
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.origin import Origin
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pipeline.stages.convert import source_info
-from fedpipe.pipeline.stages.download import CHECKSUMS, LOCATION, SourceFiles
+from fedpipe.pipeline.stages.download import CHECKSUMS, LOCATION
 from fedpipe.pipeline.stages.rereading import READING, read_otherwise
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.text.embed import known_in_lower_case

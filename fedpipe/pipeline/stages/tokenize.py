@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fedpipe.errors import error_context
+from fedpipe.pipeline.checked_config import DatasetConfig
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pipeline.stages.convert import (
@@ -26,9 +27,6 @@ from fedpipe.text.options import TOKENIZE_OPTIONS
 from fedpipe.text.user_tokenizer import word_tokenizer
 from fedpipe.user_code.modules import module_sha256
 
-if TYPE_CHECKING:
-    from fedpipe.pipeline.config.datasets import DatasetConfig
-
 
 def plan_tokenize(plan: Plan) -> Iterator[Job]:
     for dataset in plan.datasets:
@@ -39,7 +37,7 @@ def plan_tokenize(plan: Plan) -> Iterator[Job]:
             yield plan.new_job(STAGE, dataset, params, source=source)
 
 
-def user_code_hash(dataset: "DatasetConfig", key: str) -> dict[str, Any]:
+def user_code_hash(dataset: DatasetConfig, key: str) -> dict[str, Any]:
     """Return the param with the hash of the module that `key` names, if it names the user's."""
     if ":" not in (name := dataset.options[key] or ""):
         return {}
