@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../workflow/schemas/config.schema.yaml
 # Two heads in closed form against FedAvg, on frozen MiniLM features at two levels of label skew.
 # It needs the extra `pretrained`. docs/reference/published.md has the table.
 datasets:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../workflow/schemas/config.schema.yaml
 # ByzFL's MNIST heat maps (LPD-EPFL/byzfl): distributed momentum under attack. Their figure is
 # the worst of a cell's three attacks. docs/reference/published.md has both.
 experiments:

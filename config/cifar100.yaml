@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../workflow/schemas/config.schema.yaml
 # CIFAR-100 among 8 clients, at three levels of label skew. A GPU is recommended for training.
 experiments:
   - dataset: CIFAR100

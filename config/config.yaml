@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../workflow/schemas/config.schema.yaml
 # The demo, which runs when no other config names experiments. It needs no network: its data is in
 # fedpipe/demo/. The images are real Fashion-MNIST; the sentence pairs and posts are synthetic.
 # config/README.md lists every key.

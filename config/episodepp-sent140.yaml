@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../workflow/schemas/config.schema.yaml
 # The Sent140 experiment of EPISODE++ (Crawshaw, Bao and Liu, 2023): 20 runs that each need a GPU.
 # The paper's similarity of 10% is a heterogeneity of 0.9. fedavg with `clip` is the paper's CELGC.
 experiments:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../workflow/schemas/config.schema.yaml
 # Fashion-MNIST among 8 clients, at three levels of label skew.
 experiments:
   - dataset: FashionMNIST

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../workflow/schemas/config.schema.yaml
 # Under strong label skew: personal heads against FedAvg, and the median against the mean when a
 # fifth of the clients attack. docs/reference/methods.md has the table.
 experiments:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../workflow/schemas/config.schema.yaml
 # NIID-Bench's Fashion-MNIST table (Li et al., arXiv:2102.02079): IID and Dirichlet 0.5, four
 # algorithms. docs/reference/published.md has their figures.
 experiments:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../workflow/schemas/config.schema.yaml
 # PFLlib's Fashion-MNIST table at Dirichlet 0.1: FedAvg against three personalised methods. Its 2,000
 # rounds need a GPU. docs/reference/published.md has their figures.
 datasets:

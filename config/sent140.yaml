@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../workflow/schemas/config.schema.yaml
 # Sentiment140's users, divided among 8 clients. The GloVe vectors are a 2 GB download.
 experiments:
   - dataset: Sent140

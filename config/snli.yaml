@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../workflow/schemas/config.schema.yaml
 # SNLI among 8 clients, at three levels of label skew. The GloVe vectors are a 2 GB download.
 experiments:
   - dataset: SNLI

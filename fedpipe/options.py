@@ -1,20 +1,54 @@
-"""`Option`, which declares a config key or a flag, and the kinds of value that an option takes.
+"""`Option`, which declares a config key or a flag by a type that pydantic checks.
 
 The options of a format, a partition or the trainer are declared once, beside their code. The config
-check, the command line, the JSON schema and the reference tables all read those declarations. No
-schema library is used, because `train.py` must run without one, and because Snakemake passes the
-numbers in `--config` as text.
+check, the command line, the JSON schema and the reference tables all read those declarations.
+
+    Option(Annotated[float, Field(ge=0, lt=1)], "The share that is held out.", 0.1)
+    Option(Literal["full"] | list[Count], "The sizes.")
+    Option(Annotated[str, AfterValidator(known_codec), "the name of an encoding"], "The encoding.")
+
+A string in `Annotated` completes "must be ..." in place of the words that `describe` would derive.
+A validator raises ValueError for that message, or FedpipeError for one of its own.
 """
 
 import math
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cache, cached_property, partial
+from types import NoneType, UnionType
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    Required,  # pydantic refuses typing's before Python 3.12
+    Union,
+    get_args,
+    get_origin,
+)
+
+from pydantic import BeforeValidator, Field, ValidationError
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
 
 from fedpipe.errors import FedpipeError, nearest_name, unknown_name
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+Count = Annotated[int, Field(ge=1)]
+NonNegativeInt = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+IMPORT_PATH = r"^\w+(\.\w+)*:\w+(\.\w+)*$"
+ImportPath = Annotated[str, Field(pattern=IMPORT_PATH), "your own, as package.module:name"]
+
+_NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
 def normalize_name(name: object) -> str:
@@ -22,182 +56,16 @@ def normalize_name(name: object) -> str:
     return "".join(letter for letter in str(name).casefold() if letter not in " _-")
 
 
-class Kind(ABC):
-    """The type of an option: which values are allowed, and how they are parsed."""
-
-    @abstractmethod
-    def parse(self, value: Any) -> Any:
-        """Return `value` in a canonical form that JSON can hold, or raise ValueError."""
-
-    @abstractmethod
-    def describe(self) -> str:
-        """Return the allowed values in words that complete "must be ..."."""
-
-    @abstractmethod
-    def schema(self) -> dict[str, Any]:
-        """Return the allowed values as JSON Schema."""
-
-
-@dataclass(frozen=True)
-class Number(Kind):
-    """A finite number within optional bounds, parsed as a float."""
-
-    at_least: float | None = None
-    at_most: float | None = None
-    above: float | None = None
-    below: float | None = None
-
-    def parse(self, value: Any) -> float:
-        if isinstance(value, bool):
-            raise ValueError(value)
-        number = float(value) + 0.0  # the sum turns -0.0 into 0.0
-        if not math.isfinite(number) or not self._within(number):
-            raise ValueError(value)
-        return number
-
-    def _within(self, number: float) -> bool:
-        return (
-            (self.at_least is None or number >= self.at_least)
-            and (self.at_most is None or number <= self.at_most)
-            and (self.above is None or number > self.above)
-            and (self.below is None or number < self.below)
-        )
-
-    def _bounds(self, *names: str) -> dict[str, float]:
-        bounds = zip(names, (self.at_least, self.above, self.at_most, self.below), strict=True)
-        return {name: bound for name, bound in bounds if bound is not None}
-
-    def describe(self, noun: str = "a number") -> str:
-        bounds = self._bounds("at least", "above", "at most", "below")
-        words = " and ".join(f"{name} {bound:,}" for name, bound in bounds.items())
-        return f"{noun}, {words}" if words else noun
-
-    def schema(self) -> dict[str, Any]:
-        names = "minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"
-        return {"type": "number", **self._bounds(*names)}
-
-
-@dataclass(frozen=True)
-class Integer(Number):
-    """A whole number within optional bounds."""
-
-    def parse(self, value: Any) -> int:
-        number = super().parse(value)
-        if not number.is_integer():
-            raise ValueError(value)
-        with suppress(ValueError):  # exact where a float is not; "1e3" and "8.0" fall through
-            return int(value)
-        return int(number)
-
-    def describe(self, noun: str = "a whole number") -> str:
-        return super().describe(noun)
-
-    def schema(self) -> dict[str, Any]:
-        return {**super().schema(), "type": "integer"}
-
-
-@dataclass(frozen=True)
-class Flag(Kind):
-    """True or false, also written as yes or no, on or off, 1 or 0."""
-
-    def parse(self, value: Any) -> bool:
-        word = str(value).strip().casefold()
-        if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-            raise ValueError(value)
-        return word in ("true", "yes", "on", "1")
-
-    def describe(self) -> str:
-        return "true or false"
-
-    def schema(self) -> dict[str, Any]:
-        return {"type": "boolean"}
-
-
-@dataclass(frozen=True)
-class Text(Kind):
-    """A string that is not empty. `noun` describes the string in messages, as in "a path"."""
-
-    noun: str = "text"
-
-    def parse(self, value: Any) -> str:
-        # YAML reads a column or folder named 2019 as a number.
-        if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike) or value == "":
-            raise ValueError(value)
-        return str(value)
-
-    def describe(self) -> str:
-        return self.noun
-
-    def schema(self) -> dict[str, Any]:
-        return {"type": ["string", "integer"]}
-
-
-class Choice(Kind):
-    """One of a fixed list of names, matched regardless of letter case and separators."""
-
-    def __init__(self, *names: str) -> None:
-        self.names = names
-
-    def parse(self, value: Any) -> str:
-        for name in self.names:
-            if normalize_name(name) == normalize_name(value):
-                return name
-        raise ValueError(value)
-
-    def describe(self) -> str:
-        return f"one of {', '.join(self.names)}"
-
-    def schema(self) -> dict[str, Any]:
-        return {"enum": list(self.names)}
-
-
-@dataclass(frozen=True)
-class ListOf(Kind):
-    """A list. A single item counts as a list, and numbers may be written as `10,20`."""
-
-    item: Kind
-
-    def parse(self, value: Any) -> list[Any]:
-        if isinstance(value, str) and isinstance(self.item, Number):
-            value = [piece for piece in value.split(",") if piece.strip()]
-        items = value if isinstance(value, list | tuple) else [value]
-        return [self.item.parse(item) for item in items]
-
-    def describe(self) -> str:
-        return f"a list, each item {self.item.describe()}"
-
-    def schema(self) -> dict[str, Any]:
-        return {"anyOf": [self.item.schema(), {"type": "array", "items": self.item.schema()}]}
-
-
-class Either(Kind):
-    """A value of any of several kinds. The first kind that accepts the value parses it."""
-
-    def __init__(self, *kinds: Kind) -> None:
-        self.kinds = kinds
-
-    def parse(self, value: Any) -> Any:
-        for kind in self.kinds:
-            try:
-                return kind.parse(value)
-            except FedpipeError:
-                raise
-            except (ValueError, TypeError):
-                continue
-        raise ValueError(value)
-
-    def describe(self) -> str:
-        return "; or ".join(kind.describe() for kind in self.kinds)
-
-    def schema(self) -> dict[str, Any]:
-        return {"anyOf": [kind.schema() for kind in self.kinds]}
+def one_of(names: Iterable[str]) -> Any:
+    """Return the `Literal` of names that come from a table."""
+    return Literal[tuple(names)]
 
 
 @dataclass(frozen=True)
 class Option:
-    """The declaration of one config key or flag: its kind of value, help text and default."""
+    """The declaration of one config key or flag: its type, help text and default."""
 
-    kind: Kind
+    kind: Any  # in a dataclass field's metadata, None stands for the field's type
     help: str
     default: Any = None
     required: bool = False
@@ -206,19 +74,48 @@ class Option:
         """Return the canonical `value`, or the default if it is empty. Errors name `key`."""
         if value is None or (isinstance(value, str) and value == "null"):
             if self.required:
-                raise FedpipeError(f"`{key}` is required: {self.kind.describe()}. {self.help}")
+                raise FedpipeError(f"`{key}` is required: {describe(self.kind)}. {self.help}")
             return self.default
-        try:
-            return self.kind.parse(value)
-        except FedpipeError as error:
-            raise FedpipeError(f"`{key}`: {error}") from None
-        except (ValueError, TypeError, OverflowError):
-            if normalize_name(value) == "none" and self.default is None and not self.required:
-                return None
-            raise FedpipeError(f"`{key}` must be {self.kind.describe()}, not {value!r}.") from None
+        # pydantic passes a validator's TypeError on, and cannot quote text that is not Unicode.
+        with suppress(TypeError, OverflowError, UnicodeError):
+            try:
+                return self._adapter.validate_python(value)
+            except ValidationError as error:
+                for fault in error.errors():
+                    if isinstance(cause := fault.get("ctx", {}).get("error"), FedpipeError):
+                        raise FedpipeError(f"`{key}`: {cause}") from None
+        if normalize_name(value) == "none" and self.default is None and not self.required:
+            return None
+        raise FedpipeError(f"`{key}` must be {describe(self.kind)}, not {value!r}.")
+
+    @cached_property
+    def _adapter(self) -> "TypeAdapter[Any]":
+        # Made on first use, as a config sets few of the keys and --help none.
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(tolerant(self.kind))
 
 
 Options = Mapping[str, Option]
+
+
+def options_of(cls: type) -> Options:
+    """Return the fields of a dataclass whose metadata has an `option`, each with its type."""
+    return {one.name: _typed(one, cls) for one in _fields(cls) if "option" in one.metadata}
+
+
+def _fields(cls: type) -> Iterable[Any]:
+    return fields(cls) if is_dataclass(cls) else ()
+
+
+@cache
+def _typed(field: Any, cls: Any) -> Option:
+    option = field.metadata["option"]
+    if isinstance(kind := option.kind or field.type, str):
+        # Not by `get_type_hints`: another field's type may need torch, which planning never loads.
+        owner = next(base for base in reversed(cls.__mro__) if field in _fields(base))
+        kind = eval(kind, vars(sys.modules[owner.__module__]))
+    return replace(option, kind=kind)
 
 
 def canonical_keys(
@@ -251,24 +148,128 @@ def parse_options(options: Options, values: Mapping[Any, Any]) -> dict[str, Any]
     return {key: option.parse(key, found.get(key)) for key, option in options.items()}
 
 
-@dataclass(frozen=True)
-class Section(Kind):
-    """A nested mapping, whose keys are declared in `options`."""
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """In `Annotated[dict, Keys(...)]`, declares a nested mapping. The schema calls it `name`."""
 
+    name: str
     options: Options
+
+    @cached_property
+    def typed_dict(self) -> Any:
+        """The keys as one type, from which pydantic derives their JSON schema."""
+        keys: dict[str, Any] = {}
+        for key, option in self.options.items():
+            default = {} if option.default is None else {"default": option.default}
+            notes = Field(description=option.help, json_schema_extra=default)
+            kind: Any = Annotated[tolerant(option.kind), notes]
+            keys[key] = Required[kind] if option.required else kind
+        return TypedDict(self.name, keys, total=False, closed=True)  # type: ignore[operator]
 
     def parse(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, Mapping):
-            raise ValueError(value)
+            raise ValueError
         return parse_options(self.options, value)
 
-    def describe(self) -> str:
-        return f"a mapping with the keys {', '.join(self.options)}"
 
-    def schema(self) -> dict[str, Any]:
-        properties = {
-            key: {"description": option.help, **option.kind.schema()}
-            | ({} if option.default is None else {"default": option.default})
-            for key, option in self.options.items()
-        }
-        return {"type": "object", "properties": properties, "additionalProperties": False}
+def alternatives(kind: Any) -> list[tuple[Any, list[Any]]]:
+    """Return each member of a union, or the one type, as a bare type and what `Annotated` adds."""
+    members = get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]
+    split = (get_args(one) if get_origin(one) is Annotated else [one] for one in members)
+    return [(bare, notes) for bare, *notes in split if bare is not NoneType]
+
+
+def describe(kind: Any) -> str:
+    """Return the allowed values in words that complete "must be ..."."""
+    return "; or ".join(_describe(bare, notes) for bare, notes in alternatives(kind))
+
+
+def _describe(bare: Any, notes: list[Any]) -> str:
+    for note in reversed(notes):
+        if isinstance(note, str):
+            return note
+        if isinstance(note, Keys):
+            return f"a mapping with the keys {', '.join(note.options)}"
+    if get_origin(bare) is Literal:
+        return f"one of {', '.join(get_args(bare))}"
+    if get_origin(bare) is list:
+        return f"a list, each item {describe(get_args(bare)[0])}"
+    limits = [limit for note in notes if isinstance(note, FieldInfo) for limit in note.metadata]
+    bounds = " and ".join(
+        f"{words} {getattr(limit, name):,}"
+        for name, words in _BOUNDS.items()
+        for limit in limits
+        if hasattr(limit, name)
+    )
+    return f"{_NOUNS[bare]}, {bounds}" if bounds else _NOUNS[bare]
+
+
+def tolerant(kind: Any) -> Any:
+    """Return `kind`, made to accept its values as people type them and as `--config` passes them.
+
+    Of a union, the first member that accepts a value parses it.
+    """
+    members = tuple(_tolerant(bare, notes) for bare, notes in alternatives(kind))
+    if len(members) == 1:
+        return members[0]
+    return Annotated[Union[members], Field(union_mode="left_to_right")]  # noqa: UP007
+
+
+def _tolerant(bare: Any, notes: list[Any]) -> Any:
+    limits = [note for note in notes if isinstance(note, FieldInfo)]
+    reading: list[Any] = []
+    if keys := next((note for note in notes if isinstance(note, Keys)), None):
+        reading = [BeforeValidator(keys.parse, keys.typed_dict)]
+    elif get_origin(bare) is Literal:
+        names = {normalize_name(name): name for name in get_args(bare)}
+        reading = [BeforeValidator(lambda value: names.get(normalize_name(value)))]
+    elif get_origin(bare) is list:
+        item = tolerant(get_args(bare)[0])
+        of_numbers = alternatives(get_args(bare)[0])[0][0] in (int, float)
+        bare = list[item]  # type: ignore[valid-type]
+        reading = [BeforeValidator(partial(_items, of_numbers), item | bare)]
+    elif bare is str:
+        reading = [BeforeValidator(_text) if limits else BeforeValidator(_text, str | int)]
+    elif bare in _READERS:
+        reading = [BeforeValidator(_READERS[bare])]
+    # The limits stand next to the bare type, or pydantic would leave them out of the schema.
+    ordered = [*limits, *reading, *(note for note in notes if note not in limits)]
+    return Annotated[bare, *ordered] if ordered else bare
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or not math.isfinite(number := float(value)):
+        raise ValueError
+    return number + 0.0  # the sum turns -0.0 into 0.0
+
+
+def _whole_number(value: Any) -> int:
+    if not (number := _number(value)).is_integer():
+        raise ValueError
+    with suppress(ValueError):  # exact where a float is not; "1e3" and "8.0" fall through
+        return int(value)
+    return int(number)
+
+
+def _truth(value: Any) -> bool | None:
+    word = str(value).strip().casefold()
+    if word in ("true", "yes", "on", "1"):
+        return True
+    return False if word in ("false", "no", "off", "0") else None
+
+
+def _text(value: Any) -> str:
+    # YAML reads a column or folder named 2019 as a number.
+    if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike) or value == "":
+        raise ValueError
+    return str(value)
+
+
+def _items(of_numbers: bool, value: Any) -> list[Any]:
+    """A single item counts as a list, and numbers may be written as `10,20`."""
+    if of_numbers and isinstance(value, str):
+        return [piece for piece in value.split(",") if piece.strip()]
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+_READERS = {float: _number, int: _whole_number, bool: _truth}

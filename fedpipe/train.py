@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fedpipe.errors import FedpipeError, Stopped, unknown_name
-from fedpipe.options import Flag
+from fedpipe.options import describe
 from fedpipe.training.settings.flags import OPTIONS, SEED, flag_name
 from fedpipe.user_code.modules import explain_user_errors
 from fedpipe.user_code.recording import record_imports
@@ -29,11 +29,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--out", type=Path, help="The run's folder. By default, under runs/.")
     for key, option in _FLAGS.items():
-        if isinstance(option.kind, Flag):
+        if option.kind is bool:
             parser.add_argument(flag_name(key), action="store_true", default=None, help=option.help)
         else:
             default = "" if option.default is None else f" Default: {option.default}."
-            text = f"{option.help} Takes {option.kind.describe()}.{default}"
+            text = f"{option.help} Takes {describe(option.kind)}.{default}"
             parser.add_argument(flag_name(key), metavar="X", help=text)
     return parser
 

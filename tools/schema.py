@@ -1,58 +1,87 @@
 """The config as JSON Schema, for editors and the workflow catalog."""
 
-from typing import Any
+import operator
+from dataclasses import replace
+from functools import reduce
+from typing import Annotated, Any
 
 import yaml
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
 
-from fedpipe.options import Options, Section
+from fedpipe.options import Keys, Option, Options, describe, tolerant
 from fedpipe.pipeline.config.check import OPTIONS
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS
 from fedpipe.pipeline.config.experiments import RUN_OPTIONS, SPLIT_OPTIONS
 from fedpipe.sources.formats import FORMATS
 from fedpipe.training.settings import flags as training
 
-_FORMAT_OPTIONS = [one.options for one in FORMATS.values()]
+
+class _Untitled(GenerateJsonSchema):
+    """Leaves out the titles that only repeat a key, and keeps the order of declaration."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def sort(self, value: Any, parent_key: str | None = None) -> Any:
+        return value
 
 
-def _one_or_many(schema: dict[str, Any]) -> dict[str, Any]:
-    notes = {key: schema[key] for key in ("description", "default") if key in schema}
-    bare = {key: value for key, value in schema.items() if key not in notes}
-    return notes | {"anyOf": [bare, {"type": "array", "items": bare, "minItems": 1}]}
+def _list_of(kind: Any) -> Any:
+    """A list also takes a single item, so this is a key's type where it may be swept."""
+    return list[kind]
 
 
-def _swept(options: Options) -> dict[str, Any]:
-    schema = Section(options).schema()
-    return schema | {"properties": {k: _one_or_many(v) for k, v in schema["properties"].items()}}
+def _swept(options: Options) -> Options:
+    return {key: replace(option, kind=_list_of(option.kind)) for key, option in options.items()}
 
 
-def _dataset_schema() -> dict[str, Any]:
+def _dataset_options() -> Options:
     """The keys of all formats. Which of them a format takes is left to the workflow's check."""
-    forms: dict[str, list[dict[str, Any]]] = {}
-    for options in (COMMON_OPTIONS, TEXT_OPTIONS, *_FORMAT_OPTIONS):
-        for key, form in Section(options).schema()["properties"].items():
-            if form not in forms.setdefault(key, []):
-                forms[key].append(form)
-    properties = {key: one[0] if len(one) == 1 else {"anyOf": one} for key, one in forms.items()}
-    return Section({}).schema() | {"properties": properties}
+    meanings: dict[str, list[Option]] = {}
+    for options in (COMMON_OPTIONS, TEXT_OPTIONS, *(one.options for one in FORMATS.values())):
+        for key, option in options.items():
+            meanings.setdefault(key, []).append(option)
+    return {
+        key: Option(
+            reduce(operator.or_, {describe(one.kind): one.kind for one in found}.values()),
+            " Or: ".join(dict.fromkeys(one.help for one in found)),
+            found[0].default if all(one.default == found[0].default for one in found) else None,
+        )
+        for key, found in meanings.items()
+    }
 
 
 def config_schema() -> dict[str, Any]:
-    experiment = _swept(SPLIT_OPTIONS)
-    experiment["required"] = ["dataset"]
-    experiment["properties"] |= Section(RUN_OPTIONS).schema()["properties"]
-    experiment["properties"]["train"] = _one_or_many(
-        {"description": RUN_OPTIONS["train"].help, **_swept(training.OPTIONS)}
-    )
+    def mapping(name: str, options: Options) -> Any:
+        return Annotated[dict, Keys(name, options)]
 
-    schema = Section(OPTIONS).schema()
-    sections = schema["properties"]
-    sections["datasets"] |= {"additionalProperties": _dataset_schema()}
-    sections["experiments"]["anyOf"] = _one_or_many(experiment)["anyOf"]
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+    runs = _list_of(mapping("Train", _swept(training.OPTIONS)))
+    train = replace(RUN_OPTIONS["train"], kind=runs)
+    experiment = mapping("Experiment", {**_swept(SPLIT_OPTIONS), **RUN_OPTIONS, "train": train})
+    dataset = tolerant(mapping("Dataset", _dataset_options()))
+    kinds = {"datasets": dict[str, dataset], "experiments": _list_of(experiment)}  # type: ignore[valid-type]
+    options = {key: replace(one, kind=kinds.get(key, one.kind)) for key, one in OPTIONS.items()}
+    config = Keys("Config", options).typed_dict
+    adapter = TypeAdapter(config)
+    schema = adapter.json_schema(schema_generator=_Untitled, union_format="primitive_type_array")
+    return {"$schema": _Untitled.schema_dialect, **schema}
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_dict(self, data: Any) -> yaml.MappingNode:
+        """Write each key's schema in braces, as one entry of its mapping."""
+        return self.represent_mapping("tag:yaml.org,2002:map", data, "description" in data)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(dict, _Dumper.represent_dict)
 
 
 def schema_file() -> str:
-    body = yaml.safe_dump(
-        config_schema(), sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
+    body = yaml.dump(
+        config_schema(), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100
     )
     return f"# Generated by `python -m tools.generate`.\n{body}"

@@ -4,12 +4,13 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ParamSpec
+from typing import Annotated, Any, ParamSpec
 
 import numpy as np
+from pydantic import Field
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Integer, Number, Option, Options
+from fedpipe.options import Count, Option, Options, Positive, describe
 from fedpipe.partition.clients import Clients
 
 MAX_CLIENTS = 100_000_000
@@ -18,13 +19,13 @@ MAX_PAIRS = 100_000_000
 
 SHARED_OPTIONS: Options = {
     "clients": Option(
-        Integer(at_least=1, at_most=MAX_CLIENTS),
+        Annotated[int, Field(ge=1, le=MAX_CLIENTS)],
         "The number of clients. Optional for `natural`, `file` and a list of `client_sizes`.",
     ),
-    "seed": Option(Integer(at_least=0, below=2**63), "Seeds the split and its runs.", 0),
-    "min_size": Option(Integer(at_least=1), "The fewest training rows that a client may have.", 1),
+    "seed": Option(Annotated[int, Field(ge=0, lt=2**63)], "Seeds the split and its runs.", 0),
+    "min_size": Option(Count, "The fewest training rows that a client may have.", 1),
 }
-ALPHA = Option(Number(above=0), "The Dirichlet concentration. A smaller value gives more skew.")
+ALPHA = Option(Positive, "The Dirichlet concentration. A smaller value gives more skew.")
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def check_arguments(options: Options) -> Callable[[Callable[P, Clients]], Callab
                     plain = value.tolist() if isinstance(value, np.ndarray) else value
                     call.arguments[key] = parsed = declared[key].parse(key, plain)
                     if parsed is None and signature.parameters[key].default is not None:
-                        raise FedpipeError(f"`{key}` must be {declared[key].kind.describe()}.")
+                        raise FedpipeError(f"`{key}` must be {describe(declared[key].kind)}.")
             return function(*call.args, **call.kwargs)
 
         return wrapper

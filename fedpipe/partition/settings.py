@@ -1,45 +1,55 @@
 """The config keys of an experiment that decide its split, collected from all partitions."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Integer, Number, Option, Options, parse_options
+from fedpipe.options import (
+    BelowOne,
+    NonNegative,
+    NonNegativeInt,
+    Option,
+    Options,
+    one_of,
+    parse_options,
+)
 from fedpipe.partition.method import SHARED_OPTIONS, Method
 from fedpipe.partition.methods import METHODS
 from fedpipe.partition.strata import SkewBy
 from fedpipe.store.split import UNSTORED_DEFAULTS
 
 _COMMON_OPTIONS: Options = {
-    "partition": Option(Choice(*METHODS), "How rows are divided among clients.", "heterogeneity"),
+    "partition": Option(one_of(METHODS), "How rows are divided among clients.", "heterogeneity"),
     **SHARED_OPTIONS,
     "val_ratio": Option(
-        Number(at_least=0, below=1),
+        BelowOne,
         "The share of the training set held out for validation, if the data has no validation set.",
         0.0,
     ),
     "val_by": Option(
-        Choice("users", "rows"),
+        Literal["users", "rows"],
         "If the partition keeps users whole: whether `val_ratio` holds out users, or random rows. "
         "By default rows, unless the test set's users are all new.",
     ),
     "server_rows": Option(
-        Integer(at_least=0),
+        NonNegativeInt,
         "Training rows that the server gets in place of any client, in their mix of labels.",
         UNSTORED_DEFAULTS["server_rows"],
     ),
     "feature_noise": Option(
-        Number(at_least=0),
+        NonNegative,
         "σ: client i of N sees Gaussian noise of standard deviation σ·i/(N−1).",
         0.0,
     ),
     "rotation": Option(
-        Number(at_least=0, at_most=360),
+        Annotated[float, Field(ge=0, le=360)],
         "Degrees: the clients' images are turned by angles spread evenly from 0 up to this.",
         UNSTORED_DEFAULTS["rotation"],
     ),
     "skew_by": Option(
-        SkewBy(),
+        SkewBy,
         "What the partition treats as the label. `label` is a row's class, its quantile bin of a "
         "regression's target, or its rarest label.",
         UNSTORED_DEFAULTS["skew_by"],
@@ -60,7 +70,7 @@ def collect_options(methods: Mapping[str, Method]) -> Options:
 OPTIONS: Options = {
     **collect_options(METHODS),
     "target_hellinger": Option(
-        Number(at_least=0, at_most=1),
+        Annotated[float, Field(ge=0, le=1)],
         "In place of `alpha` or `heterogeneity`: the mean Hellinger distance to reach.",
     ),
 }

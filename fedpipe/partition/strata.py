@@ -1,33 +1,34 @@
 """`skew_by`: each row's stratum, which is what the partitions treat as its label."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Annotated
 
 import numpy as np
+from pydantic import AfterValidator, Field
 
 from fedpipe.errors import FedpipeError, error_context, unknown_name
-from fedpipe.options import Integer, Option, Text, normalize_name
+from fedpipe.options import Option, normalize_name
 from fedpipe.partition.clusters import fit_centres, nearest
 from fedpipe.store.data import DataFile, Part
 from fedpipe.store.split import SplitFile, Strata
 
 LABEL, _CLUSTERS, _QUANTILES = "label", "clusters", "quantiles"
 _DEFAULT_BINS = 10
-_COUNT = Option(Integer(at_least=2, at_most=1000), "", required=True)
+_COUNT = Option(Annotated[int, Field(ge=2, le=1000)], "", required=True)
 
 
-class SkewBy(Text):
-    """The value of `skew_by`."""
+def _canonical(skew_by: str) -> str:
+    head, colon, count = skew_by.partition(":")
+    if colon and (kind := normalize_name(head)) in (_CLUSTERS, _QUANTILES):
+        return f"{kind}:{_COUNT.parse('K', count)}"
+    return LABEL if normalize_name(skew_by) == LABEL else skew_by
 
-    def __init__(self) -> None:
-        super().__init__("label, a column of the dataset's `groups`, quantiles:K or clusters:K")
 
-    def parse(self, value: Any) -> str:
-        text = super().parse(value)
-        head, colon, count = text.partition(":")
-        if colon and (kind := normalize_name(head)) in (_CLUSTERS, _QUANTILES):
-            return f"{kind}:{_COUNT.parse('K', count)}"
-        return LABEL if normalize_name(text) == LABEL else text
+SkewBy = Annotated[
+    str,
+    AfterValidator(_canonical),
+    "label, a column of the dataset's `groups`, quantiles:K or clusters:K",
+]
 
 
 def find_strata(data: DataFile, skew_by: str = LABEL) -> Strata | None:

@@ -3,36 +3,37 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Annotated, Any, TypeGuard
 
-from fedpipe.options import Kind
+from pydantic import BeforeValidator, Field
+
 from fedpipe.store.digest import json_digest
 
 _URL = re.compile(r"^(https?://)?(www\.)?(huggingface\.co|hf\.co)/|^hf[-_]hub:", re.IGNORECASE)
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[^@\s]+)?", re.ASCII)
 
 
-class ModelName(Kind):
-    """A parsed name always has a slash, which tells it from a built-in's and an import path."""
+def parse_model_name(value: Any) -> str:
+    """Return a name that has a slash, which tells it from a built-in's and an import path."""
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError(value)
+    name, was_url = _URL.subn("", str(value).strip())
+    if was_url:
+        name = name.replace("/tree/", "@", 1).rstrip("/").removesuffix("@main")
+    if "/" not in name and Path(name, "config.json").is_file():
+        name = f"./{name}"
+    if "/" not in name or ":" in name or "\0" in name:
+        raise ValueError(value)
+    trimmed = name.rstrip("/")
+    return trimmed if "/" in trimmed else f"./{trimmed}"
 
-    def parse(self, value: Any) -> str:
-        if not isinstance(value, str | os.PathLike):
-            raise ValueError(value)
-        name, was_url = _URL.subn("", str(value).strip())
-        if was_url:
-            name = name.replace("/tree/", "@", 1).rstrip("/").removesuffix("@main")
-        if "/" not in name and Path(name, "config.json").is_file():
-            name = f"./{name}"
-        if "/" not in name or ":" in name or "\0" in name:
-            raise ValueError(value)
-        trimmed = name.rstrip("/")
-        return trimmed if "/" in trimmed else f"./{trimmed}"
 
-    def describe(self) -> str:
-        return "a pretrained model, as org/name, org/name@revision or its folder"
-
-    def schema(self) -> dict[str, Any]:
-        return {"type": "string", "pattern": "/"}
+ModelName = Annotated[
+    str,
+    Field(json_schema_extra={"pattern": "/"}),
+    BeforeValidator(parse_model_name),
+    "a pretrained model, as org/name, org/name@revision or its folder",
+]
 
 
 def is_pretrained(name: object) -> TypeGuard[str]:

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from fedpipe.errors import FedpipeError, unknown_name
-from fedpipe.options import ListOf, Text, normalize_name
-from fedpipe.training.api.part import declared_arguments
+from fedpipe.options import normalize_name, options_of
 from fedpipe.training.methods.algorithms import ALGORITHMS
 from fedpipe.training.settings.combinations import implied_settings
+from fedpipe.training.settings.flag_types import comma_separated
 from fedpipe.training.settings.flags import OPTIONS
 from fedpipe.training.settings.slots import ARGUMENT_KEYS, SLOTS
 
@@ -30,25 +32,23 @@ TUNED_FLAGS = (
 )
 
 
-class TunedKeys(ListOf):
-    """The value of `report.tune`: keys of `train`, and arguments as `algorithm_args.alpha`."""
+def _tuned_keys(items: list[str]) -> list[str]:
+    keys = {normalize_name(key): key for key in OPTIONS if key not in ("algorithm", "label")}
+    found = set()
+    for piece in comma_separated(items):
+        written, dot, argument = piece.partition(".")
+        if (key := keys.get(normalize_name(written))) is None:
+            raise unknown_name("key", written, keys.values())
+        if dot and not key.endswith("_args"):
+            raise FedpipeError(f"`{key}` has no arguments. Did you mean `{key}_args.{argument}`?")
+        found.add(key + dot + argument)
+    return sorted(found)
 
-    def __init__(self) -> None:
-        super().__init__(Text("a key of `train`, or an argument such as algorithm_args.alpha"))
 
-    def parse(self, value: Any) -> list[str]:
-        keys = {normalize_name(key): key for key in OPTIONS if key not in ("algorithm", "label")}
-        found = set()
-        for piece in filter(str.strip, ",".join(super().parse(value)).split(",")):
-            written, dot, argument = piece.strip().partition(".")
-            if (key := keys.get(normalize_name(written))) is None:
-                raise unknown_name("key", written, keys.values())
-            if dot and not key.endswith("_args"):
-                raise FedpipeError(
-                    f"`{key}` has no arguments. Did you mean `{key}_args.{argument}`?"
-                )
-            found.add(key + dot + argument)
-        return sorted(found)
+TunedKeys = Annotated[
+    list[Annotated[str, "a key of `train`, or an argument such as algorithm_args.alpha"]],
+    AfterValidator(_tuned_keys),
+]
 
 
 def is_tuned(key: str, tune: Collection[str]) -> bool:
@@ -72,9 +72,7 @@ def comparable(params: Params, tune: Collection[str] = ()) -> dict[str, Any]:
         flat.pop(implied.key, None)
     for key, slot in ARGUMENT_KEYS.items():
         built_in = SLOTS[slot].built_in.get(flat.get(slot) or "")
-        defaults = (
-            {n: o.default for n, o in declared_arguments(built_in).items()} if built_in else {}
-        )
+        defaults = {n: o.default for n, o in options_of(built_in).items()} if built_in else {}
         flat |= {f"{key}.{name}": v for name, v in (defaults | (flat.pop(key) or {})).items()}
     if any(key.startswith("model_args.") for key in tune):
         flat |= {

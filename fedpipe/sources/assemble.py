@@ -11,12 +11,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Integer, Number, Option, Options
+from fedpipe.options import NonNegativeInt, Option, Options
 from fedpipe.randomness import seeded_rng
 from fedpipe.sources.encoding import encode_parts
 from fedpipe.sources.labels import convert_labels
@@ -32,11 +33,11 @@ from fedpipe.store.spool import Spool
 
 HOLDOUT_OPTIONS: Options = {
     "test_ratio": Option(
-        Number(above=0, below=1),
+        Annotated[float, Field(gt=0, lt=1)],
         "The share of rows held out as the test set, where the source has none.",
         0.1,
     ),
-    "holdout_seed": Option(Integer(at_least=0), "Seeds the choice of the held-out rows.", 0),
+    "holdout_seed": Option(NonNegativeInt, "Seeds the choice of the held-out rows.", 0),
 }
 
 NO_TEST_LABELS = (

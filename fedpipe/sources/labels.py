@@ -5,12 +5,13 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import AfterValidator
 
 from fedpipe.errors import FedpipeError, unknown_name
-from fedpipe.options import Choice, Flag, Kind, Option, Options
+from fedpipe.options import Option, Options, one_of
 from fedpipe.sources.label_lists import LabelSplitter, printed_list
 from fedpipe.sources.names import class_name, folded, is_missing_number, name_of, untyped_names
 from fedpipe.sources.raw import RawDataset, Rows
@@ -26,32 +27,30 @@ _LARGEST = float(np.finfo(np.float32).max)
 MAPPED_TO_NULL = "its label is null in label_map"
 
 
-class _LabelMap(Kind):
-    def parse(self, value: Any) -> dict[str, str | None]:
-        def name(item: Any) -> str:
-            if isinstance(item, Mapping | list):
-                raise ValueError(item)
-            return item.strip() if isinstance(item, str) else name_of(item)
+def _named_labels(label_map: dict[Any, Any]) -> dict[str, str | None]:
+    def name(item: Any) -> str:
+        if isinstance(item, Mapping | list):
+            raise ValueError(item)
+        return item.strip() if isinstance(item, str) else name_of(item)
 
-        if not isinstance(value, Mapping):
-            raise ValueError(value)
-        return {name(k): None if new in (None, "null") else name(new) for k, new in value.items()}
+    return {name(k): None if new in (None, "null") else name(new) for k, new in label_map.items()}
 
-    def describe(self) -> str:
-        return 'a mapping from old labels to new ones or null, such as {">50K.": ">50K", -1: null}'
 
-    def schema(self) -> dict[str, Any]:
-        return {"type": "object"}
+_LabelMap = Annotated[
+    dict,
+    AfterValidator(_named_labels),
+    'a mapping from old labels to new ones or null, such as {">50K.": ">50K", -1: null}',
+]
 
 
 ROW_OPTIONS: Options = {
-    "task": Option(Choice(*LABELLED_TASKS), "What the labels are. Default: classification."),
-    "label_map": Option(_LabelMap(), "Renames or merges labels. null leaves a label's rows out."),
+    "task": Option(one_of(LABELLED_TASKS), "What the labels are. Default: classification."),
+    "label_map": Option(_LabelMap, "Renames or merges labels. null leaves a label's rows out."),
     "user_from": Option(
-        Choice("file", "folder"), "For data that is already divided: what names a row's user."
+        Literal["file", "folder"], "For data that is already divided: what names a row's user."
     ),
     "allow_overlap": Option(
-        Flag(), "Accept rows that occur twice, or a test set that is in the training set.", False
+        bool, "Accept rows that occur twice, or a test set that is in the training set.", False
     ),
 }
 

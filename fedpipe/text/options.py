@@ -1,50 +1,51 @@
 """The config keys of text datasets, grouped by the first stage that depends on them."""
 
-import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Either, Flag, Integer, ListOf, Number, Option, Options, Text
+from fedpipe.options import Count, ImportPath, NonNegativeInt, Option, Options, one_of
 from fedpipe.pretrained.names import ModelName
 from fedpipe.sources.raw import Format
 from fedpipe.text.tokenizers import TOKENIZERS
 
-
-class FunctionName(Text):
-    def parse(self, value: Any) -> str:
-        if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name := super().parse(value).strip()):
-            raise ValueError(value)
-        return name
+FunctionName = Annotated[
+    ImportPath,
+    BeforeValidator(lambda name: name.strip() if isinstance(name, str) else name),
+    "package.module:function",
+]
 
 
 TOKENIZE_OPTIONS: Options = {
     "tokenizer": Option(
-        Either(Choice(*TOKENIZERS), FunctionName("package.module:function"), ModelName()),
+        one_of(TOKENIZERS) | FunctionName | ModelName,
         "How texts are split into tokens; your own function takes a text and returns strings. "
         "A pretrained model's tokenizer keeps its own ids. "
         "Default: treebank for raw SNLI, characters for LEAF's JSON in the format `stream`, else "
         "whitespace.",
     ),
-    "lowercase": Option(Flag(), "Put words in lower case.", False),
-    "min_length": Option(Integer(at_least=0), "Leave out rows with a text of fewer tokens.", 0),
-    "max_length": Option(Integer(at_least=1), "Leave out rows with a text of more tokens."),
+    "lowercase": Option(bool, "Put words in lower case.", False),
+    "min_length": Option(NonNegativeInt, "Leave out rows with a text of fewer tokens.", 0),
+    "max_length": Option(Count, "Leave out rows with a text of more tokens."),
 }
 
 VOCAB_OPTIONS: Options = {
-    "min_freq": Option(Integer(at_least=1), "Rarer words are not in the vocabulary.", 1),
-    "max_size": Option(Integer(at_least=1), "Keep only this many of the most common words."),
-    "specials": Option(ListOf(Text()), "Tokens that get the ids after <pad>, <unk> and the marks."),
-    "extra_words": Option(ListOf(Text()), "Words to add after the others, with their vectors."),
+    "min_freq": Option(Count, "Rarer words are not in the vocabulary.", 1),
+    "max_size": Option(Count, "Keep only this many of the most common words."),
+    "specials": Option(list[str], "Tokens that get the ids after <pad>, <unk> and the marks."),
+    "extra_words": Option(list[str], "Words to add after the others, with their vectors."),
     "vocabulary": Option(
-        Choice("shared", "separate"),
+        Literal["shared", "separate"],
         "Whether two text fields have one vocabulary. Default: separate for translation.",
     ),
     "vocab_file": Option(
-        Text("a path"), "A data.h5, or a file from Vocab.save, whose ids and vectors are used."
+        Annotated[str, "a path"],
+        "A data.h5, or a file from Vocab.save, whose ids and vectors are used.",
     ),
     "marks": Option(
-        Choice("none", "end", "both"),
+        Literal["none", "end", "both"],
         "Whether each text ends in </s>, or also starts with <s>. Default: end for the format "
         "`stream`; none for classification without vectors; else both.",
     ),
@@ -52,20 +53,20 @@ VOCAB_OPTIONS: Options = {
 
 EMBED_OPTIONS: Options = {
     "unknown_words": Option(
-        Choice("drop", "unk"),
+        Literal["drop", "unk"],
         "With vectors, what becomes of a word that has none: left out, or mapped to <unk>. "
         "Default: drop, but unk with `characters`.",
     ),
     "max_unknown": Option(
-        Number(at_least=0, at_most=1),
+        Annotated[float, Field(ge=0, le=1)],
         "Leave out rows with a text in which a larger share of the tokens is unknown.",
     ),
     "fixed_length": Option(
-        Integer(at_least=1),
+        Count,
         "Cut texts to this many tokens, marks included, and pad batches to this length.",
     ),
-    "cut": Option(Choice("back", "front"), "Which end `fixed_length` cuts off.", "back"),
-    "characters": Option(Flag(), "Keep each token's spelling, for characters within words.", False),
+    "cut": Option(Literal["back", "front"], "Which end `fixed_length` cuts off.", "back"),
+    "characters": Option(bool, "Keep each token's spelling, for characters within words.", False),
 }
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedpipe.options import Flag, Option, Options
+from fedpipe.options import Option, Options
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.store.artifact import write_artifact
 from fedpipe.store.data import DataFile
 
-OPTIONS: Options = {"count_labels": Option(Flag(), "Whether to count each class's rows.", False)}
+OPTIONS: Options = {"count_labels": Option(bool, "Whether to count each class's rows.", False)}
 
 
 def plan_count_labels(plan: Plan) -> Iterator[Job]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedpipe.options import Number
+from fedpipe.options import Positive
 from fedpipe.training.api.algorithm import Algorithm, Tensors
 from fedpipe.training.api.part import argument
 from fedpipe.training.api.round import Round
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class FedShrink(Algorithm):
-    shrink: float = argument(Number(above=0), "The fraction.", 0.5)
+    shrink: Positive = argument("The fraction.", 0.5)
 
     def aggregate(self, round: Round, sums: Tensors) -> Tensor:
         return self.shrink * sums["move"]

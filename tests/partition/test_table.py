@@ -5,7 +5,7 @@ import pkgutil
 
 import pytest
 
-from fedpipe.options import Number, Option
+from fedpipe.options import Option
 from fedpipe.partition import methods
 from fedpipe.partition.method import Method
 from fedpipe.partition.methods import METHODS
@@ -19,7 +19,7 @@ def test_every_module_of_the_folder_is_in_the_table():
 
 @pytest.mark.parametrize("key", ["alpha", "seed"])
 def test_a_partition_may_not_give_a_key_another_meaning(key):
-    clashing = Method(METHODS["iid"].split, {key: Option(Number(), "Another meaning.", 0.8)})
+    clashing = Method(METHODS["iid"].split, {key: Option(float, "Another meaning.", 0.8)})
     with pytest.raises(TypeError, match=f"`{key}` of clashing"):
         collect_options({**METHODS, "clashing": clashing})
 

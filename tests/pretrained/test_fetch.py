@@ -10,7 +10,7 @@ import pytest
 import fedpipe
 from fedpipe.errors import FedpipeError
 from fedpipe.pretrained.fetch import fetch_model, model_for_dataset
-from fedpipe.pretrained.names import ModelName, receipt_role
+from fedpipe.pretrained.names import parse_model_name, receipt_role
 from tests.pretrained.hub import serving, use
 from tests.pretrained.support import build, config, text_table
 
@@ -134,4 +134,4 @@ def test_a_missing_library_gives_the_command(monkeypatch):
     ],
 )
 def test_names_as_they_are_typed(typed, name):
-    assert ModelName().parse(typed) == name
+    assert parse_model_name(typed) == name

@@ -3,7 +3,7 @@
 import pytest
 from torch.distributed.run import get_args_parser
 
-from fedpipe.options import Integer, Option
+from fedpipe.options import NonNegativeInt, Option
 from fedpipe.train import build_parser, main
 from fedpipe.training import run
 from fedpipe.training.runtime import runner
@@ -51,7 +51,7 @@ def test_a_key_that_a_later_release_adds_renames_the_folder_only_off_its_default
 ):
     monkeypatch.chdir(tmp_path)
     before = run(tiny("features"), True, rounds=1).out
-    monkeypatch.setitem(OPTIONS, "warmup", Option(Integer(at_least=0), "A later key.", 0))
+    monkeypatch.setitem(OPTIONS, "warmup", Option(NonNegativeInt, "A later key.", 0))
     monkeypatch.setattr(runner, "Settings", lambda warmup, **rest: Settings(**rest))
     assert run(tiny("features"), True, rounds=2).out == before
     assert "resuming after round 1" in capsys.readouterr().err

@@ -2,1264 +2,520 @@
 $schema: https://json-schema.org/draft/2020-12/schema
 type: object
 properties:
-  results:
-    description: Where artifacts are written.
-    type: [string, integer]
-    default: results
-  downloads:
-    description: Where source files are kept; shareable.
-    type: [string, integer]
-    default: downloads
-  mirrors:
-    description: Folders or base URLs, tried before the catalog's own.
-    anyOf:
-    - type: [string, integer]
-    - type: array
-      items:
-        type: [string, integer]
-  offline: {description: 'Use mirrors and local files only, never the catalog''s URLs.', type: boolean,
+  results: {type: [string, integer], description: Where artifacts are written., default: results}
+  downloads: {type: [string, integer], description: Where source files are kept; shareable., default: downloads}
+  mirrors: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'Folders
+      or base URLs, tried before the catalog''s own.'}
+  offline: {type: boolean, description: 'Use mirrors and local files only, never the catalog''s URLs.',
     default: false}
-  datasets:
-    description: Overrides of catalog entries, and your own data, by name.
-    type: object
-    properties: {}
-    additionalProperties:
-      type: object
-      properties:
-        base:
-          description: The dataset that this one is a variant of.
-          type: [string, integer]
-        format:
-          description: How your own data is read. For hf://, table.
-          enum: [idx, cifar10, cifar100, snli, sent140, shakespeare, images, arrays, leaf, libsvm, table,
-            stream, lines, parallel, class_files, class_folders, label_lines, trees, dialogues]
-        source:
-          description: Your files, together or for each set.
-          anyOf:
-          - type: object
-            properties:
-              train:
-                description: The train part.
-                anyOf:
-                - type: [string, integer]
-                - type: array
-                  items:
-                    type: [string, integer]
-              val:
-                description: The val part.
-                anyOf:
-                - type: [string, integer]
-                - type: array
-                  items:
-                    type: [string, integer]
-              test:
-                description: The test part.
-                anyOf:
-                - type: [string, integer]
-                - type: array
-                  items:
-                    type: [string, integer]
-            additionalProperties: false
-          - anyOf:
-            - type: [string, integer]
-            - type: array
-              items:
-                type: [string, integer]
-        subset:
-          description: Which of the configs of a dataset on the Hub to read.
-          type: [string, integer]
-        sha256:
-          description: Checksums. Each file of `source` must have one of them.
-          anyOf:
-          - {type: string, pattern: '^[0-9a-fA-F]{64}$'}
-          - type: array
-            items: {type: string, pattern: '^[0-9a-fA-F]{64}$'}
-        test_ratio: {description: 'The share of rows held out as the test set, where the source has none.',
-          type: number, exclusiveMinimum: 0, exclusiveMaximum: 1, default: 0.1}
-        holdout_seed: {description: Seeds the choice of the held-out rows., type: integer, minimum: 0,
-          default: 0}
-        task:
-          description: 'What the labels are. Default: classification.'
-          enum: [classification, regression, multilabel]
-        label_map: {description: Renames or merges labels. null leaves a label's rows out., type: object}
-        user_from:
-          description: 'For data that is already divided: what names a row''s user.'
-          enum: [file, folder]
-        allow_overlap: {description: 'Accept rows that occur twice, or a test set that is in the training
-            set.', type: boolean, default: false}
-        encoder:
-          description: A frozen model that turns each text or image into features; your own function takes
-            a list of texts or of Pillow's images, and returns a vector for each.
-          anyOf:
-          - type: [string, integer]
-          - {type: string, pattern: /}
-        encoder_precision:
-          description: What the encoder computes in.
-          enum: [fp32, bf16]
-          default: fp32
-        encoder_shards: {description: How many jobs encode. It changes no bit., type: integer, minimum: 1,
-          maximum: 10000, default: 1}
-        resources:
-          description: What each shard needs.
-          type: object
-          properties:
-            gpus: {description: 'GPUs. Default: one, if the host has any.', type: integer, minimum: 0,
-              maximum: 1}
-            threads: {description: 'CPU cores. Default: the build''s, or on a cluster 1.', type: integer,
-              minimum: 1}
-            mem_mb: {description: Memory in MB., type: integer, minimum: 1, default: 4000}
-            runtime: {description: Minutes to ask of a cluster., type: integer, minimum: 1, default: 240}
-          additionalProperties: false
-          default: {gpus: null, threads: null, mem_mb: 4000, runtime: 240}
-        tokenizer:
-          description: 'How texts are split into tokens; your own function takes a text and returns strings.
-            A pretrained model''s tokenizer keeps its own ids. Default: treebank for raw SNLI, characters
-            for LEAF''s JSON in the format `stream`, else whitespace.'
-          anyOf:
-          - enum: [whitespace, treebank, characters]
-          - type: [string, integer]
-          - {type: string, pattern: /}
-        lowercase: {description: Put words in lower case., type: boolean, default: false}
-        min_length: {description: Leave out rows with a text of fewer tokens., type: integer, minimum: 0,
-          default: 0}
-        max_length: {description: Leave out rows with a text of more tokens., type: integer, minimum: 1}
-        min_freq: {description: Rarer words are not in the vocabulary., type: integer, minimum: 1, default: 1}
-        max_size: {description: Keep only this many of the most common words., type: integer, minimum: 1}
-        specials:
-          description: Tokens that get the ids after <pad>, <unk> and the marks.
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        extra_words:
-          description: Words to add after the others, with their vectors.
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        vocabulary:
-          description: 'Whether two text fields have one vocabulary. Default: separate for translation.'
-          enum: [shared, separate]
-        vocab_file:
-          description: A data.h5, or a file from Vocab.save, whose ids and vectors are used.
-          type: [string, integer]
-        marks:
-          description: 'Whether each text ends in </s>, or also starts with <s>. Default: end for the
-            format `stream`; none for classification without vectors; else both.'
-          enum: [none, end, both]
-        vectors:
-          description: Frozen word vectors. With none, the model learns its embedding.
-          anyOf:
-          - type: object
-            properties:
-              source:
-                description: A GloVe, word2vec or fastText text file.
-                type: [string, integer]
-              member:
-                description: Which file to read, where an archive holds several.
-                type: [string, integer]
-              sha256:
-                description: Checksums. Each file of `source` must have one of them.
-                anyOf:
-                - {type: string, pattern: '^[0-9a-fA-F]{64}$'}
-                - type: array
-                  items: {type: string, pattern: '^[0-9a-fA-F]{64}$'}
-            additionalProperties: false
-          - type: [string, integer]
-        unknown_words:
-          description: 'With vectors, what becomes of a word that has none: left out, or mapped to <unk>.
-            Default: drop, but unk with `characters`.'
-          enum: [drop, unk]
-        max_unknown: {description: Leave out rows with a text in which a larger share of the tokens is
-            unknown., type: number, minimum: 0, maximum: 1}
-        fixed_length: {description: 'Cut texts to this many tokens, marks included, and pad batches to
-            this length.', type: integer, minimum: 1}
-        cut:
-          description: Which end `fixed_length` cuts off.
-          enum: [back, front]
-          default: back
-        characters: {description: 'Keep each token''s spelling, for characters within words.', type: boolean,
-          default: false}
-        classes:
-          description: 'The names of labels 0, 1 and so on. Default: the numbers.'
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        mean: {description: 'The pixels'' mean on 0..1. Default: that of the training set.', type: number}
-        std: {description: The pixels' standard deviation on 0..1. It goes with `mean`., type: number,
-          exclusiveMinimum: 0}
-        labels:
-          description: The 100 classes, or their 20 groups.
-          enum: [fine, coarse]
-          default: fine
-        min_user_samples: {description: 'Users with fewer tweets are left out, where there is no test
-            file.', type: integer, minimum: 1, default: 2}
-        encoding:
-          description: The file's text encoding.
-          type: [string, integer]
-          default: utf-8
-        folders:
-          description: 'What the folders above an image stand for. Default: class if there is one level,
-            and user/class if there are two.'
-          enum: [class, user/class, class/user]
-        size:
-          description: 'The stored size. Default: the usual one, up to 256; 64 for large photos of many
-            sizes.'
-          anyOf:
-          - {type: integer, minimum: 1, maximum: 4096}
-          - type: array
-            items: {type: integer, minimum: 1, maximum: 4096}
-        channels:
-          description: 'Grey or colour. Default: grey if all images are.'
-          enum: ['1', '3']
-        resize:
-          description: Whether an image of another aspect ratio is cropped at its centre or stretched.
-          enum: [crop, stretch]
-          default: crop
-        inputs:
-          description: 'The key of the images or features. Default: x, images, image, imgs, features,
-            inputs, data, arr_0.'
-          type: [string, integer]
-        label:
-          anyOf:
-          - description: 'The key of the labels. Default: y, labels, label, targets, target, arr_1.'
-            type: [string, integer]
-          - description: The column of labels. With `task`, also a list of columns or a pattern with *.
-            anyOf:
-            - type: [string, integer]
-            - anyOf:
-              - type: [string, integer]
-              - type: array
-                items:
-                  type: [string, integer]
-            default: label
-        user:
-          anyOf:
-          - description: 'The key of the users. Default: users, user, user_ids, user_id, clients, client,
-              client_ids, client_id.'
-            type: [string, integer]
-          - description: The column of the user that a row belongs to.
-            type: [string, integer]
-          - description: In JSON, the key of the user that a dialogue belongs to.
-            type: [string, integer]
-        shape:
-          description: 'The shape of one row: [28, 28] or [3, 32, 32] for images, one number for features.
-            Default: as stored.'
-          anyOf:
-          - {type: integer, minimum: 1}
-          - type: array
-            items: {type: integer, minimum: 1}
-        channel_axis:
-          description: 'The axis of an image''s channels. Default: the outer axis that has 1, 3 or 4 entries.'
-          enum: [first, last]
-        flattened_by:
-          description: 'How the images that `shape` restores were flattened. Default: by column in a MATLAB
-            file, and else by row.'
-          enum: [row, column]
-        missing:
-          description: 'What becomes of a missing feature. Default: the training set''s mean and an indicator,
-            or a category of its own.'
-          enum: [mean, error]
-        bad_rows:
-          description: Whether a row that cannot be read stops the build, or is left out and counted.
-          enum: [error, drop]
-          default: error
-        text:
-          anyOf:
-          - description: Whether the rows are text. With characters, each character is a token.
-            anyOf:
-            - {type: boolean}
-            - enum: [characters]
-            default: false
-          - description: The column of texts, or a list of two for sentence pairs.
-            anyOf:
-            - type: [string, integer]
-            - type: array
-              items:
-                type: [string, integer]
-          - description: 'In JSON, the key of a turn''s text. Default: text, content, utterance, value.'
-            type: [string, integer]
-        text_fields:
-          description: 'The index of the text in a row that is a list, counting from 0; two indices for
-            sentence pairs. Default: the fifth of five or six fields, as in Sent140.'
-          anyOf:
-          - {type: integer, minimum: 0}
-          - type: array
-            items: {type: integer, minimum: 0}
-        features:
-          description: Columns of numbers or categories. In a name, * stands for any characters.
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        exclude:
-          description: Columns to leave out of what a * matches, such as ids.
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        image:
-          description: The column of images, or of their paths.
-          type: [string, integer]
-        groups:
-          description: Columns to keep beside the rows, for `skew_by`.
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        categorical:
-          description: Features to encode one-hot though they hold numbers.
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        numeric:
-          description: Features that are numbers, though stored as text.
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        columns:
-          description: The names of all columns, for a file without a header.
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        delimiter:
-          description: 'What separates cells. Default: the comma, semicolon, tab or bar that the header
-            has.'
-          type: [string, integer]
-        quotes: {description: 'Whether " encloses cells, or is part of the text. Default: true; in a tab-separated
-            file, detected.', type: boolean}
-        decimal:
-          description: 'The decimal mark. Default: what each column shows.'
-          enum: [., ',']
-        sheet:
-          description: 'The sheet of a workbook. Default: the one that has the columns.'
-          type: [string, integer]
-        encoding_errors:
-          description: How to handle bytes that are not valid in `encoding`, as in Python's open().
-          enum: [strict, replace, ignore, backslashreplace]
-          default: strict
-        files:
-          description: 'Which files of a folder or archive to read; * stands for any characters. Default:
-            all but read-me files and licences.'
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        languages:
-          description: 'The source and the target language, as the files'' names have them: [de, en].
-            Not needed where `source` lists two files, in that order.'
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        remove_headers: {description: 'Leave out the mail headers at the start of a file, which can reveal
-            the class.', type: boolean, default: false}
-        granularity:
-          anyOf:
-          - description: Whether a label such as NUM:date becomes NUM (coarse) or stays whole (fine).
-            enum: [coarse, fine]
-            default: coarse
-          - description: fine keeps the labels; coarse maps SST's 0 to 4 to negative, neutral and positive;
-              binary also drops the neutral rows.
-            enum: [fine, coarse, binary]
-            default: fine
-        subtrees: {description: Make every node a training row. Validation and test sets keep whole sentences.,
-          type: boolean, default: false}
-        turns:
-          description: 'In JSON, the key of a dialogue''s list of turns. Default: turns, messages, dialogue,
-            dialog, conversations, utterances.'
-          type: [string, integer]
-        speaker:
-          description: 'In JSON, the key of a turn''s speaker. Default: speaker, role, from.'
-          type: [string, integer]
-      additionalProperties: false
-  experiments:
-    description: What to build. A list of values is swept.
-    anyOf:
-    - &id092
-      type: object
-      properties:
-        dataset:
-          description: From the catalog or `datasets`.
-          anyOf:
-          - &id001
-            type: [string, integer]
-          - type: array
-            items: *id001
-            minItems: 1
-        partition:
-          description: How rows are divided among clients.
-          default: heterogeneity
-          anyOf:
-          - &id002
-            enum: [heterogeneity, iid, dirichlet, labels, shards, quantity, natural, file]
-          - type: array
-            items: *id002
-            minItems: 1
-        clients:
-          description: The number of clients. Optional for `natural`, `file` and a list of `client_sizes`.
-          anyOf:
-          - &id003 {type: integer, minimum: 1, maximum: 100000000}
-          - type: array
-            items: *id003
-            minItems: 1
-        seed:
-          description: Seeds the split and its runs.
-          default: 0
-          anyOf:
-          - &id004 {type: integer, minimum: 0, exclusiveMaximum: 9223372036854775808}
-          - type: array
-            items: *id004
-            minItems: 1
-        min_size:
-          description: The fewest training rows that a client may have.
-          default: 1
-          anyOf:
-          - &id005 {type: integer, minimum: 1}
-          - type: array
-            items: *id005
-            minItems: 1
-        val_ratio:
-          description: The share of the training set held out for validation, if the data has no validation
-            set.
-          default: 0.0
-          anyOf:
-          - &id006 {type: number, minimum: 0, exclusiveMaximum: 1}
-          - type: array
-            items: *id006
-            minItems: 1
-        val_by:
-          description: 'If the partition keeps users whole: whether `val_ratio` holds out users, or random
-            rows. By default rows, unless the test set''s users are all new.'
-          anyOf:
-          - &id007
-            enum: [users, rows]
-          - type: array
-            items: *id007
-            minItems: 1
-        server_rows:
-          description: Training rows that the server gets in place of any client, in their mix of labels.
-          default: 0
-          anyOf:
-          - &id008 {type: integer, minimum: 0}
-          - type: array
-            items: *id008
-            minItems: 1
-        feature_noise:
-          description: 'σ: client i of N sees Gaussian noise of standard deviation σ·i/(N−1).'
-          default: 0.0
-          anyOf:
-          - &id009 {type: number, minimum: 0}
-          - type: array
-            items: *id009
-            minItems: 1
-        rotation:
-          description: 'Degrees: the clients'' images are turned by angles spread evenly from 0 up to
-            this.'
-          default: 0.0
-          anyOf:
-          - &id010 {type: number, minimum: 0, maximum: 360}
-          - type: array
-            items: *id010
-            minItems: 1
-        skew_by:
-          description: What the partition treats as the label. `label` is a row's class, its quantile
-            bin of a regression's target, or its rarest label.
-          default: label
-          anyOf:
-          - &id011
-            type: [string, integer]
-          - type: array
-            items: *id011
-            minItems: 1
-        heterogeneity:
-          description: The share of the data that is sorted by label before it is divided among clients.
-          default: 0.0
-          anyOf:
-          - &id012 {type: number, minimum: 0, maximum: 1}
-          - type: array
-            items: *id012
-            minItems: 1
-        drop_remainder:
-          description: Drop the remainder, so that all clients have equally many rows, or users.
-          default: false
-          anyOf:
-          - &id013 {type: boolean}
-          - type: array
-            items: *id013
-            minItems: 1
-        alpha:
-          description: The Dirichlet concentration. A smaller value gives more skew.
-          anyOf:
-          - &id014 {type: number, exclusiveMinimum: 0}
-          - type: array
-            items: *id014
-            minItems: 1
-        sizes:
-          description: Whether the client sizes of `dirichlet` are free, capped, or all equal.
-          default: free
-          anyOf:
-          - &id015
-            enum: [free, capped, equal]
-          - type: array
-            items: *id015
-            minItems: 1
-        labels_per_client:
-          description: How many labels each client owns.
-          default: 2
-          anyOf:
-          - &id016 {type: integer, minimum: 1}
-          - type: array
-            items: *id016
-            minItems: 1
-        shards_per_client:
-          description: How many shards each client gets.
-          default: 2
-          anyOf:
-          - &id017 {type: integer, minimum: 1}
-          - type: array
-            items: *id017
-            minItems: 1
-        client_sizes:
-          description: A distribution of sizes; or each client's number of rows; or shares that add up
-            to 1.
-          anyOf:
-          - &id018
-            anyOf:
-            - enum: [linear, square, exponential, lognormal]
-            - anyOf:
-              - {type: number, exclusiveMinimum: 0, exclusiveMaximum: 4294967296}
-              - type: array
-                items: {type: number, exclusiveMinimum: 0, exclusiveMaximum: 4294967296}
-          - type: array
-            items: *id018
-            minItems: 1
-        size_sigma:
-          description: The standard deviation of log sizes under `lognormal`.
-          default: 1.0
-          anyOf:
-          - &id019 {type: number, minimum: 0, maximum: 100}
-          - type: array
-            items: *id019
-            minItems: 1
-        file:
-          description: A JSON or CSV file that lists the rows of each client.
-          anyOf:
-          - &id020
-            type: [string, integer]
-          - type: array
-            items: *id020
-            minItems: 1
-        target_hellinger:
-          description: 'In place of `alpha` or `heterogeneity`: the mean Hellinger distance to reach.'
-          anyOf:
-          - &id021 {type: number, minimum: 0, maximum: 1}
-          - type: array
-            items: *id021
-            minItems: 1
-        table:
-          description: 'Puts the runs into a table of this name, with its own figures. Default: one for
-            each dataset.'
-          anyOf:
-          - type: [string, integer]
-          - type: array
-            items:
-              type: [string, integer]
-        train:
-          description: Flags of train.py. Without it, nothing is trained.
-          anyOf:
-          - &id091
-            type: object
-            properties:
-              model:
-                description: The model. By default, one that suits the data.
-                anyOf:
-                - &id022
-                  anyOf:
-                  - enum: [linear, mlp, lenet, cnn, resnet20, resnet32, resnet56, resnet18, bow, birnn,
-                      bilstm, lstm, lstm-lm]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                  - {type: string, pattern: /}
-                - type: array
-                  items: *id022
-                  minItems: 1
-              model_args:
-                description: Arguments of the model's function.
-                anyOf:
-                - &id023
-                  type: [object, string]
-                - type: array
-                  items: *id023
-                  minItems: 1
-              lora_rank:
-                description: Train a LoRA adapter of this rank r, and the head.
-                anyOf:
-                - &id024 {type: integer, minimum: 1}
-                - type: array
-                  items: *id024
-                  minItems: 1
-              lora_alpha:
-                description: The adapter is scaled by α/r. By default α is r.
-                anyOf:
-                - &id025 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id025
-                  minItems: 1
-              lora_targets:
-                description: The layers that get an adapter. By default, attention's queries and values.
-                anyOf:
-                - &id026
-                  anyOf:
-                  - type: [string, integer]
-                  - type: array
-                    items:
-                      type: [string, integer]
-                - type: array
-                  items: *id026
-                  minItems: 1
-              freeze:
-                description: Parameters that never train.
-                anyOf:
-                - &id027
-                  anyOf:
-                  - type: [string, integer]
-                  - type: array
-                    items:
-                      type: [string, integer]
-                - type: array
-                  items: *id027
-                  minItems: 1
-              task:
-                description: A `Task` with the loss and metrics. By default the data's.
-                anyOf:
-                - &id028 {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id028
-                  minItems: 1
-              task_args:
-                description: Arguments of `task`.
-                anyOf:
-                - &id029
-                  type: [object, string]
-                - type: array
-                  items: *id029
-                  minItems: 1
-              loss:
-                description: The loss. By default mse for regression, bce for multi-label data, else cross_entropy.
-                anyOf:
-                - &id030
-                  anyOf:
-                  - enum: [cross_entropy, hinge, mse, bce]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id030
-                  minItems: 1
-              no_normalize:
-                description: Leave pixels on 0..1, and other inputs unscaled.
-                default: false
-                anyOf:
-                - &id031 {type: boolean}
-                - type: array
-                  items: *id031
-                  minItems: 1
-              no_augment:
-                description: Do not crop or flip training images.
-                default: false
-                anyOf:
-                - &id032 {type: boolean}
-                - type: array
-                  items: *id032
-                  minItems: 1
-              rounds:
-                description: Rounds of communication.
-                default: 20
-                anyOf:
-                - &id033 {type: integer, minimum: 1}
-                - type: array
-                  items: *id033
-                  minItems: 1
-              clients_per_round:
-                description: Clients sampled in each round (the cohort). By default, all.
-                anyOf:
-                - &id034 {type: integer, minimum: 1}
-                - type: array
-                  items: *id034
-                  minItems: 1
-              sampling:
-                description: How clients are sampled.
-                default: uniform
-                anyOf:
-                - &id035
-                  anyOf:
-                  - enum: [uniform, size, periodic, poisson]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id035
-                  minItems: 1
-              sampling_args:
-                description: Arguments of `sampling`.
-                anyOf:
-                - &id036
-                  type: [object, string]
-                - type: array
-                  items: *id036
-                  minItems: 1
-              sampling_param:
-                description: 'A,K for periodic sampling: blocks of A clients take turns of K rounds.'
-                anyOf:
-                - &id037
-                  anyOf:
-                  - {type: integer, minimum: 1}
-                  - type: array
-                    items: {type: integer, minimum: 1}
-                - type: array
-                  items: *id037
-                  minItems: 1
-              unseen_clients:
-                description: The share of the clients that never train.
-                default: 0.0
-                anyOf:
-                - &id038 {type: number, minimum: 0, exclusiveMaximum: 1}
-                - type: array
-                  items: *id038
-                  minItems: 1
-              buffer:
-                description: 'Train asynchronously: a round ends when so many updates have arrived.'
-                anyOf:
-                - &id039 {type: integer, minimum: 1}
-                - type: array
-                  items: *id039
-                  minItems: 1
-              speed_sigma:
-                description: The deviation of the log of a client's time per step.
-                default: 0.0
-                anyOf:
-                - &id040 {type: number, minimum: 0, maximum: 20}
-                - type: array
-                  items: *id040
-                  minItems: 1
-              local_steps:
-                description: Batches that each client trains on in a round.
-                anyOf:
-                - &id041 {type: integer, minimum: 1}
-                - type: array
-                  items: *id041
-                  minItems: 1
-              local_epochs:
-                description: Passes over a client's rows in a round, in place of `local_steps`. By default
-                  1.
-                anyOf:
-                - &id042 {type: integer, minimum: 1}
-                - type: array
-                  items: *id042
-                  minItems: 1
-              batch_size:
-                description: Rows in a client's batch, or all of its rows.
-                default: 32
-                anyOf:
-                - &id043
-                  anyOf:
-                  - {type: integer, minimum: 1}
-                  - enum: [full]
-                - type: array
-                  items: *id043
-                  minItems: 1
-              bptt:
-                description: Tokens in each window of a language model's text. By default 35.
-                anyOf:
-                - &id044 {type: integer, minimum: 1}
-                - type: array
-                  items: *id044
-                  minItems: 1
-              lr:
-                description: The clients' learning rate η. By default 0.001 for adam and adamw, else 0.05.
-                anyOf:
-                - &id045 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id045
-                  minItems: 1
-              lr_schedule:
-                description: The factor on η and γ in each round. Your own is a function of (round, rounds).
-                default: constant
-                anyOf:
-                - &id046
-                  anyOf:
-                  - enum: [constant, cosine, linear, inverse_sqrt]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id046
-                  minItems: 1
-              local_opt:
-                description: The clients' optimizer, reset each round.
-                default: sgd
-                anyOf:
-                - &id047
-                  anyOf:
-                  - enum: [sgd, adam, adamw]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id047
-                  minItems: 1
-              local_opt_args:
-                description: Arguments of `local_opt`.
-                anyOf:
-                - &id048
-                  type: [object, string]
-                - type: array
-                  items: *id048
-                  minItems: 1
-              momentum:
-                description: The clients' momentum, reset each round.
-                default: 0.0
-                anyOf:
-                - &id049 {type: number, minimum: 0, exclusiveMaximum: 1}
-                - type: array
-                  items: *id049
-                  minItems: 1
-              weight_decay:
-                description: The weight decay λ.
-                default: 0.0
-                anyOf:
-                - &id050 {type: number, minimum: 0}
-                - type: array
-                  items: *id050
-                  minItems: 1
-              clip:
-                description: The length γ of a clipped step. By default, none.
-                anyOf:
-                - &id051 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id051
-                  minItems: 1
-              milestones:
-                description: Rounds after which η and γ decay.
-                anyOf:
-                - &id052
-                  anyOf:
-                  - {type: integer, minimum: 1}
-                  - type: array
-                    items: {type: integer, minimum: 1}
-                - type: array
-                  items: *id052
-                  minItems: 1
-              decay:
-                description: The factor applied to η and γ at each milestone.
-                default: 0.1
-                anyOf:
-                - &id053 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id053
-                  minItems: 1
-              algorithm:
-                description: The federated algorithm.
-                default: fedavg
-                anyOf:
-                - &id054
-                  anyOf:
-                  - enum: [fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn,
-                      fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id054
-                  minItems: 1
-              prox_mu:
-                description: The weight μ of FedProx's proximal term.
-                default: 0.01
-                anyOf:
-                - &id055 {type: number, minimum: 0}
-                - type: array
-                  items: *id055
-                  minItems: 1
-              init_corrections:
-                description: Start the control variates from gradients at the first model, not at 0.
-                default: false
-                anyOf:
-                - &id056 {type: boolean}
-                - type: array
-                  items: *id056
-                  minItems: 1
-              algorithm_args:
-                description: Arguments of `algorithm`.
-                anyOf:
-                - &id057
-                  type: [object, string]
-                - type: array
-                  items: *id057
-                  minItems: 1
-              parts:
-                description: Further `Part`s, whose hooks run after the algorithm's.
-                anyOf:
-                - &id058
-                  anyOf:
-                  - type: [string, integer]
-                  - type: array
-                    items:
-                      type: [string, integer]
-                - type: array
-                  items: *id058
-                  minItems: 1
-              personal:
-                description: Parameters that stay with each client, and are never sent.
-                anyOf:
-                - &id059
-                  anyOf:
-                  - type: [string, integer]
-                  - type: array
-                    items:
-                      type: [string, integer]
-                - type: array
-                  items: *id059
-                  minItems: 1
-              finetune_epochs:
-                description: Passes that a client makes over its rows before it is scored.
-                default: 0
-                anyOf:
-                - &id060 {type: integer, minimum: 0}
-                - type: array
-                  items: *id060
-                  minItems: 1
-              weighting:
-                description: Whether clients count by their numbers of samples, or equally.
-                default: samples
-                anyOf:
-                - &id061
-                  enum: [samples, uniform]
-                - type: array
-                  items: *id061
-                  minItems: 1
-              server_opt:
-                description: The server's optimizer.
-                default: sgd
-                anyOf:
-                - &id062
-                  anyOf:
-                  - enum: [sgd, adam, yogi]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id062
-                  minItems: 1
-              server_opt_args:
-                description: Arguments of `server_opt`.
-                anyOf:
-                - &id063
-                  type: [object, string]
-                - type: array
-                  items: *id063
-                  minItems: 1
-              server_lr:
-                description: The server's learning rate. By default 0.01 for adam and yogi, and else 1.
-                anyOf:
-                - &id064 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id064
-                  minItems: 1
-              server_momentum:
-                description: The momentum of the server's sgd.
-                default: 0.0
-                anyOf:
-                - &id065 {type: number, minimum: 0, exclusiveMaximum: 1}
-                - type: array
-                  items: *id065
-                  minItems: 1
-              attackers:
-                description: How many clients attack.
-                anyOf:
-                - &id066 {type: integer, minimum: 0}
-                - type: array
-                  items: *id066
-                  minItems: 1
-              attack:
-                description: What the attackers do.
-                anyOf:
-                - &id067
-                  anyOf:
-                  - enum: [label_flip, sign_flip, gaussian, ipm, alie]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id067
-                  minItems: 1
-              attack_args:
-                description: Arguments of `attack`.
-                anyOf:
-                - &id068
-                  type: [object, string]
-                - type: array
-                  items: *id068
-                  minItems: 1
-              extra_attackers:
-                description: The attackers come on top of the split's clients, and hold no data.
-                default: false
-                anyOf:
-                - &id069 {type: boolean}
-                - type: array
-                  items: *id069
-                  minItems: 1
-              compress:
-                description: How clients compress their updates.
-                anyOf:
-                - &id070
-                  anyOf:
-                  - enum: [topk, qsgd]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id070
-                  minItems: 1
-              compress_args:
-                description: Arguments of `compress`.
-                anyOf:
-                - &id071
-                  type: [object, string]
-                - type: array
-                  items: *id071
-                  minItems: 1
-              aggregator:
-                description: How the server combines the updates.
-                default: mean
-                anyOf:
-                - &id072
-                  anyOf:
-                  - enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping]
-                  - {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}
-                - type: array
-                  items: *id072
-                  minItems: 1
-              aggregator_args:
-                description: Arguments of `aggregator`.
-                anyOf:
-                - &id073
-                  type: [object, string]
-                - type: array
-                  items: *id073
-                  minItems: 1
-              dp_clip:
-                description: For privacy, the length C of a clipped update.
-                anyOf:
-                - &id074 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id074
-                  minItems: 1
-              dp_noise:
-                description: 'The noise multiplier z: the sum of updates gets noise of deviation zC.'
-                anyOf:
-                - &id075 {type: number, minimum: 0}
-                - type: array
-                  items: *id075
-                  minItems: 1
-              dp_epsilon:
-                description: The ε to spend in all, in place of `dp_noise`.
-                anyOf:
-                - &id076 {type: number, exclusiveMinimum: 0}
-                - type: array
-                  items: *id076
-                  minItems: 1
-              dp_delta:
-                description: The δ of ε. By default min(1e-5, 1/(10N)), for N clients.
-                anyOf:
-                - &id077 {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
-                - type: array
-                  items: *id077
-                  minItems: 1
-              dp_accountant:
-                description: How ε is computed. prv is tighter.
-                default: rdp
-                anyOf:
-                - &id078
-                  enum: [rdp, prv]
-                - type: array
-                  items: *id078
-                  minItems: 1
-              dp_seed:
-                description: 'Makes a simulation repeatable, and its noise known. Default: secret.'
-                anyOf:
-                - &id079 {type: integer, minimum: 0}
-                - type: array
-                  items: *id079
-                  minItems: 1
-              public_statistics:
-                description: Let a private run use the scales, means and vocabulary of all clients.
-                default: false
-                anyOf:
-                - &id080 {type: boolean}
-                - type: array
-                  items: *id080
-                  minItems: 1
-              label:
-                description: The run's name in tables. Changing it trains nothing.
-                anyOf:
-                - &id081
-                  type: [string, integer]
-                - type: array
-                  items: *id081
-                  minItems: 1
-              device:
-                description: Where to train. auto takes a GPU if there is one.
-                default: auto
-                anyOf:
-                - &id082 {type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}
-                - type: array
-                  items: *id082
-                  minItems: 1
-              engine:
-                description: Train clients one at a time (sequential) or many at once (stacked).
-                default: auto
-                anyOf:
-                - &id083
-                  enum: [auto, sequential, stacked]
-                - type: array
-                  items: *id083
-                  minItems: 1
-              stack_size:
-                description: The most clients to train at once. By default, as many as fit in memory.
-                anyOf:
-                - &id084 {type: integer, minimum: 1}
-                - type: array
-                  items: *id084
-                  minItems: 1
-              precision:
-                description: The floating-point precision of the model.
-                default: fp32
-                anyOf:
-                - &id085
-                  enum: [fp32, tf32, bf16]
-                - type: array
-                  items: *id085
-                  minItems: 1
-              deterministic:
-                description: Give bit-identical results on any number of processes.
-                default: false
-                anyOf:
-                - &id086 {type: boolean}
-                - type: array
-                  items: *id086
-                  minItems: 1
-              eval_every:
-                description: Evaluate every so many rounds, and after the last.
-                default: 1
-                anyOf:
-                - &id087 {type: integer, minimum: 1}
-                - type: array
-                  items: *id087
-                  minItems: 1
-              checkpoint_every:
-                description: Save a checkpoint every so many rounds. By default, about once a minute.
-                anyOf:
-                - &id088 {type: integer, minimum: 1}
-                - type: array
-                  items: *id088
-                  minItems: 1
-              tensorboard:
-                description: Also write each round's metrics as a TensorBoard event file.
-                default: false
-                anyOf:
-                - &id089 {type: boolean}
-                - type: array
-                  items: *id089
-                  minItems: 1
-              timeout:
-                description: End the run after this many seconds in which no rank makes progress.
-                default: 300
-                anyOf:
-                - &id090 {type: integer, minimum: 1}
-                - type: array
-                  items: *id090
-                  minItems: 1
-            additionalProperties: false
-          - type: array
-            items: *id091
-            minItems: 1
-        resources:
-          description: What each run needs. No part of its identity.
-          type: object
-          properties:
-            processes: {description: 'Ranks under torchrun. Default: `gpus`, or 1.', type: integer, minimum: 1}
-            gpus: {description: 'GPUs. Default: one a process, as far as the host has any.', type: integer,
-              minimum: 0}
-            runs_per_gpu: {description: How many runs may share a local GPU., type: integer, minimum: 1,
-              default: 1}
-            runs_per_job: {description: 'On a cluster, how many runs one job trains in turn.', type: integer,
-              minimum: 1, default: 1}
-            threads: {description: 'CPU cores of all ranks together. Default: one each.', type: integer,
-              minimum: 1}
-            mem_mb: {description: 'Memory in MB. Default: 2,000 a process.', type: integer, minimum: 1}
-            runtime: {description: Minutes to ask of a cluster for each run., type: integer, minimum: 1,
-              default: 240}
-          additionalProperties: false
-      additionalProperties: false
-      required: [dataset]
-    - type: array
-      items: *id092
-      minItems: 1
-  report:
-    description: How the report's tables are made.
+  datasets: {type: object, additionalProperties: {$ref: '#/$defs/Dataset'}, description: 'Overrides of
+      catalog entries, and your own data, by name.'}
+  experiments: {anyOf: [{$ref: '#/$defs/Experiment'}, {type: array, items: {$ref: '#/$defs/Experiment'}}],
+    description: What to build. A list of values is swept.}
+  report: {$ref: '#/$defs/Report', description: How the report's tables are made.}
+additionalProperties: false
+title: Config
+$defs:
+  Resources:
     type: object
     properties:
-      tune:
-        description: The swept keys that tables choose on validation data. Any other gets a row for each
-          value. By default batch_size, clip, decay, lr, milestones, momentum, server_lr, server_momentum,
-          weight_decay, prox_mu.
-        anyOf:
-        - type: [string, integer]
-        - type: array
-          items:
-            type: [string, integer]
-      metrics:
-        description: 'A table for each. The first is tuned on. Default: those that suit the runs.'
-        anyOf:
-        - type: [string, integer]
-        - type: array
-          items:
-            type: [string, integer]
-      round:
-        description: Which round of each run is reported.
-        enum: [last, best_val, best_test]
-        default: last
-      target: {description: 'Adds the rounds, bytes and simulated time until the first metric reaches
-          this.', type: number}
-      tables:
-        description: Other values of these keys for an experiment's `table`.
-        type: object
-        additionalProperties:
-          type: object
-          properties:
-            tune:
-              description: The swept keys that tables choose on validation data. Any other gets a row
-                for each value. By default batch_size, clip, decay, lr, milestones, momentum, server_lr,
-                server_momentum, weight_decay, prox_mu.
-              anyOf:
-              - type: [string, integer]
-              - type: array
-                items:
-                  type: [string, integer]
-            metrics:
-              description: 'A table for each. The first is tuned on. Default: those that suit the runs.'
-              anyOf:
-              - type: [string, integer]
-              - type: array
-                items:
-                  type: [string, integer]
-            round:
-              description: Which round of each run is reported.
-              enum: [last, best_val, best_test]
-              default: last
-            target: {description: 'Adds the rounds, bytes and simulated time until the first metric reaches
-                this.', type: number}
-          additionalProperties: false
-      tensorboard: {description: Write TensorBoard event files of all runs into report/tensorboard., type: boolean,
+      processes: {type: integer, minimum: 1, description: 'Ranks under torchrun. Default: `gpus`, or 1.'}
+      gpus: {type: integer, minimum: 0, description: 'GPUs. Default: one a process, as far as the host
+          has any.'}
+      runs_per_gpu: {type: integer, minimum: 1, description: How many runs may share a local GPU., default: 1}
+      runs_per_job: {type: integer, minimum: 1, description: 'On a cluster, how many runs one job trains
+          in turn.', default: 1}
+      threads: {type: integer, minimum: 1, description: 'CPU cores of all ranks together. Default: one
+          each.'}
+      mem_mb: {type: integer, minimum: 1, description: 'Memory in MB. Default: 2,000 a process.'}
+      runtime: {type: integer, minimum: 1, description: Minutes to ask of a cluster for each run., default: 240}
+    additionalProperties: false
+    title: Resources
+  Experiment:
+    type: object
+    properties:
+      dataset: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: From
+          the catalog or `datasets`.}
+      partition: {anyOf: [{enum: [heterogeneity, iid, dirichlet, labels, shards, quantity, natural, file],
+            type: string}, {type: array, items: {enum: [heterogeneity, iid, dirichlet, labels, shards,
+                quantity, natural, file], type: string}}], description: How rows are divided among clients.,
+        default: heterogeneity}
+      clients: {anyOf: [{type: integer, maximum: 100000000, minimum: 1}, {type: array, items: {type: integer,
+              maximum: 100000000, minimum: 1}}], description: 'The number of clients. Optional for `natural`,
+          `file` and a list of `client_sizes`.'}
+      seed: {anyOf: [{type: integer, minimum: 0, exclusiveMaximum: 9223372036854775808}, {type: array,
+            items: {type: integer, minimum: 0, exclusiveMaximum: 9223372036854775808}}], description: Seeds
+          the split and its runs., default: 0}
+      min_size: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: The fewest training rows that a client may have., default: 1}
+      val_ratio: {anyOf: [{type: number, minimum: 0, exclusiveMaximum: 1}, {type: array, items: {type: number,
+              minimum: 0, exclusiveMaximum: 1}}], description: 'The share of the training set held out
+          for validation, if the data has no validation set.', default: 0.0}
+      val_by: {anyOf: [{enum: [users, rows], type: string}, {type: array, items: {enum: [users, rows],
+              type: string}}], description: 'If the partition keeps users whole: whether `val_ratio` holds
+          out users, or random rows. By default rows, unless the test set''s users are all new.'}
+      server_rows: {anyOf: [{type: integer, minimum: 0}, {type: array, items: {type: integer, minimum: 0}}],
+        description: 'Training rows that the server gets in place of any client, in their mix of labels.',
+        default: 0}
+      feature_noise: {anyOf: [{type: number, minimum: 0}, {type: array, items: {type: number, minimum: 0}}],
+        description: 'σ: client i of N sees Gaussian noise of standard deviation σ·i/(N−1).', default: 0.0}
+      rotation: {anyOf: [{type: number, maximum: 360, minimum: 0}, {type: array, items: {type: number,
+              maximum: 360, minimum: 0}}], description: 'Degrees: the clients'' images are turned by angles
+          spread evenly from 0 up to this.', default: 0.0}
+      skew_by: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'What
+          the partition treats as the label. `label` is a row''s class, its quantile bin of a regression''s
+          target, or its rarest label.', default: label}
+      heterogeneity: {anyOf: [{type: number, maximum: 1, minimum: 0}, {type: array, items: {type: number,
+              maximum: 1, minimum: 0}}], description: The share of the data that is sorted by label before
+          it is divided among clients., default: 0.0}
+      drop_remainder: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: 'Drop
+          the remainder, so that all clients have equally many rows, or users.', default: false}
+      alpha: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
+        description: The Dirichlet concentration. A smaller value gives more skew.}
+      sizes: {anyOf: [{enum: [free, capped, equal], type: string}, {type: array, items: {enum: [free,
+                capped, equal], type: string}}], description: 'Whether the client sizes of `dirichlet`
+          are free, capped, or all equal.', default: free}
+      labels_per_client: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: How many labels each client owns., default: 2}
+      shards_per_client: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: How many shards each client gets., default: 2}
+      client_sizes: {anyOf: [{enum: [linear, square, exponential, lognormal], type: string}, {type: number,
+            exclusiveMaximum: 4294967296, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMaximum: 4294967296,
+              exclusiveMinimum: 0}}, {type: array, items: {anyOf: [{enum: [linear, square, exponential,
+                    lognormal], type: string}, {type: number, exclusiveMaximum: 4294967296, exclusiveMinimum: 0},
+                {type: array, items: {type: number, exclusiveMaximum: 4294967296, exclusiveMinimum: 0}}]}}],
+        description: A distribution of sizes; or each client's number of rows; or shares that add up to
+          1.}
+      size_sigma: {anyOf: [{type: number, maximum: 100, minimum: 0}, {type: array, items: {type: number,
+              maximum: 100, minimum: 0}}], description: The standard deviation of log sizes under `lognormal`.,
+        default: 1.0}
+      file: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: A
+          JSON or CSV file that lists the rows of each client.}
+      target_hellinger: {anyOf: [{type: number, maximum: 1, minimum: 0}, {type: array, items: {type: number,
+              maximum: 1, minimum: 0}}], description: 'In place of `alpha` or `heterogeneity`: the mean
+          Hellinger distance to reach.'}
+      table: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'Puts
+          the runs into a table of this name, with its own figures. Default: one for each dataset.'}
+      train: {anyOf: [{$ref: '#/$defs/Train'}, {type: array, items: {$ref: '#/$defs/Train'}}], description: 'Flags
+          of train.py. Without it, nothing is trained.'}
+      resources: {$ref: '#/$defs/Resources', description: What each run needs. No part of its identity.}
+    required:
+    - dataset
+    additionalProperties: false
+    title: Experiment
+  Train:
+    type: object
+    properties:
+      model: {anyOf: [{enum: [linear, mlp, lenet, cnn, resnet20, resnet32, resnet56, resnet18, bow, birnn,
+              bilstm, lstm, lstm-lm], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+          {type: string, pattern: /}, {type: array, items: {anyOf: [{enum: [linear, mlp, lenet, cnn, resnet20,
+                    resnet32, resnet56, resnet18, bow, birnn, bilstm, lstm, lstm-lm], type: string}, {
+                  type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: string, pattern: /}]}}],
+        description: 'The model. By default, one that suits the data.'}
+      model_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array, items: {
+              anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
+          of the model's function.}
+      lora_rank: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: 'Train a LoRA adapter of this rank r, and the head.'}
+      lora_alpha: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
+        description: The adapter is scaled by α/r. By default α is r.}
+      lora_targets: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}},
+          {type: array, items: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string,
+                      integer]}}]}}], description: 'The layers that get an adapter. By default, attention''s
+          queries and values.'}
+      freeze: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}, {type: array,
+            items: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}]}}],
+        description: Parameters that never train.}
+      task: {anyOf: [{type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {type: string,
+              pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}}], description: A `Task` with the loss and metrics.
+          By default the data's.}
+      task_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array, items: {
+              anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
+          of `task`.}
+      loss: {anyOf: [{enum: [cross_entropy, hinge, mse, bce], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+          {type: array, items: {anyOf: [{enum: [cross_entropy, hinge, mse, bce], type: string}, {type: string,
+                  pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: 'The loss. By default mse for
+          regression, bce for multi-label data, else cross_entropy.'}
+      no_normalize: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: 'Leave
+          pixels on 0..1, and other inputs unscaled.', default: false}
+      no_augment: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: Do not
+          crop or flip training images., default: false}
+      rounds: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: Rounds of communication., default: 20}
+      clients_per_round: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: 'Clients sampled in each round (the cohort). By default, all.'}
+      sampling: {anyOf: [{enum: [uniform, size, periodic, poisson], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+          {type: array, items: {anyOf: [{enum: [uniform, size, periodic, poisson], type: string}, {type: string,
+                  pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: How clients are sampled., default: uniform}
+      sampling_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
+            items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
+          of `sampling`.}
+      sampling_param: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}},
+          {type: array, items: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer,
+                    minimum: 1}}]}}], description: 'A,K for periodic sampling: blocks of A clients take
+          turns of K rounds.'}
+      unseen_clients: {anyOf: [{type: number, minimum: 0, exclusiveMaximum: 1}, {type: array, items: {
+              type: number, minimum: 0, exclusiveMaximum: 1}}], description: The share of the clients
+          that never train., default: 0.0}
+      buffer: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: 'Train asynchronously: a round ends when so many updates have arrived.'}
+      speed_sigma: {anyOf: [{type: number, maximum: 20, minimum: 0}, {type: array, items: {type: number,
+              maximum: 20, minimum: 0}}], description: The deviation of the log of a client's time per
+          step., default: 0.0}
+      local_steps: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: Batches that each client trains on in a round.}
+      local_epochs: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: 'Passes over a client''s rows in a round, in place of `local_steps`. By default 1.'}
+      batch_size: {anyOf: [{type: integer, minimum: 1}, {const: full, type: string}, {type: array, items: {
+              anyOf: [{type: integer, minimum: 1}, {const: full, type: string}]}}], description: 'Rows
+          in a client''s batch, or all of its rows.', default: 32}
+      bptt: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: Tokens in each window of a language model's text. By default 35.}
+      lr: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
+        description: 'The clients'' learning rate η. By default 0.001 for adam and adamw, else 0.05.'}
+      lr_schedule: {anyOf: [{enum: [constant, cosine, linear, inverse_sqrt], type: string}, {type: string,
+            pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {anyOf: [{enum: [constant, cosine,
+                    linear, inverse_sqrt], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}],
+        description: 'The factor on η and γ in each round. Your own is a function of (round, rounds).',
+        default: constant}
+      local_opt: {anyOf: [{enum: [sgd, adam, adamw], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+          {type: array, items: {anyOf: [{enum: [sgd, adam, adamw], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}],
+        description: 'The clients'' optimizer, reset each round.', default: sgd}
+      local_opt_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
+            items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
+          of `local_opt`.}
+      momentum: {anyOf: [{type: number, minimum: 0, exclusiveMaximum: 1}, {type: array, items: {type: number,
+              minimum: 0, exclusiveMaximum: 1}}], description: 'The clients'' momentum, reset each round.',
+        default: 0.0}
+      weight_decay: {anyOf: [{type: number, minimum: 0}, {type: array, items: {type: number, minimum: 0}}],
+        description: The weight decay λ., default: 0.0}
+      clip: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
+        description: 'The length γ of a clipped step. By default, none.'}
+      milestones: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}},
+          {type: array, items: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer,
+                    minimum: 1}}]}}], description: Rounds after which η and γ decay.}
+      decay: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
+        description: The factor applied to η and γ at each milestone., default: 0.1}
+      algorithm: {anyOf: [{enum: [fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn,
+              fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm], type: string},
+          {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {anyOf: [{enum: [
+                    fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn, fedsam,
+                    moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm], type: string},
+                {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: The federated algorithm.,
+        default: fedavg}
+      prox_mu: {anyOf: [{type: number, minimum: 0}, {type: array, items: {type: number, minimum: 0}}],
+        description: The weight μ of FedProx's proximal term., default: 0.01}
+      init_corrections: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: 'Start
+          the control variates from gradients at the first model, not at 0.', default: false}
+      algorithm_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
+            items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
+          of `algorithm`.}
+      parts: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}, {type: array,
+            items: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}]}}],
+        description: 'Further `Part`s, whose hooks run after the algorithm''s.'}
+      personal: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}, {
+            type: array, items: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string,
+                      integer]}}]}}], description: 'Parameters that stay with each client, and are never
+          sent.'}
+      finetune_epochs: {anyOf: [{type: integer, minimum: 0}, {type: array, items: {type: integer, minimum: 0}}],
+        description: Passes that a client makes over its rows before it is scored., default: 0}
+      weighting: {anyOf: [{enum: [samples, uniform], type: string}, {type: array, items: {enum: [samples,
+                uniform], type: string}}], description: 'Whether clients count by their numbers of samples,
+          or equally.', default: samples}
+      server_opt: {anyOf: [{enum: [sgd, adam, yogi], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+          {type: array, items: {anyOf: [{enum: [sgd, adam, yogi], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}],
+        description: The server's optimizer., default: sgd}
+      server_opt_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
+            items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
+          of `server_opt`.}
+      server_lr: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
+        description: 'The server''s learning rate. By default 0.01 for adam and yogi, and else 1.'}
+      server_momentum: {anyOf: [{type: number, minimum: 0, exclusiveMaximum: 1}, {type: array, items: {
+              type: number, minimum: 0, exclusiveMaximum: 1}}], description: The momentum of the server's
+          sgd., default: 0.0}
+      attackers: {anyOf: [{type: integer, minimum: 0}, {type: array, items: {type: integer, minimum: 0}}],
+        description: How many clients attack.}
+      attack: {anyOf: [{enum: [label_flip, sign_flip, gaussian, ipm, alie], type: string}, {type: string,
+            pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {anyOf: [{enum: [label_flip, sign_flip,
+                    gaussian, ipm, alie], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}],
+        description: What the attackers do.}
+      attack_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
+            items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
+          of `attack`.}
+      extra_attackers: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: 'The
+          attackers come on top of the split''s clients, and hold no data.', default: false}
+      compress: {anyOf: [{enum: [topk, qsgd], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+          {type: array, items: {anyOf: [{enum: [topk, qsgd], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}],
+        description: How clients compress their updates.}
+      compress_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
+            items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
+          of `compress`.}
+      aggregator: {anyOf: [{enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping],
+            type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {
+              anyOf: [{enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping],
+                  type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: How
+          the server combines the updates., default: mean}
+      aggregator_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
+            items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
+          of `aggregator`.}
+      dp_clip: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
+        description: 'For privacy, the length C of a clipped update.'}
+      dp_noise: {anyOf: [{type: number, minimum: 0}, {type: array, items: {type: number, minimum: 0}}],
+        description: 'The noise multiplier z: the sum of updates gets noise of deviation zC.'}
+      dp_epsilon: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
+        description: 'The ε to spend in all, in place of `dp_noise`.'}
+      dp_delta: {anyOf: [{type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}, {type: array, items: {
+              type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}}], description: 'The δ of ε. By
+          default min(1e-5, 1/(10N)), for N clients.'}
+      dp_accountant: {anyOf: [{enum: [rdp, prv], type: string}, {type: array, items: {enum: [rdp, prv],
+              type: string}}], description: How ε is computed. prv is tighter., default: rdp}
+      dp_seed: {anyOf: [{type: integer, minimum: 0}, {type: array, items: {type: integer, minimum: 0}}],
+        description: 'Makes a simulation repeatable, and its noise known. Default: secret.'}
+      public_statistics: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: 'Let
+          a private run use the scales, means and vocabulary of all clients.', default: false}
+      label: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: The
+          run's name in tables. Changing it trains nothing.}
+      device: {anyOf: [{type: string, pattern: '^(auto|cpu|cuda(:\d+)?)$'}, {type: array, items: {type: string,
+              pattern: '^(auto|cpu|cuda(:\d+)?)$'}}], description: Where to train. auto takes a GPU if
+          there is one., default: auto}
+      engine: {anyOf: [{enum: [auto, sequential, stacked], type: string}, {type: array, items: {enum: [
+                auto, sequential, stacked], type: string}}], description: Train clients one at a time
+          (sequential) or many at once (stacked)., default: auto}
+      stack_size: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: 'The most clients to train at once. By default, as many as fit in memory.'}
+      precision: {anyOf: [{enum: [fp32, tf32, bf16], type: string}, {type: array, items: {enum: [fp32,
+                tf32, bf16], type: string}}], description: The floating-point precision of the model.,
+        default: fp32}
+      deterministic: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: Give
+          bit-identical results on any number of processes., default: false}
+      eval_every: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: 'Evaluate every so many rounds, and after the last.', default: 1}
+      checkpoint_every: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: 'Save a checkpoint every so many rounds. By default, about once a minute.'}
+      tensorboard: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: Also
+          write each round's metrics as a TensorBoard event file., default: false}
+      timeout: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: End the run after this many seconds in which no rank makes progress., default: 300}
+    additionalProperties: false
+    title: Train
+  FilesByPart:
+    type: object
+    properties:
+      train: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: The
+          train part.}
+      val: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: The
+          val part.}
+      test: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: The
+          test part.}
+    additionalProperties: false
+    title: FilesByPart
+  EncoderResources:
+    type: object
+    properties:
+      gpus: {type: integer, maximum: 1, minimum: 0, description: 'GPUs. Default: one, if the host has
+          any.'}
+      threads: {type: integer, minimum: 1, description: 'CPU cores. Default: the build''s, or on a cluster
+          1.'}
+      mem_mb: {type: integer, minimum: 1, description: Memory in MB., default: 4000}
+      runtime: {type: integer, minimum: 1, description: Minutes to ask of a cluster., default: 240}
+    additionalProperties: false
+    title: EncoderResources
+  VectorFile:
+    type: object
+    properties:
+      source: {type: [string, integer], description: 'A GloVe, word2vec or fastText text file.'}
+      member: {type: [string, integer], description: 'Which file to read, where an archive holds several.'}
+      sha256: {anyOf: [{type: string, pattern: '^[0-9a-fA-F]{64}$'}, {type: array, items: {type: string,
+              pattern: '^[0-9a-fA-F]{64}$'}}], description: Checksums. Each file of `source` must have
+          one of them.}
+    required:
+    - source
+    additionalProperties: false
+    title: VectorFile
+  Dataset:
+    type: object
+    properties:
+      base: {type: [string, integer], description: The dataset that this one is a variant of.}
+      format: {enum: [idx, cifar10, cifar100, snli, sent140, shakespeare, images, arrays, leaf, libsvm,
+          table, stream, lines, parallel, class_files, class_folders, label_lines, trees, dialogues],
+        type: string, description: 'How your own data is read. For hf://, table.'}
+      source: {anyOf: [{$ref: '#/$defs/FilesByPart'}, {type: [string, integer]}, {type: array, items: {
+              type: [string, integer]}}], description: 'Your files, together or for each set.'}
+      subset: {type: [string, integer], description: Which of the configs of a dataset on the Hub to read.}
+      sha256: {anyOf: [{type: string, pattern: '^[0-9a-fA-F]{64}$'}, {type: array, items: {type: string,
+              pattern: '^[0-9a-fA-F]{64}$'}}], description: Checksums. Each file of `source` must have
+          one of them.}
+      test_ratio: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0, description: 'The share of
+          rows held out as the test set, where the source has none.', default: 0.1}
+      holdout_seed: {type: integer, minimum: 0, description: Seeds the choice of the held-out rows., default: 0}
+      task: {enum: [classification, regression, multilabel], type: string, description: 'What the labels
+          are. Default: classification.'}
+      label_map: {type: object, additionalProperties: true, description: Renames or merges labels. null
+          leaves a label's rows out.}
+      user_from: {enum: [file, folder], type: string, description: 'For data that is already divided:
+          what names a row''s user.'}
+      allow_overlap: {type: boolean, description: 'Accept rows that occur twice, or a test set that is
+          in the training set.', default: false}
+      encoder: {anyOf: [{type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: string, pattern: /}],
+        description: 'A frozen model that turns each text or image into features; your own function takes
+          a list of texts or of Pillow''s images, and returns a vector for each.'}
+      encoder_precision: {enum: [fp32, bf16], type: string, description: What the encoder computes in.,
+        default: fp32}
+      encoder_shards: {type: integer, maximum: 10000, minimum: 1, description: How many jobs encode. It
+          changes no bit., default: 1}
+      resources: {$ref: '#/$defs/EncoderResources', description: What each shard needs., default: {gpus: null,
+          threads: null, mem_mb: 4000, runtime: 240}}
+      tokenizer: {anyOf: [{enum: [whitespace, treebank, characters], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+          {type: string, pattern: /}], description: 'How texts are split into tokens; your own function
+          takes a text and returns strings. A pretrained model''s tokenizer keeps its own ids. Default:
+          treebank for raw SNLI, characters for LEAF''s JSON in the format `stream`, else whitespace.'}
+      lowercase: {type: boolean, description: Put words in lower case., default: false}
+      min_length: {type: integer, minimum: 0, description: Leave out rows with a text of fewer tokens.,
+        default: 0}
+      max_length: {type: integer, minimum: 1, description: Leave out rows with a text of more tokens.}
+      min_freq: {type: integer, minimum: 1, description: Rarer words are not in the vocabulary., default: 1}
+      max_size: {type: integer, minimum: 1, description: Keep only this many of the most common words.}
+      specials: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}],
+        description: 'Tokens that get the ids after <pad>, <unk> and the marks.'}
+      extra_words: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}],
+        description: 'Words to add after the others, with their vectors.'}
+      vocabulary: {enum: [shared, separate], type: string, description: 'Whether two text fields have
+          one vocabulary. Default: separate for translation.'}
+      vocab_file: {type: [string, integer], description: 'A data.h5, or a file from Vocab.save, whose
+          ids and vectors are used.'}
+      marks: {enum: [none, end, both], type: string, description: 'Whether each text ends in </s>, or
+          also starts with <s>. Default: end for the format `stream`; none for classification without
+          vectors; else both.'}
+      vectors: {anyOf: [{$ref: '#/$defs/VectorFile'}, {type: [string, integer]}], description: 'Frozen
+          word vectors. With none, the model learns its embedding.'}
+      unknown_words: {enum: [drop, unk], type: string, description: 'With vectors, what becomes of a word
+          that has none: left out, or mapped to <unk>. Default: drop, but unk with `characters`.'}
+      max_unknown: {type: number, maximum: 1, minimum: 0, description: Leave out rows with a text in which
+          a larger share of the tokens is unknown.}
+      fixed_length: {type: integer, minimum: 1, description: 'Cut texts to this many tokens, marks included,
+          and pad batches to this length.'}
+      cut: {enum: [back, front], type: string, description: Which end `fixed_length` cuts off., default: back}
+      characters: {type: boolean, description: 'Keep each token''s spelling, for characters within words.',
+        default: false}
+      classes: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'The
+          names of labels 0, 1 and so on. Default: the numbers.'}
+      mean: {type: number, description: 'The pixels'' mean on 0..1. Default: that of the training set.'}
+      std: {type: number, exclusiveMinimum: 0, description: The pixels' standard deviation on 0..1. It
+          goes with `mean`.}
+      labels: {enum: [fine, coarse], type: string, description: 'The 100 classes, or their 20 groups.',
+        default: fine}
+      min_user_samples: {type: integer, minimum: 1, description: 'Users with fewer tweets are left out,
+          where there is no test file.', default: 2}
+      encoding: {type: [string, integer], description: The file's text encoding., default: utf-8}
+      folders: {enum: [class, user/class, class/user], type: string, description: 'What the folders above
+          an image stand for. Default: class if there is one level, and user/class if there are two.'}
+      size: {anyOf: [{type: integer, maximum: 4096, minimum: 1}, {type: array, items: {type: integer,
+              maximum: 4096, minimum: 1}}], description: 'The stored size. Default: the usual one, up
+          to 256; 64 for large photos of many sizes.'}
+      channels: {enum: ['1', '3'], type: string, description: 'Grey or colour. Default: grey if all images
+          are.'}
+      resize: {enum: [crop, stretch], type: string, description: Whether an image of another aspect ratio
+          is cropped at its centre or stretched., default: crop}
+      inputs: {type: [string, integer], description: 'The key of the images or features. Default: x, images,
+          image, imgs, features, inputs, data, arr_0.'}
+      label: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'The
+          key of the labels. Default: y, labels, label, targets, target, arr_1. Or: The column of labels.
+          With `task`, also a list of columns or a pattern with *.'}
+      user: {type: [string, integer], description: 'The key of the users. Default: users, user, user_ids,
+          user_id, clients, client, client_ids, client_id. Or: The column of the user that a row belongs
+          to. Or: In JSON, the key of the user that a dialogue belongs to.'}
+      shape: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
+        description: 'The shape of one row: [28, 28] or [3, 32, 32] for images, one number for features.
+          Default: as stored.'}
+      channel_axis: {enum: [first, last], type: string, description: 'The axis of an image''s channels.
+          Default: the outer axis that has 1, 3 or 4 entries.'}
+      flattened_by: {enum: [row, column], type: string, description: 'How the images that `shape` restores
+          were flattened. Default: by column in a MATLAB file, and else by row.'}
+      missing: {enum: [mean, error], type: string, description: 'What becomes of a missing feature. Default:
+          the training set''s mean and an indicator, or a category of its own.'}
+      bad_rows: {enum: [error, drop], type: string, description: 'Whether a row that cannot be read stops
+          the build, or is left out and counted.', default: error}
+      text: {anyOf: [{type: boolean}, {const: characters, type: string}, {type: [string, integer]}, {
+            type: array, items: {type: [string, integer]}}], description: 'Whether the rows are text.
+          With characters, each character is a token. Or: The column of texts, or a list of two for sentence
+          pairs. Or: In JSON, the key of a turn''s text. Default: text, content, utterance, value.'}
+      text_fields: {anyOf: [{type: integer, minimum: 0}, {type: array, items: {type: integer, minimum: 0}}],
+        description: 'The index of the text in a row that is a list, counting from 0; two indices for
+          sentence pairs. Default: the fifth of five or six fields, as in Sent140.'}
+      features: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}],
+        description: 'Columns of numbers or categories. In a name, * stands for any characters.'}
+      exclude: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'Columns
+          to leave out of what a * matches, such as ids.'}
+      image: {type: [string, integer], description: 'The column of images, or of their paths.'}
+      groups: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'Columns
+          to keep beside the rows, for `skew_by`.'}
+      categorical: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}],
+        description: Features to encode one-hot though they hold numbers.}
+      numeric: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'Features
+          that are numbers, though stored as text.'}
+      columns: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'The
+          names of all columns, for a file without a header.'}
+      delimiter: {type: [string, integer], description: 'What separates cells. Default: the comma, semicolon,
+          tab or bar that the header has.'}
+      quotes: {type: boolean, description: 'Whether " encloses cells, or is part of the text. Default:
+          true; in a tab-separated file, detected.'}
+      decimal: {enum: [., ','], type: string, description: 'The decimal mark. Default: what each column
+          shows.'}
+      sheet: {type: [string, integer], description: 'The sheet of a workbook. Default: the one that has
+          the columns.'}
+      encoding_errors: {enum: [strict, replace, ignore, backslashreplace], type: string, description: 'How
+          to handle bytes that are not valid in `encoding`, as in Python''s open().', default: strict}
+      files: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'Which
+          files of a folder or archive to read; * stands for any characters. Default: all but read-me
+          files and licences.'}
+      languages: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}],
+        description: 'The source and the target language, as the files'' names have them: [de, en]. Not
+          needed where `source` lists two files, in that order.'}
+      remove_headers: {type: boolean, description: 'Leave out the mail headers at the start of a file,
+          which can reveal the class.', default: false}
+      granularity: {anyOf: [{enum: [coarse, fine], type: string}, {enum: [fine, coarse, binary], type: string}],
+        description: 'Whether a label such as NUM:date becomes NUM (coarse) or stays whole (fine). Or:
+          fine keeps the labels; coarse maps SST''s 0 to 4 to negative, neutral and positive; binary also
+          drops the neutral rows.'}
+      subtrees: {type: boolean, description: Make every node a training row. Validation and test sets
+          keep whole sentences., default: false}
+      turns: {type: [string, integer], description: 'In JSON, the key of a dialogue''s list of turns.
+          Default: turns, messages, dialogue, dialog, conversations, utterances.'}
+      speaker: {type: [string, integer], description: 'In JSON, the key of a turn''s speaker. Default:
+          speaker, role, from.'}
+    additionalProperties: false
+    title: Dataset
+  Table:
+    type: object
+    properties:
+      tune: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'The
+          swept keys that tables choose on validation data. Any other gets a row for each value. By default
+          batch_size, clip, decay, lr, milestones, momentum, server_lr, server_momentum, weight_decay,
+          prox_mu.'}
+      metrics: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'A
+          table for each. The first is tuned on. Default: those that suit the runs.'}
+      round: {enum: [last, best_val, best_test], type: string, description: Which round of each run is
+          reported., default: last}
+      target: {type: number, description: 'Adds the rounds, bytes and simulated time until the first metric
+          reaches this.'}
+    additionalProperties: false
+    title: Table
+  Report:
+    type: object
+    properties:
+      tune: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'The
+          swept keys that tables choose on validation data. Any other gets a row for each value. By default
+          batch_size, clip, decay, lr, milestones, momentum, server_lr, server_momentum, weight_decay,
+          prox_mu.'}
+      metrics: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'A
+          table for each. The first is tuned on. Default: those that suit the runs.'}
+      round: {enum: [last, best_val, best_test], type: string, description: Which round of each run is
+          reported., default: last}
+      target: {type: number, description: 'Adds the rounds, bytes and simulated time until the first metric
+          reaches this.'}
+      tables: {type: object, additionalProperties: {$ref: '#/$defs/Table'}, description: Other values
+          of these keys for an experiment's `table`.}
+      tensorboard: {type: boolean, description: Write TensorBoard event files of all runs into report/tensorboard.,
         default: false}
     additionalProperties: false
-additionalProperties: false
+    title: Report

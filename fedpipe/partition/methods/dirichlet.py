@@ -1,12 +1,12 @@
 """Label skew from Dirichlet draws (Yurochkin et al. 2019; Hsu et al. 2019; NIID-Bench)."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedpipe.options import Choice, Option, Options
+from fedpipe.options import Option, Options
 from fedpipe.partition.arrays import even_sizes, group_rows, to_codes
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.method import (
@@ -25,7 +25,7 @@ from fedpipe.randomness import seeded_rng
 OPTIONS: Options = {
     "alpha": ALPHA,
     "sizes": Option(
-        Choice("free", "capped", "equal"),
+        Literal["free", "capped", "equal"],
         "Whether the client sizes of `dirichlet` are free, capped, or all equal.",
         "free",
     ),

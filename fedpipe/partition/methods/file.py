@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Option, Options, Text
+from fedpipe.options import Option, Options
 from fedpipe.partition.arrays import to_codes
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.listing import read_listing
@@ -18,7 +18,9 @@ from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 
 OPTIONS: Options = {
-    "file": Option(Text("a path"), "A JSON or CSV file that lists the rows of each client."),
+    "file": Option(
+        Annotated[str, "a path"], "A JSON or CSV file that lists the rows of each client."
+    ),
 }
 
 

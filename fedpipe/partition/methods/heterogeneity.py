@@ -1,10 +1,13 @@
 """The partition of SCAFFOLD (arXiv:1910.06378) and EPISODE: an IID pool and a sorted pool."""
 
+from typing import Annotated
+
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Flag, Number, Option, Options
+from fedpipe.options import Option, Options
 from fedpipe.partition.arrays import (
     even_sizes,
     group_rows,
@@ -20,12 +23,12 @@ from fedpipe.store.ragged import Ragged
 
 OPTIONS: Options = {
     "heterogeneity": Option(
-        Number(at_least=0, at_most=1),
+        Annotated[float, Field(ge=0, le=1)],
         "The share of the data that is sorted by label before it is divided among clients.",
         0.0,
     ),
     "drop_remainder": Option(
-        Flag(), "Drop the remainder, so that all clients have equally many rows, or users.", False
+        bool, "Drop the remainder, so that all clients have equally many rows, or users.", False
     ),
 }
 

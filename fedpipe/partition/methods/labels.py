@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Integer, Option, Options
+from fedpipe.options import Count, Option, Options
 from fedpipe.partition.arrays import group_rows, to_codes
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.method import Method, always_needs_labels, check_arguments, check_pair_limit
@@ -13,7 +13,7 @@ from fedpipe.partition.proportions import divide_by_claims
 from fedpipe.randomness import seeded_rng
 
 OPTIONS: Options = {
-    "labels_per_client": Option(Integer(at_least=1), "How many labels each client owns.", 2),
+    "labels_per_client": Option(Count, "How many labels each client owns.", 2),
 }
 
 

@@ -1,14 +1,14 @@
 """Quantity skew: clients that differ in size only."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import AfterValidator, Field
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Either, ListOf, Number, Option, Options
+from fedpipe.options import Option, Options, one_of
 from fedpipe.partition.arrays import to_codes
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.method import ALPHA, Method, check_arguments
@@ -27,23 +27,21 @@ _LOG_WEIGHTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 _SHARE_TOLERANCE = 0.02
 
 
-@dataclass(frozen=True)
-class _Size(Number):
-    """An item of `client_sizes`: a number of rows, parsed as an int, or a share, as a float."""
+def _rows_or_share(size: float) -> float:
+    return int(size) if size.is_integer() else size
 
-    def parse(self, value: Any) -> float:
-        number = super().parse(value)
-        return int(number) if number.is_integer() else number
+
+_Size = Annotated[float, Field(gt=0, lt=2**32), AfterValidator(_rows_or_share)]
 
 
 OPTIONS: Options = {
     "alpha": ALPHA,
     "client_sizes": Option(
-        Either(Choice(*_LOG_WEIGHTS, "lognormal"), ListOf(_Size(above=0, below=2**32))),
+        one_of([*_LOG_WEIGHTS, "lognormal"]) | list[_Size],
         "A distribution of sizes; or each client's number of rows; or shares that add up to 1.",
     ),
     "size_sigma": Option(
-        Number(at_least=0, at_most=100),
+        Annotated[float, Field(ge=0, le=100)],
         "The standard deviation of log sizes under `lognormal`.",
         1.0,
     ),

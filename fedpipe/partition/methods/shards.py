@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Integer, Option, Options
+from fedpipe.options import Count, Option, Options
 from fedpipe.partition.arrays import group_rows, order_by, to_codes
 from fedpipe.partition.clients import Clients
 from fedpipe.partition.method import Method, always_needs_labels, check_arguments
@@ -12,7 +12,7 @@ from fedpipe.partition.min_size import check_enough_rows, top_up_rows
 from fedpipe.randomness import seeded_rng
 
 OPTIONS: Options = {
-    "shards_per_client": Option(Integer(at_least=1), "How many shards each client gets.", 2),
+    "shards_per_client": Option(Count, "How many shards each client gets.", 2),
 }
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from fedpipe.errors import FedpipeError, error_context, unknown_name
-from fedpipe.options import Flag, ListOf, Option, Options, Section, Text, canonical_keys
+from fedpipe.options import Keys, Option, Options, canonical_keys
 from fedpipe.pipeline.checked_config import Config, Experiment
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS, DatasetConfigs
 from fedpipe.pipeline.config.experiments import (
@@ -23,15 +23,19 @@ from fedpipe.store.tensorboard import require_tensorboard
 from fedpipe.training.settings import flags as training
 
 PATH_OPTIONS: Options = {
-    "results": Option(Text("a folder"), "Where artifacts are written.", "results"),
-    "downloads": Option(Text("a folder"), "Where source files are kept; shareable.", "downloads"),
-    "mirrors": Option(ListOf(Text()), "Folders or base URLs, tried before the catalog's own."),
-    "offline": Option(Flag(), "Use mirrors and local files only, never the catalog's URLs.", False),
+    "results": Option(Annotated[str, "a folder"], "Where artifacts are written.", "results"),
+    "downloads": Option(
+        Annotated[str, "a folder"], "Where source files are kept; shareable.", "downloads"
+    ),
+    "mirrors": Option(list[str], "Folders or base URLs, tried before the catalog's own."),
+    "offline": Option(bool, "Use mirrors and local files only, never the catalog's URLs.", False),
 }
 _SECTIONS: Options = {
-    "datasets": Option(Section({}), "Overrides of catalog entries, and your own data, by name."),
-    "experiments": Option(ListOf(Section({})), "What to build. A list of values is swept."),
-    "report": Option(Section(REPORT_OPTIONS), "How the report's tables are made."),
+    "datasets": Option(dict, "Overrides of catalog entries, and your own data, by name."),
+    "experiments": Option(list[dict], "What to build. A list of values is swept."),
+    "report": Option(
+        Annotated[dict, Keys("Report", REPORT_OPTIONS)], "How the report's tables are made."
+    ),
 }
 OPTIONS: Options = {**PATH_OPTIONS, **_SECTIONS}
 # The keys whose values end up in artifacts.

@@ -3,19 +3,17 @@
 import re
 from collections.abc import Mapping
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any
 
 from fedpipe.errors import FedpipeError, error_context, unknown_name
 from fedpipe.options import (
-    Choice,
-    Either,
-    ListOf,
+    Keys,
     Option,
     Options,
-    Section,
-    Text,
     canonical_keys,
+    describe,
     normalize_name,
+    one_of,
     parse_options,
 )
 from fedpipe.pipeline.checked_config import DatasetConfig, SourceFiles
@@ -30,7 +28,9 @@ from fedpipe.sources.raw import WHOLE
 from fedpipe.store.data import PARTS
 from fedpipe.text.options import check_text_options
 
-_BY_PART = Section({part: Option(ListOf(LOCATION), f"The {part} part.") for part in PARTS})
+_BY_PART = Annotated[
+    dict, Keys("FilesByPart", {part: Option(list[LOCATION], f"The {part} part.") for part in PARTS})
+]
 # In the results folder, these are not the names of datasets.
 _RESERVED_NAMES = ("report", "manifest.json")
 
@@ -41,10 +41,12 @@ def _stage_options(text_only: bool) -> Options:
 
 
 COMMON_OPTIONS: Options = {
-    "base": Option(Text("a dataset's name"), "The dataset that this one is a variant of."),
-    "format": Option(Choice(*FORMATS), "How your own data is read. For hf://, table."),
-    "source": Option(Either(_BY_PART, ListOf(LOCATION)), "Your files, together or for each set."),
-    "subset": Option(Text(), "Which of the configs of a dataset on the Hub to read."),
+    "base": Option(
+        Annotated[str, "a dataset's name"], "The dataset that this one is a variant of."
+    ),
+    "format": Option(one_of(FORMATS), "How your own data is read. For hf://, table."),
+    "source": Option(_BY_PART | list[LOCATION], "Your files, together or for each set."),
+    "subset": Option(str, "Which of the configs of a dataset on the Hub to read."),
     "sha256": CHECKSUMS,
     **HOLDOUT_OPTIONS,
     **_stage_options(text_only=False),
@@ -160,7 +162,7 @@ def _dataset(name: str, base: str | None, given: dict[Any, Any]) -> DatasetConfi
         canonical_keys(dict.fromkeys(_ALL_KEYS.values(), COMMON_OPTIONS["base"]), given)
         raise FedpipeError(
             f"it is not in the catalog ({', '.join(DATASETS)}), so it needs `base` or `format` "
-            f"({COMMON_OPTIONS['format'].kind.describe()})."
+            f"({describe(COMMON_OPTIONS['format'].kind)})."
         )
     reader = FORMATS[COMMON_OPTIONS["format"].parse("format", given["format"])]
     options = parse_options({**COMMON_OPTIONS, **reader.options, **TEXT_OPTIONS}, given)
@@ -185,7 +187,7 @@ def _dataset(name: str, base: str | None, given: dict[Any, Any]) -> DatasetConfi
     if locations:
         source = SourceFiles(name, locations, checksums, subset=subset)
     elif base is None or base in HUB_DATASETS or given.get("source") is not None:
-        raise FedpipeError(f"`source` is required: {LOCATION.describe()}.")
+        raise FedpipeError(f"`source` is required: {describe(LOCATION)}.")
     elif checksums:
         raise FedpipeError("`sha256` is for your own `source`. The catalog has its checksums.")
     else:

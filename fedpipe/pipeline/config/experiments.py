@@ -4,18 +4,16 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any, get_origin
 
 from fedpipe.errors import FedpipeError, error_context
 from fedpipe.options import (
-    Either,
-    Integer,
-    Kind,
-    ListOf,
+    Count,
+    Keys,
+    NonNegativeInt,
     Option,
     Options,
-    Section,
-    Text,
+    alternatives,
     canonical_keys,
     parse_options,
 )
@@ -25,38 +23,40 @@ from fedpipe.pipeline.config import part_arguments
 from fedpipe.report.settings import OPTIONS as REPORT_OPTIONS
 from fedpipe.training.settings import flags as training
 from fedpipe.training.settings import resolve
-from fedpipe.training.settings.flag_types import Label, ParameterNames
+from fedpipe.training.settings.flag_types import Label, is_sweep
 from fedpipe.training.settings.slots import ARGUMENT_KEYS
 
 MAX_JOBS = 100_000
 
 RESOURCE_OPTIONS: Options = {
-    "processes": Option(Integer(at_least=1), "Ranks under torchrun. Default: `gpus`, or 1."),
-    "gpus": Option(
-        Integer(at_least=0), "GPUs. Default: one a process, as far as the host has any."
-    ),
-    "runs_per_gpu": Option(Integer(at_least=1), "How many runs may share a local GPU.", 1),
-    "runs_per_job": Option(
-        Integer(at_least=1), "On a cluster, how many runs one job trains in turn.", 1
-    ),
-    "threads": Option(Integer(at_least=1), "CPU cores of all ranks together. Default: one each."),
-    "mem_mb": Option(Integer(at_least=1), "Memory in MB. Default: 2,000 a process."),
-    "runtime": Option(Integer(at_least=1), "Minutes to ask of a cluster for each run.", 240),
+    "processes": Option(Count, "Ranks under torchrun. Default: `gpus`, or 1."),
+    "gpus": Option(NonNegativeInt, "GPUs. Default: one a process, as far as the host has any."),
+    "runs_per_gpu": Option(Count, "How many runs may share a local GPU.", 1),
+    "runs_per_job": Option(Count, "On a cluster, how many runs one job trains in turn.", 1),
+    "threads": Option(Count, "CPU cores of all ranks together. Default: one each."),
+    "mem_mb": Option(Count, "Memory in MB. Default: 2,000 a process."),
+    "runtime": Option(Count, "Minutes to ask of a cluster for each run.", 240),
 }
 SPLIT_OPTIONS: Options = {
-    "dataset": Option(Text("a dataset's name"), "From the catalog or `datasets`.", required=True),
+    "dataset": Option(
+        Annotated[str, "a dataset's name"], "From the catalog or `datasets`.", required=True
+    ),
     **partition.OPTIONS,
 }
 TABLE = Option(
-    ListOf(Label()),
+    list[Label],
     "Puts the runs into a table of this name, with its own figures. Default: one for each dataset.",
 )
 RUN_OPTIONS: Options = {
     "table": TABLE,
     "train": Option(
-        Section(training.OPTIONS), "Flags of train.py. Without it, nothing is trained."
+        Annotated[dict, Keys("Train", training.OPTIONS)],
+        "Flags of train.py. Without it, nothing is trained.",
     ),
-    "resources": Option(Section(RESOURCE_OPTIONS), "What each run needs. No part of its identity."),
+    "resources": Option(
+        Annotated[dict, Keys("Resources", RESOURCE_OPTIONS)],
+        "What each run needs. No part of its identity.",
+    ),
 }
 # For a key that is written in the wrong place.
 PLACES: Mapping[str, Options] = {
@@ -163,8 +163,8 @@ def _why_unused(key: str, example: _Values, kept: list[_Values]) -> str:
 def _values(key: str, option: Option, given: Any) -> list[Any]:
     """Return one key's checked values. A list is swept, unless the key's value is itself a list."""
     swept = isinstance(given, list | tuple)
-    alternatives = swept and isinstance(option.kind, ParameterNames) and option.kind.is_sweep(given)
-    if swept and not alternatives and _takes_a_list(option.kind):
+    takes_a_list = any(get_origin(bare) is list for bare, _ in alternatives(option.kind))
+    if swept and takes_a_list and not is_sweep(option.kind, given):
         try:
             return [option.parse(key, given)]
         except FedpipeError:
@@ -173,9 +173,3 @@ def _values(key: str, option: Option, given: Any) -> list[Any]:
     if swept and not given:
         raise FedpipeError(f"`{key}` is an empty list, which would leave nothing to build.")
     return [option.parse(key, value) for value in (given if swept else [given])]
-
-
-def _takes_a_list(kind: Kind) -> bool:
-    if isinstance(kind, Either):
-        return any(map(_takes_a_list, kind.kinds))
-    return isinstance(kind, ListOf)

@@ -3,14 +3,15 @@
 The output is a receipt that lists those files, so that Snakemake never deletes a source file.
 """
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Kind, ListOf, Option, Text
+from fedpipe.options import Option
 from fedpipe.pipeline.checked_config import Config, DatasetConfig
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.origin import Origin
@@ -22,22 +23,14 @@ from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.download.urls import public_name
 from fedpipe.sources.hub_location import on_hub
 
-
-class _Sha256(Kind):
-    def parse(self, value: Any) -> str:
-        if not re.fullmatch("[0-9a-f]{64}", digest := str(value).strip().lower()):
-            raise ValueError(value)
-        return digest
-
-    def describe(self) -> str:
-        return "a SHA-256 checksum of 64 hexadecimal digits"
-
-    def schema(self) -> dict[str, Any]:
-        return {"type": "string", "pattern": "^[0-9a-fA-F]{64}$"}
-
-
-LOCATION = Text("a file, archive, folder, URL or hf://datasets/org/name")
-CHECKSUMS = Option(ListOf(_Sha256()), "Checksums. Each file of `source` must have one of them.")
+_Sha256 = Annotated[
+    str,
+    Field(pattern="^[0-9a-fA-F]{64}$"),
+    BeforeValidator(lambda value: str(value).strip().lower()),
+    "a SHA-256 checksum of 64 hexadecimal digits",
+]
+LOCATION = Annotated[str, "a file, archive, folder, URL or hf://datasets/org/name"]
+CHECKSUMS = Option(list[_Sha256], "Checksums. Each file of `source` must have one of them.")
 
 
 def plan_download(plan: Plan) -> Iterator[Job]:

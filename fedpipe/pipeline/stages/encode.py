@@ -5,11 +5,12 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from pydantic import Field
 from tqdm import tqdm
 
-from fedpipe.options import Choice, Either, Integer, Option, Options, Section, parse_options
+from fedpipe.options import Count, Keys, Option, Options, parse_options
 from fedpipe.pipeline import logs
 from fedpipe.pipeline.gpus import devices, visible_gpus
 from fedpipe.pipeline.job import Job
@@ -32,23 +33,25 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 RESOURCE_OPTIONS: Options = {
-    "gpus": Option(Integer(at_least=0, at_most=1), "GPUs. Default: one, if the host has any."),
-    "threads": Option(Integer(at_least=1), "CPU cores. Default: the build's, or on a cluster 1."),
-    "mem_mb": Option(Integer(at_least=1), "Memory in MB.", 4000),
-    "runtime": Option(Integer(at_least=1), "Minutes to ask of a cluster.", 240),
+    "gpus": Option(Annotated[int, Field(ge=0, le=1)], "GPUs. Default: one, if the host has any."),
+    "threads": Option(Count, "CPU cores. Default: the build's, or on a cluster 1."),
+    "mem_mb": Option(Count, "Memory in MB.", 4000),
+    "runtime": Option(Count, "Minutes to ask of a cluster.", 240),
 }
 ENCODER_OPTIONS: Options = {
     "encoder": Option(
-        Either(FunctionName("package.module:function"), ModelName()),
+        FunctionName | ModelName,
         "A frozen model that turns each text or image into features; your own function takes a "
         "list of texts or of Pillow's images, and returns a vector for each.",
     ),
-    "encoder_precision": Option(Choice("fp32", "bf16"), "What the encoder computes in.", "fp32"),
+    "encoder_precision": Option(Literal["fp32", "bf16"], "What the encoder computes in.", "fp32"),
     "encoder_shards": Option(
-        Integer(at_least=1, at_most=10_000), "How many jobs encode. It changes no bit.", 1
+        Annotated[int, Field(ge=1, le=10_000)], "How many jobs encode. It changes no bit.", 1
     ),
     "resources": Option(
-        Section(RESOURCE_OPTIONS), "What each shard needs.", parse_options(RESOURCE_OPTIONS, {})
+        Annotated[dict, Keys("EncoderResources", RESOURCE_OPTIONS)],
+        "What each shard needs.",
+        parse_options(RESOURCE_OPTIONS, {}),
     ),
 }
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from fedpipe.options import Either, Option, Options, Section, Text
+from fedpipe.options import Keys, Option, Options
 from fedpipe.pipeline.checked_config import SourceFiles
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.origin import Origin
@@ -18,16 +19,20 @@ from fedpipe.text.embed import known_in_lower_case
 from fedpipe.text.files import VectorsFile, read_vocabs, write_vectors
 from fedpipe.text.vectors import choose_member, read_vectors
 
-_VECTOR_FILE = Section(
-    {
-        "source": Option(LOCATION, "A GloVe, word2vec or fastText text file.", required=True),
-        "member": Option(Text(), "Which file to read, where an archive holds several."),
-        "sha256": CHECKSUMS,
-    }
-)
+_VECTOR_FILE = Annotated[
+    dict,
+    Keys(
+        "VectorFile",
+        {
+            "source": Option(LOCATION, "A GloVe, word2vec or fastText text file.", required=True),
+            "member": Option(str, "Which file to read, where an archive holds several."),
+            "sha256": CHECKSUMS,
+        },
+    ),
+]
 _OPTIONS: Options = {
     "vectors": Option(
-        Either(_VECTOR_FILE, Text("a catalog name, a path, or none")),
+        _VECTOR_FILE | Annotated[str, "a catalog name, a path, or none"],
         "Frozen word vectors. With none, the model learns its embedding.",
     )
 }

@@ -1,14 +1,16 @@
 """The key `missing`, and what it and `bad_rows` do to features that come as one array."""
 
+from typing import Literal
+
 import numpy as np
 
-from fedpipe.options import Choice, Option, Options
+from fedpipe.options import Option, Options
 from fedpipe.sources.formats.text_file import READING_OPTIONS, TextFile
 from fedpipe.sources.raw import Rows
 
 GAP_OPTIONS: Options = {
     "missing": Option(
-        Choice("mean", "error"),
+        Literal["mean", "error"],
         "What becomes of a missing feature. Default: the training set's mean and an indicator, or "
         "a category of its own.",
     ),

@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, groupby
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from fedpipe.errors import FedpipeError, error_context
-from fedpipe.options import Choice, Either, Flag, Integer, ListOf, Option, Options
+from fedpipe.options import NonNegativeInt, Option, Options
 from fedpipe.sources.archives.members import Member, members
 from fedpipe.sources.formats import leaf_json
 from fedpipe.sources.formats.blocks import text_blocks
@@ -25,12 +25,12 @@ from fedpipe.sources.raw import Format, Paths, RawDataset, Rows
 
 OPTIONS: Options = {
     "text": Option(
-        Either(Flag(), Choice("characters")),
+        bool | Literal["characters"],
         "Whether the rows are text. With characters, each character is a token.",
         False,
     ),
     "text_fields": Option(
-        ListOf(Integer(at_least=0)),
+        list[NonNegativeInt],
         "The index of the text in a row that is a list, counting from 0; two indices for sentence "
         "pairs. Default: the fifth of five or six fields, as in Sent140.",
     ),

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import webencodings
+from pydantic import AfterValidator
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Option, Options, Text
+from fedpipe.options import Option, Options
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member
 from fedpipe.sources.archives.signatures import refuse_other_format
 from fedpipe.sources.labels import MAPPED_TO_NULL
@@ -26,29 +27,30 @@ EMPTY, TITLE, REPEATED_HEADER = "empty row", "above the header", "repeated heade
 _BYTES_AT_ONCE = 1 << 16
 
 
-class _Encoding(Text):
-    def parse(self, value: Any) -> str:
-        try:
-            name = codecs.lookup(super().parse(value)).name
-            "a".encode(name)  # zip and rot13 are codecs too
-        except LookupError as error:
-            raise ValueError(value) from error
-        return name
+def _codec(encoding: str) -> str:
+    try:
+        name = codecs.lookup(encoding).name
+        "a".encode(name)  # zip and rot13 are codecs too
+    except LookupError as error:
+        raise ValueError(encoding) from error
+    return name
 
 
 READING_OPTIONS: Options = {
     "encoding": Option(
-        _Encoding("the name of an encoding, such as utf-8, cp1252 or utf-16"),
+        Annotated[
+            str, AfterValidator(_codec), "the name of an encoding, such as utf-8, cp1252 or utf-16"
+        ],
         "The file's text encoding.",
         "utf-8",
     ),
     "encoding_errors": Option(
-        Choice("strict", "replace", "ignore", "backslashreplace"),
+        Literal["strict", "replace", "ignore", "backslashreplace"],
         "How to handle bytes that are not valid in `encoding`, as in Python's open().",
         "strict",
     ),
     "bad_rows": Option(
-        Choice("error", "drop"),
+        Literal["error", "drop"],
         "Whether a row that cannot be read stops the build, or is left out and counted.",
         "error",
     ),

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import MISSING, field, fields, is_dataclass
+from dataclasses import MISSING, field
 from typing import TYPE_CHECKING, Any
 
-from fedpipe.options import Kind, Option, Options
+from fedpipe.options import Option
 from fedpipe.training.api.clients import Batch, Memory, Stack, Step
 from fedpipe.training.api.round import Round, Updates
 
@@ -93,14 +93,11 @@ def is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("fedpipe.")
 
 
-def argument(kind: Kind, help: str, default: Any = MISSING) -> Any:
-    """Declare one of `<slot>_args` as a field of a part's dataclass, required without a default."""
+def argument(help: str, default: Any = MISSING) -> Any:
+    """Declare one of `<slot>_args` as a field of a part's dataclass, required without a default.
+
+    The field's type says which values it takes.
+    """
     required = default is MISSING
-    option = Option(kind, help, None if required else default, required)
+    option = Option(None, help, None if required else default, required)
     return field(default=default, kw_only=True, metadata={"option": option})
-
-
-def declared_arguments(cls: type) -> Options:
-    """Return the fields of `cls` that `argument` declared."""
-    found = fields(cls) if is_dataclass(cls) else ()
-    return {f.name: f.metadata["option"] for f in found if "option" in f.metadata}

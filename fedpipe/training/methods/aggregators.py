@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Flag, Integer, Number
+from fedpipe.options import Count, NonNegativeInt, Positive
 from fedpipe.training.api.part import Part, argument
 from fedpipe.training.methods import geometry
 
@@ -27,11 +27,11 @@ _MORE_CLIENTS = "Raise `clients_per_round`, `buffer` or `clients`"
 class Aggregator(Part):
     """Override `combine`. It gets the updates after any `clip` and `mix`."""
 
-    f: int | None = argument(
-        Integer(at_least=0), "The attackers to withstand. By default, `attackers`.", None
+    f: NonNegativeInt | None = argument(
+        "The attackers to withstand. By default, `attackers`.", None
     )
-    clip: float | None = argument(Number(above=0), "First shorten each update to this.", None)
-    mix: bool = argument(Flag(), "Then replace each by the mean of its n − f nearest.", False)
+    clip: Positive | None = argument("First shorten each update to this.", None)
+    mix: bool = argument("Then replace each by the mean of its n − f nearest.", False)
 
     needs_cohort = True
     compares_pairs = False  # whether `combine` needs the distance between every two updates
@@ -146,7 +146,7 @@ class TrimmedMean(MajorityRule):
 class Krum(Aggregator):
     """The updates nearest to their n − f − 2 neighbours (Blanchard et al., arXiv:1703.02757)."""
 
-    m: int = argument(Integer(at_least=1), "How many of the best updates are averaged.", 1)
+    m: Count = argument("How many of the best updates are averaged.", 1)
 
     compares_pairs = True
 
@@ -185,8 +185,8 @@ class GeometricMedian(Median):
 class CenteredClipping(MajorityRule):
     """v += the mean of Δᵢ − v clipped to τ (Karimireddy, He and Jaggi, arXiv:2012.10333)."""
 
-    tau: float = argument(Number(above=0), "The radius τ around the last round's aggregate.")
-    steps: int = argument(Integer(at_least=1), "How often the step is repeated.", 1)
+    tau: Positive = argument("The radius τ around the last round's aggregate.")
+    steps: Count = argument("How often the step is repeated.", 1)
 
     def combine(self, round: Round, deltas: Tensor, p: Tensor, f: int) -> Tensor:
         v = self.state.get("v", deltas.new_zeros(deltas.shape[1]))

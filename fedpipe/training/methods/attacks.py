@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedpipe.options import Number
+from fedpipe.options import NonNegative
 from fedpipe.training.api.clients import Batch
 from fedpipe.training.api.part import Part, argument
 
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from fedpipe.training.api.round import Round, Updates
-
-_SIZE = Number(at_least=0)
 
 
 class Attack(Part):
@@ -53,7 +51,7 @@ class LabelFlip(Attack):
 
 @dataclass(eq=False)
 class SignFlip(Attack):
-    scale: float = argument(_SIZE, "An attacker sends −scale times its update.", 1.0)
+    scale: NonNegative = argument("An attacker sends −scale times its update.", 1.0)
 
     needs_data = True
 
@@ -63,7 +61,7 @@ class SignFlip(Attack):
 
 @dataclass(eq=False)
 class Gaussian(Attack):
-    sigma: float = argument(_SIZE, "An attacker sends noise of this standard deviation.", 1.0)
+    sigma: NonNegative = argument("An attacker sends noise of this standard deviation.", 1.0)
 
     def forge(self, round: Round, clients: np.ndarray, own: Tensor, honest: Tensor) -> Tensor:
         return self.sigma * round.normal("attack", len(round.x), clients)
@@ -73,7 +71,7 @@ class Gaussian(Attack):
 class InnerProductManipulation(Attack):
     """Xie, Koyejo and Gupta, arXiv:1903.03936."""
 
-    scale: float = argument(_SIZE, "Attackers send −scale times the honest updates' mean.", 2.0)
+    scale: NonNegative = argument("Attackers send −scale times the honest updates' mean.", 2.0)
 
     needs_cohort = True
 
@@ -85,7 +83,7 @@ class InnerProductManipulation(Attack):
 class ALittleIsEnough(Attack):
     """Baruch, Baruch and Goldberg, arXiv:1902.06156."""
 
-    z: float = argument(Number(), "Attackers send the honest mean plus z deviations.", 1.5)
+    z: float = argument("Attackers send the honest mean plus z deviations.", 1.5)
 
     needs_cohort = True
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
+from pydantic import Field
 
-from fedpipe.options import Flag, Integer, Number
+from fedpipe.options import Count
 from fedpipe.training.api.part import Part, argument
 from fedpipe.training.api.round import BYTES_PER_NUMBER
 
@@ -39,8 +40,8 @@ class Compressor(Part):
 class TopK(Compressor):
     """Sends the largest entries, each with its index (Stich et al., arXiv:1809.07599)."""
 
-    ratio: float = argument(Number(above=0, at_most=1), "The share of entries to send.", 0.01)
-    feedback: bool = argument(Flag(), "Add what was left out to the client's next update.", True)
+    ratio: Annotated[float, Field(gt=0, le=1)] = argument("The share of entries to send.", 0.01)
+    feedback: bool = argument("Add what was left out to the client's next update.", True)
 
     def compress(self, round: Round, clients: np.ndarray, delta: Tensor) -> Tensor:
         if self.feedback:
@@ -63,8 +64,8 @@ class TopK(Compressor):
 class Qsgd(Compressor):
     """Rounds each entry at random and without bias (Alistarh et al., arXiv:1610.02132)."""
 
-    levels: int = argument(Integer(at_least=1), "Steps between 0 and a bucket's length.", 255)
-    bucket: int = argument(Integer(at_least=1), "Entries that share one length.", 512)
+    levels: Count = argument("Steps between 0 and a bucket's length.", 255)
+    bucket: Count = argument("Entries that share one length.", 512)
 
     def compress(self, round: Round, clients: np.ndarray, delta: Tensor) -> Tensor:
         import torch

@@ -6,15 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fedpipe.options import Number
+from fedpipe.options import BelowOne, Positive
 from fedpipe.training.api.algorithm import Move
 from fedpipe.training.api.part import Part, argument
 
 if TYPE_CHECKING:
     from torch import Tensor
     from torch.optim import Optimizer
-
-_BETA = Number(at_least=0, below=1)
 
 
 class LocalOptimizer(Part):
@@ -79,9 +77,9 @@ class Sgd(LocalOptimizer):
 class Adam(LocalOptimizer):
     """`torch.optim.Adam`."""
 
-    beta1: float = argument(_BETA, "The decay of the first moment.", 0.9)
-    beta2: float = argument(_BETA, "The decay of the second moment.", 0.999)
-    eps: float = argument(Number(above=0), "Added to the denominator.", 1e-8)
+    beta1: BelowOne = argument("The decay of the first moment.", 0.9)
+    beta2: BelowOne = argument("The decay of the second moment.", 0.999)
+    eps: Positive = argument("Added to the denominator.", 1e-8)
 
     default_lr = 0.001
     num_vectors = 2

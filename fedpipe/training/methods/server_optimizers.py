@@ -5,13 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedpipe.options import Number
+from fedpipe.options import BelowOne, Positive
 from fedpipe.training.api.part import Part, argument
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-_BETA = Number(at_least=0, below=1)
 
 
 class ServerOptimizer(Part):
@@ -26,9 +24,9 @@ class ServerOptimizer(Part):
 
 @dataclass(eq=False)
 class FedAdam(ServerOptimizer):
-    beta1: float = argument(_BETA, "The decay of the first moment.", 0.9)
-    beta2: float = argument(_BETA, "The decay of the second moment.", 0.99)
-    tau: float = argument(Number(above=0), "The adaptivity τ, added to the denominator.", 1e-3)
+    beta1: BelowOne = argument("The decay of the first moment.", 0.9)
+    beta2: BelowOne = argument("The decay of the second moment.", 0.99)
+    tau: Positive = argument("The adaptivity τ, added to the denominator.", 1e-3)
 
     def step(self, x: Tensor, gradient: Tensor) -> Tensor:
         state = self.state

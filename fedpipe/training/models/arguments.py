@@ -4,16 +4,13 @@ from typing import Any
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Integer, Kind, Number, Option
+from fedpipe.options import Option
 from fedpipe.store.data import LABELLED_TASKS
-
-POSITIVE_INT = Integer(at_least=1)
-DROPOUT_RATE = Number(at_least=0, below=1)
 
 _SUGGESTED_MODELS = {"images": "lenet", "features": "mlp", "text": "bow"}
 
 
-def parse_model_arg(name: str, kind: Kind, value: Any) -> Any:
+def parse_model_arg(name: str, kind: Any, value: Any) -> Any:
     """Return the checked value of one of `model_args`."""
     return Option(kind, "It is one of `model_args`.", required=True).parse(name, value)
 

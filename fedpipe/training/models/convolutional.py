@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from typing import Annotated
 
+from pydantic import Field
 from torch import nn
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Integer, ListOf
-from fedpipe.training.models.arguments import POSITIVE_INT, parse_model_arg, require_data
+from fedpipe.options import Count
+from fedpipe.training.models.arguments import parse_model_arg, require_data
 from fedpipe.training.models.dense import dense_layers
 
 MIN_SIDE = 16
@@ -26,11 +28,11 @@ def cnn(
     padding: int = 0,
 ) -> nn.Module:
     """Return PFLlib's CNN or, with `padding=2`, that of McMahan et al., arXiv:1602.05629."""
-    channels = parse_model_arg("channels", ListOf(POSITIVE_INT), channels)
+    channels = parse_model_arg("channels", list[Count], channels)
     if len(channels) != 2:
         raise FedpipeError("`channels` needs a number for each of the two convolutions.")
-    hidden = parse_model_arg("hidden", ListOf(POSITIVE_INT), hidden)
-    padding = parse_model_arg("padding", Integer(at_least=0, at_most=4), padding)
+    hidden = parse_model_arg("hidden", list[Count], hidden)
+    padding = parse_model_arg("padding", Annotated[int, Field(ge=0, le=4)], padding)
     return _two_convolutions(spec, channels, hidden, dropout, padding)
 
 

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from fedpipe.data.federation import DataSpec
-from fedpipe.options import ListOf
+from fedpipe.options import BelowOne, Count
 from fedpipe.training.models.arguments import (
-    DROPOUT_RATE,
-    POSITIVE_INT,
     parse_model_arg,
     require_data,
 )
@@ -58,7 +56,7 @@ def dense_layers(
     widths: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU, dropout: float = 0
 ) -> list[nn.Module]:
     """Return linear layers of the sizes `widths`, with an activation and dropout between them."""
-    rate = parse_model_arg("dropout", DROPOUT_RATE, dropout)
+    rate = parse_model_arg("dropout", BelowOne, dropout)
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         if layers:
@@ -73,7 +71,7 @@ def linear(spec: DataSpec) -> nn.Module:
 
 def mlp(spec: DataSpec, hidden: Sequence[int] = (200, 200), dropout: float = 0) -> nn.Module:
     require_data(spec, "images", "features")
-    hidden = parse_model_arg("hidden", ListOf(POSITIVE_INT), hidden)
+    hidden = parse_model_arg("hidden", list[Count], hidden)
     pairs = [PairFeatures()] if spec.num_fields == 2 else []
     widths = [math.prod(spec.shape) * (2 if pairs else 1), *hidden, spec.num_classes]
     first = nn.Flatten() if spec.kind == "images" else Standardize(widths[0])

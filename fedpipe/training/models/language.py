@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from fedpipe.data.federation import DataSpec
-from fedpipe.training.models.arguments import DROPOUT_RATE, POSITIVE_INT, parse_model_arg
+from fedpipe.options import BelowOne, Count
+from fedpipe.training.models.arguments import parse_model_arg
 from fedpipe.training.models.text import build_embedding
 
 
@@ -35,8 +36,8 @@ def lstm_lm(
     spec: DataSpec, hidden: int = 200, layers: int = 1, embed_dim: int = 200, dropout: float = 0
 ) -> nn.Module:
     words, width = build_embedding(spec, embed_dim, "language_model")
-    dropout = parse_model_arg("dropout", DROPOUT_RATE, dropout)
-    layers = parse_model_arg("layers", POSITIVE_INT, layers)
+    dropout = parse_model_arg("dropout", BelowOne, dropout)
+    layers = parse_model_arg("layers", Count, layers)
     between = dropout if layers > 1 else 0
-    lstm = nn.LSTM(width, parse_model_arg("hidden", POSITIVE_INT, hidden), layers, dropout=between)
+    lstm = nn.LSTM(width, parse_model_arg("hidden", Count, hidden), layers, dropout=between)
     return LstmLanguageModel(words, lstm, spec.vocab_size, dropout)

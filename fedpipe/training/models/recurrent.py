@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from fedpipe.data.federation import DataSpec
-from fedpipe.training.models.arguments import POSITIVE_INT, parse_model_arg
+from fedpipe.options import Count
+from fedpipe.training.models.arguments import parse_model_arg
 from fedpipe.training.models.dense import dense_layers
 from fedpipe.training.models.text import TextClassifier, build_embedding, head_width
 
@@ -81,7 +82,7 @@ def _recurrent(
     dropout: float = 0,
 ) -> nn.Module:
     words, width = build_embedding(spec, embed_dim)
-    hidden = parse_model_arg("hidden", POSITIVE_INT, hidden)
+    hidden = parse_model_arg("hidden", Count, hidden)
     encoder = RecurrentEncoder(kind(width, hidden, bidirectional=True))
     widths = [head_width(spec, 2 * hidden), 512, 512, spec.num_classes]
     return TextClassifier(words, encoder, dense_layers(widths, nn.Tanh, dropout))
@@ -109,8 +110,8 @@ class LastState(nn.Module):
 def lstm(spec: DataSpec, hidden: int = 256, layers: int = 1, embed_dim: int = 64) -> nn.Module:
     """Return an LSTM that reads forwards. LEAF's for Shakespeare has `layers=2, embed_dim=8`."""
     words, width = build_embedding(spec, embed_dim)
-    hidden = parse_model_arg("hidden", POSITIVE_INT, hidden)
-    encoder = LastState(nn.LSTM(width, hidden, parse_model_arg("layers", POSITIVE_INT, layers)))
+    hidden = parse_model_arg("hidden", Count, hidden)
+    encoder = LastState(nn.LSTM(width, hidden, parse_model_arg("layers", Count, layers)))
     return TextClassifier(words, encoder, [nn.Linear(head_width(spec, hidden), spec.num_classes)])
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from fedpipe.data.federation import DataSpec
-from fedpipe.options import Choice
+from fedpipe.options import one_of
 from fedpipe.training.models.arguments import parse_model_arg, require_data
 
 Norm = Callable[[int], nn.Module]
@@ -41,7 +41,7 @@ def _convolution(inputs: int, outputs: int, norm: Norm, stride: int = 1) -> list
 
 
 def _norm(name: str) -> Norm:
-    return _NORMS[parse_model_arg("norm", Choice(*_NORMS), name)]
+    return _NORMS[parse_model_arg("norm", one_of(_NORMS), name)]
 
 
 def _cifar_resnet(blocks: int, spec: DataSpec, norm: str = "group") -> nn.Module:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from fedpipe.data.federation import DataSpec
-from fedpipe.options import ListOf
-from fedpipe.training.models.arguments import POSITIVE_INT, parse_model_arg, require_data
+from fedpipe.options import Count
+from fedpipe.training.models.arguments import parse_model_arg, require_data
 from fedpipe.training.models.dense import Standardize, dense_layers, pair_features
 
 
@@ -68,7 +68,7 @@ def build_embedding(
     require_data(spec, "text", task=task)
     if spec.embed_dim:
         return nn.Identity(), spec.embed_dim
-    width = parse_model_arg("embed_dim", POSITIVE_INT, embed_dim)
+    width = parse_model_arg("embed_dim", Count, embed_dim)
     return LearnedVectors(spec.vocab_size, width, spec.padding_id), width
 
 
@@ -82,7 +82,7 @@ def bow(
 ) -> nn.Module:
     """Return a bag-of-words classifier: the mean word vector, followed by an MLP."""
     words, width = build_embedding(spec, embed_dim)
-    hidden = parse_model_arg("hidden", ListOf(POSITIVE_INT), hidden)
+    hidden = parse_model_arg("hidden", list[Count], hidden)
     widths = [head_width(spec, width), *hidden, spec.num_classes]
     # Pretrained vectors share a large common part, which slows SGD down unless it is removed.
     scaling = [Standardize(widths[0])] if spec.embed_dim else []

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedpipe.errors import FedpipeError, error_context
-from fedpipe.training.api.part import Part, declared_arguments
+from fedpipe.options import options_of
+from fedpipe.training.api.part import Part
 from fedpipe.training.executor.chain import Chain
 from fedpipe.training.executor.user_errors import explain_failure
 from fedpipe.training.methods.aggregators import StalenessDiscount
@@ -79,7 +80,7 @@ def construct(slot: str, value: Any, arguments: Mapping[str, Any]) -> Any:
     with explain_failure(f"building the {slot}"):
         part = _called(part, **arguments)
     with error_context(f"`{slot}` {name_of(value)}"):
-        for key, option in declared_arguments(type(part)).items():
+        for key, option in options_of(type(part)).items():
             if (parsed := option.parse(key, getattr(part, key, None))) != getattr(part, key, None):
                 setattr(part, key, parsed)
     return part

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from fedpipe.data.batch.gather import Gatherer
 from fedpipe.data.federation import DataSpec, Federation
 from fedpipe.errors import FedpipeError, error_context, unknown_name
-from fedpipe.pretrained.names import ModelName, is_pretrained
+from fedpipe.pretrained.names import is_pretrained, parse_model_name
 from fedpipe.randomness import derive_seed
 from fedpipe.store.data import LABELLED_TASKS
 from fedpipe.training.api.part import overrides
@@ -61,7 +61,7 @@ def build_model(
     """
     model = model or default_model(spec)
     if is_pretrained(model):
-        model = PretrainedFactory.locate(ModelName().parse(model), spec)
+        model = PretrainedFactory.locate(parse_model_name(model), spec)
     function = resolve("model", model, MODELS)
     with explain_failure(f"building the model {name_of(model)}"):
         signature = inspect.signature(function)

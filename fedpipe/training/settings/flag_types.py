@@ -1,127 +1,73 @@
 """The types of value that only training flags take."""
 
 import json
+import os
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
 
-from fedpipe.options import Kind, ListOf, Text
+from pydantic import AfterValidator, BeforeValidator, Field
 
-_IMPORT_PATH = r"^\w+(\.\w+)*:\w+(\.\w+)*$"
+from fedpipe.options import IMPORT_PATH, alternatives
+
 _LITERALS = {"true": True, "false": False, "none": None, "null": None}
 
 
-class ImportPath(Kind):
-    """The name of a user's function or class, as `package.module:name`."""
+def comma_separated(items: Sequence[str]) -> list[str]:
+    """Return the names in a list whose items may each hold several, as a flag's value does."""
+    return [name for item in items for piece in item.split(",") if (name := piece.strip())]
 
-    def parse(self, value: Any) -> str:
-        if not re.fullmatch(_IMPORT_PATH, value):
-            raise ValueError(value)
+
+def _label(value: Any) -> Any:
+    """Two labels that look the same are the same."""
+    if not isinstance(value, str | float | os.PathLike):
         return value
-
-    def describe(self) -> str:
-        return "your own, as package.module:name"
-
-    def schema(self) -> dict[str, Any]:
-        return {"type": "string", "pattern": _IMPORT_PATH}
+    return " ".join(unicodedata.normalize("NFC", str(value)).split())
 
 
-class DeviceName(Kind):
-    """The value of `--device`."""
+@dataclass(frozen=True)
+class _Names:
+    """Marks a list of names and patterns, which is one value unless `is_sweep` says otherwise."""
 
-    _PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
+    keywords: tuple[str, ...] = ()
 
-    def parse(self, value: Any) -> str:
-        name = str(value).strip().casefold()
-        if not re.fullmatch(self._PATTERN, name):
-            raise ValueError(value)
-        return name
-
-    def describe(self) -> str:
-        return "one of auto, cpu, cuda, cuda:N"
-
-    def schema(self) -> dict[str, Any]:
-        return {"type": "string", "pattern": self._PATTERN}
+    def as_set(self, items: list[str]) -> list[str]:
+        pieces = comma_separated(items)
+        names = {name.casefold() if name.casefold() in self.keywords else name for name in pieces}
+        if not {name.casefold() for name in names} - {"none"}:
+            raise ValueError(items)
+        return sorted(names)
 
 
-class Label(Text):
-    """The value of `label`. Two that look the same are the same."""
-
-    def parse(self, value: Any) -> str:
-        text = str(value) if isinstance(value, float) else super().parse(value)
-        return super().parse(" ".join(unicodedata.normalize("NFC", text).split()))
-
-
-class ParameterNames(ListOf):
-    """The value of `personal`: keywords and patterns, as a list or separated by commas."""
-
-    KEYWORDS: tuple[str, ...] = "head", "norm", "all"
-
-    def __init__(self) -> None:
-        super().__init__(Text())
-
-    def parse(self, value: Any) -> list[str]:
-        pieces = (piece.strip() for item in super().parse(value) for piece in item.split(","))
-        names = {name.casefold() if name.casefold() in self.KEYWORDS else name for name in pieces}
-        if not {name.casefold() for name in names} - {"", "none"}:
-            raise ValueError(value)
-        return sorted(names - {""})
-
-    def is_sweep(self, items: Sequence[Any]) -> bool:
-        """Return whether a config's list names alternatives, as `[head, norm]` does."""
-        return all(str(item).casefold() in self.KEYWORDS for item in items) or any(
-            str(item).casefold() in ("none", "null") or isinstance(item, list | tuple)
-            for item in items
-        )
-
-    def describe(self) -> str:
-        return "head, norm or all; or a list of layers and patterns, such as fc.*"
+def is_sweep(kind: Any, items: Sequence[Any]) -> bool:
+    """Return whether a config's list of names holds alternatives, as `[head, norm]` does."""
+    return any(
+        all(str(item).casefold() in names.keywords for item in items)
+        or any(str(i).casefold() in ("none", "null") or isinstance(i, list | tuple) for i in items)
+        for _, notes in alternatives(kind)
+        for names in notes
+        if isinstance(names, _Names)
+    )
 
 
-class ImportPaths(ParameterNames):
-    """The value of `parts`: import paths in their order, as a list or separated by commas."""
-
-    KEYWORDS = ()
-
-    def parse(self, value: Any) -> list[str]:
-        pieces = (piece for item in ListOf.parse(self, value) for piece in item.split(","))
-        return [ImportPath().parse(piece.strip()) for piece in pieces if piece.strip()]
-
-    def describe(self) -> str:
-        return "a list of your classes, each as package.module:Class"
+def _import_paths(items: list[str]) -> list[str]:
+    paths = comma_separated(items)
+    if not all(re.fullmatch(IMPORT_PATH, path) for path in paths):
+        raise ValueError(items)
+    return paths
 
 
-class LayerNames(ParameterNames):
-    """Names or patterns, without the keywords."""
-
-    KEYWORDS = ()
-
-    def __init__(self, description: str) -> None:
-        super().__init__()
-        self._description = description
-
-    def describe(self) -> str:
-        return self._description
-
-
-class KeywordArguments(Kind):
-    """Keyword arguments: a mapping, a JSON object, or `k=v,k=v`."""
-
-    def parse(self, value: Any) -> dict[str, Any]:
-        if isinstance(value, str):
-            value = json.loads(value) if value.lstrip().startswith("{") else _parse_pairs(value)
-        if not isinstance(value, Mapping) or not all(str(key).isidentifier() for key in value):
-            raise ValueError(value)
-        typed = {key: _parse_literal(value[key]) for key in sorted(value)}
-        return json.loads(json.dumps(typed, allow_nan=False))
-
-    def describe(self) -> str:
-        return "a mapping, or name=value pairs such as hidden=256,norm=batch"
-
-    def schema(self) -> dict[str, Any]:
-        return {"type": ["object", "string"]}
+def _keyword_arguments(value: Any) -> dict[str, Any]:
+    """Read a mapping, a JSON object, or `k=v,k=v`."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.lstrip().startswith("{") else _parse_pairs(value)
+    if not isinstance(value, Mapping) or not all(str(key).isidentifier() for key in value):
+        raise ValueError(value)
+    typed = {key: _parse_literal(value[key]) for key in sorted(value)}
+    return json.loads(json.dumps(typed, allow_nan=False))
 
 
 def _parse_pairs(text: str) -> dict[str, str]:
@@ -141,3 +87,32 @@ def _parse_literal(value: Any) -> Any:
         with suppress(ValueError):
             return read(value)
     return _LITERALS.get(value.casefold(), value)
+
+
+_LAYERS, _PARAMETERS = _Names(), _Names(("head", "norm", "all"))
+
+Label = Annotated[str, BeforeValidator(_label)]
+DeviceName = Annotated[
+    str,
+    Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"),
+    BeforeValidator(lambda name: str(name).strip().casefold()),
+    "one of auto, cpu, cuda, cuda:N",
+]
+LayerNames = Annotated[list[str], _LAYERS, AfterValidator(_LAYERS.as_set)]
+ParameterNames = Annotated[
+    list[str],
+    _PARAMETERS,
+    AfterValidator(_PARAMETERS.as_set),
+    "head, norm or all; or a list of layers and patterns, such as fc.*",
+]
+ImportPaths = Annotated[
+    list[str],
+    _Names(),
+    AfterValidator(_import_paths),
+    "a list of your classes, each as package.module:Class",
+]
+KeywordArguments = Annotated[
+    dict[str, Any],
+    BeforeValidator(_keyword_arguments, dict | str),
+    "a mapping, or name=value pairs such as hidden=256,norm=batch",
+]

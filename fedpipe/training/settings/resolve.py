@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import canonical_keys, parse_options
-from fedpipe.training.api.part import declared_arguments
+from fedpipe.options import canonical_keys, options_of, parse_options
 from fedpipe.training.methods import LOCAL_OPTIMIZERS
 from fedpipe.training.methods.algorithms import ALGORITHMS
 from fedpipe.training.methods.local_optimizers import LocalOptimizer
@@ -99,7 +98,7 @@ def default_lr(local_opt: str) -> float:
 
 def has_corrections(settings: Mapping[str, Any]) -> bool:
     built_in = ALGORITHMS.get(settings["algorithm"])
-    return built_in is not None and "corrections" in declared_arguments(built_in)
+    return built_in is not None and "corrections" in options_of(built_in)
 
 
 def _server_lr(server_opt: str) -> float:

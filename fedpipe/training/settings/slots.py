@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fedpipe.errors import error_context, unknown_name
-from fedpipe.options import parse_options
+from fedpipe.options import options_of, parse_options
 from fedpipe.training import methods
 from fedpipe.training.api.algorithm import Algorithm
-from fedpipe.training.api.part import Part, declared_arguments
+from fedpipe.training.api.part import Part
 from fedpipe.training.api.task import Task
 from fedpipe.training.methods.aggregators import Aggregator
 from fedpipe.training.methods.algorithms import ALGORITHMS
@@ -55,7 +55,7 @@ def resolve_arguments(slot: str, name: str, given: Mapping[str, Any]) -> dict[st
     """Check a built-in's arguments and drop its defaults. A user's class checks its own."""
     if (cls := SLOTS[slot].built_in.get(name)) is None:
         return dict(given)
-    options = declared_arguments(cls)
+    options = options_of(cls)
     with error_context(f"`{slot}_args` of {name}"):
         if not options:
             refuse_unknown_arguments(given, [])

@@ -10,9 +10,10 @@ from fedpipe.pipeline.config.file import read_config_file
 from fedpipe.pipeline.planner import plan_jobs
 from tests.samples import ROOT
 from tools.generate import generated
-from tools.schema import config_schema
 
 CONFIGS = sorted((ROOT / "config").glob("*.yaml"))
+SCHEMA_FILE = ROOT / "workflow/schemas/config.schema.yaml"
+SCHEMA = yaml.safe_load(SCHEMA_FILE.read_text(encoding="utf-8"))
 DEMO = ROOT / "config/config.yaml"
 
 
@@ -253,13 +254,24 @@ def test_aliases_and_merges_are_read(tmp_path):
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
 def test_each_shipped_config_plans_runs_and_meets_the_published_schema(path):
     assert planned(path.read_text(), "train")
-    jsonschema.validate(yaml.safe_load(path.read_text()), config_schema())
+    jsonschema.validate(yaml.safe_load(path.read_text()), SCHEMA)
 
 
-@pytest.mark.parametrize("keys", ["heterogenity: 0", "heterogeneity: 2", "train: {lr: fast}"])
+def test_the_shipped_configs_lead_an_editor_to_the_schema():
+    # The starter is only ever edited as a copy, from which no relative path leads there.
+    for path in (path for path in CONFIGS if path.stem != "starter"):
+        line = path.read_text(encoding="utf-8").splitlines()[0]
+        named = line.removeprefix("# yaml-language-server: $schema=")
+        assert (path.parent / named).resolve() == SCHEMA_FILE.resolve(), path.name
+
+
+@pytest.mark.parametrize(
+    "keys",
+    ["heterogenity: 0", "heterogeneity: 2", "train: {lr: fast}", "train: [{rounds: [1, 0]}]"],
+)
 def test_the_published_schema_refuses_faults(keys):
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(yaml.safe_load(experiment(keys)), config_schema())
+        jsonschema.validate(yaml.safe_load(experiment(keys)), SCHEMA)
 
 
 def test_the_schema_and_the_reference_of_keys_are_current():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from fedpipe.options import Option, Options, Text
+from fedpipe.options import Option, Options
 from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
     Example,
@@ -24,14 +24,14 @@ _USUAL_KEYS = {
 }
 OPTIONS: Options = {
     **{
-        key: Option(Text(), f"In JSON, the key of {what}. Default: {', '.join(_USUAL_KEYS[key])}.")
+        key: Option(str, f"In JSON, the key of {what}. Default: {', '.join(_USUAL_KEYS[key])}.")
         for key, what in (
             ("turns", "a dialogue's list of turns"),
             ("speaker", "a turn's speaker"),
             ("text", "a turn's text"),
         )
     },
-    "user": Option(Text(), "In JSON, the key of the user that a dialogue belongs to."),
+    "user": Option(str, "In JSON, the key of the user that a dialogue belongs to."),
     **CORPUS_OPTIONS,
 }
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import ListOf, Option, Options, Text
+from fedpipe.options import Option, Options
 from fedpipe.sources.archives.members import Member, unpacked
 from fedpipe.sources.file_users import users_of
 from fedpipe.sources.formats.blocks import in_blocks
@@ -17,7 +17,7 @@ from fedpipe.sources.raw import Paths, RawDataset, Rows
 
 CORPUS_OPTIONS: Options = {
     "files": Option(
-        ListOf(Text()),
+        list[str],
         "Which files of a folder or archive to read; * stands for any characters. Default: all "
         "but read-me files and licences.",
     ),

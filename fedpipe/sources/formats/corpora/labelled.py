@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Flag, Option, Options
+from fedpipe.options import Option, Options
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member, unpacked
 from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
@@ -22,7 +22,7 @@ from fedpipe.sources.raw import Format, Paths, RawDataset, always_text
 
 FOLDER_OPTIONS: Options = {
     "remove_headers": Option(
-        Flag(),
+        bool,
         "Leave out the mail headers at the start of a file, which can reveal the class.",
         False,
     ),
@@ -30,7 +30,7 @@ FOLDER_OPTIONS: Options = {
 }
 LINE_OPTIONS: Options = {
     "granularity": Option(
-        Choice("coarse", "fine"),
+        Literal["coarse", "fine"],
         "Whether a label such as NUM:date becomes NUM (coarse) or stays whole (fine).",
         "coarse",
     ),

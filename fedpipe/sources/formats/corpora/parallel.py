@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import Annotated, Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import ListOf, Option, Options, Text
+from fedpipe.options import Option, Options
 from fedpipe.sources.archives.members import Member, unpacked
 from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
@@ -21,7 +21,7 @@ from fedpipe.sources.raw import Format, Paths, RawDataset
 
 OPTIONS: Options = {
     "languages": Option(
-        ListOf(Text('a code such as de; write Norwegian as "no", in quotes')),
+        list[Annotated[str, 'a code such as de; write Norwegian as "no", in quotes']],
         "The source and the target language, as the files' names have them: [de, en]. Not needed "
         "where `source` lists two files, in that order.",
     ),

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
-from fedpipe.options import Choice, Flag, Option, Options
+from fedpipe.options import Option, Options
 from fedpipe.sources.formats.corpora.examples import (
     CORPUS_OPTIONS,
     Example,
@@ -20,12 +20,12 @@ MAX_DEPTH = 500
 
 OPTIONS: Options = {
     "subtrees": Option(
-        Flag(),
+        bool,
         "Make every node a training row. Validation and test sets keep whole sentences.",
         False,
     ),
     "granularity": Option(
-        Choice("fine", "coarse", "binary"),
+        Literal["fine", "coarse", "binary"],
         "fine keeps the labels; coarse maps SST's 0 to 4 to negative, neutral and positive; "
         "binary also drops the neutral rows.",
         "fine",

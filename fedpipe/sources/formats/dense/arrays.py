@@ -10,12 +10,12 @@ from dataclasses import replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from fedpipe.errors import FedpipeError, error_context
-from fedpipe.options import Choice, Option, Options, Text, normalize_name
+from fedpipe.options import Option, Options, normalize_name
 from fedpipe.sources.archives.members import Member, members
 from fedpipe.sources.archives.signatures import first_bytes, refuse_other_format
 from fedpipe.sources.file_users import users_of
@@ -40,12 +40,12 @@ _KEYS = {
 }
 
 OPTIONS: Options = {
-    role: Option(Text(), f"The key of the {what}. Default: {', '.join(_KEYS[role])}.")
+    role: Option(str, f"The key of the {what}. Default: {', '.join(_KEYS[role])}.")
     for role, what in {"inputs": "images or features", "label": "labels", "user": "users"}.items()
 } | {
     **SHAPE_OPTIONS,
     "flattened_by": Option(
-        Choice("row", "column"),
+        Literal["row", "column"],
         "How the images that `shape` restores were flattened. Default: by column in a MATLAB "
         "file, and else by row.",
     ),

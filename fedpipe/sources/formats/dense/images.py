@@ -6,10 +6,12 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Integer, ListOf, Option, Options
+from fedpipe.options import Option, Options, describe
 from fedpipe.sources.archives.members import Member, is_archive
 from fedpipe.sources.archives.signatures import first_bytes, refuse_other_format
 from fedpipe.sources.formats.dense.row_layout import MAX_IMAGE_SIDE
@@ -21,32 +23,36 @@ from fedpipe.store.data import PARTS
 log = logging.getLogger(__name__)
 
 
-class _ImageSize(ListOf):
-    def parse(self, value: Any) -> list[Any]:
-        sides = super().parse(value.lower().replace("x", ",") if isinstance(value, str) else value)
-        if len(sides) not in (1, 2):
-            raise ValueError(value)
-        return [sides[0], sides[-1]]
+def _both_sides(sides: list[int]) -> list[int]:
+    if len(sides) not in (1, 2):
+        raise ValueError(sides)
+    return [sides[0], sides[-1]]
 
-    def describe(self) -> str:
-        return f"a side or [height, width], each {self.item.describe()}"
+
+_Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
+_ImageSize = Annotated[
+    list[_Side],
+    BeforeValidator(lambda size: size.lower().replace("x", ",") if isinstance(size, str) else size),
+    AfterValidator(_both_sides),
+    f"a side or [height, width], each {describe(_Side)}",
+]
 
 
 DECODING_OPTIONS: Options = {
     "size": Option(
-        _ImageSize(Integer(at_least=1, at_most=MAX_IMAGE_SIDE)),
+        _ImageSize,
         "The stored size. Default: the usual one, up to 256; 64 for large photos of many sizes.",
     ),
-    "channels": Option(Choice("1", "3"), "Grey or colour. Default: grey if all images are."),
+    "channels": Option(Literal["1", "3"], "Grey or colour. Default: grey if all images are."),
     "resize": Option(
-        Choice("crop", "stretch"),
+        Literal["crop", "stretch"],
         "Whether an image of another aspect ratio is cropped at its centre or stretched.",
         "crop",
     ),
 }
 OPTIONS: Options = {
     "folders": Option(
-        Choice("class", "user/class", "class/user"),
+        Literal["class", "user/class", "class/user"],
         "What the folders above an image stand for. Default: class if there is one level, and "
         "user/class if there are two.",
     ),

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Integer, ListOf, Option, Options
+from fedpipe.options import Count, Option, Options
 from fedpipe.sources.formats.dense.pixel_range import PixelRange
 from fedpipe.sources.raw import Rows
 
@@ -15,12 +16,12 @@ MAX_IMAGE_SIDE = 4096
 
 SHAPE_OPTIONS: Options = {
     "shape": Option(
-        ListOf(Integer(at_least=1)),
+        list[Count],
         "The shape of one row: [28, 28] or [3, 32, 32] for images, one number for features. "
         "Default: as stored.",
     ),
     "channel_axis": Option(
-        Choice("first", "last"),
+        Literal["first", "last"],
         "The axis of an image's channels. Default: the outer axis that has 1, 3 or 4 entries.",
     ),
 }

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Option
+from fedpipe.options import Option
 from fedpipe.sources.archives.members import Member, is_archive, unpacked
 from fedpipe.sources.archives.memory import capped
 from fedpipe.sources.formats.published.pickles import unpickle_arrays
@@ -134,7 +134,7 @@ def _batch(member: Member, spec: _CifarSpec, key: str) -> tuple[np.ndarray, np.n
     return labels.ravel(), pixels.reshape(-1, *_SHAPE)
 
 
-_LABELS = Option(Choice("fine", "coarse"), "The 100 classes, or their 20 groups.", "fine")
+_LABELS = Option(Literal["fine", "coarse"], "The 100 classes, or their 20 groups.", "fine")
 
 CIFAR10 = Format(read_cifar10, {}, never_text)
 CIFAR100 = Format(read_cifar100, {"labels": _LABELS}, never_text)

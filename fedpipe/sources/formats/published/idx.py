@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import ListOf, Number, Option, Options, Text
+from fedpipe.options import Option, Options, Positive
 from fedpipe.sources.archives.members import Member
 from fedpipe.sources.archives.memory import capped
 from fedpipe.sources.formats.blocks import rows_per_block
@@ -19,9 +19,9 @@ from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_te
 from fedpipe.store.data import Pixels
 
 OPTIONS: Options = {
-    "classes": Option(ListOf(Text()), "The names of labels 0, 1 and so on. Default: the numbers."),
-    "mean": Option(Number(), "The pixels' mean on 0..1. Default: that of the training set."),
-    "std": Option(Number(above=0), "The pixels' standard deviation on 0..1. It goes with `mean`."),
+    "classes": Option(list[str], "The names of labels 0, 1 and so on. Default: the numbers."),
+    "mean": Option(float, "The pixels' mean on 0..1. Default: that of the training set."),
+    "std": Option(Positive, "The pixels' standard deviation on 0..1. It goes with `mean`."),
 }
 
 _NAME = re.compile(r"idx\d?-ubyte$|\.idx\d?$")

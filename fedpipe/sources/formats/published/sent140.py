@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Integer, Option, Options
+from fedpipe.options import Count, Option, Options
 from fedpipe.randomness import derive_seed, keyed_bits
 from fedpipe.sources.archives.members import Member
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
@@ -34,7 +34,7 @@ CLASSES = "negative", "positive"
 
 OPTIONS: Options = {
     "min_user_samples": Option(
-        Integer(at_least=1), "Users with fewer tweets are left out, where there is no test file.", 2
+        Count, "Users with fewer tweets are left out, where there is no test file.", 2
     ),
     "encoding": READING_OPTIONS["encoding"],
     **HOLDOUT_OPTIONS,

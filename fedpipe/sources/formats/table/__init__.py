@@ -10,10 +10,12 @@
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Choice, Either, Flag, ListOf, Option, Options, Text
+from fedpipe.options import Option, Options
 from fedpipe.sources.formats.dense.images import DECODING_OPTIONS
 from fedpipe.sources.formats.gaps import GAP_OPTIONS
 from fedpipe.sources.formats.table.rows import read_tables
@@ -24,43 +26,41 @@ from fedpipe.sources.raw import Format
 _CHARACTERS = {"tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
 
-class _Delimiter(Text):
-    def parse(self, value: Any) -> str:
-        text = super().parse(value)
-        character = _CHARACTERS.get(text.lower(), text)
-        if len(character) != 1 or character in '"\r\n':
-            raise ValueError(value)
-        return character
+def _delimiter(text: str) -> str:
+    character = _CHARACTERS.get(text.lower(), text)
+    if len(character) != 1 or character in '"\r\n':
+        raise ValueError(text)
+    return character
 
 
 OPTIONS: Options = {
-    "text": Option(ListOf(Text()), "The column of texts, or a list of two for sentence pairs."),
+    "text": Option(list[str], "The column of texts, or a list of two for sentence pairs."),
     "features": Option(
-        ListOf(Text()), "Columns of numbers or categories. In a name, * stands for any characters."
+        list[str], "Columns of numbers or categories. In a name, * stands for any characters."
     ),
-    "exclude": Option(ListOf(Text()), "Columns to leave out of what a * matches, such as ids."),
-    "image": Option(Text(), "The column of images, or of their paths."),
+    "exclude": Option(list[str], "Columns to leave out of what a * matches, such as ids."),
+    "image": Option(str, "The column of images, or of their paths."),
     "label": Option(
-        Either(Text(), ListOf(Text())),
+        str | list[str],
         "The column of labels. With `task`, also a list of columns or a pattern with *.",
         "label",
     ),
-    "user": Option(Text(), "The column of the user that a row belongs to."),
-    "groups": Option(ListOf(Text()), "Columns to keep beside the rows, for `skew_by`."),
-    "categorical": Option(ListOf(Text()), "Features to encode one-hot though they hold numbers."),
-    "numeric": Option(ListOf(Text()), "Features that are numbers, though stored as text."),
+    "user": Option(str, "The column of the user that a row belongs to."),
+    "groups": Option(list[str], "Columns to keep beside the rows, for `skew_by`."),
+    "categorical": Option(list[str], "Features to encode one-hot though they hold numbers."),
+    "numeric": Option(list[str], "Features that are numbers, though stored as text."),
     "missing": GAP_OPTIONS["missing"],
-    "columns": Option(ListOf(Text()), "The names of all columns, for a file without a header."),
+    "columns": Option(list[str], "The names of all columns, for a file without a header."),
     "delimiter": Option(
-        _Delimiter("one character, or the word tab"),
+        Annotated[str, AfterValidator(_delimiter), "one character, or the word tab"],
         "What separates cells. Default: the comma, semicolon, tab or bar that the header has.",
     ),
     "quotes": Option(
-        Flag(),
+        bool,
         'Whether " encloses cells, or is part of the text. Default: true; in a tab-separated '
         "file, detected.",
     ),
-    "decimal": Option(Choice(".", ","), "The decimal mark. Default: what each column shows."),
+    "decimal": Option(Literal[".", ","], "The decimal mark. Default: what each column shows."),
     **SHEET_OPTIONS,
     **READING_OPTIONS,
     **DECODING_OPTIONS,

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from fedpipe.errors import FedpipeError, unknown_name
-from fedpipe.options import Option, Options, Text
+from fedpipe.options import Option, Options
 from fedpipe.sources.archives.decompression import check_inflation
 from fedpipe.sources.archives.memory import each_capped
 from fedpipe.sources.formats.cells import Block
@@ -18,7 +18,7 @@ from fedpipe.sources.formats.text_file import EMPTY, TITLE
 from fedpipe.sources.names import name_of
 
 SHEET_OPTIONS: Options = {
-    "sheet": Option(Text(), "The sheet of a workbook. Default: the one that has the columns."),
+    "sheet": Option(str, "The sheet of a workbook. Default: the one that has the columns."),
 }
 
 MAX_ROWS = 1 << 20  # as in Excel

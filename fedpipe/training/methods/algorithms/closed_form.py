@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Number
+from fedpipe.options import Positive
 from fedpipe.training.api.algorithm import Algorithm, Local, Tensors
 from fedpipe.training.api.part import argument
 from fedpipe.training.api.round import BYTES_PER_NUMBER, Round
@@ -101,7 +101,7 @@ class ClosedFormHead(Algorithm):
 
 @dataclass(eq=False)
 class Fed3R(ClosedFormHead):
-    lam: float = argument(Number(above=0), "The ridge penalty λ.", 0.01)
+    lam: Positive = argument("The ridge penalty λ.", 0.01)
 
     def terms(self, z: Tensor, one_hot: Tensor) -> dict[str, Tensor]:
         from torch.nn.functional import pad

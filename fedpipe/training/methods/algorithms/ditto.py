@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedpipe.options import Number
+from fedpipe.options import NonNegative
 from fedpipe.training.api.algorithm import Algorithm, Direction, Tensors
 from fedpipe.training.api.part import argument
 from fedpipe.training.api.round import Round
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Ditto(Algorithm):
-    lam: float = argument(Number(at_least=0), "The weight λ that draws v towards x.", 1.0)
+    lam: NonNegative = argument("The weight λ that draws v towards x.", 1.0)
 
     def on_train(self, round: Round, stack: Stack) -> None:
         own = stack.fork().recall(self.memory)

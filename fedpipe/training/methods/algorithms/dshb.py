@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from fedpipe.options import Number
+from fedpipe.options import BelowOne
 from fedpipe.training.api.algorithm import Algorithm, clip_factor
 from fedpipe.training.api.part import argument
 from fedpipe.training.api.round import Round
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class HeavyBall(Algorithm):
-    beta: float = argument(Number(at_least=0, below=1), "The momentum β across rounds.", 0.9)
+    beta: BelowOne = argument("The momentum β across rounds.", 0.9)
 
     fixed_settings: ClassVar[Mapping[str, Any]] = {
         "local_steps": 1,

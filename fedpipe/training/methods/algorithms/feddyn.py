@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedpipe.options import Number
+from fedpipe.options import Positive
 from fedpipe.training.api.algorithm import Algorithm, Direction, Local, Tensors
 from fedpipe.training.api.part import argument
 from fedpipe.training.api.round import Round
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class FedDyn(Algorithm):
-    alpha: float = argument(Number(above=0), "The weight α of the dynamic regularizer.", 0.01)
+    alpha: Positive = argument("The weight α of the dynamic regularizer.", 0.01)
 
     sends_more = True  # not in bytes, but h needs each client's plain update
 

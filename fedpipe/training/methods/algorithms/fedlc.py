@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedpipe.options import Number
+from fedpipe.options import NonNegative
 from fedpipe.training.api.algorithm import Algorithm
 from fedpipe.training.api.part import argument
 from fedpipe.training.api.round import Round
@@ -23,7 +23,7 @@ _ABSENT = 1e-8  # the count of a label that the client lacks
 
 @dataclass(eq=False)
 class FedLc(Algorithm):
-    tau: float = argument(Number(at_least=0), "The strength τ of the calibration.", 1.0)
+    tau: NonNegative = argument("The strength τ of the calibration.", 1.0)
 
     def on_setup(self, round: Round) -> None:
         round.population.require_classes("`algorithm` fedlc")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedpipe.options import Integer
+from fedpipe.options import Count
 from fedpipe.training.api.algorithm import Algorithm
 from fedpipe.training.api.part import argument
 from fedpipe.training.api.round import Round
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class FedRep(Algorithm):
-    head_epochs: int = argument(Integer(at_least=1), "Passes that train the head alone.", 1)
+    head_epochs: Count = argument("Passes that train the head alone.", 1)
 
     personal_parameters = ("head",)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedpipe.options import Number
+from fedpipe.options import NonNegative
 from fedpipe.training.api.algorithm import Algorithm
 from fedpipe.training.api.part import argument
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class FedSam(Algorithm):
-    rho: float = argument(Number(at_least=0), "The radius ρ of the ascent step.", 0.05)
+    rho: NonNegative = argument("The radius ρ of the ascent step.", 0.05)
 
     def on_gradient(self, step: Step, g: Tensor) -> Tensor:
         length = g.norm(dim=1, keepdim=True).clamp_(min=1e-12)

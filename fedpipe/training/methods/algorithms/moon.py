@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedpipe.options import Number
+from fedpipe.options import NonNegative, Positive
 from fedpipe.training.api.algorithm import Algorithm
 from fedpipe.training.api.part import argument
 from fedpipe.training.api.round import Round
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Moon(Algorithm):
-    mu: float = argument(Number(at_least=0), "The weight μ of the contrastive loss.", 1.0)
-    tau: float = argument(Number(above=0), "Its temperature τ.", 0.5)
+    mu: NonNegative = argument("The weight μ of the contrastive loss.", 1.0)
+    tau: Positive = argument("Its temperature τ.", 0.5)
 
     feature_layers = ("head",)
 

@@ -7,11 +7,10 @@ weighted mean of cᵢ over all N clients. `memory` holds each cᵢ and `state` h
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from fedpipe.options import Choice
 from fedpipe.training.api.algorithm import Algorithm, Direction, Local, Tensors
 from fedpipe.training.api.part import argument
 from fedpipe.training.api.round import BYTES_PER_NUMBER, Round
@@ -24,8 +23,7 @@ if TYPE_CHECKING:
 class Corrected(Algorithm):
     """Corrects a client's gradients by a mean over clients, whose weights decide the objective."""
 
-    corrections: str | None = argument(
-        Choice("weighted", "plain"),
+    corrections: Literal["weighted", "plain"] | None = argument(
         "Average the clients' gradients as `weighting` says (the default), or equally, as the "
         "papers do.",
         None,

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Number
+from fedpipe.options import BelowOne, Count, Positive
 from fedpipe.pretrained.fetch import model_for_dataset
 from fedpipe.pretrained.folder import ModelFolder
 from fedpipe.pretrained.libraries import library, quiet_transformers
 from fedpipe.pretrained.tokenizer import PretrainedTokenizer
 from fedpipe.store.data import LABELLED_TASKS
-from fedpipe.training.models.arguments import DROPOUT_RATE, POSITIVE_INT, parse_model_arg
+from fedpipe.training.models.arguments import parse_model_arg
 from fedpipe.training.models.pretrained.base import PretrainedModel
 from fedpipe.training.models.pretrained.images import ImageClassifier, Preprocessing
 from fedpipe.training.models.pretrained.lora import add_adapter
@@ -65,10 +65,10 @@ class PretrainedFactory:
         if self.lora and (lora_rank or lora_alpha or lora_targets):
             raise FedpipeError("the `lora_` keys go beside `model_args`, not into it.")
         lora = self.lora or _lora_keys(lora_rank, lora_alpha, lora_targets)
-        rate = None if dropout is None else parse_model_arg("dropout", DROPOUT_RATE, dropout)
+        rate = None if dropout is None else parse_model_arg("dropout", BelowOne, dropout)
         self.folder.require_inputs(images=spec.kind == "images")
         if spec.kind == "images":
-            side = size and parse_model_arg("size", POSITIVE_INT, size)
+            side = size and parse_model_arg("size", Count, size)
             return self._for_images(spec, rate, side, lora)
         if size:
             raise FedpipeError("`size` in `model_args` is for images. Leave it out.")
@@ -193,8 +193,8 @@ def _heads(model: Any, new: set[str]) -> list[str]:
 
 def _lora_keys(rank: Any, alpha: Any, targets: Any) -> dict[str, Any]:
     return {
-        "lora_rank": rank and parse_model_arg("lora_rank", POSITIVE_INT, rank),
-        "lora_alpha": alpha and parse_model_arg("lora_alpha", Number(above=0), alpha),
+        "lora_rank": rank and parse_model_arg("lora_rank", Count, rank),
+        "lora_alpha": alpha and parse_model_arg("lora_alpha", Positive, alpha),
         "lora_targets": targets.split(",") if isinstance(targets, str) else targets,
     }
 
