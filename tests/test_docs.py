@@ -70,7 +70,8 @@ def test_a_pages_links_lead_somewhere(page):
 def test_the_files_that_the_architecture_names_exist():
     text = (ROOT / "docs/reference/architecture.md").read_text(encoding="utf-8")
     named = set(re.findall(r"`([a-z_/]+(?:\.py|/))`", text)) - {"data_loader.py", "results/"}
-    folders = [ROOT, ROOT / "fedpipe", ROOT / "fedpipe/training", ROOT / "fedpipe/sources/formats"]
+    inner = ("", "sources/formats", "training", "training/executor", "training/settings")
+    folders = [ROOT, *(ROOT / "fedpipe" / name for name in inner)]
     assert named
     assert [name for name in named if not any((one / name).exists() for one in folders)] == []
 

@@ -1,5 +1,5 @@
 # Many runs share one process, so `train` is a job for a batch of runs. As in split.smk, its declared
-# output is only a marker, and each run is the output of a job that waits for it.
+# output is only a marker, and a job for each run waits for it.
 
 RUN = Path(output_of("train")).parent
 
@@ -27,12 +27,11 @@ rule train:
 
 
 rule run_done:
-    """One run: runs/{setting}/{run}/seed-{seed}/, where {run} spells out the keys of `train`."""
+    """One run, in runs/{setting}/{run}/seed-{seed}/, where {run} spells out its keys."""
     input:
-        split_and_model=planned.inputs("train"),
+        split=log_of("split", ".done"),
         batch=planned.batch_marker("train"),
     output:
-        done=output_of("train"),
         stamp=touch(log_of("train", ".done")),
     threads: 0
     params:
@@ -46,5 +45,5 @@ rule run_file:
     output:
         RUN / "{file}",
     wildcard_constraints:
-        file=r"run\.json|metrics\.jsonl|model\.pt",
+        file=r"run\.json|metrics\.jsonl|model\.pt|done",
     threads: 0

@@ -26,4 +26,7 @@ def write_starter(place: Path, profile: str | None, ready: str | None = None) ->
     for path in new:
         with atomic_path(path) as temporary:
             shutil.copy(originals[path], temporary)
+            if path == config:  # editors find the schema by a path from the config's folder
+                text, line = temporary.read_text(encoding="utf-8"), "$schema={}/workflow".format
+                temporary.write_text(text.replace(line(".."), line(HOME)), encoding="utf-8")
     return new

@@ -29,6 +29,7 @@ from fedpipe.store.digest import json_digest
 from fedpipe.store.locks import build_lock
 
 _NOTES = Path(".snakemake/fedpipe")
+_BUILDS: dict[tuple[int, str, str], "Build"] = {}
 
 
 class Build:
@@ -43,6 +44,7 @@ class Build:
         # A large sweep's plan and DAG are many long-lived objects. At Python's default
         # threshold, scanning them for garbage takes a seventh of a build that has nothing to do.
         gc.set_threshold(100_000)
+        atexit.register(gc.freeze)  # and freeing them one by one at the end takes a tenth
         self.invocation = invocation = Invocation(workflow)
         with _without_traceback():
             for path in invocation.config_files:
@@ -54,11 +56,20 @@ class Build:
             self.jobs = plan_jobs(replace(checked, results=self.results))
         self.temporary = temporary_outputs(self.jobs)
         self.page = report.STAGE.path(self.results)
+        self._folder = Path.cwd()  # which Snakemake leaves before it exits
         self._notes = _NOTES / json_digest(str(self.results))[:6]
-        self._lock, self._backups = ExitStack(), ExitStack()
+        self._lock, self._has_begun = ExitStack(), False
         # Read by envs/fedpipe.post-deploy.sh, which links this package into a conda environment.
         os.environ["FEDPIPE_PACKAGE"] = str(Path(fedpipe.__file__).parent)
         _give_python_a_plain_path()
+
+    @classmethod
+    def of(cls, workflow: Any, config: Mapping[str, Any]) -> "Build":
+        """Return one build for all rules: Snakemake reads a module again for each `use rule`."""
+        key = id(workflow), Invocation(workflow).add_prefix("_"), repr(config)
+        if key not in _BUILDS:
+            _BUILDS[key] = cls(workflow, config)
+        return _BUILDS[key]
 
     @cached_property
     def pending(self) -> PendingJobs:
@@ -70,9 +81,15 @@ class Build:
         listener.current.planned(self.jobs)
         with _without_traceback(), nullcontext() if invocation.builds else leaving_no_notes():
             if invocation.builds:
-                self._take_results()
+                self._lock.enter_context(build_lock(self._folder / self.results))
+                atexit.register(self._lock.close)
+            # Two modules may share one `results`.
+            if not any(one._has_begun for one in _BUILDS.values() if one.results == self.results):
+                self._clear_up()
+            self._has_begun = True
+            if invocation.builds:
+                backup.link(self.results, self.deleted_by_snakemake)
             pending = PendingJobs(self.jobs, self._forced_outputs(), invocation.cores)
-            shutil.rmtree(self.batch_list("_").parents[1], ignore_errors=True)
             self._write_statuses(pending.stale)
             # Together, so that they share batches. A file in a run's folder stands for the run.
             targets = list(map(Path, invocation.targets))
@@ -109,21 +126,20 @@ class Build:
         return self._notes / (".batches" if is_real else ".dry-run") / name / "jobs.json"
 
     def restore_backups(self) -> None:
-        self._backups.close()
+        temporary = {self._folder / path for path in self.temporary}
+        backup.restore(self._folder / self.results, temporary)
 
     def _request(self, pending: PendingJobs, outputs: Iterable[Path]) -> None:
         for batch in pending.request(outputs):
             batch.write(self.batch_list(batch.name))
 
-    def _take_results(self) -> None:
-        self._lock.enter_context(build_lock(results := self.results.absolute()))
-        temporary = {path.absolute() for path in self.temporary}
-        backup.restore(results, temporary)  # those of a build that was killed
-        backup.link(self.results, self.deleted_by_snakemake)
-        self._backups.callback(backup.restore, results, temporary)
-        # Snakemake calls no handler in a module, or when it has nothing to do.
-        atexit.register(self._lock.close)
-        atexit.register(self._backups.close)
+    def _clear_up(self) -> None:
+        """Deal with what the last build has left, which may have been killed."""
+        shutil.rmtree(self.batch_list("_").parents[1], ignore_errors=True)
+        if self.invocation.builds:
+            self.restore_backups()
+            # Snakemake calls no handler in a module, or when it has nothing to do.
+            atexit.register(self.restore_backups)
 
     def _write_statuses(self, stale: Mapping[Path, str]) -> None:
         builds = self.invocation.builds

@@ -209,7 +209,7 @@ class ClientBatches:
         """Return the batches of a small plan without padding, as `(steps, clients, batch, ...)`."""
         is_small = plan.rows.size * self._elements_per_row <= 2 * _PREFETCH_ELEMENTS
         even = self.unpadded(plan) if is_small else None
-        return even and self.gather(even.rows, even.draws)
+        return self.gather(even.rows, even.draws) if even else None
 
     def equal_batches(self, plan: RoundPlan) -> Iterator[tuple[int, Any, Any]]:
         """Yield `(rows of a client, data, target)` for each step of an `unpadded` plan."""

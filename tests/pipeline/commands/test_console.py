@@ -42,7 +42,7 @@ def test_a_finished_build_shows_its_tables_and_snakemake_only_on_request(demo):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("-n", "demo-posts/runs/"),
+        ("-n", "demo-posts/logs/runs/"),
         ("--dag", "digraph"),
         ("--summary", "demo-pairs/splits/"),
         ("--list-rules", "build_vocab"),

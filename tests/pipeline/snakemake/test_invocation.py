@@ -106,7 +106,7 @@ def noting(facts):
         (["--touch", "--keep-going"], {"builds": False, "keeps_going": True}),
         (["--dry-run", *CLUSTER, "--forcerun=first"], {"cores": None, "forced": ["first"]}),
         (["--dry-run", "--sdm=conda"], {"uses_conda": True}),
-        (["last", "first.txt", "-f"], dict.fromkeys(["targets", "forced"], ["first.txt", "last"])),
+        (["first.txt", "-f"], {"targets": ["first.txt"], "forced": ["first.txt"]}),
     ],
 )
 def test_the_command_lines_settings_are_known_in_an_input_function(words, expected):

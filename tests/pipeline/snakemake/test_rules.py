@@ -40,18 +40,18 @@ def test_dry_runs_and_summaries_tell_what_a_build_then_does(tmp_path):
     rows = {row[0]: row for row in csv.reader(lines, delimiter="\t") if len(row) > 5}
     inputs = rows["output_file"].index("input-file(s)")
     for output, job in plan_jobs(check_config(SWEEP)).items():
-        shown = [Path(path) for path in rows[str(output)][inputs].split(",")]
         if job.stage not in ("train", "manifest"):  # these wait for stamps
+            shown = [Path(path) for path in rows[str(output)][inputs].split(",")]
             assert {p for p in shown if {"logs", ".snakemake"}.isdisjoint(p.parts)} == {
                 *job.inputs.values()
             }
 
     changed = config("pairs", pairs={"max_size": 20}, seed=[0, 1], train=QUICK | {"model": "bow"})
     before = files(tmp_path / "results")
-    listed = snakemake(tmp_path, changed, "--list-changes", "params").splitlines()
-    assert {line for line in listed if line.startswith("results/") and " " not in line} == {
-        f"results/pairs/{name}" for name in ("text/vocab.h5", "text/vectors.h5", "data.h5")
-    }
+    summary = snakemake(tmp_path, changed, "--summary").splitlines()
+    pending = {line.split("\t")[0] for line in summary if line.endswith("update pending")}
+    made = {f"results/pairs/text/{name}.h5" for name in ("tokens", "vocab", "vectors")}
+    assert made - pending == {"results/pairs/text/tokens.h5"}
     output = snakemake(tmp_path, changed, "--dry-run")
     assert job_stats(output).keys() == foretold.keys() - {"download", "tokenize"}
     assert "Forced" not in output
@@ -84,7 +84,8 @@ def test_the_manuals_module_overrides_a_rule_and_keeps_its_files_through_a_failu
 
     before = digests(tmp_path / "federated/results")
     (tmp_path / "t.csv").write_text("x,label\n")
-    broken = '{"datasets": {"demo-fashion": {"format": "table", "source": "t.csv"}}, "experiments"'
+    empty = {"demo-fashion": {"format": "table", "source": "t.csv", "features": "x"}}
+    broken = f'{{"datasets": {empty}, "experiments"'
     (tmp_path / "Snakefile").write_text(text.replace('{"experiments"', broken))
     assert "Error in rule federated_convert" in run(SNAKEMAKE, tmp_path, fails=True)
     assert digests(tmp_path / "federated/results") == before
