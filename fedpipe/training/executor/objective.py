@@ -49,15 +49,29 @@ class Objective:
             )
         if self.standardizes or task.no_target is not None:
             return
-        with explain_failure(f"`loss` of {type(task).__name__}"):
+        with explain_failure(f"`loss` of {type(task).__name__}", task.loss):
             loss = self.loss(outputs, y)
+            # Only another number of rows tells (batch, batch) from (batch, outputs).
+            twice = self.loss(torch.cat([outputs] * 2), torch.cat([y] * 2))
+        found = None
         if not isinstance(loss, Tensor) or loss.shape[:1] not in ((), y.shape[:1]):
             found = f"must return the batch's mean as a tensor, not {shape_of(loss)}."
+        elif loss.shape[1:] != twice.shape[1:]:
+            found = (
+                "must return the batch's mean, not (batch, batch). Scores shaped (batch, 1) "
+                "broadcast so against targets shaped (batch,)."
+            )
+        if found:
             raise mistake(task, "loss", f"`loss` of {type(task).__name__} {found}")
 
     def batch_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         """Return the mean loss of one client's batch, as a scalar."""
         loss = getattr(self.loss, "of_batch", self.loss)(outputs, y)
+        if not loss.requires_grad and outputs.requires_grad and torch.is_grad_enabled():
+            if loss.any():
+                fault = "the loss has no gradient. Compute it from the scores with torch alone."
+                raise mistake(self.task, "loss", fault)
+            loss = loss + 0 * outputs.sum()  # a batch that teaches nothing, as one without events
         return loss.mean() if loss.ndim else loss
 
     def row_losses(self, outputs: Tensor, y: Tensor) -> Tensor:
@@ -93,6 +107,8 @@ class Objective:
         rows = (like[0] * (1 + steps.view(len(y), *like.shape[1:]) / 4)).requires_grad_()
         losses = self.client_losses(rows[None], y[None], None), self.batch_loss(rows, y)
         stacked_g, plain_g = (torch.autograd.grad(loss, rows)[0] for loss in losses)
+        if not plain_g.any():  # which shows nothing
+            return False
         return torch.allclose(stacked_g, plain_g, rtol=1e-3, atol=1e-6 * float(plain_g.abs().max()))
 
 

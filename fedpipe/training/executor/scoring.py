@@ -45,7 +45,7 @@ class Scoring:
         """Return the metrics of a whole part. One that is undefined there is None."""
         if not np.isfinite(stats[1:]).all():
             return {"loss": math.nan}
-        with explain_failure(f"`metrics` of {type(self.task).__name__}"):
+        with explain_failure(f"`metrics` of {type(self.task).__name__}", self.task.metrics):
             found = self._own_metrics(stats, targets)
         self.names = self.names or list(found)
         for name in (name for name in self.task.minimize if name not in found):

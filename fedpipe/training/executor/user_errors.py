@@ -147,8 +147,11 @@ _CHECKS: dict[str, Callable[..., str | None]] = {
 
 
 @contextmanager
-def explain_failure(action: str) -> Iterator[None]:
-    """Turn an exception in the user's code into a one-line error with its file and line."""
+def explain_failure(action: str, function: Any = None) -> Iterator[None]:
+    """Turn an exception in the user's code into a one-line error with its file and line.
+
+    That is the first of `function` if the call itself fails, as with a wrong signature.
+    """
     try:
         yield
     except FedpipeError:
@@ -161,24 +164,40 @@ def explain_failure(action: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)[1:]
         user_frames = [f for f in frames if not f.filename.startswith((*libraries, "<frozen"))]
         fallback = f" at {user_frames[-1].filename}:{user_frames[-1].lineno}" if user_frames else ""
-        place = user_location(error) or fallback
+        first_line = next(_user_lines([function]))
+        place = user_location(error) or (f" at {first_line}" if first_line else fallback)
         raise Mistake(f"{action} failed{place}: {type(error).__name__}: {error}") from error
 
 
+def names_in_code(part: Any) -> set[str]:
+    """Return the attributes and globals that the user's methods of `part` mention."""
+    members = (member for cls in _users_classes(part) for member in vars(cls).values())
+    # The function of a property, or of a static or class method.
+    functions = (getattr(m, "fget", None) or getattr(m, "__func__", m) for m in members)
+    codes = (code for f in functions if inspect.isfunction(f) for code in nested_code(f))
+    return {name for code in codes for name in code.co_names}
+
+
 def refuse_misspelt_hooks(part: Any) -> None:
-    """Refuse a method that looks like a hook and that nothing calls: the run would be FedAvg's."""
-    own = [cls for cls in type(part).__mro__[:-1] if not is_built_in(cls)]
+    """Refuse a member that looks like one of its base's and that nothing uses."""
     base = next(cls for cls in type(part).__mro__ if is_built_in(cls))
-    hooks = [name for name in dir(base) if name[0] != "_" and callable(getattr(base, name))]
-    methods = {name: f for cls in own for name, f in vars(cls).items() if inspect.isfunction(f)}
-    used = {name for f in methods.values() for code in nested_code(f) for name in code.co_names}
-    for name in methods.keys() - used - {*dir(base)}:
-        cutoff = 0.6 if name.startswith("on_") else 0.85
-        for near in get_close_matches(name.casefold(), hooks, 1, cutoff) * (name[0] != "_"):
-            if near not in methods:
+    public = [name for name in dir(base) if name[0] != "_"]
+    known, defined = names_in_code(part) | {*dir(base)}, set[str]()
+    for cls in _users_classes(part):
+        defined |= vars(cls).keys()  # not its bases' yet, whose hooks it may have meant to replace
+        for name in (name for name in vars(cls) if name not in known and name[0] != "_"):
+            is_method = inspect.isfunction(vars(cls)[name])
+            alike = [one for one in public if callable(getattr(base, one)) == is_method]
+            cutoff = 0.6 if name.startswith("on_") else 0.85
+            for near in {*get_close_matches(name.casefold(), alike, 1, cutoff)} - defined:
+                fault = "is no hook, and would never run" if is_method else "would have no effect"
                 raise mistake(
                     part,
                     name,
-                    f"{type(part).__name__}.{name} is no hook, and would never run. Did you mean "
-                    f"`{near}`? If it is a helper, start its name with an underscore.",
+                    f"{type(part).__name__}.{name} {fault}. Did you mean `{near}`? If it is a "
+                    "helper, start its name with an underscore.",
                 )
+
+
+def _users_classes(part: Any) -> list[type]:
+    return [cls for cls in type(part).__mro__[:-1] if not is_built_in(cls)]

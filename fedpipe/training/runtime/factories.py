@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from fedpipe.data.batch.gather import Gatherer
 from fedpipe.data.federation import DataSpec, Federation
-from fedpipe.errors import FedpipeError, error_context, unknown_name
+from fedpipe.errors import FedpipeError, error_context, nearest_name, unknown_name
 from fedpipe.pretrained.names import is_pretrained, parse_model_name
 from fedpipe.randomness import derive_seed
 from fedpipe.store.data import LABELLED_TASKS
@@ -63,7 +63,7 @@ def build_model(
     if is_pretrained(model):
         model = PretrainedFactory.locate(parse_model_name(model), spec)
     function = resolve("model", model, MODELS)
-    with explain_failure(f"building the model {name_of(model)}"):
+    with explain_failure(f"building the model {name_of(model)}", function):
         signature = inspect.signature(function)
         if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
             with error_context("`model_args`"):
@@ -86,8 +86,9 @@ def initial_model(
             )
         module = clone(model).to(device)
     else:
-        with explain_failure(f"`num_outputs` of {type(objective.task).__name__}"):
-            spec = objective.task.model_spec(fed.spec)
+        task = objective.task
+        with explain_failure(f"`num_outputs` of {type(task).__name__}", task.num_outputs):
+            spec = task.model_spec(fed.spec)
         if not isinstance(spec.num_classes, int | np.integer):
             raise mistake(objective.task, "num_outputs", "`num_outputs` must return an integer.")
         spec = replace(spec, pixels=None) if settings.no_normalize else spec
@@ -184,7 +185,7 @@ def learning_rates(settings: Settings, schedule: Any) -> Callable[[int], float]:
     """Return the function from a round's number to its rate. `schedule` is checked for all."""
     function, rounds = resolve("lr_schedule", schedule, LR_SCHEDULES), settings.rounds
     for number in range(1, rounds + 1) if schedule not in LR_SCHEDULES else ():
-        with explain_failure(f"`lr_schedule` in round {number}"):
+        with explain_failure(f"`lr_schedule` in round {number}", function):
             factor = function(number, rounds)
         if not isinstance(factor, Real) or not 0 <= float(factor) < math.inf:
             raise FedpipeError(
@@ -221,4 +222,11 @@ def resolve(what: str, value: Any, table: Mapping[str, Any]) -> Any:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     with explain_failure(f"importing the {what} {value} from the working directory or PYTHONPATH"):
-        return pkgutil.resolve_name(value)
+        module, _, name = value.partition(":")
+        names = [one for one in dir(pkgutil.resolve_name(f"{module}:")) if one[0] != "_"]
+        try:
+            return pkgutil.resolve_name(value)
+        except AttributeError as error:
+            if nearest := nearest_name(name, names):
+                raise AttributeError(f"{error}. Did you mean {nearest!r}?") from None
+            raise

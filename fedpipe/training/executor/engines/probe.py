@@ -22,6 +22,7 @@ from fedpipe.training.models.generators import generator_states
 from fedpipe.training.models.parameters import gradient_hooks, read_buffers, read_parameters
 
 _ROWS, _PADDING, _TARGETS = 4, 3, 256
+_SEARCHED_ROWS, _SEARCHED_COLUMNS = 1 << 18, 16
 
 
 class ModelProbe:
@@ -32,8 +33,7 @@ class ModelProbe:
         self._padding = 0 if batches.fixed_length else _PADDING
         self._x = read_parameters(model)[None]
         self._rows = np.resize(batches.rows_by_client.values[:_ROWS], _ROWS)
-        everyone = batches.rows_by_client.values
-        self._spread_rows = np.array(everyone[:: -(-len(everyone) // _TARGETS)])
+        self._everyone = batches.rows_by_client.values
         self.lengths = [int(n) for n in batches.padded_lengths(self._rows, axes=0)]
 
         plain = self._engine = SequentialEngine(model, objective, "fp32")
@@ -92,7 +92,7 @@ class ModelProbe:
             return "under vmap, the model's gradient is wrong for a stack's second client"
         with torch.no_grad():
             scores = self._engine.model(self._gather(self._rows, None, self.lengths)[0])
-        targets = self._gather.labels(self._spread_rows)
+        targets = self._varied_targets()
         if targets is not None and not self._objective.weights_rows_equally(
             scores, targets, classes
         ):
@@ -121,6 +121,20 @@ class ModelProbe:
         with _count_saved_bytes([y, *engine.model.parameters()]) as sizes:
             engine.gradient(y, data, target, to_device(batch >= 0, engine.device))
         return sum(sizes)
+
+    def _varied_targets(self) -> Tensor | None:
+        """Return some rows' targets, with each column's extremes, such as a rare event."""
+
+        def spread(count: int) -> Any:
+            return self._gather.labels(
+                np.array(self._everyone[:: -(-len(self._everyone) // count)])
+            )
+
+        some = spread(_TARGETS)
+        if some is None or some.ndim != 2 or some.shape[1] > _SEARCHED_COLUMNS:
+            return some
+        many = spread(_SEARCHED_ROWS)
+        return torch.cat([some, many[many.argmax(0)], many[many.argmin(0)]])
 
     def _gradient_arguments(self, engine: Engine) -> tuple[Tensor, Any, Tensor, Tensor]:
         """Return the arguments of `engine.gradient` for the trial rows.
