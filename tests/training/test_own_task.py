@@ -163,6 +163,11 @@ def faulty(base=Ranking, **members):
     [
         (faulty(loss=lambda _, scores, targets: 0.5), "mean as a tensor, not float"),
         (faulty(loss=lambda _, scores, targets: scores @ targets), "RuntimeError"),
+        (faulty(loss=lambda _, scores, targets: scores - targets[:, 0]), r"not \(batch, batch\)"),
+        (faulty(loss=lambda _, scores, targets: scores.detach().mean()), "has no gradient"),
+        (faulty(loss=lambda scores, targets: 0), "TypeError"),
+        (faulty(metric=lambda *_: {}), "Did you mean `metrics`"),
+        (faulty(minimise=["cindex"], loss=Ranking.loss), "Did you mean `minimize`"),
         (faulty(metrics=lambda _, scores, targets: 0.5), "a dict with one number"),
         (faulty(metrics=lambda _, scores, targets: {"c": scores}), "a dict with one number"),
         (faulty(metrics=lambda _, scores, targets: {"c": targets[:, 2]}), "IndexError"),
@@ -191,3 +196,45 @@ def test_a_mistake_is_named_with_its_line_before_any_round(fed, tmp_path, task, 
 def test_what_does_not_fit_is_refused(fed, flags, words):
     with pytest.raises(FedpipeError, match=words):
         train(fed, **flags)
+
+
+class RareEvents(Ranking):
+    """Only the row with the latest time has an event."""
+
+    def __init__(self, latest, when_none=None):
+        self.sign, self.latest, self.when_none = 1, latest, when_none
+
+    def loss(self, scores, targets):
+        events = targets[:, 0] >= self.latest
+        if self.when_none is not None and not events.any():
+            return scores.sum() * self.when_none if self.when_none else torch.tensor(0.0)
+        return ((scores.logsumexp(0) - scores[:, 0]) * events).sum() / events.sum().clamp(min=1)
+
+
+def latest_time(fed):
+    return float(fed.data.parts["train"].labels[fed.split.train.values, 0].max())
+
+
+def test_a_loss_with_rare_events_is_not_taken_row_by_row(fed, tmp_path, monkeypatch):
+    class Penalised(RareEvents):
+        def loss(self, scores, targets):
+            return super().loss(scores, targets) + scores.square().mean()
+
+    monkeypatch.setattr("fedpipe.training.executor.engines.probe._TARGETS", 2)
+    for index, task in enumerate([RareEvents(np.inf), Penalised(latest_time(fed))]):
+        train(fed, tmp_path / str(index), task=task, model="linear", rounds=1)
+        assert "weighs the rows" in read_record(tmp_path / str(index))["engine"]["why"]
+
+
+@pytest.mark.parametrize("algorithm", ["fedavg", Loop])
+def test_a_constant_zero_loss_has_a_zero_gradient(fed, algorithm):
+    ours, expected = (
+        train(fed, task=RareEvents(latest_time(fed), one), model="linear", algorithm=algorithm)
+        for one in (0, None)
+    )
+    assert_close(ours.model, expected.model, 0)
+
+
+def test_a_loss_that_is_nan_is_named(fed):
+    with pytest.raises(FedpipeError, match=r"the loss of \S+RareEvents is undefined"):
+        train(fed, task=RareEvents(np.inf, np.nan), model="linear")

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fedpipe import FedpipeError
-from fedpipe.training import Part
+from fedpipe.training import Algorithm, Part
 from tests.training.methods.plain import Net, assert_close
 from tests.training.support import read_record, train
 
@@ -72,6 +72,8 @@ def test_only_a_schedule_without_an_end_can_be_extended(tiny, tmp_path):
     [
         (lambda round, rounds: 1 - round, "gives -1 in round 2"),
         (lambda round, rounds: 1 / (rounds - round), r"round 2 failed at .*parts\.py:\d+"),
+        (lambda round: 1, r"failed at .*parts\.py:\d+: TypeError"),
+        (f"{__name__}:halfing", "Did you mean 'halving'"),
         ("cosin", "`lr_schedule`"),
     ],
 )
@@ -88,3 +90,28 @@ def test_parts_by_name_run_in_their_order(tiny, tmp_path):
     assert train(tiny("features"), parts=names[::-1]).metrics[0]["lr"] == 0.05
     with pytest.raises(FedpipeError, match=r"subclass of fedpipe\.training\.Part"):
         train(tiny("features"), parts=f"{__name__}:halving")
+
+
+@pytest.mark.parametrize(
+    "base, name, value",
+    [
+        (Part, "train_client", lambda *_: None),
+        (Part, "personal_parameters", ["head"]),
+        (Algorithm, "aggregate", lambda self, round, sums: Algorithm.aggregate(self, round, sums)),
+    ],
+)
+def test_what_only_an_algorithm_has_is_refused_on_a_part(tiny, base, name, value):
+    with pytest.raises(FedpipeError, match=rf"`{name}` of Own would have no effect in `parts"):
+        train(tiny("features"), parts=[type("Own", (base,), {name: value})])
+
+
+def test_a_part_may_be_an_algorithm_or_have_a_helper_named_like_its_hook(tiny):
+    class Reporting(Part):
+        def report(self, round):
+            round.log(reported=1)
+
+        def prepare(self, round):
+            self.report(round)
+
+    parts = [Reporting, type("Own", (Rate, Algorithm), {})]
+    assert {"reported", "lr"} < train(tiny("features"), parts=parts).metrics[0].keys()

@@ -150,7 +150,10 @@ class Round(ABC):
 
     @abstractmethod
     def module(self, x: Tensor | None = None) -> nn.Module:
-        """Return a new module in evaluation mode with the weights `x`, by default the server's."""
+        """Return a new module in evaluation mode with the weights `x`, by default the server's.
+
+        For a `Client`, it has that client's personal parameters.
+        """
 
     @abstractmethod
     def vector(self, module: nn.Module) -> Tensor:

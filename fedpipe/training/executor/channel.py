@@ -123,7 +123,7 @@ class Channel:
         own = [one for of_stack in stacks for one in of_stack]
         found = [one for of_rank in self.agree(own) for one in of_rank]
         sizes = [list(map(_numbers, tree_flatten(answer)[0])) for _, answer, _ in found]
-        if len(round.x) > 1 and any(len(round.x) in (sum(one), *one) for one in sizes):
+        if len(round.x) > 1 and any(sum(one) >= len(round.x) for one in sizes):
             self._chain.allow(Way.WHOLE_MODELS, "an answer to `round.ask` that is as large as x")
         answers = {client: _copied(answer, device) for client, answer, _ in found}
         users = [client for client, _, has_model in found if has_model]
@@ -193,7 +193,8 @@ def staleness_of(waves: Sequence[Wave], now: int) -> np.ndarray:
 
 
 def _copied(answer: Any, device: torch.device) -> Any:
-    """Return `answer` with tensors of its own, since the next client reuses the module's."""
+    """Return `answer` with memory of its own, since the next client reuses the module's."""
+    answer = tree_map_only(np.ndarray, np.copy, answer)
     return tree_map_only(Tensor, lambda tensor: tensor.detach().to(device, copy=True), answer)
 
 

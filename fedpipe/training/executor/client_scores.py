@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedpipe.data.federation import Federation
 from fedpipe.partition.own_rows import own_rows
@@ -29,6 +30,8 @@ T = TypeVar("T")
 # For each parameter or buffer, by name: the sorted `clients` in whose models it is not the
 # server's, and their `values`, shaped `(clients, *shape)`.
 OwnTensors = dict[str, dict[str, Tensor]]
+# Its entry for the clients whose `personal_model` is a function or another kind of module.
+UNSAVED = "<unsaved>"
 
 
 class Scores(NamedTuple):
@@ -214,12 +217,27 @@ class ClientScorer:
         client = LiveClient(stack, index, self.trainer.store, FINE_TUNING)
         hook = partial(self.trainer.chain.hook("personal_model"), stack.round)
         found: Predictor | None = client.run(hook, keeps_model=True)
-        return None if client.has_model and found is client.model else found
+        if found is None or (client.has_model and found is client.model):
+            return None
+        if not isinstance(found, nn.Module):  # the modules that a function calls are scored too
+            used = [client.model, getattr(found, "__self__", None)]
+            for cell in getattr(found, "__closure__", None) or ():
+                with suppress(ValueError):  # a variable that was never assigned
+                    used.append(cell.cell_contents)
+            for module in used:
+                if isinstance(module, nn.Module):
+                    module.eval()
+        return found
 
     def _differences(self, stack: LiveStack) -> list[tuple[str, np.ndarray, Tensor]]:
-        for index in range(len(stack.clients)):
-            self._personal_model(stack, index)
         (parameters, buffers), layout, found = stack.round.model, stack.round.layout, []
+        for index in range(len(stack.clients)):
+            if (model := self._personal_model(stack, index)) is None:
+                continue
+            if layout.holds_all_of(model):
+                stack.y[index], stack.buffers[index] = layout.read(model)
+            else:
+                found.append((UNSAVED, stack.clients[index : index + 1], torch.empty(1, 0)))
         servers = layout.by_name(parameters) | layout.buffers_by_name(buffers)
         for name, values in (stack.parameters | layout.buffers_by_name(stack.buffers)).items():
             differs = (values != servers[name])[..., None].flatten(1).any(1)

@@ -21,6 +21,7 @@ from fedpipe.training.executor.long_texts import gather_in_pieces
 from fedpipe.training.executor.scoring import scoring_of
 from fedpipe.training.executor.user_errors import mistake, shape_of
 from fedpipe.training.models.generators import seed_generators
+from fedpipe.training.models.parameters import OwnMemory
 from fedpipe.training.settings.flags import Settings
 
 # Without gradients a batch can be this many times training's. On a CPU it should fit the cache.
@@ -112,8 +113,11 @@ class Evaluator:
         if isinstance(found, nn.Module) and found is not trainer.engine.model:
             found.eval()
         if round and self._chain.has_predictor and isinstance(found, nn.Module):
-            found = self._chain.hook("predictor")(round, found)
-        yield found
+            memory = OwnMemory(trainer.engine.model)
+            yield self._chain.hook("predictor")(round, found)
+            memory.restore()
+        else:
+            yield found
         trainer.engine.train()
 
     def rows_statistics(

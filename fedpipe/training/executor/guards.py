@@ -25,8 +25,8 @@ class Guards:
     def memory(self, key: str, clients: np.ndarray, is_write: bool) -> None:
         if Way.MEMORY not in self._chain.ruled_out:
             return
-        if current_stack.get():
-            if is_write and key.partition("/")[0] == memory_key("algorithm"):
+        if stack := current_stack.get():
+            if is_write and not stack.has_sent and key.partition("/")[0] == memory_key("algorithm"):
                 self._written_by_clients.add(key)
             if _are_others(clients):
                 self._chain.allow(Way.MEMORY, "a client that uses another's `memory`")
@@ -63,4 +63,6 @@ class Guards:
 def _are_others(clients: np.ndarray) -> bool:
     stack = current_stack.get()
     assert stack
-    return clients is not stack.clients and not np.isin(clients, stack.clients).all()
+    if len(clients) == len(stack.clients):  # in another order, each client gets another's row
+        return clients is not stack.clients and not np.array_equal(clients, stack.clients)
+    return not np.isin(clients, stack.clients).all()

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fedpipe.errors import FedpipeError
+from fedpipe.training.api.round import Model
 
 # The keys of metrics.jsonl that fedpipe itself writes.
 _OF_TRAINING = "round", "seconds", "train_loss", "bytes_up", "bytes_down", "clock", "staleness"
@@ -26,6 +27,8 @@ class StackEffects(NamedTuple):
     deferred: list[Callable[[], None]]  # its writes
     logs: list[Callable[[], None]]
     passes: Iterator[int]  # numbers its passes over the server's rows
+    model: Callable[[], Model] | None = None  # of the one client whose loop is running
+    has_sent: bool = False  # whether the hook sees the clients only through the slots
 
 
 # None while a hook of the server runs.
@@ -44,11 +47,10 @@ def standing_in_for_clients() -> Iterator[None]:
 
 
 @contextmanager
-def as_client(ids: np.ndarray) -> Iterator[None]:
-    """Run a hook for one client of the current stack."""
+def as_clients(ids: np.ndarray, **fields: Any) -> Iterator[None]:
+    """Run a hook for these clients of the current stack, if there is one."""
     stack = current_stack.get()
-    assert stack
-    token = current_stack.set(stack._replace(clients=ids))
+    token = current_stack.set(stack and stack._replace(clients=ids, **fields))
     try:
         yield
     finally:
@@ -56,8 +58,10 @@ def as_client(ids: np.ndarray) -> Iterator[None]:
 
 
 @contextmanager
-def deferring_effects(clients: np.ndarray) -> Iterator[StackEffects]:
-    token = current_stack.set(effects := StackEffects(clients, [], [], itertools.count()))
+def deferring_effects(clients: np.ndarray, is_trial: bool = False) -> Iterator[StackEffects]:
+    """The writes of a trial are dropped, so no guard is to remember them."""
+    effects = StackEffects(clients, [], [], itertools.count(), has_sent=is_trial)
+    token = current_stack.set(effects)
     try:
         yield effects
     finally:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from operator import eq
 from typing import Any
 
 import torch
@@ -83,6 +84,18 @@ class ModelLayout(Layout):
                 )
         parameters = torch.cat([named[name].detach().reshape(-1) for name in self.names])
         return Model(parameters, read_buffers(module))
+
+    def holds_all_of(self, module: Any) -> bool:
+        """Return whether `module` is the run's model, but for the values that `read` returns."""
+        if type(module) is not type(self._model) or repr(module) != repr(self._model):
+            return False
+        ours, theirs = (dict(one.named_parameters()) for one in (self._model, module))
+        shapes = (
+            {k: t.shape for k, t in (*m.named_parameters(), *m.named_buffers())}
+            for m in (self._model, module)
+        )
+        frozen = ours.keys() - self.names
+        return eq(*shapes) and all(torch.equal(ours[k], theirs[k].to(ours[k])) for k in frozen)
 
     def load(self, module: nn.Module, model: Model) -> None:
         named = dict(module.named_parameters())

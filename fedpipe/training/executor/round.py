@@ -1,7 +1,7 @@
 """The `Round` of `prepare` and `run_round`: the calls by which a method drives its clients."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,7 @@ from torch import Tensor
 
 from fedpipe.data.arguments import client_ids
 from fedpipe.errors import FedpipeError, error_context
-from fedpipe.training.api.algorithm import Algorithm
-from fedpipe.training.api.clients import Client
-from fedpipe.training.api.part import overrides
+from fedpipe.training.api.clients import Batch, Client
 from fedpipe.training.api.round import BYTES_PER_NUMBER, Model, WeightsOf
 from fedpipe.training.executor.channel import Channel
 from fedpipe.training.executor.client.round_view import RoundView, Run
@@ -21,6 +19,10 @@ from fedpipe.training.executor.schedule import Arrivals, Wave
 from fedpipe.training.executor.server_models import ServerModels
 from fedpipe.training.executor.user_errors import mistake, shape_of
 from fedpipe.training.settings.combinations import Way
+
+
+class WrongMove(FedpipeError):
+    """`round.step` was given no tensor like x."""
 
 
 class ServerRound(RoundView):
@@ -39,6 +41,9 @@ class ServerRound(RoundView):
         super().__init__(run, number, models.current, models.first)
         self._models, self._arrivals, self._channel = models, arrivals, channel
         self._chain, self._plan_ahead = channel.trainer.chain, plan_ahead
+        if self._chain.users_parts:  # so that a change in place cannot reach the last checkpoint
+            self.model = Model(self.model.parameters.clone(), self.model.buffers)
+        self._versions, self._has_stepped, self._has_read_rows = self._find_versions(), False, False
         self._sampled = np.concatenate([wave.clients for wave in arrivals.waves])
         self.cohort = self._sampled.copy()  # which a method may shuffle
         self.weights = self.weights_among(self._sampled, arrivals.draws)
@@ -106,18 +111,23 @@ class ServerRound(RoundView):
         return sums
 
     def step(self, move: Tensor) -> None:
-        x, algorithm = self.x, self._chain.algorithm
+        self._refuse_change_in_place()
+        x = self.x
         if not isinstance(move, Tensor) or move.shape != x.shape:
-            fault = f"a tensor like x, shaped {shape_of(x)}, not {shape_of(move)}."
-            if overrides(algorithm, Algorithm, "run_round"):
-                raise FedpipeError(f"`round.step` takes {fault}")
-            raise mistake(algorithm, "aggregate", f"`aggregate` must return {fault}")
+            raise WrongMove(
+                f"`round.step` takes a tensor like x, shaped {shape_of(x)}, not {shape_of(move)}."
+            )
         new = self._chain.hook("step", self._chain.server_optimizer)(x, move.detach()).to(x.dtype)
         whole = self.model.parameters
         self.model = Model(
             new if x is whole else torch.cat([new, whole[len(x) :]]), self._buffers()
         )
-        self._have_x = self._have_x[:0]
+        self._have_x, self._versions = self._have_x[:0], self._find_versions()
+        self._has_stepped = True
+
+    def rows_of(self, clients: np.ndarray) -> Iterator[Batch]:
+        self._has_read_rows = True
+        return super().rows_of(clients)
 
     def ask(self, function: Callable[[Client], Any], clients: ArrayLike) -> list[Any]:
         turn, ids = self._begin_call(), self._ids("ask", clients)
@@ -145,6 +155,10 @@ class ServerRound(RoundView):
 
     def finish(self) -> None:
         """Bring `model` up to date, and let the ranks agree on what a training would have."""
+        self._refuse_change_in_place()
+        if self._has_stepped and not self.trained and (self._calls or self._has_read_rows):
+            what = "a step from the clients' answers or rows, without `round.train`,"
+            self._chain.allow(Way.IN_PLACE_OF_UPDATES, what, (self._chain.suspect, "run_round"))
         if self._buffer_changes:
             self.model = Model(self.model.parameters, self._buffers())
         if not self.trained:
@@ -153,6 +167,18 @@ class ServerRound(RoundView):
             if shape_of(self.frozen.get(name)) != shape_of(self.run.frozen.get(name)):
                 fault = f"`round.frozen` must keep its names and shapes, and {name!r} does not."
                 raise mistake(self._chain.algorithm, "run_round", fault)
+
+    def _find_versions(self) -> tuple[int, int]:
+        return self.model.parameters._version, self.first.parameters._version
+
+    def _refuse_change_in_place(self) -> None:
+        if self._find_versions() != self._versions:
+            raise mistake(
+                self._chain.suspect,
+                "run_round",
+                "a hook changed `round.x` in place, as `x -= move` does. Write `x = x - move`, "
+                "keep a `clone()`, and move the server's model with `round.step`.",
+            )
 
     def _begin_call(self) -> int:
         """Let the clients see what they wrote in earlier calls, and return how many there were."""

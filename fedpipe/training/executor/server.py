@@ -30,11 +30,12 @@ from fedpipe.training.executor.guards import Guards
 from fedpipe.training.executor.layout import ModelLayout
 from fedpipe.training.executor.objective import Objective
 from fedpipe.training.executor.population import SplitPopulation
-from fedpipe.training.executor.round import ServerRound
+from fedpipe.training.executor.round import ServerRound, WrongMove
 from fedpipe.training.executor.schedule import Arrivals, schedule_for
 from fedpipe.training.executor.server_models import ServerModels
 from fedpipe.training.executor.signals import Watchdog
-from fedpipe.training.models.freezing import changing_frozen
+from fedpipe.training.executor.user_errors import mistake
+from fedpipe.training.models.freezing import changing_frozen, sample_of_shared
 from fedpipe.training.settings.combinations import personal_selectors
 
 _ROWS_PLANNED_AT_ONCE = 1 << 14  # their arrays fit the cache
@@ -102,10 +103,14 @@ class Server:
         """Let the parts check the run, before any round."""
         chain, batches, population = self._chain, self._run.batches, self.population
         chain.seed_generators(self._device, 0, "on_setup")
-        for on_setup in chain.on_setup:
-            on_setup(self.view(0))
-        if chain.attack and overrides(chain.attack, Part, "poison"):
-            batches.poison(chain.hook("poison", chain.attack), population.attackers)
+        # An attack on data comes first, as the others may read rows already.
+        attack = chain.attack if chain.attack and overrides(chain.attack, Part, "poison") else None
+        if attack:
+            chain.hook("on_setup", attack)(self.view(0))
+            batches.poison(chain.hook("poison", attack), population.attackers)
+        for part in chain.overriding("on_setup"):
+            if part is not attack:
+                chain.hook("on_setup", part)(self.view(0))
         self.evaluator.find_metrics(self.model)
 
     def run_round(self, number: int, wants_checkpoint: bool = False) -> tuple[dict[str, Any], bool]:
@@ -115,7 +120,7 @@ class Server:
         this raises Stopped. After that or any error, the state is that of the previous round.
         """
         chain, self._scores = self._chain, None
-        states = chain.copy_states()
+        states, frozen = chain.copy_states(), self._sample_of_frozen()
         self._store.begin_round()
         try:
             chain.seed_generators(self._device, number, "sample")
@@ -132,6 +137,7 @@ class Server:
                 plan_ahead,
             )
             self._hand_to_parts(round)
+            self._refuse_changed(frozen, "train_client")
             line = self._line(round, began, arrivals)
         except BaseException:
             chain.restore_states(states)
@@ -147,8 +153,10 @@ class Server:
     def evaluate(self, number: int) -> dict[str, Any]:
         """Return the test and validation metrics after round `number`, and what hooks log."""
         self._chain.seed_generators(self._device, number, "evaluate")
+        frozen = self._sample_of_frozen()
         metrics, stats = self.evaluator(round := self.view(number))
         self._scores = self.scorer(round, stats)
+        self._refuse_changed(frozen, "personal_model")
         with np.errstate(invalid="ignore"):  # the loop reports a model that has diverged
             return joined(metrics | self._scores.metrics(), self._logged(round))
 
@@ -173,6 +181,15 @@ class Server:
         is_whole = self._layout.shared == len(self.model.parameters)
         last = self.evaluator.loss_on_sample(self.model) if is_whole else train_loss
         return last > EXPLODED * first > 0
+
+    def scores_only_first_model(self) -> bool:
+        """Return whether a user's method has left all that is scored of it as it began."""
+        chain, shared = self._chain, self._layout.shared
+        own = [p for p in chain.overriding("on_evaluate") if p is not chain.parts.get("personal")]
+        if own or chain.has_personal_model or chain.has_predictor or self._run.frozen:
+            return False
+        last, first = (model.parameters[:shared] for model in (self.model, self._models.first))
+        return bool(chain.users_parts and shared) and torch.equal(last, first)
 
     def describe_engine(self) -> dict[str, Any]:
         """Return run.json's `engine`. It is the same on all ranks, and needs no communication."""
@@ -220,9 +237,26 @@ class Server:
                 before = journal.upload_counts
                 prepare(round)
                 counts_itself |= part is chain.algorithm and journal.upload_counts > before
-            chain.hook("run_round")(round)
+            try:
+                chain.hook("run_round")(round)
+            except WrongMove as error:  # no line of the user's called `step`
+                fault = str(error).replace("`round.step` takes", "`aggregate` must return")
+                raise mistake(chain.algorithm, "aggregate", fault) from None
         round.finish()
         journal.bytes_up += 0 if counts_itself else round.bytes_of_terms
+
+    def _sample_of_frozen(self) -> dict[str, Tensor]:
+        return sample_of_shared(self._run.module) if self._chain.users_parts else {}
+
+    def _refuse_changed(self, before: Mapping[str, Tensor], likely_hook: str) -> None:
+        for name, values in self._sample_of_frozen().items() if before else ():
+            if not torch.equal(values, before[name]):
+                raise mistake(
+                    self._chain.suspect,
+                    likely_hook,
+                    f"a hook changed the frozen parameter {name!r}, whose memory the server and "
+                    "all clients share. Change only the parameters with `requires_grad`.",
+                )
 
     def _plan_small_rounds(self, number: int, arrivals: Arrivals) -> None:
         """Plan several rounds at once, if planning one alone would be mostly numpy's overhead."""

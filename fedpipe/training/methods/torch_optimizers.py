@@ -39,8 +39,13 @@ class FlatOptimizer(torch.optim.Optimizer):
         super().__init__(parameters, {"lr": lr, "weight_decay": decay})
         self._rule = rule
 
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure and closure()
+        self._update()
+        return loss
+
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
+    def _update(self) -> None:
         for group in self.param_groups:
             if not (trained := [p for p in group["params"] if p.grad is not None]):
                 continue

@@ -10,9 +10,10 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from fedpipe.errors import FedpipeError
 from fedpipe.training.models.generators import preserve_generators
-from fedpipe.training.models.parameters import clone, selects, share, trainable, unshare
+from fedpipe.training.models.parameters import clone, is_shared, selects, share, trainable, unshare
 
 _NAMES_SHOWN, _CHANGES = 8, "_fedpipe_changes"
+_SAMPLED_VALUES = 1024
 
 
 def freeze(module: nn.Module, patterns: Sequence[str]) -> None:
@@ -83,3 +84,15 @@ def let_change(module: nn.Module, patterns: Sequence[str]) -> None:
 def changing_frozen(module: nn.Module) -> dict[str, Tensor]:
     """Return the tensors of the parameters that `let_change` has marked."""
     return {name: p.data for name, p in module.named_parameters() if hasattr(p, _CHANGES)}
+
+
+def sample_of_shared(module: nn.Module) -> dict[str, Tensor]:
+    """Return some values of each frozen parameter whose memory all clones use.
+
+    Its version would miss a write through `.data`, and count one of the same values.
+    """
+    return {
+        name: p.data.flatten()[:: p.numel() // _SAMPLED_VALUES | 1].clone()
+        for name, p in module.named_parameters()
+        if is_shared(p) and p.layout == torch.strided
+    }

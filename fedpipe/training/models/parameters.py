@@ -17,6 +17,10 @@ def share(parameter: nn.Parameter) -> nn.Parameter:
     return parameter
 
 
+def is_shared(parameter: nn.Parameter) -> bool:
+    return not parameter.requires_grad and hasattr(parameter, _SHARED)
+
+
 def unshare(parameter: nn.Parameter) -> None:
     delattr(parameter, _SHARED)
 
@@ -29,7 +33,7 @@ def clone(module: nn.Module) -> nn.Module:
         id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf
     }
     # New objects, so that moving or unfreezing the copy leaves the original as it is.
-    frozen = (p for p in module.parameters() if not p.requires_grad and hasattr(p, _SHARED))
+    frozen = filter(is_shared, module.parameters())
     copy = deepcopy(module, derived | {id(p): share(nn.Parameter(p.data, False)) for p in frozen})
     # It also drops the hooks on their gradients, with which a pruning mask is often applied.
     for old, new in zip(module.parameters(), copy.parameters(), strict=True):
@@ -93,6 +97,20 @@ def load_vector(tensors: Sequence[Tensor], vector: Tensor) -> None:
     """Copy the flat `vector` into `tensors`, rounding for those with an integer dtype."""
     for tensor, piece in zip(tensors, split_like(vector, tensors), strict=True):
         tensor.copy_(piece if tensor.is_floating_point() else piece.round())
+
+
+class OwnMemory:
+    """Where a module's tensors lie, until `vector_to_parameters` points them into its vector."""
+
+    def __init__(self, module: nn.Module) -> None:
+        tensors = (t for t in (*module.parameters(), *module.buffers()) if not t.is_sparse)
+        self._places = [(tensor, tensor.data, tensor.data_ptr()) for tensor in tensors]
+
+    def restore(self) -> None:
+        """Point them back, so that loading other weights overwrites nobody's vector."""
+        for tensor, data, address in self._places:
+            if tensor.data_ptr() != address:
+                tensor.data = data
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The loop over rounds, with evaluation, checkpoints, resuming and the ways a run can end."""
 
+import logging
 import math
 import sys
 import time
@@ -26,6 +27,12 @@ from fedpipe.training.runtime.provenance import Provenance
 from fedpipe.training.runtime.run_writer import RunWriter
 from fedpipe.training.settings.flags import Settings
 
+_log = logging.getLogger(__name__)
+
+_UNMOVED = (
+    "the server's model never changed, so its scores are the initial model's. `train_client` must "
+    "train `client.model` itself, and `run_round` must call `round.step`."
+)
 # Without `checkpoint_every`, the time between checkpoints is at least this many seconds, and at
 # least this many times as long as the last checkpoint took to write.
 _CHECKPOINT_SECONDS, _TRAINING_TO_SAVING_RATIO = 60, 20
@@ -90,6 +97,11 @@ class TrainingLoop:
             mininterval=0.1 if sys.stderr.isatty() else 30,
         )
         with self.watchdog.catching_signals(), bar:
+            # A longer run had come this far, or a mistake in the evaluation ended the run.
+            last = self.metrics[-1] if done and self._evaluates(done) else None
+            if lacks_scores := last is not None and _before_evaluation(last) == last:
+                self.metrics[-1] |= self.server.evaluate(done)
+                self._write(lambda writer: writer.write_metrics(self.metrics))
             for number in range(done + 1, rounds + 1):
                 line = self._run_and_record_round(number)
                 if self.writer and number == done + 1:  # not only after hours of training
@@ -97,12 +109,10 @@ class TrainingLoop:
                 if self.verbose:
                     bar.set_postfix(_for_the_bar(line), refresh=False)
                     bar.update()
-            if done == rounds and _before_evaluation(self.metrics[-1]) == self.metrics[-1]:
-                self.metrics[-1] |= self.server.evaluate(rounds)  # a longer run had come this far
+            if lacks_scores or done < rounds:
                 self._save_checkpoint(is_last=True)
-                self._write(lambda writer: writer.write_metrics(self.metrics))
-            elif done < rounds:
-                self._save_checkpoint(is_last=True)
+            if self.server.scores_only_first_model():
+                self._warn(_UNMOVED)
             exploded = bool(self.writer) and self.server.has_exploded(
                 self.metrics[-1]["train_loss"]
             )
@@ -124,17 +134,20 @@ class TrainingLoop:
             stopped.signal = self.watchdog.signal or stopped.signal
             raise stopped from None
         except Exception:
-            # Other ranks may not have met the error, and would not join in a checkpoint.
-            if self.ranks.world_size == 1 and self._saved_round < len(self.metrics):
-                with suppress(Exception):
-                    self._save_checkpoint(is_last=True)
+            self._save_after_error()
             raise
         line: dict[str, Any] = {"round": number, "seconds": time.perf_counter() - start, **trained}
         if self._evaluates(number):
-            line = joined(line, self.server.evaluate(number))
-        if not all(value is None or math.isfinite(value) for value in line.values()):
+            try:
+                line = joined(line, self.server.evaluate(number))
+            except Exception:
+                if _is_finite(line):
+                    self.metrics.append(line)
+                    self._save_after_error()
+                raise
+        if not _is_finite(line):
             self._write(lambda writer: writer.write_status("diverged", diverged_in_round=number))
-            raise divergence_error(number)
+            raise divergence_error(number, vars(settings))
         self.metrics.append(line)
         if self.writer and self.ranks.rank == 0:
             self.writer.append_metrics(line)
@@ -142,6 +155,18 @@ class TrainingLoop:
         if is_due and number < settings.rounds:
             self._save_checkpoint(is_last=False)
         return line
+
+    def _save_after_error(self) -> None:
+        # Other ranks may not have met the error, and would not join in a checkpoint.
+        if self.ranks.world_size == 1 and self._saved_round < len(self.metrics):
+            with suppress(Exception):
+                self._save_checkpoint(is_last=True)
+
+    def _warn(self, text: str) -> None:
+        if self.ranks.rank == 0:
+            _log.warning("%s", text)
+        if self.writer:
+            self.writer.record["warnings"] = [*self.writer.record.get("warnings", ()), text]
 
     def _evaluates(self, number: int) -> bool:
         return number % self.settings.eval_every == 0 or number == self.settings.rounds
@@ -163,6 +188,10 @@ class TrainingLoop:
             writer.record |= self.provenance.collect()
             self.ranks.run_on_rank_0(lambda: function(writer))
         self.watchdog.heartbeat()
+
+
+def _is_finite(line: dict[str, Any]) -> bool:
+    return all(value is None or math.isfinite(value) for value in line.values())
 
 
 def _before_evaluation(line: dict[str, Any]) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class OutFolder:
         if self._why_unusable(run := RunFolder(self.path)):
             return False
         if (stored := run.record())["status"] == "diverged":
-            raise divergence_error(stored["diverged_in_round"])
+            raise divergence_error(stored["diverged_in_round"], stored["settings"])
         return self._is_finished(run)
 
     def make_room(self) -> None:
@@ -186,10 +186,12 @@ def default_out(record: Record, split: SplitFile) -> Path:
     return own
 
 
-def divergence_error(round: int) -> FedpipeError:
+def divergence_error(round: int, settings: Record) -> FedpipeError:
+    own = next((name for key in ("loss", "task") if ":" in (name := settings.get(key) or "")), "")
+    hint = f" Or the loss of {own} is undefined for some batch, as 0/0 is." if own else ""
     return FedpipeError(
         f"the run diverged in round {round}: its loss or weights are NaN or infinite. Start a new "
-        "run with a lower --lr, or with --clip."
+        f"run with a lower --lr, or with --clip.{hint}"
     )
 
 

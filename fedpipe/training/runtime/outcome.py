@@ -12,7 +12,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.atomic import write_text
 from fedpipe.store.run import CLIENT_SCORES, MODEL, PERSONAL_MODELS, altered_file_error
-from fedpipe.training.executor.client_scores import OwnTensors
+from fedpipe.training.executor.client_scores import UNSAVED, OwnTensors
 from fedpipe.training.models.parameters import clone
 from fedpipe.training.runtime.checkpoint import torch_save_atomically
 
@@ -55,6 +55,11 @@ def with_own_tensors(module: nn.Module, own_tensors: OwnTensors, client: int) ->
     named: dict[str, Tensor] = {**dict(module.named_parameters()), **dict(module.named_buffers())}
     for name, own in own_tensors.items():
         for [row] in (own["clients"] == client).nonzero().tolist():
+            if name == UNSAVED:
+                raise FedpipeError(
+                    f"client {client}'s model is not saved, as `personal_model` returned a "
+                    "function or another kind of module than the run's. Save it in that hook."
+                )
             named[name].copy_(own["values"][row])
     return module.eval()
 

@@ -1,11 +1,14 @@
 """What can be said against a run's settings only once its model and its split are known."""
 
+from inspect import getattr_static
+
 from fedpipe.errors import FedpipeError
 from fedpipe.training.api.algorithm import Algorithm
-from fedpipe.training.api.part import overrides
+from fedpipe.training.api.part import Part, overrides
 from fedpipe.training.api.round import Round
 from fedpipe.training.executor.chain import Chain
-from fedpipe.training.executor.user_errors import mistake, refuse_misspelt_hooks
+from fedpipe.training.executor.user_errors import mistake, names_in_code, refuse_misspelt_hooks
+from fedpipe.training.settings.combinations import Way
 from fedpipe.training.settings.requirements import check_clients
 
 
@@ -16,6 +19,13 @@ def check_run(round: Round, chain: Chain, scores_clients: bool) -> list[str]:
     for part in chain.users_parts:
         refuse_misspelt_hooks(part)
     _refuse_hooks_that_would_never_run(chain)
+    for slot, part in chain.parts.items():
+        if slot != "algorithm":
+            _refuse_algorithms_members(slot, part)
+        if part.needs_cohort and overrides(part, Part, "on_send") and "attack" not in slot:
+            # A slot's own class stands where it does by design, unless the run is private.
+            way = Way.COHORT if any(part is one for one in chain.method_parts) else Way.QUERIES
+            chain.allow(way, f"`needs_cohort` of {type(part).__name__}", (part, "on_send"))
     sending = {"compress": "compress", "aggregator": "aggregator", "privacy": "dp_clip"}
     for key in (sending[slot] for slot in sending if slot in chain.parts and not len(round.x)):
         raise FedpipeError(
@@ -37,6 +47,21 @@ def check_run(round: Round, chain: Chain, scores_clients: bool) -> list[str]:
                 f"clients, so its `f` is {most}."
             )
     return warnings
+
+
+def _refuse_algorithms_members(slot: str, part: Part) -> None:
+    # A plain part may have a helper of such a name.
+    helpers = set() if isinstance(part, Algorithm) else names_in_code(part)
+    for name in vars(Algorithm):
+        if name[0] == "_" or name in helpers or not hasattr(type(part), name):
+            continue
+        if getattr_static(type(part), name) != getattr_static(Algorithm, name):
+            raise mistake(
+                part,
+                name,
+                f"`{name}` of {type(part).__name__} would have no effect in `{slot}`, as only the "
+                "`algorithm` has it. Give the class as the `algorithm`.",
+            )
 
 
 def _refuse_hooks_that_would_never_run(chain: Chain) -> None:

@@ -34,18 +34,24 @@ class Way(Enum):
     EXTRA_TENSORS = auto()  # further terms, or the updates one by one
     MEMORY = auto()  # the algorithm's, read by another client or by the server
     WHOLE_MODELS = auto()  # an answer to `ask` that is as large as an update
+    IN_PLACE_OF_UPDATES = auto()  # gradients or answers, from which alone the model moves
+    COHORT = auto()  # all updates, as a part that `needs_cohort` gets them
     QUERIES = auto()  # any answer, and any rows or memory that the server reads
     OWN_ROUND = auto()  # training other clients than the cohort, or more than once
 
 
+_AROUND_UPDATES = {Way.MEMORY, Way.IN_PLACE_OF_UPDATES}
 # For each key: what it does, and the ways that it cannot cover.
 _COVERS = {
     "dp_clip": ("the clipping and the noise", set(Way)),
-    "aggregator": ("the aggregator", {Way.EXTRA_TENSORS, Way.MEMORY, Way.WHOLE_MODELS}),
+    "aggregator": (
+        "the aggregator",
+        {*_AROUND_UPDATES, Way.EXTRA_TENSORS, Way.WHOLE_MODELS, Way.COHORT},
+    ),
     "buffer": ("the buffer of late updates", {Way.EXTRA_TENSORS, Way.OWN_ROUND}),
     "extra_attackers": ("the attack", {Way.EXTRA_TENSORS}),
-    "attack": ("the attack", {Way.MEMORY, Way.WHOLE_MODELS}),
-    "compress": ("the compression", {Way.MEMORY}),
+    "attack": ("the attack", {*_AROUND_UPDATES, Way.WHOLE_MODELS}),
+    "compress": ("the compression", _AROUND_UPDATES),
 }
 
 

@@ -52,6 +52,44 @@ def weights(client):
     return client.model.state_dict()
 
 
+def late_gossip(self, round, stack):
+    if round.number == 3:
+        gossip_from_all(self, round, stack)
+
+
+def mean_gradient(self, round, local):
+    return {"move": round.lr * local.p @ local.gradient}
+
+
+def gradient_without_a_step(self, round, client):
+    x, y = next(client.batches())
+    g = torch.autograd.grad(client.loss(client.model(x), y), client.model.parameters())
+    return {"g": torch.cat([one.flatten() for one in g])}
+
+
+def step_from_answers(self, round):
+    round.step(round.x * np.mean(round.ask(lambda client: client.num_rows, round.cohort)) / 100)
+
+
+class Mifa(Algorithm):
+    def report(self, round, local):
+        self.memory.write(local.clients, round.x - local.y)
+        return super().report(round, local)
+
+    def aggregate(self, round, sums):
+        return self.memory.read(round.population.ids).mean(0)
+
+
+class MeanOnServer(Algorithm):
+    needs_cohort = True
+
+    def on_send(self, round, updates):
+        self.state["move"] = -updates.p @ updates.delta
+
+    def aggregate(self, round, sums):
+        return self.state["move"]
+
+
 # Each way out of a client, and the slots that cannot cover it.
 WAYS = {
     "further terms": (method(report=with_a_norm), ON_UPDATES),
@@ -65,6 +103,32 @@ WAYS = {
         method(prepare=lambda _, round: round.ask(weights, [0]) and None),
         ON_MEMORY - {"compress"},
     ),
+    "weights and a count as an answer": (
+        method(prepare=lambda _, round: round.ask(lambda c: (weights(c), c.id), [0]) and None),
+        ON_MEMORY - {"compress"},
+    ),
+    "a step from answers": (method(run_round=step_from_answers), ON_MEMORY),
+    "a gradient in place of a step": (
+        method(train_client=gradient_without_a_step),
+        ON_MEMORY | ON_UPDATES,
+    ),
+    "a reported gradient": (
+        method(report=mean_gradient, needs_gradient=True),
+        {"attack", "compress"},
+    ),
+    "a reported gradient of another name": (
+        method(
+            report=lambda _, round, local: {"g": local.p @ local.gradient},
+            aggregate=lambda _, round, sums: round.lr * sums["g"],
+            needs_gradient=True,
+        ),
+        ON_MEMORY | ON_UPDATES,
+    ),
+    "a report with weights of its own": (
+        method(report=lambda _, round, local: {"move": (round.x - local.y).sum(0) / 7}),
+        ON_UPDATES,
+    ),
+    "the cohort's updates": (MeanOnServer, {"dp_clip", "aggregator"}),
     "an answer": (method(prepare=lambda _, r: r.ask(lambda c: c.id, [0]) and None), {"dp_clip"}),
     "rows on the server": (method(prepare=lambda _, r: r.rows_of([0]) and None), {"dp_clip"}),
     "labels on the server": (
@@ -212,3 +276,89 @@ def test_measured_gradients_get_the_inputs_of_the_step_hooks(fed, engine):
     one, two = (train(fed, prox_mu=factor, **flags).metrics[0] for factor in (1, 2))
     assert two["length"] == pytest.approx(2 * one["length"])
     assert one["bytes_up"] == 7 * 2 * 4 * 63
+
+
+def test_on_average_gets_the_move_with_its_noise(fed):
+    def remember(self, round, move):
+        self.state["move"] = move
+        return move
+
+    def compare(self, round, sums):
+        round.log(gap=(self.state["move"] - sums["move"]).norm(), length=sums["move"].norm())
+        return sums["move"]
+
+    algorithm = method(on_average=remember, aggregate=compare)
+    line = train(fed, model=Net(), algorithm=algorithm, dp_clip=1, dp_noise=99).metrics[-1]
+    assert line["gap"] == 0 and line["length"] > 50
+
+
+@pytest.mark.parametrize("slot", ["attack", "compress"])
+@pytest.mark.parametrize("algorithm", [MeanOnServer, Mifa])
+def test_the_server_may_keep_updates_that_have_passed_the_slots(fed, engine, algorithm, slot):
+    flags = {"model": Net(), "engine": engine, "weighting": "uniform", **SLOTS[slot]}
+    assert_close(train(fed, algorithm=algorithm, **flags).model, train(fed, **flags).model)
+
+
+def test_gossip_is_noticed_in_any_round_and_in_a_stacked_loop(fed):
+    def peek(self, round, client):
+        self.memory.read([client.id], round.x)
+        if round.number == 3:
+            self.memory.read([client.id - client.id % 2], round.x)
+
+    for algorithm in (method(on_start=late_gossip, on_finish=keep), method(train_client=peek)):
+        with pytest.raises(FedpipeError, match="another's `memory`"):
+            train(fed, model="linear", algorithm=algorithm, compress="topk", rounds=3)
+
+
+def test_a_stacked_loop_may_count_its_labels_under_privacy(fed):
+    counting = method(train_client=lambda _, round, c: round.log(n=c.label_counts.sum()))
+    flags = {"model": "linear", "public_statistics": True, **SLOTS["dp_clip"]}
+    assert train(fed, algorithm=counting, **flags).metrics[0]["n"] == pytest.approx(147 / 7)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda state, client: state["models"].update({client: 1}),
+        lambda state, client: state["pair"][0].append(client),
+        lambda state, client: state["pair"][1].add(client),
+        lambda state, client: state["counts"].fill(1),
+        lambda state, client: state["models"][0].__setitem__(0, 1),
+    ],
+)
+def test_a_client_may_not_write_into_a_value_of_the_servers_state(fed, write):
+    def on_setup(self, round):
+        self.state = {"models": {0: torch.zeros(1)}, "pair": ([], set()), "counts": np.zeros(7)}
+
+    algorithm = method(on_setup=on_setup, train_client=lambda s, _, c: write(s.state, c.id))
+    with pytest.raises(FedpipeError, match="a client's hook changed `state`"):
+        train(fed, model=Net(), algorithm=algorithm)
+
+
+def test_rows_that_on_setup_reads_are_poisoned(fed):
+    class Early(Algorithm):
+        def on_setup(self, round):
+            [attacker] = round.population.attackers
+            self.state["labels"] = next(round.rows_of([attacker]))[1]
+            self.state["counts"] = round.population.label_counts([attacker])[0]
+
+        def prepare(self, round):
+            flipped = 2 - fed.gatherer("train")(fed.split.train[round.population.attackers[0]])[1]
+            assert self.state["counts"].tolist() == flipped.bincount(minlength=3).tolist()
+            round.log(flipped=torch.equal(self.state["labels"], flipped))
+
+    assert train(fed, algorithm=Early, attack="label_flip", attackers=1).metrics[0]["flipped"]
+
+
+def test_trial_calls_of_report_leave_no_trace(fed):
+    class Counting(Algorithm):
+        def report(self, round, local):
+            self.state.setdefault("calls", []).append(round.number)
+            return super().report(round, local)
+
+        def aggregate(self, round, sums):
+            round.log(calls=len(self.state["calls"]))
+            return sums["move"]
+
+    lines = train(fed, algorithm=Counting, attack="ipm", attackers=1).metrics
+    assert [line["calls"] for line in lines] == [1, 2]

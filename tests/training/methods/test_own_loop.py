@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from fedpipe.errors import FedpipeError, Stopped
-from fedpipe.training import Algorithm, LocalOptimizer, Part
+from fedpipe.training import Algorithm, LocalOptimizer, Part, load_personal_model
 from tests.training.methods.plain import Net, assert_close, batches, step_with
 from tests.training.methods.published import KeptAdam, Loop, Prototypes
 from tests.training.support import assert_same_run, batch_norm_model, read_record, train
@@ -148,6 +148,8 @@ def test_clients_of_two_architectures_predict_by_prototypes(fed):
     line = train(fed, model="linear", algorithm=Prototypes, rounds=8, lr=0.3).metrics[-1]
     assert line["personal_accuracy"] > 0.65
     assert (line["bytes_up"], line["bytes_down"]) == (7 * 4 * (9 + 3), 0)
+    with pytest.raises(FedpipeError, match="another kind of module"):
+        train(fed, model="linear", algorithm=Prototypes).personal_model(0)
 
 
 def test_a_personal_model_is_scored_and_saved(fed):
@@ -199,6 +201,17 @@ def thawing(self, round, client):
     Loop.train_client(self, round, client)
 
 
+def on_all_rows(self, round, client):
+    optimizer = torch.optim.SGD(client.model.parameters(), round.lr)
+    for x, y in client.rows():
+        step_with(optimizer, client.loss(client.model(x), y))
+
+
+def shrinking(self, round, client):
+    for parameter in client.model.parameters():
+        parameter.data.mul_(0.9)
+
+
 class Penalty(Part):
     def on_loss(self, step, losses):
         return losses
@@ -209,6 +222,9 @@ class Penalty(Part):
     [
         ({"algorithm": looping(without_optimizer), "momentum": 0.9}, "`momentum` has no effect"),
         ({"algorithm": looping(without_optimizer), "clip": 1}, "`clip` has no effect"),
+        ({"algorithm": looping(on_all_rows), "weight_decay": 1}, "`weight_decay` has no effect"),
+        ({"algorithm": looping(shrinking), "freeze": "out"}, "frozen parameter 'out.weight'"),
+        ({"algorithm": looping(thawing, personal_params=["head"])}, "`personal_parameters`"),
         ({"algorithm": looping(thawing), "freeze": "out"}, "trained 'out.weight'"),
         ({"algorithm": looping(lambda s, r, c: c.model)}, "must return a dict of tensors, not Net"),
         ({"algorithm": looping(lambda s, r, c: {"n": 3})}, "not int under 'n'"),
@@ -225,3 +241,52 @@ def test_a_mistake_is_named_with_its_line(fed, flags, words):
     with pytest.raises(FedpipeError, match=words) as caught:
         train(fed, model=Net(), **flags)
     assert caught.match(r"^at .*test_own_loop\.py:\d+: ")
+
+
+def with_a_closure(self, round, client):
+    optimizer = client.optimizer()
+    for x, y in client.batches():
+
+        def closure(x=x, y=y):
+            optimizer.zero_grad()
+            (loss := client.loss(client.model(x), y)).backward()
+            return loss
+
+        assert optimizer.step(closure) > 0 if client.id % 2 else optimizer.step(closure=closure)
+
+
+def listed_and_reloaded(self, round, client):
+    client.model.load_state_dict(round.module().state_dict())
+    optimizer = client.optimizer()
+    for x, y in list(client.batches()):
+        step_with(optimizer, client.loss(client.model(x), y))
+
+
+@pytest.mark.parametrize(
+    "loop, flags",
+    [
+        (with_a_closure, {"clip": 0.001, "weight_decay": 0.1}),
+        (with_a_closure, {"clip": 0.001, "local_opt": "adam"}),
+        (with_a_closure, {"local_opt": Heavy}),
+        (listed_and_reloaded, {"freeze": "out"}),
+        (on_all_rows, {"batch_size": "full"}),
+    ],
+)
+def test_other_ways_to_write_the_loop_are_fedavg(fed, loop, flags):
+    ours, fedavg = (train(fed, model=Net(), algorithm=a, **flags) for a in (looping(loop), None))
+    assert_close(ours.model, fedavg.model, 1e-9)
+    assert_same_lines(ours, fedavg, 1e-6)
+
+
+def test_a_personal_function_is_scored_without_dropout_and_cannot_be_loaded(fed, tmp_path):
+    class Wrapping(Algorithm):
+        def personal_model(self, round, client):
+            copied = round.module().train()
+            return lambda x: client.model(x) + copied(x)
+
+    model = nn.Sequential(nn.Linear(6, 3), nn.Dropout(0.9))
+    result = train(fed, tmp_path, model=model, algorithm=Wrapping)
+    assert all(row["personal_accuracy"] == row["test_accuracy"] for row in result.clients)
+    for load in (result.personal_model, partial(load_personal_model, tmp_path, model)):
+        with pytest.raises(FedpipeError, match="client 3's model is not saved"):
+            load(3)

@@ -1,6 +1,7 @@
 """`run_round` and its calls, against plain loops."""
 
 import copy
+import os
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import fedpipe
 from fedpipe.errors import FedpipeError
-from fedpipe.training import Algorithm
+from fedpipe.training import Algorithm, load_personal_model
 from fedpipe.training.methods.algorithms import ALGORITHMS
+from fedpipe.training.runtime.checkpoint import read_checkpoint
 from tests.tasks import task_split
 from tests.training.methods.plain import Net, assert_close, batches, step_with
 from tests.training.methods.published import (
@@ -23,7 +25,7 @@ from tests.training.methods.published import (
     TwoEdges,
     loss_on_own_rows,
 )
-from tests.training.support import train
+from tests.training.support import assert_same_run, read_record, train
 
 FIRST = parameters_to_vector(Net().parameters()).detach()
 
@@ -90,6 +92,7 @@ def test_two_server_models(fed, engine):
         [(x, y)] = fed.eval_loader("test", client=row["client"])
         right = module(models[best(row["client"])])(x).argmax(1) == y
         assert row["personal_accuracy"] == right.double().mean().item()
+        assert_close(result.personal_model(row["client"]), module(models[best(row["client"])]))
 
 
 def test_answers_come_in_the_order_asked_and_their_bytes_count(fed, engine):
@@ -172,9 +175,96 @@ def test_the_server_can_change_a_frozen_weight(fed, tmp_path, engine):
         (lambda _, round: setattr(round, "x", 0), "`round.step"),
         (lambda _, round: next(round.server_batches()), "`server_rows`"),
         (lambda _, round: round.x, "returned a value"),
+        (lambda _, round: round.step(round.x.sub_(1)), "`round.x` in place"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(fed, function, words):
     with pytest.raises(FedpipeError, match=words) as caught:
         train(fed, model=Net(), algorithm=own(function), unseen_clients=0.15, seed=1)
     assert caught.match(rf"^at .*test_own_round\.py:{function.__code__.co_firstlineno}: ")
+
+
+def test_a_wrong_move_is_blamed_on_the_hook_that_gave_it(fed):
+    stepping = type("Own", (Algorithm,), {"prepare": lambda _, round: round.step(round.x[:1])})
+    with pytest.raises(FedpipeError, match=r"round\.py:\d+: `round\.step` takes"):
+        train(fed, algorithm=stepping)
+    with pytest.raises(FedpipeError, match=r"round\.py:\d+: `aggregate` must return"):
+        train(fed, algorithm=type("Own", (Algorithm,), {"aggregate": lambda *_: None}))
+
+
+def test_arrays_in_answers_are_each_clients_own(fed):
+    def mark(client):
+        return client.model[-1].bias.detach().fill_(client.id).numpy()
+
+    def run_round(self, round):
+        round.log(total=sum(answer[0] for answer in round.ask(mark, round.cohort)))
+
+    assert train(fed, model="linear", algorithm=own(run_round)).metrics[0]["total"] == 21
+
+
+def test_a_vector_that_is_put_into_a_module_is_not_overwritten(fed, engine):
+    class Lending(Algorithm):
+        def on_setup(self, round):
+            self.state["ones"] = torch.ones_like(round.x)
+
+        def _lend(self, model):
+            vector_to_parameters(self.state["ones"], model.parameters())
+
+        def prepare(self, round):
+            round.ask(lambda client: self._lend(client.model), round.cohort)
+            round.log(kept=(self.state["ones"] == 1).all())
+
+        def predictor(self, round, model):
+            self._lend(model)
+            return model
+
+    result = train(fed, model=Net(), algorithm=Lending, engine=engine, eval_every=1)
+    assert [line["kept"] for line in result.metrics] == [1, 1]
+    assert_close(result.model, train(fed, model=Net(), engine=engine).model)
+
+
+def test_a_clients_module_has_its_personal_parameters_and_is_saved(fed, tmp_path):
+    same = type("Own", (Algorithm,), {"personal_model": lambda _, round, c: round.module(round.x)})
+    flags = {"model": Net(nn.BatchNorm1d), "personal": "head,norm"}
+    ours, fedper = train(fed, tmp_path, algorithm=same, **flags), train(fed, **flags)
+    assert ours.clients == fedper.clients
+    assert_close(load_personal_model(tmp_path, flags["model"], 3), fedper.personal_model(3), 0)
+
+
+class Mispredicting(Algorithm):
+    def predictor(self, round, model):
+        fails = str(round.number) == os.environ.get("FAIL_IN_ROUND")
+        return (lambda x: x[:, :1]) if fails else model
+
+
+def test_a_mistake_in_an_evaluation_leaves_its_round(fed, tmp_path, monkeypatch):
+    flags = {"model": Net(), "algorithm": Mispredicting, "rounds": 3, "eval_every": 2}
+    train(fed, tmp_path / "whole", **flags)
+    with monkeypatch.context() as patched, pytest.raises(FedpipeError, match="`predictor` gave"):
+        patched.setenv("FAIL_IN_ROUND", "2")
+        train(fed, tmp_path / "cut", **flags)
+    assert len(read_checkpoint(tmp_path / "cut")[0].metrics) == 2
+    train(fed, tmp_path / "cut", **flags)
+    assert_same_run(tmp_path / "cut", tmp_path / "whole")
+
+
+def only_train(self, round):
+    round.train(round.cohort)
+
+
+@pytest.mark.parametrize(
+    "members, is_warned",
+    [
+        ({}, True),
+        ({"personal_parameters": ["head"]}, True),
+        ({"personal_parameters": ["all"]}, False),
+        ({"personal_model": lambda *_: None}, False),
+        ({"on_evaluate": lambda *_: None}, False),
+    ],
+)
+def test_scores_of_a_model_that_never_changed_carry_a_warning(
+    fed, tmp_path, caplog, members, is_warned
+):
+    train(fed, tmp_path, algorithm=type("Own", (own(only_train),), members))
+    assert ("never changed" in caplog.text) == is_warned
+    assert read_record(tmp_path).get("warnings", []) == caplog.messages

@@ -29,7 +29,7 @@ from fedpipe.training.settings.combinations import Way
 
 T = TypeVar("T")
 _CPU = torch.device("cpu")  # the only device on which stacks train in parallel threads
-_WATCHED_ROUNDS = 2
+_WATCHED_ROUNDS, _WATCHED_CALLS = 2, 8
 
 
 class Group(NamedTuple):
@@ -52,6 +52,7 @@ class CohortTrainer:
     watchdog: Watchdog
     _hooks_draw: bool = False  # whether a user's hook has drawn from a global generator
     _has_trained: bool = False
+    _calls: tuple[int, int] = 0, 0  # the latest round, and its calls of `map_stacks`
     _last_stacks: tuple[Any, Sequence[list[np.ndarray]]] = None, ()  # as cohorts often repeat
 
     @property
@@ -110,7 +111,8 @@ class CohortTrainer:
         # An idle rank runs a stack of no clients, which gives it zeros of the right shapes to sum.
         stacks = by_rank[self.ranks.rank] or [Group(round, clients[:0])]
 
-        seed, stamps = self.chain.settings.seed, self.chain.state_stamps()
+        nested = self._looks_into_state(max(group.round.number for group in groups))
+        seed, stamps = self.chain.settings.seed, self.chain.state_stamps(nested)
 
         def heartbeat() -> bool:
             return self.watchdog.heartbeat() or evaluating
@@ -128,7 +130,7 @@ class CohortTrainer:
                 effect()
             yield result
         self._has_trained |= purpose == TRAINING and not self.watchdog.signal
-        after = self.chain.state_stamps()
+        after = self.chain.state_stamps(nested)
         for part, then, now in zip(self.chain.users_parts, stamps, after, strict=True):
             if then != now:
                 raise mistake(
@@ -137,6 +139,12 @@ class CohortTrainer:
                     "a client's hook changed `state`, so the result would depend on the ranks and "
                     "the engine. Use `client.state` or `memory`, or send the values to the server.",
                 )
+
+    def _looks_into_state(self, number: int) -> bool:
+        """Look ever more rarely in a round, which may have a call and a value for each client."""
+        calls = self._calls[1] + 1 if self._calls[0] == number else 1
+        self._calls = number, calls
+        return calls <= _WATCHED_CALLS or calls.bit_count() == 1
 
     def _in_order(
         self,
@@ -172,7 +180,8 @@ class CohortTrainer:
         """Return each rank's list of stacks. A stack is an array of client ids."""
         size, chain = self.choice.stack_size, self.chain
         # In a stack of all clients, one that reads another's `memory` would go unnoticed.
-        if number <= _WATCHED_ROUNDS and chain.users_parts and Way.MEMORY in chain.ruled_out:
+        is_watched = chain.names_memory or (number <= _WATCHED_ROUNDS and chain.users_parts)
+        if is_watched and Way.MEMORY in chain.ruled_out:
             size = max(1, min(size, -(-len(clients) // 2)))
         if (key := (size, clients.tobytes())) != self._last_stacks[0]:
             steps, exact = self.batches.steps(clients), chain.settings.deterministic

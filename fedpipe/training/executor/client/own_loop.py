@@ -15,7 +15,7 @@ from fedpipe.training.api.clients import Batch, Client
 from fedpipe.training.executor.batches import TRAINING
 from fedpipe.training.executor.client.stack import LiveStack
 from fedpipe.training.executor.client.state import ClientStore
-from fedpipe.training.executor.journal import current_stack
+from fedpipe.training.executor.journal import as_clients, current_stack
 from fedpipe.training.executor.saved_state import decode, encode_checked
 from fedpipe.training.models.parameters import read_buffers
 from fedpipe.training.settings.flags import Settings
@@ -23,6 +23,15 @@ from fedpipe.training.settings.flags import Settings
 
 class _Interrupted(BaseException):
     """Leaves a loop after a signal, whatever the loop catches, and however it takes its batches."""
+
+
+class _LossSum:
+    total: Tensor | float = 0.0
+    rows = 0
+
+    def add(self, loss: Tensor, rows: int) -> None:
+        self.rows += rows
+        self.total += rows * (loss.item() if loss.is_cpu else loss.detach())
 
 
 class LiveClient(Client):
@@ -37,12 +46,16 @@ class LiveClient(Client):
         self.id = stack.clients.item(index)
         self._passes = self.steps = 0
         self.has_optimizer = self._awaits_loss = False
-        self._loss_sum: Tensor | float = 0.0
-        self._loss_rows = 0
+        # For `train_loss`: the first loss of each of `batches` or, failing that, all that train.
+        self._of_batches, self._of_others = _LossSum(), _LossSum()
 
     @property
     def has_model(self) -> bool:
         return "model" in vars(self)
+
+    @property
+    def has_loss(self) -> bool:
+        return bool(self._of_batches.rows or self._of_others.rows)
 
     @cached_property
     def num_rows(self) -> int:  # type: ignore[override]
@@ -61,7 +74,8 @@ class LiveClient(Client):
 
     @property
     def label_counts(self) -> Tensor:
-        return self._stack.label_counts[self._index]
+        with as_clients(self._stack.clients):  # which are all counted at once
+            return self._stack.label_counts[self._index]
 
     def batches(self, epochs: int | None = None) -> Iterator[Batch]:
         purpose = f"{self._purpose}, pass {self._passes}" if self._passes else self._purpose
@@ -76,9 +90,9 @@ class LiveClient(Client):
         loss = objective.batch_loss(scores, targets)
         if self._awaits_loss:
             self._awaits_loss = False
-            rows = targets.shape[objective.ROW_AXIS]
-            self._loss_rows += rows
-            self._loss_sum += rows * (loss.item() if loss.is_cpu else loss.detach())
+            self._of_batches.add(loss, targets.shape[objective.ROW_AXIS])
+        elif loss.requires_grad and not self._of_batches.rows:
+            self._of_others.add(loss, targets.shape[objective.ROW_AXIS])
         return loss
 
     def optimizer(self, parameters: Iterable[Any] | None = None) -> Optimizer:
@@ -92,22 +106,23 @@ class LiveClient(Client):
             parameters, self._round.lr, settings.weight_decay - clipped_decay
         )
         if settings.clip:
-            optimizer.register_step_pre_hook(partial(_clip, settings, clipped_decay))
+            optimizer.register_step_pre_hook(partial(_before_step, settings, clipped_decay))
         return optimizer
 
     def run(self, function: Callable[[Client], Any], keeps_model: bool) -> Any:
         """Return `function(self)`, and store what the client ends with. None after a signal."""
         result, stack, index = None, self._stack, self._index
-        with suppress(_Interrupted):
+        with suppress(_Interrupted), as_clients(self._ids, model=partial(stack.model, index)):
             result = function(self)
         if self.has_model:
             self._trainer.own_module().refuse_thawed()
         if keeps_model and self.has_model:
             self._store_model()
-        if self._loss_rows:
-            stack.loss[index].add_(self._loss_sum)
+        losses = self._of_batches if self._of_batches.rows else self._of_others
+        if losses.rows:
+            stack.loss[index].add_(losses.total)
         stack.steps[index] += self.steps
-        stack.num_rows[index] += self._loss_rows
+        stack.num_rows[index] += losses.rows
         if "state" in vars(self) and (effects := current_stack.get()):
             encoded = encode_checked(self.state, "this `client.state`") if self.state else None
             effects.deferred.append(partial(self._store.set_dict, self.id, encoded))
@@ -140,8 +155,18 @@ class LiveClient(Client):
         return self._trainer.through_on_batch(self._stack.y[own], given, *batch)
 
 
+def _before_step(
+    settings: Settings, decay: float, optimizer: Optimizer, args: Any, kwargs: Any
+) -> Any:
+    """Clip the gradients. A closure is called first, as it computes them."""
+    closure = next(iter(args[1:]), None) or kwargs.get("closure")
+    loss = closure and torch.enable_grad()(closure)()
+    _clip(settings, decay, optimizer)
+    return closure and ((optimizer, lambda: loss), {})
+
+
 @torch.no_grad()
-def _clip(settings: Settings, decay: float, optimizer: Optimizer, *_: Any) -> None:
+def _clip(settings: Settings, decay: float, optimizer: Optimizer) -> None:
     pairs = [(p, p.grad) for g in optimizer.param_groups for p in g["params"] if p.grad is not None]
     for parameter, gradient in pairs if decay else ():
         gradient.add_(parameter, alpha=decay)

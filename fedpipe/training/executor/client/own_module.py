@@ -12,7 +12,7 @@ from fedpipe.training.executor.engines.base import in_bf16
 from fedpipe.training.executor.engines.sequential import SequentialEngine
 from fedpipe.training.executor.layout import ModelLayout
 from fedpipe.training.executor.objective import Objective
-from fedpipe.training.models.parameters import load_vector, split_like
+from fedpipe.training.models.parameters import OwnMemory, load_vector, split_like
 
 
 class OwnModule:
@@ -37,6 +37,7 @@ class OwnModule:
         self._frozen = {name: p for name, p in module.named_parameters() if not p.requires_grad}
         self._layers, self._buffers = list(module.modules()), list(module.buffers())
         self._members, self._modes = self._find_members(), self._find_modes()
+        self._memory = OwnMemory(module)
         self._held: tuple[Tensor | None, int] = None, 0  # the buffers' source, and their version
 
     def load(self, model: Model, shared_buffers: Tensor | None) -> nn.Module:
@@ -46,6 +47,7 @@ class OwnModule:
         """
         if not self._is_intact():
             self._build()
+        self._memory.restore()
         if self._find_modes() != self._modes:
             self._engine.train()
         for parameter in self._trained:

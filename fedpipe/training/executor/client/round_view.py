@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any, NoReturn
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from fedpipe.errors import FedpipeError
@@ -94,6 +95,8 @@ class RoundView(Round):
 
     def module(self, x: Tensor | None = None) -> nn.Module:
         model = self.model if x is None else self.with_x(x, "the weights of `round.module`")
+        if (stack := current_stack.get()) and stack.model:
+            model = self._with_personal(model, stack.model())
         self.layout.load(module := clone(self.run.module), model)
         return module.eval()
 
@@ -140,6 +143,11 @@ class RoundView(Round):
 
     def measure(self, *_: Any, **__: Any) -> Any:
         _refuse("measure")
+
+    def _with_personal(self, model: Model, own: Model) -> Model:
+        shared, columns = self.layout.shared, self.layout.personal_buffers
+        parameters = torch.cat([model.parameters[:shared], own.parameters[shared:]])
+        return Model(parameters, model.buffers.index_copy(0, columns, own.buffers[columns]))
 
     def _noise_keys(self, purpose: str, clients: np.ndarray | None) -> np.ndarray:
         base = derive_seed(self.run.settings.seed, f"noise: {purpose}", self.number, self.repeat)

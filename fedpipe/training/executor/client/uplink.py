@@ -1,6 +1,5 @@
 """One stack's turn: its clients train, and what they send passes through the slots."""
 
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -14,10 +13,11 @@ from fedpipe.training.api.algorithm import Local, Tensors
 from fedpipe.training.api.round import BYTES_PER_NUMBER, Updates
 from fedpipe.training.executor.chain import Chain
 from fedpipe.training.executor.client.own_loop import LiveClient
+from fedpipe.training.executor.client.report_checks import ReportChecks
 from fedpipe.training.executor.client.round_view import RoundView
 from fedpipe.training.executor.client.stack import LiveStack
 from fedpipe.training.executor.client.state import ClientStore
-from fedpipe.training.executor.journal import as_client, deferring_effects
+from fedpipe.training.executor.journal import as_clients
 from fedpipe.training.executor.user_errors import mistake, shape_of
 from fedpipe.training.settings.combinations import Way
 from fedpipe.training.settings.flags import OPTIONS
@@ -50,7 +50,7 @@ class StackReport(NamedTuple):
 class Uplink:
     def __init__(self, chain: Chain, store: ClientStore) -> None:
         self._chain, self._store, self._algorithm = chain, store, chain.algorithm
-        self._cleared: set[str] = set()  # terms whose first axis is known not to be the clients
+        self._checks = ReportChecks(chain)
         values = vars(chain.settings)
         self._optimizer_keys = [key for key in _OF_OPTIMIZER if values[key] != OPTIONS[key].default]
 
@@ -100,8 +100,11 @@ class Uplink:
         # Adding x and subtracting it again would round a small update.
         if not self._chain.has_report or self._reports_by_client(each=False):
             return {"move": -(updates.p @ updates.delta)}
-        y = round.x + updates.delta
-        return self._report(round, Local(updates.clients, y, updates.p, *sent[1:]))
+        local = Local(updates.clients, round.x + updates.delta, updates.p, *sent[1:])
+        with as_clients(updates.clients, has_sent=not self._algorithm.needs_gradient):
+            terms = self._report(round, local)
+        self._checks.uses_updates(round, local, terms)
+        return terms
 
     def _reports_by_client(self, each: bool) -> bool:
         """Return whether a `report` of the algorithm's own must give one update for each client."""
@@ -120,13 +123,14 @@ class Uplink:
     def _move_of(self, round: RoundView, sent: Sent, row: slice) -> Tensor:
         updates, steps, gradient = sent
         y, p = round.x + updates.delta[row], round.x.new_ones(1)
-        with as_client(updates.clients[row]):
+        with as_clients(updates.clients[row]):
             local = Local(updates.clients[row], y, p, steps[row], gradient[row])
             terms = self._chain.hook("report")(round, local)
+        why = self._chain.ruled_out.get(Way.EXTRA_TENSORS, "`each`, which gives only moves")
         if list(terms) == ["move"] and terms["move"].shape == round.x.shape:
+            self._checks.uses_weights(round, local, terms["move"], why)
             return terms["move"]
         found = ", ".join(f"{name!r} {shape_of(term)}" for name, term in terms.items())
-        why = self._chain.ruled_out.get(Way.EXTRA_TENSORS, "`each`, which gives only moves")
         raise mistake(
             self._algorithm,
             "report",
@@ -136,46 +140,44 @@ class Uplink:
 
     def _report(self, round: RoundView, local: Local) -> Tensors:
         terms = self._chain.hook("report")(round, local)
-        if self._chain.has_report and (count := len(local.clients)):
-            for name in terms.keys() - self._cleared:
-                if terms[name].shape[:1] == (count,) and self._shrinks(round, local, name):
-                    raise mistake(
-                        self._algorithm,
-                        "report",
-                        f"`report` returns a row for each client under {name!r}, and its terms "
-                        "are added up over stacks. Return a sum over the clients or, to get every "
-                        "update, call `round.train` with `each=True` or write an `aggregator`.",
-                    )
-                self._cleared.add(name)
+        if self._chain.has_report:
+            self._checks.is_summed(round, local, terms)
         return terms
-
-    def _shrinks(self, round: RoundView, local: Local, name: str) -> bool:
-        """Return whether the term has no rows for no clients. Its size may be a coincidence."""
-        nobody = Local(**{key: value[:0] for key, value in vars(local).items()})
-        # Only an idle rank needs `report` to work without clients.
-        with suppress(Exception), deferring_effects(nobody.clients):
-            return not len(self._algorithm.report(round, nobody)[name])
-        return False
 
     def _run_own_loops(self, stack: LiveStack) -> list[Tensors]:
         further, round = list[Tensors](), stack.round
         loop = partial(self._chain.hook("train_client"), round)
+        is_watched = self._optimizer_keys or Way.IN_PLACE_OF_UPDATES in self._chain.ruled_out
         for index in range(len(stack.clients)):
             client = LiveClient(stack, index, self._store)
+            start = stack.y[index].clone() if is_watched else None
             try:
                 tensors = client.run(loop, keeps_model=True) or {}
-                self._check_loop(client, tensors, round)
+                if start is not None:
+                    self._check_step(client, tensors, round, start, stack.y[index])
+                self._check_tensors(tensors, round)
             except FedpipeError as error:
                 raise mistake(self._algorithm, "train_client", error) from error
             further.append({name: t.detach().to(round.x, copy=True) for name, t in tensors.items()})
         return further
 
-    def _check_loop(self, client: LiveClient, tensors: Tensors, round: RoundView) -> None:
-        if self._optimizer_keys and client.steps and not client.has_optimizer:
+    def _check_step(
+        self, client: LiveClient, tensors: Tensors, round: RoundView, start: Tensor, end: Tensor
+    ) -> None:
+        lacks_optimizer, size = self._optimizer_keys and not client.has_optimizer, len(round.x)
+        if lacks_optimizer and (client.steps or client.has_loss or not torch.equal(start, end)):
             raise FedpipeError(
                 f"`{self._optimizer_keys[0]}` has no effect, as `train_client` does not call "
                 "`client.optimizer()`. Call it, or leave the key out."
             )
+        # A client may rightly stand still, if its rate or its gradient is zero.
+        if not round.lr or not tensors or not torch.equal(start[:size], end[:size]):
+            return
+        if 0 < size <= sum(t.numel() for t in tensors.values() if t.any()):
+            what = f"sending {next(iter(tensors))!r} from `train_client` in place of a step"
+            self._chain.allow(Way.IN_PLACE_OF_UPDATES, what)
+
+    def _check_tensors(self, tensors: Tensors, round: RoundView) -> None:
         if tensors:
             what = f"sending {next(iter(tensors))!r} from `train_client`"
             self._chain.allow(Way.EXTRA_TENSORS, what)
