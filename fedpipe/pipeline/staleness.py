@@ -9,6 +9,7 @@ from fedpipe.pipeline.config.check import STORED_OPTIONS
 from fedpipe.pipeline.job import Job, temporary_outputs
 from fedpipe.pipeline.origin import Origin, first_difference, read_origin, stored_params
 from fedpipe.pipeline.stages import STAGES
+from fedpipe.pipeline.stages.report import TABLES
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.store.artifact import Artifact, NewerFormatError
 from fedpipe.user_code.modules import UserFiles
@@ -73,7 +74,8 @@ def _stale_reason(job: Job, read: Callable[[Path], Origin], user_files: UserFile
     try:
         if job.stage == "report":
             shown = read(job.inputs["manifest"]).digest.encode() in job.output.read_bytes()
-            return None if shown else INPUT_CHANGED
+            has_tables = all(job.output.with_name(name).exists() for name in TABLES)
+            return INPUT_CHANGED if not shown else None if has_tables else "a table is missing"
         stored = read(job.output).params
         wanted = stored_params(job, STAGES[job.stage].version, read)
     except NewerFormatError:

@@ -48,6 +48,11 @@ def restore(results: Path, temporary: Container[Path]) -> None:
     folder = results / _FOLDER
     for kept in filter(Path.is_file, list(folder.rglob("[!.]*"))):
         output = results / kept.relative_to(folder)
-        if output.parent.is_dir() and not output.exists() and output not in temporary:
+        # Unless the user has deleted the whole dataset. Snakemake removes folders that it emptied.
+        is_wanted = (
+            output.parent == results or (results / kept.relative_to(folder).parts[0]).exists()
+        )
+        if is_wanted and not output.exists() and output not in temporary:
+            output.parent.mkdir(parents=True, exist_ok=True)
             kept.rename(output)
     shutil.rmtree(folder, ignore_errors=True)

@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import sys
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -20,9 +21,10 @@ from fedpipe.pipeline.config.file import read_config_file
 from fedpipe.pipeline.job import temporary_outputs
 from fedpipe.pipeline.job_batches.grouping import BATCHED
 from fedpipe.pipeline.job_batches.pending import PendingJobs
+from fedpipe.pipeline.logs import FAILED
 from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.pipeline.snakemake import backup, listener, status_files
-from fedpipe.pipeline.snakemake.invocation import Invocation, WorkflowError
+from fedpipe.pipeline.snakemake.invocation import Invocation
 from fedpipe.pipeline.stages import log_of, report
 from fedpipe.pipeline.stages.rereading import leaving_no_notes
 from fedpipe.store.digest import json_digest
@@ -46,7 +48,7 @@ class Build:
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)  # and freeing them one by one at the end takes a tenth
         self.invocation = invocation = Invocation(workflow)
-        with _without_traceback():
+        with exiting_on_error():
             for path in invocation.config_files:
                 read_config_file(path)  # for the errors that Snakemake's reader hides
             demo = invocation.snakefile_folder.parent / "config" / "config.yaml"
@@ -79,7 +81,7 @@ class Build:
             return PendingJobs({}, (), None)
         listener.current.dag_starting(invocation.builds)
         listener.current.planned(self.jobs)
-        with _without_traceback(), nullcontext() if invocation.builds else leaving_no_notes():
+        with exiting_on_error(), nullcontext() if invocation.builds else leaving_no_notes():
             if invocation.builds:
                 self._lock.enter_context(build_lock(self._folder / self.results))
                 atexit.register(self._lock.close)
@@ -110,7 +112,7 @@ class Build:
 
     def request(self, outputs: Iterable[Path]) -> None:
         """Form the batches of splits and runs that `outputs` need."""
-        with _without_traceback():
+        with exiting_on_error():
             self._request(self.pending, outputs)
 
     def status_file(self, output: Path) -> Path:
@@ -172,9 +174,14 @@ def _give_python_a_plain_path() -> None:
 
 
 @contextmanager
-def _without_traceback() -> Iterator[None]:
+def exiting_on_error() -> Iterator[None]:
+    """End the build: past an input function's exception, Snakemake uses any file that exists."""
     try:
         yield
     except FedpipeError as error:
         listener.current.failed_with(error)
-        raise WorkflowError(str(error)) from None
+        print(f"{FAILED}{error}", file=sys.stderr)
+        sys.exit(1)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(1)

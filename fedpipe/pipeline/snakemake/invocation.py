@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from snakemake import cli
-from snakemake.exceptions import WorkflowError as WorkflowError
 from snakemake.logging import logger as logger
 from snakemake.settings.types import DeploymentMethod
 

@@ -9,12 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.job_batches.batch import MARKER, JobBatch, last_markers
 from fedpipe.pipeline.job_batches.grouping import BATCHED
 from fedpipe.pipeline.snakemake import listener
-from fedpipe.pipeline.snakemake.build import Build
-from fedpipe.pipeline.snakemake.invocation import WorkflowError, logger
+from fedpipe.pipeline.snakemake.build import Build, exiting_on_error
+from fedpipe.pipeline.snakemake.invocation import logger
 from fedpipe.pipeline.stages import AFTER_SPLITS, STAGES
 from fedpipe.pipeline.stages.base import Stage
 from fedpipe.pipeline.staleness import INPUT_CHANGED, MISSING
@@ -192,7 +193,8 @@ class RuleFunctions:
         if (key := (stage, *wildcards)) not in self._found:
             path = STAGES[stage].path(self._build.results, **wildcards)
             if path not in self._jobs:
-                raise WorkflowError(f"the config does not name {path}. Add it to `experiments`.")
+                with exiting_on_error():
+                    raise FedpipeError(f"the config does not name {path}. Add it to `experiments`.")
             self._found[key] = self._jobs[path]
         return self._found[key]
 

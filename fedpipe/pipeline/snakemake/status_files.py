@@ -16,22 +16,26 @@ from pathlib import Path
 from fedpipe.store.atomic import explain_write_errors
 
 _LONG_AGO = (10**9, 10**9)
+_CURRENT = ".current"
 
 
 def write_status(path: Path, reason: str | None, builds: bool) -> None:
     with explain_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        if reason:
-            # With the time, as Snakemake ignores a newer input whose contents it has seen before.
-            path.write_text(f"{datetime.now(UTC)}: {reason}\n", encoding="utf-8")
-            return
-        # A dry run must not tell the jobs of a build that is under way that they have no work.
-        path.open("w" if builds else "a").close()
-        os.utime(path, _LONG_AGO)
+        # With the time, as Snakemake ignores a newer input whose contents it has seen before.
+        path.write_text(f"{datetime.now(UTC)}: {reason}\n" if reason else "", encoding="utf-8")
+        if not reason:
+            os.utime(path, _LONG_AGO)
+        # The jobs go by another file, which a dry run during their build leaves alone.
+        if builds and reason:
+            path.with_suffix(_CURRENT).unlink(missing_ok=True)
+        elif builds:
+            path.with_suffix(_CURRENT).touch()
 
 
-def is_outdated(status: Path) -> bool:
-    return status.stat().st_size > 0
+def is_current(status: Path) -> bool:
+    """Whether the build that is under way has found the output up to date."""
+    return status.with_suffix(_CURRENT).exists()
 
 
 def date_before_now(outputs: Iterable[Path], clock: Path) -> None:

@@ -1,6 +1,7 @@
 """Whatever the files' times and `.snakemake/` say, Snakemake builds what is stale, and no more."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.pipeline.snakemake import backup
 from fedpipe.pipeline.staleness import stale_outputs
-from tests.commands import digests, rules_run, snakemake
+from fedpipe.store.locks import build_lock
+from tests.commands import digests, rules_run, run, snakemake
 from tests.pipeline.configs import QUICK, build, config, metrics, runs
+from tests.samples import ROOT
 
 BOW = QUICK | {"model": "bow"}
 BUILT = config("pairs", train=BOW)
@@ -67,6 +70,9 @@ def test_jobs_that_snakemake_repeats_keep_their_files_even_without_a_source(tmp_
     assert not (results / ".previous").exists()
     assert "Nothing to be done" in snakemake(tmp_path, mapping)
 
+    snakemake(tmp_path, mapping, "--forcerun", "download", fails=True)
+    assert stale_stages(mapping) == set()
+
 
 @pytest.mark.slow
 def test_what_the_targets_do_not_need_stays_stale_and_is_not_shown(tmp_path, results):
@@ -76,11 +82,43 @@ def test_what_the_targets_do_not_need_stays_stale_and_is_not_shown(tmp_path, res
     assert [name for name in before if before[name] != after[name]] == ["pairs/text/vocab.h5"]
 
 
+def own_rule(folder, mapping, fails=False):
+    """Have a rule of the user's copy the model of the run that is there."""
+    (model,) = (one.relative_to(folder) / "model.pt" for one in runs(folder))
+    (folder / "Snakefile").write_text(f"""
+config.update({mapping!r})
+rule mine:
+    input: "{model}"
+    output: "copied.pt"
+    shell: "cp {{input}} {{output}}"
+include: {str(ROOT / "workflow/Snakefile")!r}
+""")
+    return run([sys.executable, "-m", "snakemake", "--cores", "1"], folder, fails=fails)
+
+
 @pytest.mark.slow
-def test_a_run_that_the_config_no_longer_names_is_not_served(tmp_path):
-    (model,) = (run.relative_to(tmp_path) / "model.pt" for run in runs(tmp_path))
+def test_a_users_rule_gets_no_run_that_cannot_be_vouched_for(tmp_path, results):
     other = config("pairs", train=BOW | {"lr": 0.3})
-    assert "the config does not name" in snakemake(tmp_path, other, model, fails=True)
+    assert "error: the config does not name" in own_rule(tmp_path, other, fails=True)
+    with build_lock(results):
+        assert "error: another build is writing" in own_rule(tmp_path, CHANGED, fails=True)
+    assert not (tmp_path / "copied.pt").exists()
+
+
+@pytest.mark.slow
+def test_a_users_rule_follows_a_run_back_from_stale(tmp_path):
+    (model,) = (one / "model.pt" for one in runs(tmp_path))
+    first = model.read_bytes()
+    own_rule(tmp_path, CHANGED)
+    assert (tmp_path / "copied.pt").read_bytes() != first
+    build(BUILT)
+    own_rule(tmp_path, BUILT)
+    assert (tmp_path / "copied.pt").read_bytes() == first
+
+
+def test_a_report_without_one_of_its_tables_is_stale(results):
+    (results / "report/summary.csv").unlink()
+    assert stale_stages(BUILT) == {"report"}
 
 
 def test_without_hard_links_a_deleted_output_comes_back_from_a_copy(results, monkeypatch):

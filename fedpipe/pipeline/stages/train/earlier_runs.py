@@ -120,6 +120,8 @@ def _restore_from_stale(run: RunFolder, wanted: WantedRun, folders: Iterable[Pat
             move_to_stale(run, "an earlier attempt came further")
         run.path.parent.mkdir(parents=True, exist_ok=True)
         best.path.rename(run.path)
+        for file in filter(Path.exists, (run.path / name for name in FILES)):
+            file.touch()  # or a user's rule would keep what it made of the run that was here
         _log.info("took %s back", best.path)
 
 
