@@ -97,10 +97,14 @@ def count_labels(owners: np.ndarray, labels: np.ndarray) -> LabelCounts:
     bits = int(labels.max()).bit_length()
     keys = owners << bits
     keys |= labels
-    keys.sort()
-    edges = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
-    keys = keys[edges[:-1]]
-    return LabelCounts(keys >> bits, keys & ((1 << bits) - 1), np.diff(edges))
+    if keys.max() < len(keys) // 4:  # a small table is filled faster than the rows are sorted
+        table = np.bincount(keys)
+        rows = table[keys := np.flatnonzero(table).astype(keys.dtype)]
+    else:
+        keys.sort()
+        edges = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
+        keys, rows = keys[edges[:-1]], np.diff(edges)
+    return LabelCounts(keys >> bits, keys & ((1 << bits) - 1), rows)
 
 
 def most_common_labels(owners: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Measures of skew: how much the clients' label distributions and sizes differ."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,8 @@ def skew(labels: ArrayLike, clients: Ragged | Sequence[Sequence[int]]) -> dict[s
         client_rows.sizes,
     )
     hellinger, jensen_shannon, labels_per_client = _mean_measures(owners, codes, sizes)
-    rng = seeded_rng(0, "iid skew")
     shuffles = max(1, min(_IID_CLIENTS // len(client_rows), _IID_ROWS // len(codes)))
-    iid = np.mean(
-        [_mean_measures(owners, rng.permutation(codes), sizes) for _ in range(shuffles)], 0
-    )
+    iid = np.mean([_mean_measures(owners, one, sizes) for one in _shuffled(codes, shuffles)], 0)
     measures = {
         "hellinger": hellinger,
         "jensen_shannon": jensen_shannon,
@@ -47,6 +45,19 @@ def skew(labels: ArrayLike, clients: Ragged | Sequence[Sequence[int]]) -> dict[s
         "labels_per_client": labels_per_client,
     }
     return _rounded(measures) | size_skew(sizes)
+
+
+def _shuffled(codes: np.ndarray, times: int) -> Iterable[np.ndarray]:
+    if times == 1:  # the rows may be too many to keep an order of
+        return [seeded_rng(0, "iid skew").permutation(codes)]
+    return (codes[order] for order in _orders(len(codes), times))
+
+
+@lru_cache(maxsize=1)
+def _orders(rows: int, times: int) -> list[np.ndarray]:
+    """Cached, as a sweep's splits all shuffle the same number of rows."""
+    rng = seeded_rng(0, "iid skew")
+    return [rng.permutation(rows) for _ in range(times)]
 
 
 def size_skew(sizes: np.ndarray) -> dict[str, float]:

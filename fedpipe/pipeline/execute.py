@@ -7,7 +7,7 @@ from pathlib import Path
 from fedpipe.errors import FedpipeError, Stopped
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.logs import STOPPED, WROTE, logging_to
-from fedpipe.pipeline.origin import stored_params
+from fedpipe.pipeline.origin import Origin, read_origin, stored_params
 from fedpipe.pipeline.stages import STAGES
 from fedpipe.store.atomic import explain_write_errors, remove_leftovers
 
@@ -17,11 +17,17 @@ _log = logging.getLogger("fedpipe")
 def execute(job: Job, exclusive: bool = True) -> None:
     """Write the job's output. `exclusive` says that no other process is writing it too."""
     stage = STAGES[job.stage]
+
+    def read(path: Path) -> Origin:
+        """A batch has opened its data once for all its jobs."""
+        data = job.context.get("data") if path == job.inputs.get("data") else None
+        return Origin(data.params, data.digest) if data else read_origin(path)
+
     with explain_write_errors(job.output):
         job.output.parent.mkdir(parents=True, exist_ok=True)
         if exclusive:
             remove_leftovers(job.output)
-        stage.run(replace(job, params=stored_params(job, stage.version)))
+        stage.run(replace(job, params=stored_params(job, stage.version, read)))
         for name in job.temporary:
             job.inputs[name].unlink(missing_ok=True)
 

@@ -3,7 +3,9 @@
 import hashlib
 import itertools
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, nullcontext, suppress
+from multiprocessing import get_context
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -21,13 +23,14 @@ from fedpipe.store.digest import file_sha256
 from fedpipe.store.manifest import read_manifest
 
 
-def write_report(manifest_path: Path, page: Path) -> None:
+def write_report(manifest_path: Path, page: Path, cores: int = 1) -> None:
     """Write `page`, and beside it summary.csv, tables.md, tables.tex and the figures as PDF."""
     results, folder = manifest_path.parent, page.parent
     manifest = read_manifest(manifest_path)
     entries = manifest["artifacts"]
     groups = group_runs(read_runs(results, manifest), manifest["params"])
-    sections = build_sections(results, entries, groups)
+    with ProcessPoolExecutor(1, get_context("fork")) if cores > 1 else nullcontext() as beside:
+        sections = build_sections(results, entries, groups, beside)
 
     runs = each_run_once(groups)
     missing = manifest["params"].get("missing", {})

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -53,13 +54,21 @@ class Section:
 
 
 def build_sections(
-    results: Path, entries: Sequence[ManifestEntry], groups: Sequence[RunGroup]
+    results: Path,
+    entries: Sequence[ManifestEntry],
+    groups: Sequence[RunGroup],
+    beside: Executor | None = None,
 ) -> list[Section]:
-    """Return a section for each dataset among the manifest's `entries`."""
+    """Return a section for each dataset among the manifest's `entries`.
+
+    `beside` draws the splits while this process makes the tables and draws the results.
+    """
     sections = []
     stems = _file_stems(groups)
     for name, of_dataset in itertools.groupby(entries, lambda entry: entry["dataset"]):
         section = _section(name, list(of_dataset))
+        first_seeds = [results / splits[0]["path"] for splits in section.settings.values()]
+        drawn = beside.submit(split_pictures, name, first_seeds) if beside else None
         own = [group for group in groups if group.dataset == name]
         tabulated = [_tables(group, stems[name, group.name], section.warnings) for group in own]
         rows = list(dict.fromkeys(row for tables, _ in tabulated for row in tables[0].rows))
@@ -67,8 +76,7 @@ def build_sections(
             table = replace(tables[0], all_rows=rows)
             pictures = result_pictures(table, results, stems[name, group.name])
             section.results.append(Results(group, tables, further, pictures))
-        first_seeds = [results / splits[0]["path"] for splits in section.settings.values()]
-        section.splits = split_pictures(name, first_seeds)
+        section.splits = drawn.result() if drawn else split_pictures(name, first_seeds)
         sections.append(section)
     return sections
 

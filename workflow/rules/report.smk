@@ -18,6 +18,7 @@ rule report:
     localrule: True
     conda:
         ENV
+    threads: 2
     resources:
         mem_mb=2000,
         runtime=30,

@@ -17,6 +17,7 @@ rule split:
         planned.batch_file("split", ".log"),
     conda:
         ENV
+    threads: planned.one_cpu
     resources:
         mem_mb=2000,
         runtime=planned.minutes,

@@ -36,6 +36,7 @@ def run_batch(path: Path, threads: int) -> int:
     jobs = [replace(job, context={**job.context, "threads": threads}) for job in batch.jobs]
     supervisor, setup = _Supervisor(path), STAGES[batch.stage].batch_setup
     assert setup, batch.stage
+    gc.disable()  # while torch is imported, which leaves many objects and no garbage
     with ExitStack() as held:
         try:
             shared = held.enter_context(setup(jobs))
@@ -64,6 +65,7 @@ class _Supervisor:
         for stop in STOP_SIGNALS:
             signal.signal(stop, self._stop)
         gc.freeze()  # or a worker's collections would copy every page of what was imported
+        gc.enable()
         try:
             for number, job in enumerate(jobs):
                 if self._stopped or not self._path.exists():

@@ -1,5 +1,6 @@
 """The paths in the rules, and the functions that they give as `input`, `resources` and `params`."""
 
+import os
 import re
 import shlex
 import sys
@@ -169,6 +170,11 @@ class RuleFunctions:
     def resource(self, name: str, stage: str = "train") -> Callable[[Wildcards], int]:
         """This key of the `resources` of a job, or of a batch of runs."""
         return lambda wildcards: self._resources(stage, wildcards)[name]
+
+    def one_cpu(self, _: Wildcards) -> int:
+        """One CPU's share of `--cores`, so that batches take turns, and the first end early."""
+        # Less one: without a free core, Snakemake starts not even the jobs that need none.
+        return max(1, ((self._invocation.cores or 1) - 1) // (os.cpu_count() or 1))
 
     def encoding_threads(self, wildcards: Wildcards) -> int:
         return self._resources("encode", wildcards)["threads"] or self._invocation.cores or 1

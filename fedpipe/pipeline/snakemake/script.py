@@ -1,5 +1,6 @@
 """What the scripts in workflow/scripts/ call, with the `snakemake` object of their job."""
 
+import gc
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -25,4 +26,6 @@ def run_stage(stage: Stage, snakemake: Any) -> None:
         log.write_text(f"It is up to date.\n{logs.WROTE}{outputs[0]}\n", encoding="utf-8")
         return
     job = replace(Job.from_json(snakemake.params.context), params=snakemake.params.settings)
-    sys.exit(execute_logged(job, log))
+    status = execute_logged(job, log)
+    gc.freeze()  # or Python would free the libraries' objects one by one
+    sys.exit(status)

@@ -16,7 +16,7 @@ def plan_report(plan: Plan) -> Iterator[Job]:
 def report(job: Job) -> None:
     from fedpipe.report.page import write_report  # planning needs no matplotlib
 
-    write_report(job.inputs["manifest"], job.output)
+    write_report(job.inputs["manifest"], job.output, job.context.get("threads", 1))
 
 
 STAGE = Stage(
