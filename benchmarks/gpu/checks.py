@@ -9,7 +9,7 @@ from fedpipe.training.models import MODELS
 
 _USER_CODE = "benchmarks.gpu.user_code"
 _DATA = {"linear": "features", "bow": "pairs", "birnn": "pairs", "bilstm": "ids"}
-_DATA |= {"lstm": "ids", "lstm-lm": "stream"}
+_DATA |= {"lstm": "windows", "lstm-lm": "stream"}
 # The flags that make each algorithm take its own branches.
 _FLAGS: dict[str, dict[str, Any]] = {
     "fedavg": {"momentum": 0.5, "weight_decay": 0.01},

@@ -33,6 +33,7 @@ def _write(split: Path, kind: str) -> None:
         "features": {},
         "pairs": {"vocab": vocab, "embeddings": vectors},
         "ids": {"vocab": vocab},
+        "windows": {"vocab": vocab, "framing": Framing(fixed_length=12)},
         "stream": {"vocab": vocab, "task": "language_model", "framing": Framing("end")},
     }
     classes = [] if kind == "stream" else list(map(str, range(_CLASSES)))
