@@ -196,13 +196,13 @@ $defs:
                     minimum: 1}}]}}], description: Rounds after which η and γ decay.}
       decay: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
         description: The factor applied to η and γ at each milestone., default: 0.1}
-      algorithm: {anyOf: [{enum: [fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn,
-              fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm], type: string},
-          {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {anyOf: [{enum: [
-                    fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn, fedsam,
-                    moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm], type: string},
-                {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: The federated algorithm.,
-        default: fedavg}
+      algorithm: {anyOf: [{enum: [fedavg, central, fedprox, scaffold, fednova, episode, episodepp, minibatch,
+              feddyn, fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm],
+            type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {
+              anyOf: [{enum: [fedavg, central, fedprox, scaffold, fednova, episode, episodepp, minibatch,
+                    feddyn, fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm],
+                  type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: The
+          federated algorithm., default: fedavg}
       prox_mu: {anyOf: [{type: number, minimum: 0}, {type: array, items: {type: number, minimum: 0}}],
         description: The weight μ of FedProx's proximal term., default: 0.01}
       init_corrections: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: 'Start

@@ -80,6 +80,7 @@ class Algorithm(Part):
     `inputs`, `on_train` or `train_client`, `on_finish`, `on_send` and `report`.
     """
 
+    is_federated = True  # if False, it is a reference in tables, and nothing is sent or attacked
     moves = True  # if False, clients compute gradients at x and never update their models
     needs_gradient = False  # whether `Local.gradient` is filled
     personal_parameters: Sequence[str] = ()  # added to the run's `personal`

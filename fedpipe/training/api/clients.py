@@ -60,6 +60,10 @@ class Client(ABC):
         """Yield the run's local batches, or those of `epochs` passes. Each call draws anew."""
 
     @abstractmethod
+    def pooled_batches(self) -> Iterator[Batch]:
+        """Yield batches of all clients' rows, with as many rows as the cohort's local batches."""
+
+    @abstractmethod
     def rows(self) -> Iterator[Batch]:
         """Yield batches that hold each training row once, without augmentation."""
 

@@ -14,6 +14,7 @@ from fedpipe.data.sampling.round_plan import RoundPlan, batch_width, plan_round
 from fedpipe.data.sampling.shuffle import PassSampler
 from fedpipe.errors import FedpipeError
 from fedpipe.randomness import derive_seed, keyed_bits
+from fedpipe.store.ragged import Ragged
 from fedpipe.training.executor.long_texts import divide, gather_in_pieces, may_divide
 from fedpipe.training.executor.poisoning import Poisoned
 from fedpipe.training.settings.flags import Settings
@@ -91,6 +92,23 @@ class ClientBatches:
                 used = slice(steps.max()), columns
                 return RoundPlan(ahead.rows[used], ahead.draws[used], steps)
         return self._plan(clients, number, purpose, pooled, epochs)
+
+    def plan_pooled(self, rows: np.ndarray, cohort: np.ndarray, number: int) -> RoundPlan:
+        """Plan for one client that holds `rows`, and takes as many as `cohort` does in a round."""
+        sizes, size = self.sizes(cohort), min(self._settings.batch_size, len(rows))
+        passes, batches = np.divmod(self.steps(cohort), -(-sizes // self.batch_size))
+        total = int((passes * sizes + batches * self.batch_size).sum())
+        epochs, rest = divmod(total, len(rows))
+        steps = epochs * -(-len(rows) // size) + -(-rest // size)
+        keys = {"seed": self._settings.seed, "round": number, "batch_size": size, "steps": steps}
+        plan = plan_round(Ragged.from_sizes(rows, [len(rows)]), [0], purpose="pooled", **keys)
+        # Evened out, as a step on the last few rows would throw off the model that is scored.
+        filled = total // steps + (np.arange(steps) < total % steps)
+        drawn, kept = plan.rows >= 0, np.arange(plan.rows.shape[2]) < filled[:, None, None]
+        for values in (plan.rows, plan.draws):
+            values[kept] = values[drawn][:total]
+        plan.rows[~kept] = -1
+        return plan
 
     def plan_ahead(self, cohorts: Mapping[int, np.ndarray]) -> None:
         """Compute now, and at once, what `plan` returns for some rounds' clients, by number."""

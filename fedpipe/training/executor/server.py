@@ -148,6 +148,9 @@ class Server:
         for name, tensor in round.frozen.items():
             self._run.frozen[name].copy_(tensor.detach())
         self._clock = line["clock"]
+        if not chain.algorithm.is_federated:
+            line |= {"bytes_up": 0, "bytes_down": 0}
+            del line["clock"]
         return line, round.wants_checkpoint
 
     def evaluate(self, number: int) -> dict[str, Any]:
@@ -199,6 +202,7 @@ class Server:
         """Return those entries of run.json on the clients and the task that apply to this run."""
         entries = {
             "personalised": self._chain.is_personalised,
+            "reference": not self._chain.algorithm.is_federated,
             "personal_parameters": self._layout.select("personal"),
             "attacking_clients": self.population.attackers.tolist(),
             "task_metrics": self._settings.task and self.evaluator.scoring.directions(),

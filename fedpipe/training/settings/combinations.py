@@ -25,6 +25,7 @@ _PRIVACY: tuple[str, ...] = (
 )
 _PRIVACY += ("public_statistics",)
 _SENDING = "compress", "compress_args", "aggregator", "aggregator_args", "buffer", *_PRIVACY
+_OF_A_FEDERATION = *_SENDING, "attack", "attack_args", "attackers", "extra_attackers", "personal"
 LORA = "lora_rank", "lora_alpha", "lora_targets"
 
 
@@ -97,6 +98,7 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
         (_PRIVACY, noised, "`dp_noise` or `dp_epsilon`"),
         (_PRIVACY[1:], get("dp_clip"), "`dp_clip`"),
         (_SENDING, "all" not in personal_selectors(values, algorithm), "shared parameters"),
+        (_OF_A_FEDERATION, not algorithm or algorithm.is_federated, "a federated algorithm"),
     ]
     return {key: need for keys, satisfied, need in rules if not satisfied for key in keys}
 

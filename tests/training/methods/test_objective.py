@@ -15,6 +15,7 @@ SIZES, A, B = np.array([16, 1, 2, 1]), np.array([1, 2, 0.5, 1.5]), np.array([0, 
 BY_ROWS, BY_CLIENTS = (SIZES * A) @ B / (SIZES @ A), A @ B / A.sum()
 # These need classes, or keep all of this model's one parameter on the clients.
 NOT_FOR_A_QUADRATIC = "fedlc", "moon", "fed3r", "fedncm", "fedper", "fedbn", "fedrep", "local"
+NOT_FOR_A_QUADRATIC += ("central",)  # and this has no clients to weight
 # With several local steps, only these have no bias towards their clients' own optima.
 CORRECTING = "scaffold", "episode", "episodepp", "feddyn"
 ARGS = {"feddyn": {"alpha": 1}, "fedsam": {"rho": 1e-6}, "dshb": {"beta": 0.3}}

@@ -82,6 +82,13 @@ class LiveClient(Client):
         self._passes += 1
         return self._counted(self._stack.batches_of(self._index, purpose, epochs))
 
+    def pooled_batches(self) -> Iterator[Batch]:
+        round, batches = self._round, self._trainer.batches
+        if self._trainer.chain.algorithm.is_federated:
+            raise FedpipeError("`pooled_batches` is for a method with `is_federated = False`.")
+        plan = batches.plan_pooled(round.population.rows.values, round.cohort, round.number)
+        return self._counted(batches.single_client_batches(plan, whole=True))
+
     def rows(self) -> Iterator[Batch]:
         return map(self._through_hooks, self._trainer.batches.all_rows(self._ids))
 

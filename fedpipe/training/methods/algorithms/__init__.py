@@ -14,6 +14,7 @@ ALGORITHMS: Registry[type[Algorithm]] = Registry(
     __name__,
     {
         "fedavg": "fedavg:FedAvg",
+        "central": "central:Central",
         "fedprox": "fedprox:FedProx",
         "scaffold": "scaffold:Scaffold",
         "fednova": "fednova:FedNova",
