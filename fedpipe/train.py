@@ -10,11 +10,11 @@ from typing import NoReturn
 
 from fedpipe.errors import FedpipeError, Stopped, unknown_name
 from fedpipe.options import describe
-from fedpipe.training.settings.flags import OPTIONS, SEED, flag_name
+from fedpipe.training.settings.flags import OPTIONS, PAUSE, SEED, flag_name
 from fedpipe.user_code.modules import explain_user_errors
 from fedpipe.user_code.recording import record_imports
 
-_FLAGS = {"seed": SEED, **OPTIONS}
+_FLAGS = {"seed": SEED, **OPTIONS, "pause_after": PAUSE}
 
 
 class _Parser(argparse.ArgumentParser):

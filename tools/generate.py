@@ -7,9 +7,13 @@ from pathlib import Path
 from fedpipe.options import Option, Options, describe, options_of
 from fedpipe.pipeline.config.check import PATH_OPTIONS, REPORT_OPTIONS
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS
-from fedpipe.pipeline.config.experiments import RESOURCE_OPTIONS, SPLIT_OPTIONS, TABLE
+from fedpipe.pipeline.config.experiments import (
+    RESOURCE_OPTIONS,
+    SPLIT_OPTIONS,
+    TRAIN_OPTIONS,
+    TUNING_OPTIONS,
+)
 from fedpipe.sources.formats import FORMATS
-from fedpipe.training.settings import flags as training
 from fedpipe.training.settings.slots import SLOTS
 from tools.schema import schema_file
 
@@ -79,8 +83,8 @@ def _reference() -> str:
     sections = [
         _section("## Top level", PATH_OPTIONS),
         _section("## `report`", REPORT_OPTIONS),
-        _section("## An experiment", {**SPLIT_OPTIONS, "table": TABLE}),
-        _section("### Its `train`", training.OPTIONS),
+        _section("## An experiment", {**SPLIT_OPTIONS, **TUNING_OPTIONS}),
+        _section("### Its `train`", TRAIN_OPTIONS),
         *map(_arguments, SLOTS),
         _section("### Its `resources`", RESOURCE_OPTIONS),
         _section("## A dataset", COMMON_OPTIONS),

@@ -12,9 +12,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from fedpipe.options import Keys, Option, Options, describe, tolerant
 from fedpipe.pipeline.config.check import OPTIONS
 from fedpipe.pipeline.config.datasets import COMMON_OPTIONS, TEXT_OPTIONS
-from fedpipe.pipeline.config.experiments import RUN_OPTIONS, SPLIT_OPTIONS
+from fedpipe.pipeline.config.experiments import RUN_OPTIONS, SPLIT_OPTIONS, TRAIN_OPTIONS
 from fedpipe.sources.formats import FORMATS
-from fedpipe.training.settings import flags as training
 
 
 class _Untitled(GenerateJsonSchema):
@@ -56,7 +55,7 @@ def config_schema() -> dict[str, Any]:
     def mapping(name: str, options: Options) -> Any:
         return Annotated[dict, Keys(name, options)]
 
-    runs = _list_of(mapping("Train", _swept(training.OPTIONS)))
+    runs = _list_of(mapping("Train", _swept(TRAIN_OPTIONS)))
     train = replace(RUN_OPTIONS["train"], kind=runs)
     experiment = mapping("Experiment", {**_swept(SPLIT_OPTIONS), **RUN_OPTIONS, "train": train})
     dataset = tolerant(mapping("Dataset", _dataset_options()))

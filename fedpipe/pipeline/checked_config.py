@@ -10,6 +10,8 @@ from fedpipe.options import Options
 # Images or numbers as they are; words with a vocabulary; a pretrained tokenizer; an encoder.
 Route = Literal["dense", "words", "tokenizer", "encoder"]
 
+AUTO = "auto"  # in place of a run's `lr`, which a search then chooses
+
 
 @dataclass(frozen=True)
 class SourceFiles:
@@ -53,6 +55,9 @@ class Experiment:
     runs: list[dict[str, Any]]
     resources: dict[str, Any]
     tables: list[str]  # [""] without `table`
+    given: list[dict[str, Any]]  # for each of `runs`, the keys that the config sets
+    search: str = "grid"
+    tuned_from: str | None = None
 
     @property
     def jobs(self) -> int:

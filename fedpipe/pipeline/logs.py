@@ -5,14 +5,14 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from fedpipe.store.atomic import tail
 
 # The prefixes of a log's lines. train.py prints the first three as well.
 FAILED, STOPPED, WARNED, WROTE = "error: ", "stopped: ", "warning: ", "wrote "
-DONE = "done: "
+DONE, TRAINING = "done: ", "training "
 
 
 class _Formatter(logging.Formatter):
@@ -64,8 +64,19 @@ def has_ended(log: Path) -> bool:
 
 def share_done(log: Path) -> float:
     """Return how far a job has come that logs `DONE` with a percentage."""
-    percentages = re.findall(rf"^{DONE}(\d+)%$", tail(log), re.MULTILINE)
-    return int(percentages[-1]) / 100 if percentages else 0
+    return int(_last(log, DONE, r"\d+%").removesuffix("%") or 0) / 100
+
+
+def run_in_training(log: Path) -> Path | None:
+    """Return the folder of the run that the job has begun last."""
+    return Path(folder) if (folder := _last(log, TRAINING, r".*/seed-\d+")) else None
+
+
+def _last(log: Path, prefix: str, pattern: str) -> str:
+    text = ""
+    with suppress(OSError):
+        text = log.read_text(encoding="utf-8", errors="replace")
+    return "".join(re.findall(rf"^{prefix}({pattern})$", text, re.MULTILINE)[-1:])
 
 
 def failure(log: Path, prefix: str = FAILED) -> str | None:

@@ -19,10 +19,12 @@ from fedpipe.store.artifact import Artifact
 from fedpipe.store.digest import json_digest
 from fedpipe.store.manifest import read_manifest
 from fedpipe.store.run import METRICS, RECORD, RunFolder
+from fedpipe.store.sealed_json import SEARCH, TUNING, read_sealed, tuning_kind
 from fedpipe.store.split import SplitFile
-from fedpipe.training.runtime.staleness import changed_built_ins
+from fedpipe.training.runtime.staleness import changed_built_ins, changed_part
 from fedpipe.training.runtime.upgrade import has_equal_sizes, upgraded
 from fedpipe.user_code.modules import CodeHashes
+from fedpipe.user_code.recording import merge_hashes
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Origin:
 
 
 def read_origin(path: Path) -> Origin:
-    """Read an HDF5 file, the manifest, a download's receipt or the folder of a run's `done`.
+    """Read an HDF5 file, the manifest, a receipt, a record of tuning or a run's `done`.
 
     Raises FedpipeError if the artifact is damaged.
     """
@@ -46,6 +48,8 @@ def read_origin(path: Path) -> Origin:
     if path.name == "manifest.json":
         manifest = read_manifest(path)
         return Origin(manifest["params"], manifest["digest"])
+    if path.name.endswith(TUNING):
+        return _of_tuning(path)
     if path.suffix == ".json":
         receipt = Receipt.read(path)
         return Origin(receipt.params, json_digest(receipt.summary()))
@@ -58,6 +62,27 @@ def read_origin(path: Path) -> Origin:
     # Not the whole record, of which a large sweep would keep thousands in memory.
     changed = changed_built_ins(run, record, lambda: SplitFile(run.split_path))
     return Origin(params, json_digest(job["files"]), code, {"changed": changed})
+
+
+def chosen_run(choice: Path) -> RunFolder:
+    return RunFolder(choice.parents[4] / read_sealed(choice, "choice")["outcome"]["run"])
+
+
+def _of_tuning(path: Path) -> Origin:
+    """A search or a choice is as current as the runs behind it."""
+    stored, code, changed = read_sealed(path, tuning_kind(path)), list[CodeHashes](), None
+    if path.name.endswith(SEARCH):
+        for candidate in stored["outcome"]["candidates"]:
+            record = RunFolder(path.parents[3] / candidate["folder"]).checked_record()
+            code.append(record.get("code", {}) if has_user_code(stored["params"]) else {})
+            changed = changed or changed_part(record)
+    elif not (folder := path.parents[4] / stored["outcome"]["run"]).exists():
+        changed = "its run is gone"
+    else:
+        run = read_origin(folder / "done")
+        is_another = run.digest != stored["outcome"]["run_digest"]
+        code, changed = [run.code], "its run changed" if is_another else run.info["changed"]
+    return Origin(stored["params"], stored["digest"], merge_hashes(*code), {"changed": changed})
 
 
 def stored_params(

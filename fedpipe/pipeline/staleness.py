@@ -59,7 +59,7 @@ def stale_outputs(jobs: Mapping[Path, Job], forced: Collection[Path] = ()) -> di
 
 
 def _unusable_reason(path: Path) -> str | None:
-    if path.suffix == ".json":
+    if path.parent.name == "sources":
         return "its files are gone" if Receipt.read(path).missing() else None
     try:
         if path.suffix == ".h5":
@@ -73,9 +73,10 @@ def _stale_reason(job: Job, read: Callable[[Path], Origin], user_files: UserFile
     """Say why an output is stale, given that it exists and that its inputs are up to date."""
     try:
         if job.stage == "report":
-            shown = read(job.inputs["manifest"]).digest.encode() in job.output.read_bytes()
+            if read(job.inputs["manifest"]).digest.encode() not in job.output.read_bytes():
+                return INPUT_CHANGED
             has_tables = all(job.output.with_name(name).exists() for name in TABLES)
-            return INPUT_CHANGED if not shown else None if has_tables else "a table is missing"
+            return None if has_tables else "a table is missing"
         stored = read(job.output).params
         wanted = stored_params(job, STAGES[job.stage].version, read)
     except NewerFormatError:

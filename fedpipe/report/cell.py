@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fedpipe.report.metrics import Metric
 from fedpipe.report.runs import Run
+from fedpipe.report.tuning import Trial
 
 
 @dataclass(frozen=True)
@@ -14,9 +15,11 @@ class Cell:
 
     runs: Sequence[Run]  # one for each seed
     values: Sequence[float]  # the reported metric of each run that did not diverge
-    chosen: str  # the tuned flags' values, where there was a choice
-    candidates: int  # how many combinations of the tuned flags there were to choose from
     metric: Metric
+    chosen: str = ""  # the tuned keys' values
+    trials: Sequence[Trial] = ()  # all that there was to choose from
+    tuned_on: Metric | None = None  # if there was a choice
+    at_edge: Sequence[str] = ()  # the keys whose chosen value is at an end of its grid
     missing: int = 0  # seeds that the build did not finish
 
     @property
@@ -26,6 +29,11 @@ class Cell:
     @property
     def is_scored(self) -> bool:
         return bool(self.values) or self.diverged == len(self.runs)
+
+    @property
+    def contends(self) -> bool:
+        """Whether it can be a column's best: a mean over only the lucky seeds cannot."""
+        return len(self.values) == len(self.runs) and not self.runs[0].is_reference
 
     @property
     def absent(self) -> str:
@@ -53,6 +61,5 @@ class Cell:
         return f"{self.metric.text(self.mean)}{spread} ({len(self.values)}{self.absent})"
 
 
-def cell_of(runs: Sequence[Run], metric: Metric, chosen: str = "", candidates: int = 1) -> Cell:
-    values = [value for run in runs if (value := metric.value_in(run.reported)) is not None]
-    return Cell(runs, values, chosen, candidates, metric)
+def values_of(runs: Sequence[Run], metric: Metric) -> list[float]:
+    return [value for run in runs if (value := metric.value_in(run.reported)) is not None]

@@ -24,7 +24,7 @@ def compare(ours: Sequence[ManifestEntry], theirs: Sequence[ManifestEntry]) -> C
     same, lines = True, []
     for dataset, group in itertools.groupby(theirs, lambda entry: entry["dataset"]):
         entries = list(group)
-        built = [entry for entry in entries if entry["stage"] != "run"]
+        built = [entry for entry in entries if entry["stage"] not in ("run", "search", "choice")]
         differing = [e for e in built if here.get(e["path"], {}).get("digest") != e["digest"]]
         if any(entry["stage"] in ("data", "split") for entry in differing):
             same = False

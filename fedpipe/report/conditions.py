@@ -73,7 +73,7 @@ def comparable(params: Params, tune: Collection[str] = ()) -> dict[str, Any]:
     for key, slot in ARGUMENT_KEYS.items():
         built_in = SLOTS[slot].built_in.get(flat.get(slot) or "")
         defaults = {n: o.default for n, o in options_of(built_in).items()} if built_in else {}
-        flat |= {f"{key}.{name}": v for name, v in (defaults | (flat.pop(key) or {})).items()}
+        flat |= {f"{key}.{name}": v for name, v in (defaults | (flat.pop(key, None) or {})).items()}
     if any(key.startswith("model_args.") for key in tune):
         flat |= {
             f"model_args.{name}": v for name, v in (flat.pop("model_args", None) or {}).items()
@@ -129,3 +129,11 @@ def _shortened(key: str, keys: Sequence[str]) -> str:
     name = key.partition(".")[2]
     namesakes = sum(other.partition(".")[2] == name for other in keys)
     return name if name and name not in OPTIONS and namesakes == 1 else key
+
+
+def sort_key(params: Params) -> list[tuple[str, bool, Any]]:
+    lead = [key for key in ("algorithm", "partition") if key in params]
+    return [
+        (key, True, v) if isinstance(v := params[key], int | float) else (key, False, str(v))
+        for key in (*lead, *sorted(params.keys() - {*lead, "seed"}))
+    ]

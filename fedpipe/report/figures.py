@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from fedpipe.report.fonts import fonts_for
 from fedpipe.report.metrics import BYTES, BYTES_UP, CLOCK, EPSILON, Metric
 from fedpipe.report.pictures import split_figure
 from fedpipe.report.runs import Run
+from fedpipe.report.sensitivity import sensitivity, swept_keys
 from fedpipe.report.table import Table
 from fedpipe.store.run import CLIENT_SCORES, RunFolder
 from fedpipe.store.split import SplitFile
@@ -35,14 +37,18 @@ class Picture:
     width: int  # of the PNG, in pixels
 
 
-def result_pictures(table: Table, results: Path, stem: str) -> list[Picture]:
-    """Return the table's figures, whose file names start with `stem`."""
+def result_pictures(
+    table: Table, others: Sequence[Table], results: Path, stem: str
+) -> list[Picture]:
+    """Return the figures of a table, and of the `others` of its runs. Names start with `stem`."""
     if not any(cell.values for cell in table.cells.values()):
         return []
-    return [_picture(stem, *figure) for figure in _result_figures(table, results)]
+    return [_picture(stem, *figure) for figure in _result_figures(table, others, results)]
 
 
-def _result_figures(table: Table, results: Path) -> Iterator[tuple[str, Figure, str]]:
+def _result_figures(
+    table: Table, others: Sequence[Table], results: Path
+) -> Iterator[tuple[str, Figure, str]]:
     """Yield each figure between its name and its caption."""
     shown = _truncation_note(len(table.columns), curves.MAX_PANELS, "splits")
     shown += _truncation_note(len(table.rows), curves.MAX_LINES, "rows")
@@ -52,6 +58,18 @@ def _result_figures(table: Table, results: Path) -> Iterator[tuple[str, Figure, 
         if _tells_rows_apart(table, cost) and (cost is not BYTES_UP or table.compresses_uploads):
             caption = f"The same against the {cost.title}, as a mean over seeds."
             yield name, curves.learning_curves(table, cost), caption + shown
+
+    for number, other in enumerate(others, 2):
+        is_plain = re.fullmatch(r"[a-z0-9_]{1,40}", name := other.metric.name)
+        caption = f"Learning curves of the {other.metric.title}."
+        yield (
+            f"curves.{name if is_plain else number}",
+            curves.learning_curves(other),
+            caption + shown,
+        )
+    if keys := swept_keys(table):
+        caption = "The validation score against each tuned key, at the best values of the others."
+        yield "sensitivity", sensitivity(table, keys), caption + shown
 
     runs = table.runs
     if len(table.columns) > 1 and runs[0].split["skew"].get("hellinger") is not None:
@@ -71,8 +89,9 @@ def _result_figures(table: Table, results: Path) -> Iterator[tuple[str, Figure, 
 def _tells_rows_apart(table: Table, cost: Metric) -> bool:
     """Return whether curves against `cost` show more than those against rounds."""
     for column in table.columns:
-        cells = (table.cells.get((row, column)) for row in table.rows)
-        lasts = [next(r for r in c.runs if r.reported).lines[-1] for c in cells if c and c.values]
+        cells = (c for (_, at), c in table.cells.items() if at == column and c.values)
+        runs = (next(run for run in cell.runs if run.reported) for cell in cells)
+        lasts = [run.lines[-1] for run in runs if not run.is_reference]
         rates = [v / line["round"] for line in lasts if (v := cost.value_in(line)) is not None]
         # ε is not proportional to the rounds, so it shows more even for one row.
         if rates and (cost is EPSILON or not np.allclose(rates, rates[0], rtol=0.01, atol=0)):

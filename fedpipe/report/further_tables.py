@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from fedpipe.report.cell import Cell, cell_of
+from fedpipe.report.cell import Cell, values_of
 from fedpipe.report.metrics import BYTES, BYTES_UP, CLOCK, COSTS, EPSILON, ROUND, Metric
 from fedpipe.report.reported import line_at_target
 from fedpipe.report.table import Table
@@ -20,9 +20,9 @@ def in_metrics(table: Table, metrics: Iterable[Metric]) -> list[Table]:
     tables = []
     for metric in metrics:
         cells = {
-            place: replace(cell, metric=metric, values=cell_of(cell.runs, metric).values, chosen="")
+            place: replace(cell, metric=metric, values=values_of(cell.runs, metric), chosen="")
             for place, cell in table.cells.items()
-            if cell.is_scored or metric in COSTS
+            if cell.is_scored or metric in COSTS or table.metric.is_logged
             # A run may lack the metric, as one without privacy does ε, and not have diverged.
             if all(metric.value_in(run.reported) is not None for run in cell.runs if run.reported)
         }
@@ -54,6 +54,7 @@ def until_target(table: Table, score: Metric, target: float) -> list[Table]:
         place: [line for run in cell.runs if (line := line_at_target(run, score, target))]
         for place, cell in table.cells.items()
         if cell.is_scored
+        if any(score.value_in(run.reported) is not None for run in cell.runs) or cell.diverged
     }
     when, tables = f"until {score.title} first reaches {target * score.scale:.10g}", []
     costs = [ROUND, BYTES, BYTES_UP, CLOCK] if table.compresses_uploads else [ROUND, BYTES, CLOCK]
@@ -63,9 +64,8 @@ def until_target(table: Table, score: Metric, target: float) -> list[Table]:
             cell = table.cells[place]
             values: Sequence[float] = [v for x in lines if (v := cost.value_in(x)) is not None]
             if len(values) == len(lines):  # an old run may have counted neither bytes nor time
-                cells[place] = _CellToTarget(
-                    cell.runs, values, "", cell.candidates, cost, cell.missing
-                )
+                cell = replace(cell, values=values, metric=cost, chosen="")
+                cells[place] = _CellToTarget(**vars(cell))
         if cost is ROUND or any(cell.values for cell in cells.values()):
             tables.append(replace(table, metric=cost, cells=cells, notes=[], when=when))
     return tables

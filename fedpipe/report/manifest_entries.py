@@ -10,9 +10,11 @@ from fedpipe.store.artifact import Artifact, settings_of
 from fedpipe.store.data import TABLE_COUNTS
 from fedpipe.store.digest import file_sha256, json_digest
 from fedpipe.store.run import FILES, JOB, OPTIONAL_FILES, RECORD, RunFolder
+from fedpipe.store.sealed_json import TUNING, read_sealed, tuning_kind
 
 # The values of an entry's "stage", in the order of the chain. Any other kind comes after them.
-_KINDS = ("source", "tokens", "vocab", "vectors", "inputs", "data", "split", "run")
+_KINDS: tuple[str, ...] = ("source", "tokens", "vocab", "vectors", "inputs", "data", "split", "run")
+_KINDS += ("search", "choice")
 
 ManifestEntry = dict[str, Any]
 
@@ -20,7 +22,8 @@ ManifestEntry = dict[str, Any]
 def discover(results: Path, listed: Iterable[str] = ()) -> list[Path]:
     """Return every artifact in a results folder. A run is named by its run.json.
 
-    `listed` has the paths in the manifest, which also knows the HDF5 files of any further stage.
+    `listed` has the paths in the manifest, which also knows the files of tuning and of any
+    further stage.
     """
     patterns = (
         "*/sources/*.json",
@@ -30,7 +33,7 @@ def discover(results: Path, listed: Iterable[str] = ()) -> list[Path]:
         "*/splits/*/*.h5",
     )
     found = {path for one in (*patterns, f"*/runs/*/*/*/{RECORD}") for path in results.glob(one)}
-    found |= {results / name for name in listed if name.endswith(".h5")}
+    found |= {results / name for name in listed if name.endswith((".h5", *TUNING))}
     # A name that starts with a dot is a half-written file's.
     return sorted(path for path in found if path.exists() and not path.name.startswith("."))
 
@@ -43,9 +46,13 @@ def read_entries(results: Path, paths: Iterable[Path]) -> list[ManifestEntry]:
 
 
 def entry_of(results: Path, path: Path) -> ManifestEntry:
-    """Return the entry of an HDF5 file, a download's receipt, or any file in a run's folder."""
+    """Return the entry of an HDF5 file, a receipt, a record of tuning, or any file of a run."""
     if path.suffix == ".h5":
         entry = _hdf5(path)
+    elif path.name.endswith(TUNING):
+        stored = read_sealed(path, kind := tuning_kind(path))
+        entry = {"stage": kind, "digest": stored["digest"], "params": {}, **stored["outcome"]}
+        entry["files"] = {path: file_sha256(path)}
     elif path.parent.name == "sources":
         sources = (receipt := Receipt.read(path)).summary()
         digest = json_digest([source["sha256"] for source in sources])

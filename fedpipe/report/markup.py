@@ -10,12 +10,13 @@ _SHRINK_TO_FIT = (
     r"\providecommand{\resizebox}[3]{#3}% with graphicx, a wide table shrinks to fit",
     r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
 )
+_LETTERS_IN_A_COLUMN = 64  # of a two-column paper. A wider table spans both
 _MAX_SHRUNK = 20  # columns: more would be illegible, and may exceed the largest length of TeX
 
 
 def markdown(table: Table) -> str:
     """Return the table as Markdown, with aligned columns so that it reads well in a terminal."""
-    rows = [[_markdown_text(cell) for cell in row] for row in table.text()]
+    rows = table.text(_markdown_text, "**{}**".format)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
@@ -40,8 +41,11 @@ def _markdown_text(text: str) -> str:
 
 def latex(table: Table) -> str:
     """Return the table as a LaTeX float, which needs the package booktabs."""
-    header, *rows = (" & ".join(latex_text(c) for c in row) + r" \\" for row in table.text())
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(table.caption)}}}"]
+    cells = table.text(latex_text, r"\textbf{{\boldmath {}}}".format)
+    header, *rows = (" & ".join(row) + r" \\" for row in cells)
+    letters = sum(2 + max(map(len, column)) for column in zip(*table.text(), strict=True))
+    kind = "table*" if letters > _LETTERS_IN_A_COLUMN else "table"
+    lines = [rf"\begin{{{kind}}}", r"\centering", rf"\caption{{{latex_text(table.caption)}}}"]
     if table.reference:
         lines.append(rf"\label{{{_NOT_IN_LABEL.sub('-', table.reference)}}}")
     tabular = [rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}", r"\toprule", header]
@@ -49,4 +53,4 @@ def latex(table: Table) -> str:
     lines += [*_SHRINK_TO_FIT, *tabular, "}"] if len(table.columns) <= _MAX_SHRUNK else tabular
     # Not in the caption, which LaTeX first sets as one line, of a limited width.
     lines += [rf"\par\smallskip{{\footnotesize {latex_text(n)}\par}}" for n in table.footnotes]
-    return "\n".join([*lines, r"\end{table}"]) + "\n"
+    return "\n".join([*lines, rf"\end{{{kind}}}"]) + "\n"

@@ -1,10 +1,12 @@
 """The metrics that a report can show, and those of each task."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from fedpipe.errors import FedpipeError
+from fedpipe.options import normalize_name
 from fedpipe.store.data import LABELLED_TASKS
 from fedpipe.training.tasks import TASKS
 
@@ -20,10 +22,13 @@ class Metric:
     scale: float
     sign: int  # 1 if higher is better, −1 if lower is better
     pattern: str = ".2f"
+    is_logged: bool = False  # by a user's `round.log`, which never sees a test row
 
     @property
     def val_name(self) -> str | None:
-        """The key of the same metric on the validation rows, if runs write one."""
+        """The key that is tuned on for this metric, if there is one."""
+        if self.is_logged:
+            return self.name
         if self.name.startswith(("personal_", "unseen_")):
             return f"val_{self.name}"
         kind, _, rest = self.name.partition("_")
@@ -33,6 +38,10 @@ class Metric:
     def bare_title(self) -> str:
         """The title without the part that is scored, and without a unit."""
         return self.title.removeprefix("test ").removeprefix("validation ").replace(" (%)", "")
+
+    @property
+    def tuned_title(self) -> str:
+        return self.title if self.is_logged else f"validation {self.bare_title}"
 
     def value_in(self, line: Mapping[str, Any], part: str = "test") -> float | None:
         """Return the scaled metric of `part` in one round's line, or None."""
@@ -109,14 +118,35 @@ def check_target(metric: Metric, target: float) -> None:
         )
 
 
-def _all_metrics() -> Iterator[Metric]:
-    for metric in (*(one for of_task in METRICS.values() for one in of_task), PERPLEXITY, LOSS):
+def variants(of_task: Sequence[Metric]) -> Iterator[Metric]:
+    """Yield a task's metrics on each set of rows. Clients are scored by the first."""
+    for metric in of_task:
         yield from (metric, metric.of("val_{}", "validation {}"))
-    for main, *_ in METRICS.values():
-        yield from (main.personal(), main.of("unseen_{}", "{} of unseen clients"))
-        yield from (*main.over_clients(personal=False), *main.over_clients(personal=True))
-        yield replace(main.of("client_{}_std", "deviation of the clients' test {}"), sign=-1)
-    yield from (LOSS.of("train_{}", "training {}"), *COSTS)
+    main = of_task[0]
+    yield from (main.personal(), main.of("unseen_{}", "{} of unseen clients"))
+    yield from (*main.over_clients(personal=False), *main.over_clients(personal=True))
+    yield replace(main.of("client_{}_std", "deviation of the clients' test {}"), sign=-1)
 
 
-BY_NAME = {metric.name: metric for metric in _all_metrics()}
+def logged_metric(name: str, minimize: Collection[str]) -> Metric:
+    is_lower_better = normalize_name(name) in map(normalize_name, minimize)
+    return Metric(name, name, 1, -1 if is_lower_better else 1, _IN_ANY_UNIT, is_logged=True)
+
+
+def find_metric(written: str, known: Collection[str]) -> str | None:
+    """Return the one of the `known` names that a user means, in any spelling."""
+    # One round's traffic is no result, so `bytes_up` means the total.
+    names = {normalize_name(name): name for name in known}
+    tried = (normalize_name(prefix + written) for prefix in ("total_", "", "test_"))
+    return next((names[name] for name in tried if name in names), None)
+
+
+_OTHERS = [
+    *(one for m in (PERPLEXITY, LOSS) for one in (m, m.of("val_{}", "validation {}"))),
+    LOSS.of("train_{}", "training {}"),
+    Metric("staleness", "staleness (steps of the server)", 1, -1, _IN_ANY_UNIT),
+    Metric("noise_multiplier", "noise multiplier", 1, -1, _IN_ANY_UNIT),
+    *COSTS,
+]
+# All that fedpipe's own tasks and methods record.
+BY_NAME = {m.name: m for m in (*chain.from_iterable(map(variants, METRICS.values())), *_OTHERS)}

@@ -14,7 +14,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.report import markup
 from fedpipe.report.citations import citations
 from fedpipe.report.conditions import format_params
-from fedpipe.report.run_groups import each_run_once, group_runs
+from fedpipe.report.run_groups import each_run_once, group_runs, tuning_marks
 from fedpipe.report.runs import Run, read_runs, summary_csv
 from fedpipe.report.sections import Section, build_sections, missing_runs_note
 from fedpipe.store import tensorboard
@@ -28,7 +28,7 @@ def write_report(manifest_path: Path, page: Path, cores: int = 1) -> None:
     results, folder = manifest_path.parent, page.parent
     manifest = read_manifest(manifest_path)
     entries = manifest["artifacts"]
-    groups = group_runs(read_runs(results, manifest), manifest["params"])
+    groups = group_runs(read_runs(results, manifest), manifest)
     with ProcessPoolExecutor(1, get_context("fork")) if cores > 1 else nullcontext() as beside:
         sections = build_sections(results, entries, groups, beside)
 
@@ -48,7 +48,7 @@ def write_report(manifest_path: Path, page: Path, cores: int = 1) -> None:
         format_params=format_params,
     )
     files = {folder / p.path: p.pdf for section in sections for p in section.pictures}
-    files[folder / "summary.csv"] = summary_csv(runs).encode()
+    files[folder / "summary.csv"] = summary_csv(runs, tuning_marks(groups)).encode()
     files[folder / "tables.md"] = "\n".join(
         [*itertools.chain(*map(_markdown, sections)), *map(markup.paragraph, other_notes)]
     ).encode()

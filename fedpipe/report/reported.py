@@ -1,11 +1,21 @@
 """Which metric and which round of a dataset's runs are reported, and when they reach a target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from fedpipe.errors import FedpipeError
-from fedpipe.report.metrics import BY_NAME, COSTS, LOSS, PERPLEXITY, Metric, check_target
+from fedpipe.report.metrics import (
+    BY_NAME,
+    COSTS,
+    LOSS,
+    PERPLEXITY,
+    Metric,
+    check_target,
+    find_metric,
+    logged_metric,
+    variants,
+)
 from fedpipe.report.runs import Run
 
 # How a caption names each value of `report.round`.
@@ -14,22 +24,36 @@ ROUNDS = {
     "best_val": "in the round with the best validation score",
     "best_test": "in the round with the best test score, which is optimistic",
 }
+_NO_RESULTS = "seconds", "bytes_up", "bytes_down", "personalised"
 
 
-def listed_metrics(runs: Sequence[Run], names: Sequence[str]) -> list[Metric]:
-    """Return those of `names` that any run has. A config's datasets may have different tasks."""
+def recorded_metrics(runs: Sequence[Run], minimize: Collection[str] = ()) -> dict[str, Metric]:
+    """Return, by name, each metric that any run ends with: built in, of its task, or logged."""
+    tasks = dict.fromkeys(tuple(run.metrics) for run in runs)
+    known = BY_NAME | {metric.name: metric for of_task in tasks for metric in variants(of_task)}
     lines = [run.lines[-1] for run in runs if run.lines]
-    metrics = map(BY_NAME.__getitem__, names)
-    return [one for one in metrics if any(one.value_in(line) is not None for line in lines)]
+    for name in dict.fromkeys(name for line in lines for name in line):
+        if name not in known and name not in _NO_RESULTS and not name.startswith(("test_", "val_")):
+            known[name] = logged_metric(name, minimize)
+    return {k: m for k, m in known.items() if any(m.value_in(one) is not None for one in lines)}
 
 
-def main_metric(runs: Sequence[Run], names: Sequence[str] = ()) -> Metric:
+def listed_metrics(
+    runs: Sequence[Run], names: Sequence[str] | None, minimize: Collection[str] | None = None
+) -> list[Metric]:
+    """Return those of `names` that any run has. A config's datasets may have different tasks."""
+    known = recorded_metrics(runs, minimize or ()) if names else {}
+    found = dict.fromkeys(find_metric(name, known) for name in names or ())
+    return [known[name] for name in found if name]
+
+
+def main_metric(runs: Sequence[Run], listed: Sequence[Metric] = ()) -> Metric:
     """Return the first listed score, or else the one that suits the runs.
 
-    Rounds and swept keys are chosen by this metric, so it must have a counterpart on validation.
+    Rounds and swept keys are chosen by this metric, so it must not need the test rows.
     """
-    if listed := [metric for metric in listed_metrics(runs, names) if metric.val_name]:
-        return listed[0]
+    if scores := [metric for metric in listed if metric.val_name]:
+        return scores[0]
     if any(PERPLEXITY.value_in(run.reported) for run in runs):
         return PERPLEXITY
     plain = runs[0].metrics[0]
@@ -38,28 +62,30 @@ def main_metric(runs: Sequence[Run], names: Sequence[str] = ()) -> Metric:
     return personal if any(personal.name in run.reported for run in personalised) else plain
 
 
-def tuning_metric(runs: Sequence[Run], main: Metric, names: Sequence[str] = ()) -> Metric:
-    """Return what chooses among `runs`, which is `main` unless they all have one of their own."""
+def tuning_metric(runs: Sequence[Run], listed: Sequence[Metric] = ()) -> Metric:
+    """Return what chooses among `runs`. A baseline may lack what another method logs."""
+    had = [m for m in listed if any(m.value_in(run.reported) is not None for run in runs)]
+    main = main_metric(runs, had)
     own = {(run.own_metric, run.record["settings"].get("loss")) for run in runs}
-    (metric, _), is_listed = own.pop(), main.name in names
-    if own or metric is None or is_listed:
+    (metric, _) = own.pop()
+    if own or metric is None or main in had:
         return main
     return metric.personal() if main.name.startswith("personal_") and metric != LOSS else metric
 
 
-def target_metric(runs: Sequence[Run], names: Sequence[str]) -> Metric:
+def target_metric(runs: Sequence[Run], listed: Sequence[Metric]) -> Metric:
     """Return the metric that `report.target` is a value of."""
-    scores = (metric for metric in listed_metrics(runs, names) if metric not in COSTS)
-    return next(scores, None) or main_metric(runs)
+    return next((metric for metric in listed if metric not in COSTS), None) or main_metric(runs)
 
 
 def at_reported_round(runs: Sequence[Run], settings: Mapping[str, Any]) -> list[Run]:
     """Return a dataset's runs, each set to the round that `report.round` asks for."""
     if (rule := settings["round"]) == "last" or not runs:
         return list(runs)
-    main, chosen = main_metric(runs, names := settings["metrics"] or ()), []
+    listed, chosen = listed_metrics(runs, settings["metrics"], settings["minimize"]), []
+    main = main_metric(runs, listed)
     for run in runs:
-        metric = tuning_metric([run], main, names)
+        metric = tuning_metric([run], listed)
         on_val = _best_line(run, metric, "val")
         if rule == "best_val" and on_val is None and run.reported:
             raise FedpipeError(

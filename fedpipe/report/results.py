@@ -7,7 +7,7 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.report.reported import line_at_target, target_metric
-from fedpipe.report.run_groups import each_run_once, group_runs
+from fedpipe.report.run_groups import each_run_once, group_runs, tuning_marks
 from fedpipe.report.run_states import as_in_folders
 from fedpipe.report.runs import Run
 from fedpipe.store.manifest import read_manifest
@@ -24,30 +24,31 @@ def results(path: str | Path = "results", *, each_round: bool = False) -> list[R
         table.groupby(["algorithm", "heterogeneity"]).test_accuracy.mean()
 
     A row has the settings of the run and its split, the metrics of the round that the report shows,
-    `status`, `rounds_to_target`, `tables` and `folder`. Only a run that is `complete` has metrics.
-    With `each_round`, there is a row for each round of each run.
+    `status`, `chosen`, `at_edge`, `rounds_to_target`, `tables` and `folder`. Only a run that is
+    `complete` has metrics. With `each_round`, there is a row for each round of each run.
     """
     path = Path(path).expanduser().absolute()
     manifest_path = path if path.is_file() else path / "manifest.json"
     if not manifest_path.is_file():
         raise FedpipeError(f"{path} has no manifest.json. Give the folder that a build wrote.")
     manifest, folder = read_manifest(manifest_path), manifest_path.parent
-    groups = group_runs(as_in_folders(folder, manifest), manifest["params"])
+    groups = group_runs(as_in_folders(folder, manifest), manifest)
     tables: dict[str, list[str]] = defaultdict(list)
     to_target: dict[str, int | None] = {}  # by the first of a run's tables that has a target
     for group in groups:
-        metric = target_metric(group.runs, group.settings["metrics"] or ())
+        metric = target_metric(group.runs, group.listed)
         target = group.settings["target"]
         for run in group.runs:
             tables[run.entry["path"]] += [group.name] if group.name else []
             if target is not None:
                 reached = line_at_target(run, metric, target)
                 to_target.setdefault(run.entry["path"], reached["round"] if reached else None)
-    rows = []
+    rows, marks = [], tuning_marks(groups)
     for run in each_run_once(groups):
         own, name = _settings(run), run.entry["path"]
         outcome = {
             "status": run.status,
+            **marks(run),
             "rounds_to_target": to_target.get(name),
             "tables": tuple(tables[name]),
             "folder": str(folder / name),

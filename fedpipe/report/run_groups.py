@@ -1,12 +1,15 @@
 """Which runs share a table: those of one dataset whose experiments name the same `table`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from fedpipe.report.reported import at_reported_round
+from fedpipe.report.metrics import Metric
+from fedpipe.report.reported import ROUNDS, at_reported_round, listed_metrics
 from fedpipe.report.runs import Run
 from fedpipe.report.settings import report_settings
+from fedpipe.report.table import Table, tabulate
 
 
 @dataclass(frozen=True)
@@ -17,24 +20,56 @@ class RunGroup:
     settings: Mapping[str, Any]  # the keys of `report`, for this table
     missing: list[str]  # the paths of its runs that a failed build did not finish
 
+    @cached_property
+    def listed(self) -> list[Metric]:
+        """Those of `report.metrics` that the runs have."""
+        return listed_metrics(self.runs, self.settings["metrics"], self.settings["minimize"])
 
-def group_runs(by_dataset: Mapping[str, list[Run]], params: Mapping[str, Any]) -> list[RunGroup]:
-    """Return each dataset's groups in the order of the config. A run may be in several.
+    @cached_property
+    def table(self) -> Table:
+        """The main table."""
+        table = tabulate(self.dataset, self.runs, self.settings["tune"], self.listed, self.missing)
+        return replace(table, when=ROUNDS[self.settings["round"]], name=self.name)
 
-    `params` are the manifest's.
+
+def group_runs(by_dataset: Mapping[str, list[Run]], manifest: Mapping[str, Any]) -> list[RunGroup]:
+    """Return each dataset's groups, and their runs, in the order of the config.
+
+    A run may be in several.
     """
-    groups = []
+    groups, params = [], manifest["params"]
+    entries = {entry["path"]: entry for entry in manifest["artifacts"]}
     for dataset, runs in by_dataset.items():
-        by_path = {run.entry["path"]: run for run in runs}
-        missing = [path for path in params.get("missing", ()) if path.startswith(f"{dataset}/")]
+        planned = {run.entry["path"]: run for run in runs}
+        for path, entry in entries.items():
+            if entry["stage"] == "choice" and entry["dataset"] == dataset:
+                search = entries.get(entry.get("search"), {})
+                planned[path] = replace(planned[entry["run"]], choice=entry, search=search)
+        missing = {path for path in params.get("missing", ()) if path.startswith(f"{dataset}/")}
         for name, labels in params["labels_by_table"]:
-            members = [replace(by_path[p], label=labels[p]) for p in by_path if p in labels]
+            members: dict[str, Run] = {}
+            for run in (replace(planned[p], label=label) for p, label in labels if p in planned):
+                if run.search or run.entry["path"] not in members:
+                    members[run.entry["path"]] = run
             if members:
                 settings = report_settings(params, name)
-                members = at_reported_round(members, settings)
-                own = [path for path in missing if path in labels]
-                groups.append(RunGroup(dataset, name, members, settings, own))
+                shown = at_reported_round(list(members.values()), settings)
+                own = [path for path, _ in labels if path in missing]
+                groups.append(RunGroup(dataset, name, shown, settings, own))
     return groups
+
+
+def tuning_marks(groups: Iterable[RunGroup]) -> Callable[[Run], dict[str, Any]]:
+    """Return what tells of a run whether a cell shows it, and which keys are then at an edge."""
+    edges: dict[str, tuple[str, ...]] = {}
+    for cell in (cell for group in groups for cell in group.table.cells.values()):
+        for run in cell.runs:
+            edges.setdefault(run.entry["path"], tuple(cell.at_edge))
+
+    def marks(run: Run) -> dict[str, Any]:
+        return {"chosen": run.entry["path"] in edges, "at_edge": edges.get(run.entry["path"], ())}
+
+    return marks
 
 
 def each_run_once(groups: Iterable[RunGroup]) -> list[Run]:

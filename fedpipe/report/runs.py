@@ -3,8 +3,8 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,9 @@ class Run:
     record: Mapping[str, Any]  # run.json
     rounds: Sequence[Mapping[str, Any]]  # metrics.jsonl
     label: str | None = None  # in the table that shows the run
+    # If the build chose the run's settings: its record of that, and of any search behind it.
+    choice: ManifestEntry = field(default_factory=dict)
+    search: ManifestEntry = field(default_factory=dict)
     # Indices into `rounds`. They differ for `best_test`, so that no test score chooses a setting.
     reported_line: int = -1
     tuning_line: int = -1
@@ -47,6 +50,15 @@ class Run:
     def name(self) -> str:
         """The folder name of the run's algorithm and flags."""
         return self.entry["path"].split("/")[3]
+
+    @property
+    def planned_as(self) -> str:
+        """The folder that stands for all seeds of this run, also those that are missing."""
+        return (self.choice or self.entry)["path"].rpartition("/")[0]
+
+    @property
+    def is_reference(self) -> bool:
+        return bool(self.record.get("reference"))
 
     @cached_property
     def params(self) -> Mapping[str, Any]:
@@ -152,22 +164,22 @@ def read_runs(results: Path, manifest: Mapping[str, Any]) -> dict[str, list[Run]
     return runs
 
 
-def summary_csv(runs: Iterable[Run]) -> str:
-    """Return the text of summary.csv, which has a row for each run."""
+def summary_csv(runs: Iterable[Run], marks: Callable[[Run], Mapping[str, Any]]) -> str:
+    """Return the text of summary.csv, which has a row for each run, with its `marks`."""
     first_columns = ["dataset", "setting", "run", "seed", "status"]
-    rows = [_summary_row(run) for run in runs]
+    rows = [_summary_row(run, marks(run)) for run in runs]
     groups = [[key for row in rows for key in row[group]] for group in range(4)]
     text = io.StringIO()
     writer = csv.DictWriter(
         text, list(dict.fromkeys(first_columns + [k for g in groups for k in g]))
     )
-    writer.writeheader()
+    writer.writerow({name: _csv_value(name) for name in writer.fieldnames})
     for row in rows:
         writer.writerow({key: _csv_value(value) for group in row for key, value in group.items()})
     return text.getvalue()
 
 
-def _summary_row(run: Run) -> list[dict[str, Any]]:
+def _summary_row(run: Run, marks: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return a run's columns in four groups, so that a key that few runs have joins its group."""
     identity = {"setting": run.setting, "run": run.name, "status": run.status}
     identity |= {"label": run.label} if run.label else {}
@@ -181,6 +193,7 @@ def _summary_row(run: Run) -> list[dict[str, Any]]:
     main = run.metrics[0].name
     best = max if run.metrics[0].sign > 0 else min
     totals = {
+        **marks,
         f"best_{main}": best((line[main] for line in run.rounds if main in line), default=None),
         "rounds_done": len(run.rounds),
         "seconds": round(sum(line["seconds"] for line in run.rounds), 3),
@@ -191,7 +204,7 @@ def _summary_row(run: Run) -> list[dict[str, Any]]:
 
 
 def _csv_value(value: Any) -> Any:
-    if isinstance(value, list | dict):
+    if isinstance(value, list | tuple | dict):
         return json.dumps(value)
     # A spreadsheet would run such text as a formula.
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):

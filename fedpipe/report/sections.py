@@ -8,12 +8,17 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fedpipe.errors import nearest_name
+from fedpipe.report.conditions import sort_key
+from fedpipe.report.differences import differences
 from fedpipe.report.figures import Picture, result_pictures, split_pictures
 from fedpipe.report.further_tables import in_metrics, suitable_metrics, until_target
 from fedpipe.report.manifest_entries import ManifestEntry
-from fedpipe.report.reported import ROUNDS, listed_metrics, target_metric
+from fedpipe.report.metrics import BY_NAME, COSTS, find_metric
+from fedpipe.report.names import column_names
+from fedpipe.report.reported import recorded_metrics, target_metric
 from fedpipe.report.run_groups import RunGroup
-from fedpipe.report.table import Table, split_labels, tabulate
+from fedpipe.report.table import Table
 
 _MAX_MISSING_NAMED = 10
 _LONGEST_FILE_NAME = 40  # in letters, of which each may take 4 of a file name's 255 bytes
@@ -74,7 +79,8 @@ def build_sections(
         rows = list(dict.fromkeys(row for tables, _ in tabulated for row in tables[0].rows))
         for group, (tables, further) in zip(own, tabulated, strict=True):
             table = replace(tables[0], all_rows=rows)
-            pictures = result_pictures(table, results, stems[name, group.name])
+            others = in_metrics(table, (one for one in group.listed if one not in COSTS))
+            pictures = result_pictures(table, others, results, stems[name, group.name])
             section.results.append(Results(group, tables, further, pictures))
         section.splits = drawn.result() if drawn else split_pictures(name, first_seeds)
         sections.append(section)
@@ -94,13 +100,14 @@ def _section(name: str, entries: Sequence[ManifestEntry]) -> Section:
     for entry in entries:
         if entry["stage"] == "split":
             seeds.setdefault(entry["path"].split("/")[2], []).append(entry)
-    labels = split_labels({setting: splits[0]["params"] for setting, splits in seeds.items()})
+    params = {setting: splits[0]["params"] for setting, splits in seeds.items()}
+    labels, shared = column_names(dict(sorted(params.items(), key=lambda one: sort_key(one[1]))))
     return Section(
         name,
         data=next(entry for entry in entries if entry["stage"] == "data"),
         sources=[source for entry in entries for source in entry.get("sources", ())],
         settings={
-            label: sorted(seeds[setting], key=lambda split: split["params"]["seed"])
+            label or shared: sorted(seeds[setting], key=lambda split: split["params"]["seed"])
             for setting, label in labels.items()
         },
     )
@@ -121,20 +128,35 @@ def _file_stems(groups: Sequence[RunGroup]) -> dict[tuple[str, str], str]:
 
 def _tables(group: RunGroup, stem: str, of_data: Sequence[str]) -> tuple[list[Table], list[Table]]:
     """Return the tables for a paper, and the further ones for the page."""
-    settings = group.settings
-    names, target = settings["metrics"] or (), settings["target"]
-    table = tabulate(group.dataset, group.runs, settings["tune"], names, group.missing)
+    table, listed, baseline = group.table, group.listed, group.settings["baseline"]
     warnings = [*_warnings(table, of_data), *missing_runs_note(group.missing)]
-    table = replace(table, when=ROUNDS[settings["round"]], name=group.name, warnings=warnings)
-    listed = listed_metrics(group.runs, names)
-    if absent := [name for name in names if name not in {metric.name for metric in listed}]:
-        where = "table" if group.name else "dataset"
-        table.notes.append(f"No run of this {where} has {' or '.join(absent)}.")
+    table = replace(table, warnings=warnings, notes=[*table.notes, *_absent_metrics(group)])
     tables = _citable([table, *in_metrics(table, listed)], f"tab:{stem}:")
-    if target is not None:
-        costs = until_target(table, target_metric(group.runs, names), target)
+    if baseline:
+        paired = (differences(one, baseline) for one in tables if one.metric not in COSTS)
+        tables += _citable(list(filter(None, paired)), f"tab:{stem}:difference:")
+        if not differences(table, baseline) and len(table.rows) > 1:
+            table.notes.append(f"No row is paired with the baseline {baseline}.")
+    if (target := group.settings["target"]) is not None:
+        costs = until_target(table, target_metric(group.runs, listed), target)
         tables += _citable(costs, f"tab:{stem}:target:")
     return tables, in_metrics(table, (m for m in suitable_metrics(table) if m not in listed))
+
+
+def _absent_metrics(group: RunGroup) -> list[str]:
+    """Return a list of one note on the names in `report` that no run has, or []."""
+    scores, lowest = (group.settings[key] or () for key in ("metrics", "minimize"))
+    known = recorded_metrics(group.runs) if scores or lowest else {}
+    absent = [name for name in scores if not find_metric(name, known)]
+    # A misspelt `minimize` would have the worst value chosen.
+    logged = [name for name, metric in known.items() if metric.is_logged]
+    absent += [name for name in lowest if logged and not find_metric(name, logged)]
+    if not absent:
+        return []
+    near = dict.fromkeys(nearest_name(name, known) for name in absent if name not in BY_NAME)
+    hint = "".join(f" Did you mean {name}?" for name in near if name)
+    where = "table" if group.name else "dataset"
+    return [f"No run of this {where} has {' or '.join(dict.fromkeys(absent))}.{hint}"]
 
 
 def _warnings(table: Table, of_data: Sequence[str]) -> list[str]:

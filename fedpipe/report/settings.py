@@ -5,26 +5,23 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from fedpipe.errors import error_context, unknown_name
-from fedpipe.options import Keys, Option, Options, canonical_keys, normalize_name, tolerant
+from fedpipe.errors import FedpipeError, error_context
+from fedpipe.options import Keys, Option, Options, canonical_keys, tolerant
 from fedpipe.report.conditions import TUNED_FLAGS, TunedKeys
-from fedpipe.report.metrics import BY_NAME
+from fedpipe.report.metrics import BY_NAME, find_metric
 from fedpipe.training.settings.flag_types import Label, comma_separated
 
 
 def _metric_names(items: list[str]) -> list[str]:
-    # One round's traffic is no result, so `bytes_up` means the total.
-    names = {
-        normalize_name(written): name
-        for name in BY_NAME
-        for written in (name, name.removeprefix("total_"), name.removeprefix("test_"))
-    }
-    found = []
-    for piece in comma_separated(items):
-        if (name := names.get(normalize_name(piece))) is None:
-            raise unknown_name("metric", piece, BY_NAME)
-        found.append(name)
-    return list(dict.fromkeys(found))
+    """Any other than the built-in names may be of the user's task or method."""
+    return list(dict.fromkeys(find_metric(one, BY_NAME) or one for one in comma_separated(items)))
+
+
+def _logged_names(items: list[str]) -> list[str]:
+    names = _metric_names(items)
+    for name in (name for name in names if name in BY_NAME and BY_NAME[name].sign > 0):
+        raise FedpipeError(f"for {name}, higher is better. List only what your method logs.")
+    return [name for name in names if name not in BY_NAME]
 
 
 _OF_A_TABLE: Options = {
@@ -38,6 +35,13 @@ _OF_A_TABLE: Options = {
             list[Annotated[str, "a metric, such as test_accuracy"]], AfterValidator(_metric_names)
         ],
         "A table for each. The first is tuned on. Default: those that suit the runs.",
+    ),
+    "minimize": Option(
+        Annotated[list[Annotated[str, "a name given to round.log"]], AfterValidator(_logged_names)],
+        "The logged metrics for which lower is better.",
+    ),
+    "baseline": Option(
+        Label, "A row, label or algorithm. Adds each row's difference from it, paired by seed."
     ),
     "round": Option(
         Literal["last", "best_val", "best_test"], "Which round of each run is reported.", "last"

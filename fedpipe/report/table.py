@@ -1,29 +1,28 @@
 """A dataset's results as a table of algorithm × split, tuned on validation data alone."""
 
-import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from fedpipe.report.cell import Cell, cell_of
+from fedpipe.report.cell import Cell, values_of
 from fedpipe.report.conditions import (
     TUNED_FLAGS,
     Params,
     comparable,
     format_params,
-    goes_without_saying,
     is_tuned,
-    part_of,
-    varying_by_part,
     varying_keys,
 )
 from fedpipe.report.metrics import EPSILON, Metric
+from fedpipe.report.names import column_names, row_names
 from fedpipe.report.reported import ROUNDS, main_metric, tuning_metric
 from fedpipe.report.runs import Run
+from fedpipe.report.tuning import best_candidate, candidates_of, keys_at_edge, trials_of
 from fedpipe.training.settings.combinations import is_private
 
-_Key = TypeVar("_Key", bound=Hashable)
+Place = tuple[str, str]  # a row and a column
+EDGE = "†"
 
 
 @dataclass(frozen=True)
@@ -32,13 +31,16 @@ class Table:
     metric: Metric
     rows: list[str]
     columns: list[str]
-    cells: Mapping[tuple[str, str], Cell]
+    cells: Mapping[Place, Cell]
     notes: list[str]  # on this table alone
     warnings: Sequence[str] = ()  # on its runs and their data, so on every table of them
     when: str = ROUNDS["last"]
     name: str = ""  # the experiments' `table`
     reference: str = ""  # what a paper cites it by
     all_rows: Sequence[str] = ()  # of all the dataset's tables, so that a row keeps its colour
+    splits: str = ""  # what all columns have in common
+    words: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of each row's name
+    statistic: str = "as mean ± standard deviation over seeds (number of seeds)"
 
     @property
     def is_personal(self) -> bool:
@@ -57,10 +59,28 @@ class Table:
     @property
     def caption(self) -> str:
         when = "over all rounds" if self.metric is EPSILON else self.when
+        splits = f" Split: {self.splits}." * bool(self.splits)
         return (
-            f"{_joined(self.dataset, self.name)}: {self.metric.title} {when}, as mean ± "
-            f"standard deviation over seeds (number of seeds).{self._privacy}"
+            f"{_joined(self.dataset, self.name)}: {self.metric.title} {when}, {self.statistic}."
+            f"{splits}{self._privacy}"
         )
+
+    @property
+    def headers(self) -> list[str]:
+        return [column or self.metric.title for column in self.columns]
+
+    @cached_property
+    def best(self) -> set[Place]:
+        """The best cells of each column, as they are printed, unless all are equal."""
+        found = set()
+        for column in self.columns:
+            rivals = {r: c for (r, at), c in self.cells.items() if at == column and c.values}
+            rivals = {row: cell for row, cell in rivals.items() if not cell.runs[0].is_reference}
+            means = {row: cell.mean for row, cell in rivals.items() if cell.contends}
+            top = max(means.values(), key=lambda mean: self.metric.sign * mean, default=None)
+            rows = [row for row in means if self.metric.text(means[row]) == self.metric.text(top)]
+            found |= {(row, column) for row in rows if len(rows) < len(rivals)}
+        return found
 
     @property
     def _privacy(self) -> str:
@@ -69,7 +89,7 @@ class Table:
             return ""
         deltas = {run.record["settings"].get("dp_delta") for c in private for run in c.runs}
         at = " or ".join(f"{delta:.3g}" for delta in sorted(filter(None, deltas)))
-        counts = sorted({cell.candidates for cell in private})
+        counts = sorted({len(cell.trials) for cell in private})
         text = f" ε is that of one run{f', at δ = {at}' * bool(at)}"
         if counts == [1]:
             return f"{text}."
@@ -81,7 +101,9 @@ class Table:
         is_servers = self.metric.name.startswith(("test_", "val_", "client_"))
         shown = (cell.runs[0] for cell in self.cells.values() if cell.values)
         is_partial = is_servers and any(run.has_personal_parameters for run in shown)
-        return [*self.warnings, *[_SERVERS_NOTE] * is_partial, *self._objectives, *self.notes]
+        edges = dict.fromkeys(key for cell in self.cells.values() for key in cell.at_edge)
+        notes = [*self.notes, *[_EDGE_NOTE.format(" or ".join(edges))] * bool(edges)]
+        return [*self.warnings, *[_SERVERS_NOTE] * is_partial, *self._objectives, *notes]
 
     @property
     def _objectives(self) -> list[str]:
@@ -92,75 +114,121 @@ class Table:
         named = "; ".join(equal) if len(equal) <= 3 else f"{len(equal)} of the rows"
         return [_OBJECTIVES_NOTE.format(named)]
 
-    def text(self) -> list[list[str]]:
+    def cell_text(self, row: str, column: str) -> str:
+        cell = self.cells.get((row, column))
+        return f"{cell}{EDGE * bool(cell.at_edge)}" if cell else "–"
+
+    def text(
+        self, escaped: Callable[[str], str] = str, bold: Callable[[str], str] = str
+    ) -> list[list[str]]:
         """Return the header and then the rows, each as a list of strings."""
-        body = [[r, *(str(self.cells.get((r, c), "–")) for c in self.columns)] for r in self.rows]
-        return [["algorithm", *self.columns], *body]
+
+        def cell(row: str, column: str) -> str:
+            return (bold if (row, column) in self.best else str)(
+                escaped(self.cell_text(row, column))
+            )
+
+        body = [[escaped(r), *(cell(r, c) for c in self.columns)] for r in self.rows]
+        return [["algorithm", *map(escaped, self.headers)], *body]
 
 
 def tabulate(
     dataset: str,
     runs: Sequence[Run],
     tune: Collection[str] = TUNED_FLAGS,
-    metrics: Sequence[str] = (),
+    listed: Sequence[Metric] = (),
     missing: Iterable[str] = (),
 ) -> Table:
     """Return the table of `runs`, with the keys in `tune` chosen for each cell on validation.
 
-    `missing` has the paths of the runs that the build did not finish.
+    Rows and columns are in the order of the runs. `missing` has the paths of the runs that the
+    build did not finish.
     """
-    metric = main_metric(runs, metrics)
-    params = {id(run): comparable(run.params, tune) for run in runs}
-    runs = sorted(runs, key=lambda run: (_sort_key(params[id(run)]), run.seed))
-    column_of = split_labels({run.setting: run.split["params"] for run in runs})
-    row_of = _row_names(runs, params, tune)
+    metric = main_metric(runs, listed)
+    params = [comparable(run.params, tune) for run in runs]
+    column_of, splits = column_names({run.setting: run.split["params"] for run in runs})
+    # What a run took from another table differs between columns, and is no condition of its row.
+    own = [
+        (run.label, _without(p, run.choice.get("taken", ())))
+        for run, p in zip(runs, params, strict=True)
+    ]
+    by_row: dict[tuple[str, ...], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run, name in zip(runs, row_names(own, tune), strict=True):
+        by_row[name][column_of[run.setting]].append(run)
 
-    cells: dict[tuple[str, str], Cell] = {}
-    notes, tuned_on = [], dict[str, None]()
-    tuned = [key for key in varying_keys(params.values()) if is_tuned(key, tune)]
-    for row, in_row in _group_by(runs, lambda run: row_of[id(run)]).items():
-        columns = {
-            column: list(_group_by(group, lambda run: run.name).values())
-            for column, group in _group_by(in_row, lambda run: column_of[run.setting]).items()
-        }
-        swept = [key for key in varying_keys(params[id(run)] for run in in_row) if key in tuned]
-        # Also those that only set this row apart from others, as its name does not.
-        keys = [k for k in tuned if k in swept or params[id(in_row[0])].get(k)]
-        for column, candidates in columns.items():
-            by = tuning_metric([run for one in candidates for run in one], metric, metrics)
-            if best := candidates[0] if len(candidates) == 1 else _best(candidates, by):
-                tuned_on |= {by.bare_title: None} if len(candidates) > 1 else {}
-                chosen = format_params(params[id(best[0])], keys, name_unset=True)
-                cells[row, column] = cell_of(best, metric, chosen, len(candidates))
-                continue
-            if any(run.reported for candidate in candidates for run in candidate):
-                notes.append(_UNTUNED_NOTE)
-            for candidate in candidates:
-                name = _joined(row, format_params(params[id(candidate[0])], swept))
-                cells[name, column] = cell_of(candidate, metric)
+    cells: dict[Place, Cell] = {}
+    notes, words = [], {}
+    differing = [key for key in varying_keys(params) if is_tuned(key, tune)]
+    for name, by_column in by_row.items():
+        for column, in_cell in by_column.items():
+            for more, cell in _tuned_cells(in_cell, metric, listed, tune, differing):
+                words[row := _joined(*name, more)] = *name, *[more] * bool(more)
+                cells[row, column] = cell
+                notes += [_UNTUNED_NOTE] * bool(more and any(run.reported for run in in_cell))
 
     absent = Counter(path.rpartition("/")[0] for path in missing)
     for place, cell in cells.items():
-        cell = replace(cell, missing=absent[cell.runs[0].entry["path"].rpartition("/")[0]])
+        cell = replace(cell, missing=absent[cell.runs[0].planned_as])
         # Unless it was asked for, the score of a model that is partly untrained is no result.
         is_partial = cell.runs[0].has_personal_parameters and not metric.name.startswith(
             "personal_"
         )
-        cells[place] = (
-            replace(cell, values=[]) if is_partial and metric.name not in metrics else cell
-        )
-    rows, headers = list(dict.fromkeys(row for row, _ in cells)), list(column_of.values())
-    choices = _choices(cells, rows, headers)
-    if any(cell.candidates > 1 for cell in cells.values()):
-        notes.append(_TUNED_NOTE.format(" or ".join(tuned_on), "; ".join(choices)))
-    elif choices:
-        notes.append(f"Set for each cell: {'; '.join(choices)}.")
-    return Table(dataset, metric, rows, headers, cells, list(dict.fromkeys(notes)))
+        cells[place] = replace(cell, values=[]) if is_partial and metric not in listed else cell
+    rows, columns = list(words), list(column_of.values())
+    notes += _tuning_note(cells, _choices(cells, rows, columns))
+    notes = list(dict.fromkeys(notes))
+    return Table(dataset, metric, rows, columns, cells, notes, splits=splits, words=words)
 
 
-def _choices(
-    cells: Mapping[tuple[str, str], Cell], rows: Sequence[str], columns: Sequence[str]
-) -> list[str]:
+def _tuned_cells(
+    runs: Sequence[Run],
+    metric: Metric,
+    listed: Sequence[Metric],
+    tune: Collection[str],
+    differing: Sequence[str],
+) -> list[tuple[str, Cell]]:
+    """Return the cell of the best candidate or, if none can be chosen, one for each with its name.
+
+    `differing` are the tuned keys that have several values in the whole table.
+    """
+    candidates, by = candidates_of(runs), tuning_metric(runs, listed)
+    trials = trials_of(candidates, by, tune)
+    swept = [key for key in varying_keys(trial.params for trial in trials) if is_tuned(key, tune)]
+    if not (best := best_candidate(candidates, by)):
+        return [
+            (
+                format_params(comparable(one[0].params, tune), swept),
+                Cell(one, values_of(one, metric), metric, trials=trials[:1]),
+            )
+            for one in candidates
+        ]
+    params = comparable(best[0].params, [*tune, *(taken := best[0].choice.get("taken", ()))])
+    # Also those that only set this row apart from others, as its name does not.
+    keys = sorted({*swept, *taken, *(key for key in differing if params.get(key))})
+    chosen, at_edge = format_params(params, keys, True), keys_at_edge(params, trials, swept)
+    tuned_on = by if len(trials) > 1 else None
+    return [("", Cell(best, values_of(best, metric), metric, chosen, trials, tuned_on, at_edge))]
+
+
+def _without(params: Params, keys: Collection[str]) -> Params:
+    return {key: value for key, value in params.items() if key not in keys} if keys else params
+
+
+def _tuning_note(cells: Mapping[Place, Cell], choices: Sequence[str]) -> list[str]:
+    runs = [run for cell in cells.values() for run in cell.runs]
+    metrics = dict.fromkeys(cell.tuned_on.tuned_title for cell in cells.values() if cell.tuned_on)
+    sources = dict.fromkeys(run.choice["table"] for run in runs if run.choice.get("taken"))
+    ways = [f"taken from the table {' and '.join(sources)}"] * bool(sources)
+    if metrics:
+        halved = " in a search by successive halving" * any(run.search for run in runs)
+        ways.append(f"chosen by mean {' or '.join(metrics)}{halved}, never on test data")
+    if not choices:
+        return []
+    how = f"Hyperparameters were {', or '.join(ways)}." if ways else "Set for each cell:"
+    return [f"{how} {'; '.join(choices)}."]
+
+
+def _choices(cells: Mapping[Place, Cell], rows: Sequence[str], columns: Sequence[str]) -> list[str]:
     """Name each cell's tuned values, but only once where a whole row or table agrees."""
     if len(cells) > 1 and len(values := {cell.chosen for cell in cells.values()}) == 1:
         return [f"Every cell: {value}" for value in values if value]
@@ -174,7 +242,7 @@ def _choices(
     return named
 
 
-_TUNED_NOTE = "Hyperparameters were chosen by mean validation {}, never on test data. {}."
+_EDGE_NOTE = f"{EDGE} The chosen {{}} is the smallest or largest that was tried."
 _SERVERS_NOTE = (
     "This is the score of the server's model, in which a personalised run's personal parameters "
     "are untrained."
@@ -190,79 +258,5 @@ _UNTUNED_NOTE = (
 )
 
 
-def _row_names(
-    runs: Sequence[Run], params: Mapping[int, Params], tune: Collection[str]
-) -> dict[int, str]:
-    """Return each run's row, by its id: its label or algorithm, and the conditions that vary.
-
-    A label speaks for all that its runs have in common.
-    """
-    names: dict[int, str] = {}
-    by_label = _group_by(runs, lambda run: run.label or "")
-    for label in sorted(by_label):
-        group, taken = by_label[label], set(names.values())
-        swept = varying_by_part(params[id(run)] for run in group)
-        varying = sorted({key for key, _ in swept if not is_tuned(key, tune)})
-        for run in group:
-            own = params[id(run)]
-            shown = [key for key in varying if key != "algorithm" or label]
-            shown = [key for key in shown if "." not in key or (key, part_of(key, own)) in swept]
-            shown = [key for key in shown if not goes_without_saying(key, own.get(key))]
-            name = _joined(label or own["algorithm"], format_params(own, shown))
-            names[id(run)] = f"{name} ({own['algorithm']})" if name in taken else name
-    return names
-
-
 def _joined(*words: str) -> str:
     return ", ".join(filter(None, words))
-
-
-def _best(candidates: Sequence[Sequence[Run]], metric: Metric) -> Sequence[Run] | None:
-    """Return the candidate that diverges least often and, after that, validates best.
-
-    A candidate is the runs of one combination of flags. Returns None without validation scores.
-    """
-    # Only the seeds that all candidates have count, since each seed has its own validation rows.
-    common = set.intersection(*({run.seed for run in runs} for runs in candidates))
-
-    def score(runs: Sequence[Run]) -> tuple[float, float]:
-        values = [
-            metric.value_in(run.for_tuning, "val")
-            for run in runs
-            if run.seed in common or not common
-        ]
-        scored = [metric.sign * value for value in values if value is not None]
-        return len(scored) / len(values), statistics.fmean(scored) if scored else 0
-
-    best = max(candidates, key=score)
-    return best if score(best)[0] else None
-
-
-def split_labels(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
-    """Return a label for each split setting, made of the keys that differ, in natural order."""
-    # A key that only some partitions have is shown even with one value: `dirichlet, alpha 0.5`.
-    shared = set.intersection(*map(set, settings.values())) if settings else set()
-    varying = set(varying_keys(settings.values()))
-    labels = {}
-    for name, params in sorted(settings.items(), key=lambda item: _sort_key(item[1])):
-        head = params["partition"]
-        lead = format_params(params, [head]) or head
-        keys = (varying | params.keys() - shared) - {head, "partition", "seed", "file_sha256"}
-        rest = format_params(params, sorted(keys))
-        labels[name] = ", ".join(filter(None, [lead, rest]))
-    return labels if len(set(labels.values())) == len(labels) else {name: name for name in labels}
-
-
-def _sort_key(params: Mapping[str, Any]) -> list[tuple[str, bool, Any]]:
-    lead = [key for key in ("algorithm", "partition") if key in params]
-    return [
-        (key, True, v) if isinstance(v := params[key], int | float) else (key, False, str(v))
-        for key in (*lead, *sorted(params.keys() - {*lead, "seed"}))
-    ]
-
-
-def _group_by(runs: Iterable[Run], key: Callable[[Run], _Key]) -> dict[_Key, list[Run]]:
-    groups: dict[_Key, list[Run]] = defaultdict(list)
-    for run in runs:
-        groups[key(run)].append(run)
-    return groups

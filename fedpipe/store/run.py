@@ -27,6 +27,7 @@ JOB = "job.json"
 CHECKPOINTS = "checkpoint.pt", "checkpoint.previous.pt"
 LOCK = ".lock"  # held while the run trains
 STALE = "stale"  # the folder of runs that were set aside: in a dataset's folder, or in a run's
+CANDIDATES = "candidates"  # in a dataset's folder: the runs that a search has paused
 FORMAT, FORMAT_VERSION = "fedpipe-run", 2  # of run.json
 EXPLODED = 100  # a run that ends with so many times its first model's loss counts as diverged
 

@@ -5,7 +5,7 @@ RUN = Path(output_of("train")).parent
 
 
 rule train:
-    """Train a batch of runs, one after another."""
+    """Train a batch of runs or of searches, one after another."""
     input:
         splits=planned.batch_inputs,
         jobs=planned.batch_list,

@@ -96,6 +96,10 @@ $defs:
           Hellinger distance to reach.'}
       table: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'Puts
           the runs into a table of this name, with its own figures. Default: one for each dataset.'}
+      search: {enum: [grid, halving], type: string, description: 'Whether all candidates of the tuned
+          keys train in full, or only the two that start best.', default: grid}
+      tuned_from: {type: [string, integer], description: 'A `table`, whose chosen values fill the keys
+          that are left out.'}
       train: {anyOf: [{$ref: '#/$defs/Train'}, {type: array, items: {$ref: '#/$defs/Train'}}], description: 'Flags
           of train.py. Without it, nothing is trained.'}
       resources: {$ref: '#/$defs/Resources', description: What each run needs. No part of its identity.}
@@ -171,8 +175,10 @@ $defs:
           in a client''s batch, or all of its rows.', default: 32}
       bptt: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
         description: Tokens in each window of a language model's text. By default 35.}
-      lr: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
-        description: 'The clients'' learning rate η. By default 0.001 for adam and adamw, else 0.05.'}
+      lr: {anyOf: [{type: number, exclusiveMinimum: 0}, {const: auto, type: string}, {type: array, items: {
+              anyOf: [{type: number, exclusiveMinimum: 0}, {const: auto, type: string}]}}], description: 'The
+          clients'' learning rate η. By default 0.001 for adam and adamw, else 0.05. With auto, a search
+          chooses it.'}
       lr_schedule: {anyOf: [{enum: [constant, cosine, linear, inverse_sqrt], type: string}, {type: string,
             pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {anyOf: [{enum: [constant, cosine,
                     linear, inverse_sqrt], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}],
@@ -494,6 +500,10 @@ $defs:
           prox_mu.'}
       metrics: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'A
           table for each. The first is tuned on. Default: those that suit the runs.'}
+      minimize: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}],
+        description: The logged metrics for which lower is better.}
+      baseline: {type: [string, integer], description: 'A row, label or algorithm. Adds each row''s difference
+          from it, paired by seed.'}
       round: {enum: [last, best_val, best_test], type: string, description: Which round of each run is
           reported., default: last}
       target: {type: number, description: 'Adds the rounds, bytes and simulated time until the first metric
@@ -509,6 +519,10 @@ $defs:
           prox_mu.'}
       metrics: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'A
           table for each. The first is tuned on. Default: those that suit the runs.'}
+      minimize: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}],
+        description: The logged metrics for which lower is better.}
+      baseline: {type: [string, integer], description: 'A row, label or algorithm. Adds each row''s difference
+          from it, paired by seed.'}
       round: {enum: [last, best_val, best_test], type: string, description: Which round of each run is
           reported., default: last}
       target: {type: number, description: 'Adds the rounds, bytes and simulated time until the first metric

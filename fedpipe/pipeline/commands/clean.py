@@ -10,7 +10,7 @@ from tqdm import tqdm
 from fedpipe.errors import FedpipeError
 from fedpipe.store.atomic import explain_write_errors
 from fedpipe.store.locks import build_lock
-from fedpipe.store.run import RECORD, STALE, RunFolder
+from fedpipe.store.run import CANDIDATES, RECORD, STALE, RunFolder
 
 
 def clean(results: Path, checkpoints: bool, agreed: Callable[[], bool]) -> None:
@@ -51,7 +51,8 @@ def _finished(results: Path) -> list[RunFolder]:
         with suppress(FedpipeError):  # a damaged run keeps its checkpoint, which may be intact
             if (run := RunFolder(record.parent)).has_ended() and not run.is_running():
                 found.append(run)
-    return found
+    paused = map(RunFolder, sorted(results.glob(f"*/{CANDIDATES}/*/*/seed-*")))
+    return found + [run for run in paused if not run.is_running()]
 
 
 def _describe(paths: Sequence[Path], what: str, results: Path, folder: str) -> None:

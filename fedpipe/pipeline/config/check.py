@@ -15,7 +15,7 @@ from fedpipe.pipeline.config.experiments import (
     read_experiment,
 )
 from fedpipe.pipeline.config.file import read_config_file
-from fedpipe.pipeline.config.run_checks import check_runs, check_targets
+from fedpipe.pipeline.config.run_checks import check_report_names, check_runs, check_targets
 from fedpipe.report.conditions import comparable
 from fedpipe.report.settings import OPTIONS as REPORT_OPTIONS
 from fedpipe.sources.formats import FORMATS
@@ -69,6 +69,7 @@ def check_config(mapping: Mapping[Any, Any]) -> Config:
     _check_tuned_arguments(report.get("tune") or [], experiments)
     for experiment in experiments:
         check_targets(experiment, [datasets[name] for name in experiment.datasets], report)
+    check_report_names(report, experiments)
     for name, keys in (report.get("tables") or {}).items():
         if not (of_table := [one for one in experiments if name in one.tables]):
             names = {table: None for one in experiments for table in one.tables if table}

@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any, Literal, get_origin
 
 from fedpipe.errors import FedpipeError, error_context
 from fedpipe.options import (
@@ -13,13 +13,14 @@ from fedpipe.options import (
     NonNegativeInt,
     Option,
     Options,
+    Positive,
     alternatives,
     canonical_keys,
     parse_options,
 )
 from fedpipe.partition import settings as partition
-from fedpipe.pipeline.checked_config import Experiment
-from fedpipe.pipeline.config import part_arguments
+from fedpipe.pipeline import part_arguments
+from fedpipe.pipeline.checked_config import AUTO, Experiment
 from fedpipe.report.settings import OPTIONS as REPORT_OPTIONS
 from fedpipe.training.settings import flags as training
 from fedpipe.training.settings import resolve
@@ -43,14 +44,29 @@ SPLIT_OPTIONS: Options = {
     ),
     **partition.OPTIONS,
 }
-TABLE = Option(
-    list[Label],
-    "Puts the runs into a table of this name, with its own figures. Default: one for each dataset.",
-)
+TUNING_OPTIONS: Options = {
+    "table": Option(
+        list[Label],
+        "Puts the runs into a table of this name, with its own figures. Default: one for each "
+        "dataset.",
+    ),
+    "search": Option(
+        Literal["grid", "halving"],
+        "Whether all candidates of the tuned keys train in full, or only the two that start best.",
+        "grid",
+    ),
+    "tuned_from": Option(Label, "A `table`, whose chosen values fill the keys that are left out."),
+}
+TRAIN_OPTIONS: Options = {
+    **training.OPTIONS,
+    "lr": Option(
+        Positive | Literal["auto"], f"{training.OPTIONS['lr'].help} With auto, a search chooses it."
+    ),
+}
 RUN_OPTIONS: Options = {
-    "table": TABLE,
+    **TUNING_OPTIONS,
     "train": Option(
-        Annotated[dict, Keys("Train", training.OPTIONS)],
+        Annotated[dict, Keys("Train", TRAIN_OPTIONS)],
         "Flags of train.py. Without it, nothing is trained.",
     ),
     "resources": Option(
@@ -72,7 +88,7 @@ _Values = dict[str, Any]  # by key
 def read_experiment(entry: Any) -> Experiment:
     given = canonical_keys({**SPLIT_OPTIONS, **RUN_OPTIONS}, _mapping(entry), PLACES)
     resources, train = given.pop("resources", None), given.pop("train", None)
-    tables = TABLE.parse("table", given.pop("table", None)) or [""]
+    tuning = parse_options(TUNING_OPTIONS, {key: given.pop(key, None) for key in TUNING_OPTIONS})
     datasets = _values("dataset", SPLIT_OPTIONS["dataset"], given.pop("dataset", None))
     splits = _sweep(partition.OPTIONS, given, partition.applies, partition.resolve_settings)
     with error_context("train"):
@@ -80,12 +96,19 @@ def read_experiment(entry: Any) -> Experiment:
         runs = [
             run
             for sweep in sweeps
-            for run in _sweep(
-                training.OPTIONS, _mapping(sweep), resolve.applies, resolve.resolve_settings
-            )
+            for run in _sweep(TRAIN_OPTIONS, _mapping(sweep), resolve.applies, _complete_run)
         ]
     with error_context("resources"):
-        return Experiment(datasets, splits, runs, _resources(_mapping(resources or {})), tables)
+        resources = _resources(_mapping(resources or {}))
+    return Experiment(
+        datasets,
+        [settings for _, settings in splits],
+        [flags for _, flags in runs],
+        resources,
+        tables=tuning.pop("table") or [""],
+        given=[values for values, _ in runs],
+        **tuning,
+    )
 
 
 def check_size(jobs: int) -> None:
@@ -124,8 +147,8 @@ def _sweep(
     given: Mapping[Any, Any],
     applies: Callable[[str, _Values], bool],
     complete: Callable[[_Values], _Values],
-) -> list[_Values]:
-    """Return every distinct combination of the values, each without the keys that it ignores."""
+) -> list[tuple[_Values, _Values]]:
+    """Return every distinct combination, as its values that have an effect, and completed."""
     axes = {
         key: _values(key, options[key], v)
         for key, v in canonical_keys(options, given, PLACES).items()
@@ -148,9 +171,17 @@ def _sweep(
     if unused:
         key = min(unused)
         hint = f"Remove it, or name what it belongs to. ({options[key.partition('.')[0]].help})"
-        hint = _why_unused(key, chosen, kept) if options is training.OPTIONS else hint
+        hint = _why_unused(key, chosen, kept) if options is TRAIN_OPTIONS else hint
         raise FedpipeError(f"`{key}` applies to none of these combinations. {hint}")
-    return list({json.dumps(one, sort_keys=True): one for one in map(complete, kept)}.values())
+    pairs = zip(kept, map(complete, kept), strict=True)
+    return list({json.dumps(pair[1], sort_keys=True): pair for pair in pairs}.values())
+
+
+def _complete_run(values: _Values) -> _Values:
+    if values.get("lr") != AUTO:
+        return resolve.resolve_settings(values)
+    flags = resolve.resolve_settings(values | {"lr": None})
+    return flags | {"lr": flags["lr"] or AUTO}  # unless the algorithm takes no steps
 
 
 def _why_unused(key: str, example: _Values, kept: list[_Values]) -> str:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from fedpipe.pipeline import logs
 from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.job_batches.grouping import estimated_steps
+from fedpipe.pipeline.job_batches.grouping import BATCHED, estimated_steps
 from fedpipe.pipeline.job_batches.pending import PendingJobs
 from fedpipe.pipeline.stages import log_of
 from fedpipe.store.run import RunFolder
@@ -51,17 +51,17 @@ class Phase:
                 self._ended_work += self._work(queue.popleft())
             if queue and log_of(job := queue[0]).exists():
                 self.has_begun = True
-                if job.stage == "train":
-                    done = RunFolder(job.output.parent).rounds_done() / job.params["rounds"]
-                    partly += self._work(job) * min(1, done)
-                elif job.stage == "encode":
-                    partly += self._work(job) * logs.share_done(log_of(job))
+                partly += self._work(job) * _share_done(job)
         self._queues = list(filter(None, self._queues))
         self.has_begun |= bool(self._ended)
         self._share = min(0.99, (self._ended_work + partly) / self._total) if self._queues else 1
         # Timed from here, since neither the start nor what a checkpoint held says how fast it goes.
         if self._share and not self._first:
             self._first = time.monotonic(), self._share
+
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self._queues)
 
     @property
     def mark(self) -> int:
@@ -77,6 +77,13 @@ class Phase:
         return text
 
 
+def _share_done(job: Job) -> float:
+    if job.stage not in ("train", "choice"):
+        return logs.share_done(log_of(job))
+    folder = job.output.parent if job.stage == "train" else logs.run_in_training(log_of(job))
+    return min(1, RunFolder(folder).rounds_done() / job.params["rounds"]) if folder else 0
+
+
 def phases(pending: PendingJobs, outputs: Sequence[Path]) -> list[Phase]:
     jobs = [pending.jobs[output] for output in outputs]
     batches = {batch.name: batch for path in outputs if (batch := pending.batch_of.get(path))}
@@ -84,27 +91,28 @@ def phases(pending: PendingJobs, outputs: Sequence[Path]) -> list[Phase]:
     def unbatched(*stages: str) -> list[list[Job]]:
         return [[job] for job in jobs if job.stage in stages]
 
-    def batched(stage: str) -> list[Sequence[Job]]:
-        return [batch.jobs for batch in batches.values() if batch.stage == stage]
+    def batched(*stages: str) -> list[Sequence[Job]]:
+        return [batch.jobs for batch in batches.values() if batch.stage in stages]
 
     def work(job: Job) -> float:
         return estimated_steps(job, pending.jobs)
 
     last = ("manifest", "report")
-    first = {job.stage for job in jobs} - {"encode", "split", "train", *last}
+    first = {job.stage for job in jobs} - {"encode", *BATCHED, *last}
     tenths = [0.02, *(tenth / 10 for tenth in range(1, 11))]
     found = [
         Phase("Preparing data: {} files", unbatched(*first)),
         Phase("Encoding: {} shards", unbatched("encode"), lambda _: 1, [0.02, 0.25, 0.5, 0.75, 1]),
         Phase("Splitting: {} splits", batched("split"), work, [0.1, 0.5, 1]),
-        Phase("Training: {} runs", batched("train"), work, tenths),
+        Phase("Searching: {} searches", batched("search"), work, [0.1, 0.5, 1]),
+        Phase("Training: {} runs", batched("train", "choice"), work, tenths),
         Phase("Writing the report", unbatched(*last)),
     ]
     return [phase for phase in found if phase.size]
 
 
 class Progress:
-    """Shows progress as one changing line on a terminal, and in at most 25 lines elsewhere."""
+    """Shows progress as one changing line on a terminal, and in at most 30 lines elsewhere."""
 
     def __init__(self, phases: Sequence[Phase], stream: TextIO) -> None:
         self._phases, self._stream = phases, stream
@@ -131,7 +139,9 @@ class Progress:
             phase.update()
         begun = [phase for phase in self._phases if phase.has_begun]
         if self._stream.isatty():
-            return self._rewrite(str(begun[-1]) if begun else "Waiting for the first job")
+            # Searches and runs may be under way together.
+            shown = [phase for phase in begun if phase.is_under_way] or begun[-1:]
+            return self._rewrite("; ".join(map(str, shown)) or "Waiting for the first job")
         for phase in begun:
             if phase.mark > self._printed.get(phase, -1):
                 self._printed[phase] = phase.mark

@@ -4,5 +4,4 @@ pending.py     The jobs that a build has to run
 grouping.py    Which of them share a process
 batch.py       One such batch, and its files
 supervisor.py  Running a batch
-worker.py      The forked process in which its jobs run
 """

@@ -32,7 +32,9 @@ class JobBatch:
     @cached_property
     def marker(self) -> Path:
         results, wildcards = STAGES[self.stage].parse_output(self.jobs[0].output)
-        return results / MARKER.format(stage=self.stage, batch=self.name, **wildcards)
+        # One rule for all that trains, so that a profile's settings for it reach searches too.
+        rule = "split" if self.stage == "split" else "train"
+        return results / MARKER.format(stage=rule, batch=self.name, **wildcards)
 
     @cached_property
     def checked(self) -> Path:

@@ -11,7 +11,7 @@ from fedpipe.pipeline.gpus import visible_gpus
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.job_batches.batch import JobBatch
 
-BATCHED = ("split", "train")
+BATCHED = ("split", "train", "search", "choice")
 
 _SPLITS_PER_SUBMISSION = 25
 # The least work that is worth a process, whose start costs a twentieth of this.
@@ -49,7 +49,12 @@ def estimated_steps(job: Job, plan: Mapping[Path, Job]) -> float:
     clients = plan[job.inputs["split"]].params.get("clients") or _USUAL_CLIENTS
     batches = 1 if params["batch_size"] == "full" else _USUAL_ROWS / clients / params["batch_size"]
     each = params["local_steps"] or params["local_epochs"] * batches
-    return params["rounds"] * (params["clients_per_round"] or clients) * each
+    return (
+        job.context.get("length", 1)
+        * params["rounds"]
+        * (params["clients_per_round"] or clients)
+        * each
+    )
 
 
 def _group_key(job: Job, plan: Mapping[Path, Job]) -> str:
@@ -59,6 +64,8 @@ def _group_key(job: Job, plan: Mapping[Path, Job]) -> str:
     data = str(plan[job.inputs["split"]].inputs["data"])
     # cuBLAS learns only once in a process whether it is to be deterministic.
     flags = [job.params["device"], job.params["deterministic"]]
+    # A job's `depth` is greater than that of any run or search that it waits for.
+    flags += [job.stage, job.context.get("depth")]
     return json.dumps([data, *flags, *(job.context[key] for key in RESOURCE_OPTIONS)])
 
 
@@ -89,7 +96,7 @@ def _balanced(series: Sequence[_Series], plan: Mapping[Path, Job], cores: int) -
 def _parallel_slots(job: Job, cores: int) -> int:
     """Return how many such jobs the machine's cores and GPUs can run at once."""
     slots = min(cores, os.cpu_count() or 1) // job.context.get("threads", 1)
-    wants_gpu = job.stage == "train" and job.params["device"] != "cpu" and job.context["gpus"] != 0
+    wants_gpu = job.stage != "split" and job.params["device"] != "cpu" and job.context["gpus"] != 0
     if wants_gpu and (gpus := 1 if ":" in job.params["device"] else len(visible_gpus())):
         slots = min(slots, gpus * job.context["runs_per_gpu"])
     return max(1, slots)

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline import logs
+from fedpipe.pipeline.execute import execute_logged
 from fedpipe.pipeline.job import Job, has_user_code
 from fedpipe.pipeline.job_batches.batch import JobBatch
-from fedpipe.pipeline.job_batches.worker import STOP_SIGNALS, Worker, WorkerDied, stop_with_parent
 from fedpipe.pipeline.stages import STAGES, log_of
+from fedpipe.pipeline.worker import STOP_SIGNALS, Worker, WorkerDied, stop_with_parent
 
 _log = logging.getLogger("fedpipe")
 
@@ -80,14 +81,16 @@ class _Supervisor:
         job = jobs[number]
         if absent := [path for path in job.inputs.values() if not path.exists()]:
             return self.fail(job, f"{absent[0]} was not built.")
-        self._worker = self._worker or Worker(jobs)
+        # The user's code may leave any state behind, and a failure may leave a GPU unusable.
+        if is_apart := job.stage != "split" and has_user_code(job.params):
+            self._close_worker()
+        self._worker = self._worker or Worker(lambda n: execute_logged(jobs[n], log_of(jobs[n])))
         try:
-            if not self._worker.run(number):
+            if self._worker.run(number) != 0:
                 self.fail(job)
         except WorkerDied as death:
             self.fail(job, None if self._stopped or logs.has_ended(log_of(job)) else str(death))
-        # The user's code may leave any state behind, and a failure may leave a GPU unusable.
-        if job.output in self.failed[-1:] or (job.stage == "train" and has_user_code(job.params)):
+        if is_apart or job.output in self.failed[-1:]:
             self._close_worker()
 
     def begin(self, job: Job) -> None:

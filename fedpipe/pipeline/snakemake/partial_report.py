@@ -17,9 +17,10 @@ def write_partial_report(jobs: Mapping[Path, Job]) -> int:
     stale = stale_outputs(jobs)
     missing = {
         name.removesuffix("/done"): logs.failure(log_of(jobs[path]))
+        or ((search := jobs[path].inputs.get("search")) and logs.failure(log_of(jobs[search])))
         or ("it did not finish" if stale[path] == MISSING else f"it is out of date: {stale[path]}")
         for name, path in manifest.inputs.items()
-        if path in stale and jobs[path].stage == "train"
+        if path in stale and jobs[path].stage in ("train", "choice")
     }
     # A dataset is in the report whole, up to its data.h5, or not at all.
     datasets = {path.parent.name for path in jobs if path.name == "data.h5" and path not in stale}

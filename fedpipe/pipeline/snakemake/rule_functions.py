@@ -136,6 +136,8 @@ class RuleFunctions:
         for path in (path for job in (batch.jobs if batch else ()) for path in job.inputs.values()):
             if other := pending.batch_of.get(path):
                 path = other.marker if self._invocation.keeps_going else other.checked
+            elif path.suffix != ".h5":  # a run or search that is done
+                path = self._awaited(path)
             paths.add(path)
         return sorted(map(self._in_rule, paths))
 

@@ -4,6 +4,8 @@ download ─┬─ convert ─────────────────�
           ├─ tokenize ─ build_vocab ─ filter_vectors ─ embed ┤
           ├─ tokenize_pretrained ────────────────────────────┤
           └─ batch_inputs ─ encode ─ merge_shards ───────────┘
+
+Beside `train` stand `search` and `choice`, for the runs whose settings depend on earlier results.
 """
 
 from pathlib import Path
@@ -28,6 +30,8 @@ STAGES: Registry[Stage] = Registry(
         "merge_shards": "merge_shards:STAGE",
         "split": "split:STAGE",
         "train": "train:STAGE",
+        "search": "tuning.search:STAGE",
+        "choice": "tuning.choice:STAGE",
         "manifest": "manifest:STAGE",
         "report": "report:STAGE",
     },

@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedpipe.options import Options
 from fedpipe.pipeline.checked_config import Config, DatasetConfig
-from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.origin import Origin
 
 
@@ -53,12 +53,21 @@ class Stage:
         return re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", self.output))
 
 
+class Shown(NamedTuple):
+    """A job whose run is in the tables of an experiment."""
+
+    place: tuple[int, int, int]  # the numbers of the experiment, of its split and of its run
+    output: Path
+    settings: Sequence[tuple[Params, Params]]  # those that it may have: as given, and complete
+
+
 class Plan:
     """A config, and the jobs that earlier stages have planned for it."""
 
     def __init__(self, config: Config) -> None:
         self.config, self.results = config, config.results
         self.jobs: dict[Path, Job] = {}
+        self.shown: list[Shown] = []
         typed = (name for experiment in config.experiments for name in experiment.datasets)
         used = {dataset.name: dataset for dataset in map(config.datasets.__getitem__, typed)}
         # Only the datasets that an experiment names are built.
@@ -67,6 +76,12 @@ class Plan:
     def job_for(self, path: str) -> Job:
         """Return the job that writes `path` below the results folder, such as `MNIST/data.h5`."""
         return self.jobs[self.results / path]
+
+    def table(self, name: str) -> list[Shown]:
+        """Return what is planned so far for a table, in the config's order."""
+        experiments = self.config.experiments
+        found = (one for one in self.shown if name in experiments[one.place[0]].tables)
+        return sorted(found, key=lambda one: one.place)
 
     def new_job(
         self,

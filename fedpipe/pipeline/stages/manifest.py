@@ -1,15 +1,17 @@
 """The manifest stage: list every artifact of a build, with its digest and params."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job, temporary_outputs
-from fedpipe.pipeline.stages.base import Plan, Stage
+from fedpipe.pipeline.origin import chosen_run
+from fedpipe.pipeline.stages.base import Plan, Shown, Stage
 from fedpipe.report.manifest_entries import ManifestEntry, read_entries
 from fedpipe.store.manifest import write_manifest
 from fedpipe.store.run import RunFolder
+from fedpipe.store.sealed_json import CHOICE
 from fedpipe.training.runtime.staleness import changed_part
 from fedpipe.user_code.modules import UserFiles
 from fedpipe.user_code.recording import edited_files, merge_hashes
@@ -20,23 +22,34 @@ _log = logging.getLogger(__name__)
 def plan_manifest(plan: Plan) -> Iterator[Job]:
     kept = sorted(plan.jobs.keys() - temporary_outputs(plan.jobs))
     artifacts = {path.relative_to(plan.results).as_posix(): path for path in kept}
-    # These change the report, and no run.
-    runs = {
-        name.removesuffix("/done"): plan.jobs[path].context["tables"]
-        for name, path in artifacts.items()
-        if plan.jobs[path].stage == "train"
-    }
-    names = dict.fromkeys(name for one in plan.config.experiments for name in one.tables)
-    labels = [  # a list of pairs, which keeps the config's order in JSON with sorted keys
-        [name, {run: tables[name] for run, tables in runs.items() if name in tables}]
-        for name in names
+    # These change the report, and no run. Lists keep the config's order under a digest.
+    tables = dict.fromkeys(name for one in plan.config.experiments for name in one.tables)
+    names = {path: name.removesuffix("/done") for name, path in artifacts.items()}
+    labels = [
+        [table, [[names[path], label] for path, label in _labels(plan.table(table)).items()]]
+        for table in tables
     ]
     params = {"labels_by_table": labels, **plan.config.report}
     yield Job(STAGE.name, STAGE.path(plan.results), params, artifacts)
 
 
+def _labels(shown: Iterable[Shown]) -> dict[Path, str | None]:
+    labels: dict[Path, str | None] = {}
+    for one in shown:
+        label, earlier = one.settings[0][1]["label"], labels.get(one.output)
+        if label and earlier not in (None, label):
+            raise FedpipeError(
+                f"one run has two labels, {earlier!r} and {label!r}. A `label` is no part of "
+                "a run's identity: change a setting too, keep one, or name another `table`."
+            )
+        labels[one.output] = label or earlier
+    return labels
+
+
 def manifest(job: Job) -> None:
-    entries = read_entries(job.output.parent, job.inputs.values())
+    paths = job.inputs.values()
+    chosen = (chosen_run(path).path / "done" for path in paths if path.name.endswith(CHOICE))
+    entries = read_entries(job.output.parent, {*paths, *chosen})
     _check_code(job.output.parent, entries)
     write_manifest(job.output, entries, job.params)
 

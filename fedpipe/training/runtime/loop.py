@@ -13,7 +13,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from fedpipe.errors import Stopped
+from fedpipe.errors import FedpipeError, Stopped
 from fedpipe.store.run import RunFolder
 from fedpipe.training.executor.distributed.group import Ranks
 from fedpipe.training.executor.journal import OF_EVALUATION
@@ -49,6 +49,7 @@ class TrainingLoop:
     ranks: Ranks
     watchdog: Watchdog
     verbose: bool
+    pause_after: int | None = None
     metrics: list[dict[str, Any]] = field(default_factory=list)  # a line for each finished round
     _saved_round: int = 0
     _next_checkpoint_time: float = 0
@@ -78,7 +79,7 @@ class TrainingLoop:
             self.provenance.resume(stored)
             done, last = self._saved_round, self.metrics[-1]
             if done % stored["settings"]["eval_every"] and not self._evaluates(done):
-                # It was evaluated only because a shorter run ended there.
+                # It was evaluated only because a shorter run ended there, or this one paused.
                 self.metrics[-1] = _before_evaluation(last)
             for path in damaged:
                 self.log(f"{path} is damaged, so the checkpoint before it is used")
@@ -87,7 +88,9 @@ class TrainingLoop:
 
     def run(self) -> Outcome:
         """Run the remaining rounds, and write the final checkpoint and what the run ends with."""
-        done, rounds = len(self.metrics), self.settings.rounds
+        done, rounds = len(self.metrics), self._last_round
+        if done > rounds:
+            raise FedpipeError(f"`pause_after` is {rounds}, and the run has done {done} rounds.")
         self._next_checkpoint_time = time.monotonic() + _CHECKPOINT_SECONDS
         bar = tqdm(
             total=rounds,
@@ -111,6 +114,11 @@ class TrainingLoop:
                     bar.update()
             if lacks_scores or done < rounds:
                 self._save_checkpoint(is_last=True)
+            if rounds < self.settings.rounds:
+                outcome = Outcome(*self.server.outcome(rounds))
+                if self.watchdog.signal:  # or the caller would go on with other work
+                    raise self._stopped(rounds)
+                return outcome
             if self.server.scores_only_first_model():
                 self._warn(_UNMOVED)
             exploded = bool(self.writer) and self.server.has_exploded(
@@ -129,10 +137,7 @@ class TrainingLoop:
         except Stopped:
             if self._saved_round < len(self.metrics):
                 self._save_checkpoint(is_last=True)
-            saved = " That is saved: the same command resumes." if self._saved_round else ""
-            stopped = Stopped(f"a signal stopped the run after round {number - 1}.{saved}")
-            stopped.signal = self.watchdog.signal or stopped.signal
-            raise stopped from None
+            raise self._stopped(number - 1) from None
         except Exception:
             self._save_after_error()
             raise
@@ -152,9 +157,15 @@ class TrainingLoop:
         if self.writer and self.ranks.rank == 0:
             self.writer.append_metrics(line)
         is_due = overdue or (settings.checkpoint_every and number % settings.checkpoint_every == 0)
-        if is_due and number < settings.rounds:
+        if is_due and number < self._last_round:
             self._save_checkpoint(is_last=False)
         return line
+
+    def _stopped(self, done: int) -> Stopped:
+        saved = " That is saved: the same command resumes." if self._saved_round else ""
+        stopped = Stopped(f"a signal stopped the run after round {done}.{saved}")
+        stopped.signal = self.watchdog.signal or stopped.signal
+        return stopped
 
     def _save_after_error(self) -> None:
         # Other ranks may not have met the error, and would not join in a checkpoint.
@@ -169,7 +180,11 @@ class TrainingLoop:
             self.writer.record["warnings"] = [*self.writer.record.get("warnings", ()), text]
 
     def _evaluates(self, number: int) -> bool:
-        return number % self.settings.eval_every == 0 or number == self.settings.rounds
+        return number % self.settings.eval_every == 0 or number == self._last_round
+
+    @property
+    def _last_round(self) -> int:
+        return min(self.settings.rounds, self.pause_after or self.settings.rounds)
 
     def _save_checkpoint(self, is_last: bool) -> None:
         if self.writer is None:

@@ -48,7 +48,7 @@ from fedpipe.training.runtime.record import initial_record, results_folder, user
 from fedpipe.training.runtime.run_writer import RunWriter
 from fedpipe.training.runtime.setup_checks import check_run
 from fedpipe.training.settings.combinations import LORA
-from fedpipe.training.settings.flags import OPTIONS, SEED, Settings, identifying_settings
+from fedpipe.training.settings.flags import OPTIONS, PAUSE, SEED, Settings, identifying_settings
 from fedpipe.training.settings.requirements import seen_clients
 from fedpipe.training.settings.resolve import resolve_settings, with_defaults
 from fedpipe.training.settings.slots import CODE_KEYS
@@ -81,6 +81,7 @@ def run(
     cohorts: Iterable[ArrayLike] | None = None,
     parts: Sequence[Part | type[Part] | str] | str | None = None,
     progress: bool = True,
+    pause_after: int | None = None,
     **flags: Any,
 ) -> Result:
     """Train on a split. Under torchrun, call this on every rank.
@@ -88,9 +89,11 @@ def run(
     `flags` are train.py's flags, with _ for -. `model` may also be a module or a function, `loss`
     and `lr_schedule` a function, and `task`, `algorithm`, any slot and each of `parts` a class
     or an object. `cohorts` lists each round's clients, in place of sampling. Without `out` nothing
-    is written, and `out=True` names a folder under runs/ after the split and the settings.
+    is written, and `out=True` names a folder under runs/ after the split and the settings. With
+    `pause_after`, it evaluates, saves and returns after that round, and a later call goes on.
     """
     fed = split if isinstance(split, Federation) else load(split)
+    pause = PAUSE.parse("pause_after", pause_after)
     fixed = None if cohorts is None else fixed_cohorts(cohorts, fed.num_clients)
     with ExitStack() as cleanup:
         outer = active_recorder()  # train.py's, or a build's
@@ -156,7 +159,7 @@ def run(
         server.set_up()
         for text in warnings if ranks.rank == 0 else ():
             _log.warning("%s", text)
-        loop = TrainingLoop(server, settings, writer, provenance, ranks, watchdog, verbose)
+        loop = TrainingLoop(server, settings, writer, provenance, ranks, watchdog, verbose, pause)
         choice = server.trainer.choice
         loop.log(f"engine: {choice.name}, because {choice.why}")
         if writer:
@@ -165,7 +168,7 @@ def run(
             writer.record |= server.describe_run() | ({"warnings": warnings} if warnings else {})
         loop.resume()
         model, clients, own_tensors = loop.run()
-        if folder:
+        if folder and len(loop.metrics) == settings.rounds:
             ranks.run_on_rank_0(folder.drop_shorter_runs)
         return Result(model, loop.metrics, path, clients, own_tensors)
 

@@ -201,6 +201,9 @@ OPTIONS: Options = options_of(Settings)
 
 # The seed is not a key of `train`, because in a config a run takes its split's seed.
 SEED = Option(NonNegativeInt, "The seed of all randomness. By default, the split's.")
+PAUSE = Option(
+    Count, "Save and stop after this round. The schedule and noise are those of `rounds`."
+)
 
 # These keys affect how a run is computed and not what it computes, so a resume may change them.
 FREE_ON_RESUME = (

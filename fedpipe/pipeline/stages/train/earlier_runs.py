@@ -16,7 +16,7 @@ from fedpipe.pipeline.origin import first_difference
 from fedpipe.pretrained.names import is_pretrained
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.locks import folder_lock
-from fedpipe.store.run import FILES, JOB, LOCK, OPTIONAL_FILES, RECORD, STALE, RunFolder
+from fedpipe.store.run import CANDIDATES, FILES, JOB, LOCK, OPTIONAL_FILES, RECORD, STALE, RunFolder
 from fedpipe.store.split import SplitFile
 from fedpipe.training.runtime.staleness import changed_built_ins, reads_rounds
 from fedpipe.training.runtime.upgrade import in_effect, is_old
@@ -126,8 +126,12 @@ def _restore_from_stale(run: RunFolder, wanted: WantedRun, folders: Iterable[Pat
 
 
 def shorter_runs(run: RunFolder, wanted: WantedRun) -> list[RunFolder]:
-    """Return the runs that `run` can continue from: the same but for `rounds`. Longest first."""
-    found, params = [], wanted.params
+    """Return the runs that `run` can continue from, longest first.
+
+    They are the same but for `rounds`, or the same and paused by a search.
+    """
+    paused, params = RunFolder(candidate_path(run.path)), wanted.params
+    found = [paused] if paused.checkpoints() and not wanted.stale_reason(paused) else []
     for other in _similar_runs(run.path):
         with suppress(FedpipeError, KeyError):
             rounds = other.job()["params"]["rounds"]
@@ -155,9 +159,13 @@ def _similar_runs(folder: Path) -> Iterator[RunFolder]:
                 yield from (RunFolder(other / seed), *_stale_versions(other / seed))
 
 
+def candidate_path(folder: Path) -> Path:
+    """Return where a search tries out the run of this folder."""
+    return folder.parents[3].joinpath(CANDIDATES, *folder.parts[-3:])
+
+
 def _stale_path(folder: Path) -> Path:
-    dataset = folder.parents[3]
-    return dataset / STALE / folder.relative_to(dataset / "runs")
+    return folder.parents[3].joinpath(STALE, *folder.parts[-3:])
 
 
 def _new_stale_path(folder: Path) -> Path:

@@ -18,7 +18,7 @@ from typing import Any
 from fedpipe.errors import FedpipeError, Stopped
 from fedpipe.pipeline import logs
 from fedpipe.pipeline.gpus import devices
-from fedpipe.pipeline.job import Job
+from fedpipe.pipeline.job import Job, has_user_code
 from fedpipe.store.atomic import tail
 from fedpipe.store.data import DataFile
 from fedpipe.store.run import RunFolder
@@ -60,7 +60,9 @@ def prepare_process(jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
         import_module("fedpipe.training.executor.signals").Watchdog.expendable = True
         if any(is_private(one.params) for one in jobs):
             import_opacus()  # or each fork for a user's code would spend seconds on it
-        data = DataFile(job.output.parents[4] / "data.h5")
+        if sum(has_user_code(one.params) * (1 + (one.stage == "search")) for one in jobs) > 1:
+            import_module("torch._dynamo")  # likewise: any of torch's optimizers imports it
+        data = DataFile(job.inputs["split"].parents[2] / "data.h5")
         data.verify_once()
         yield {"processes": 1, "data": data}
 
@@ -77,9 +79,11 @@ def extend(shorter: Sequence[RunFolder], run: RunFolder) -> None:
             _log.info("not going on from %s: %s", other.path, error)
 
 
-def start_run(job: Job) -> None:
-    """Train until the run is complete or has diverged."""
+def start_run(job: Job, pause_after: int | None = None) -> None:
+    """Train until the run is complete, has diverged, or pauses."""
     flags = {key: v for key, v in {**job.params, **job.context}.items() if key in OPTIONS}
+    flags["pause_after"] = pause_after
+    _log.info("%s%s", logs.TRAINING, job.output.parent)
     try:
         with logs.printing_to(job.context["log"]):
             (_in_this_process if job.context["processes"] == 1 else _under_torchrun)(job, flags)
@@ -120,7 +124,8 @@ def _under_torchrun(job: Job, flags: dict[str, Any]) -> None:
     with ExitStack() as undo, subprocess.Popen(command) as launcher:
         for number in (signal.SIGTERM, signal.SIGINT):
             undo.callback(signal.signal, number, signal.signal(number, pass_on))
-    if not RunFolder(job.output.parent).has_ended():
+    has_paused = flags["pause_after"] and not (launcher.returncode or signals)
+    if not has_paused and not RunFolder(job.output.parent).has_ended():
         log = job.context["log"]
         lines = tail(log).splitlines()
         for prefix, kind in ((logs.FAILED, FedpipeError), (logs.STOPPED, Stopped)):

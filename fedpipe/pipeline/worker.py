@@ -1,4 +1,4 @@
-"""A forked process that runs a batch's jobs, so that a job that crashes cannot end the batch."""
+"""A forked process that runs jobs, so that one that crashes cannot end the others."""
 
 import faulthandler
 import multiprocessing
@@ -6,13 +6,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-
-from fedpipe.pipeline.execute import execute_logged
-from fedpipe.pipeline.job import Job
-from fedpipe.pipeline.stages import log_of
+from typing import Any
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -24,15 +21,15 @@ class WorkerDied(Exception):
 class Worker:
     """A fork, which starts with all that its parent has imported and opened."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
+    def __init__(self, work: Callable[[int], Any]) -> None:
         context = multiprocessing.get_context("fork")
         self._pipe, child_end = context.Pipe()
-        self._process = context.Process(target=self._run_jobs, args=(jobs, child_end, os.getpid()))
+        self._process = context.Process(target=self._run_jobs, args=(work, child_end, os.getpid()))
         self._process.start()
         child_end.close()
 
-    def run(self, number: int) -> bool:
-        """Run the job with this index, and return whether it succeeded."""
+    def run(self, number: int) -> Any:
+        """Return `work(number)`, computed in the fork."""
         with suppress(EOFError, ConnectionError):
             self._pipe.send(number)
             # A process that the job started may keep the pipe open after the worker's death.
@@ -53,7 +50,7 @@ class Worker:
         self._process.kill()
         self._process.join()
 
-    def _run_jobs(self, jobs: Sequence[Job], pipe: Connection, parent: int) -> None:
+    def _run_jobs(self, work: Callable[[int], Any], pipe: Connection, parent: int) -> None:
         self._pipe.close()
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
@@ -61,8 +58,7 @@ class Worker:
         stop_with_parent(parent)
         with suppress(EOFError, ConnectionError):
             while True:
-                job = jobs[pipe.recv()]
-                pipe.send(execute_logged(job, log_of(job)) == 0)
+                pipe.send(work(pipe.recv()))
 
 
 def stop_with_parent(parent: int) -> None:

@@ -1,0 +1,70 @@
+"""Successive halving (Jamieson and Talwalkar, arXiv:1502.07943), and the ladder of `lr: auto`."""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+from fedpipe.pipeline.checked_config import AUTO
+from fedpipe.pipeline.job import Params
+from fedpipe.pipeline.stages.train.planning import FINALISTS
+from fedpipe.training.settings.resolve import default_lr
+
+PAUSES = Fraction(1, 9), Fraction(1, 3)  # as shares of a run's rounds
+_FIRST_LADDER = range(-4, 5)  # powers of 2, times the optimizer's default rate
+_FURTHEST = 2**16
+
+
+def pause_round(rounds: int, share: Fraction) -> int:
+    return max(1, round(rounds * share))
+
+
+def with_ladders(runs: Sequence[Params]) -> list[Params]:
+    """Return the candidates that a search starts with."""
+    found = [
+        {**flags, "lr": rate}
+        for flags in runs
+        for rate in (
+            [default_lr(flags["local_opt"]) * 2**power for power in _FIRST_LADDER]
+            if flags["lr"] == AUTO
+            else [flags["lr"] or default_lr(flags["local_opt"])]
+        )
+    ]
+    return list({repr(sorted(flags.items())): flags for flags in found}.values())
+
+
+def kept(candidates: int) -> tuple[int, int]:
+    """Return how many go on after each pause. The first is too early to tell few apart."""
+    return min(candidates, max(4, candidates * 4 // 9)), FINALISTS
+
+
+def length(candidates: int) -> float:
+    """Return the rounds of a search, in those of one full run."""
+    return float(candidates * PAUSES[0] + kept(candidates)[0] * (PAUSES[1] - PAUSES[0]))
+
+
+def finalists(runs: Sequence[Params], rank: Callable[[Params, Fraction], Any]) -> list[Params]:
+    """Return the candidates that train in full, the best first. A higher `rank` is better."""
+    tried = with_ladders(runs)
+    alive, grows = list(tried), any(flags["lr"] == AUTO for flags in runs)
+    for share, count in zip(PAUSES, kept(len(tried)), strict=True):
+        while True:
+            # A tie goes to the lower rate, so that a ladder on which all diverge grows downwards.
+            alive.sort(key=lambda flags: (rank(flags, share), -flags["lr"]), reverse=True)
+            # Either finalist may win in the end, so neither is to be at an end of the ladder.
+            beyond = (_beyond(flags, tried) for flags in alive[:FINALISTS] if grows)
+            if not (new := next(filter(None, beyond), None)):
+                break
+            tried.append(new)
+            alive.append(new)
+        alive = alive[:count]
+    return alive
+
+
+def _beyond(flags: Params, tried: Sequence[Params]) -> Params | None:
+    """Return the candidate with the next rate, if this one's is at an end of its ladder."""
+    rates = [other["lr"] for other in tried if {**other, "lr": 0} == {**flags, "lr": 0}]
+    for end, factor in ((min(rates), 0.5), (max(rates), 2)):
+        distance = end * factor / default_lr(flags["local_opt"])
+        if flags["lr"] == end and 1 / _FURTHEST <= distance <= _FURTHEST:
+            return {**flags, "lr": end * factor}
+    return None

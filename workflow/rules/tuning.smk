@@ -1,0 +1,25 @@
+# Runs whose settings depend on earlier results. Their work is done in batches of the rule `train`.
+
+
+rule search_done:
+    """One cell's search by successive halving: searches/{setting}/{search}.search.json."""
+    input:
+        split=planned.inputs("search"),
+        batch=planned.batch_marker("search"),
+    output:
+        stamp=touch(log_of("search", ".done")),
+    threads: 0
+    params:
+        settings=planned.settings("search"),
+
+
+rule choice_done:
+    """One run in runs/, of a search's finalist or with the values that another table chose."""
+    input:
+        results=planned.inputs("choice"),
+        batch=planned.batch_marker("choice"),
+    output:
+        stamp=touch(log_of("choice", ".done")),
+    threads: 0
+    params:
+        settings=planned.settings("choice"),
