@@ -42,7 +42,7 @@ def build(mapping, skip=("report",)):
     needed = stale_outputs(jobs)
     chosen = [job for path, job in jobs.items() if path in needed and job.stage not in skip]
     for job in chosen:
-        if job.stage == "train":
+        if job.stage in ("train", "search", "choice"):
             log_of(job).parent.mkdir(parents=True, exist_ok=True)
             data = DataFile(jobs[job.inputs["split"]].inputs["data"])
             job = replace(job, context=job.context | {"data": data, "log": log_of(job)})

@@ -40,7 +40,7 @@ def test_only_the_changed_runs_are_set_aside_and_trained_again(stored):
 
     rows = fedpipe.results()
     assert [row["lr"] for row in rows if row["status"] != "complete"] == [40]
-    assert "| fedavg    | diverged (1)" in Path("results/report/tables.md").read_text()
+    assert "| FedAvg    | diverged (1)" in Path("results/report/tables.md").read_text()
     held_out = {(row["partition"], row["val_by"]) for row in rows if row["val_ratio"]}
     assert held_out == {("natural", "rows")}
     assert {row.get("algorithm_args.corrections") for row in rows} == {None, "weighted"}

@@ -36,9 +36,12 @@ def test_epsilon_is_that_of_the_whole_run_and_the_caption_counts_the_candidates(
     for run in candidates:
         run.rounds[0].update(epsilon=4.5, val_accuracy=0.9)
         run.rounds[1].update(epsilon=8)
-    table = tabulate("data", at_reported_round(candidates, {"round": "best_val", "metrics": None}))
+    table = tabulate(
+        "data",
+        at_reported_round(candidates, {"round": "best_val", "metrics": None, "minimize": None}),
+    )
     [spent] = in_metrics(table, [EPSILON])
-    assert (table.text()[1][1], spent.text()[1][1]) == ("99.00 (1)", "8.000 (1)")
+    assert (table.text()[1][1], spent.text()[1][1]) == ("99.00 (1)†", "8.000 (1)†")
     for one in (table, spent):
         assert "δ = 1e-06, and does not cover the tuning over 3 candidates" in one.caption
 

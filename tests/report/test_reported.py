@@ -35,8 +35,8 @@ def run_of(tests, vals=None, sent=1_000_000, metric="accuracy", **keys):
 
 
 def table_at(rule, runs, metrics=()):
-    chosen = at_reported_round(runs, {"round": rule, "metrics": metrics})
-    return tabulate("data", chosen, metrics=metrics)
+    chosen = at_reported_round(runs, {"round": rule, "metrics": metrics, "minimize": None})
+    return tabulate("data", chosen, listed=[BY_NAME[name] for name in metrics])
 
 
 @pytest.mark.parametrize("rule, score", [("last", 30), ("best_val", 20), ("best_test", 90)])
@@ -100,7 +100,7 @@ def test_named_tables_share_runs_and_have_their_own_metric_and_figures(tmp_path,
         "own: test accuracy (%)",
     ]
     rows = [[line.split()[1] for line in block.splitlines()[2:]] for block in blocks[1::2]]
-    assert rows == [["fedavg", "scaffold"], ["fedavg", "fedper"], ["fedprox"]]
+    assert rows == [["FedAvg", "SCAFFOLD"], ["FedAvg", "FedPer"], ["FedProx"]]
     assert {path.name for path in Path("results/report/figures").glob("*curves.pdf")} == {
         *("own.z-main.curves.pdf", "own.Z-main_.curves.pdf", "own.curves.pdf")
     }
@@ -118,8 +118,7 @@ def test_named_tables_share_runs_and_have_their_own_metric_and_figures(tmp_path,
     manifest["artifacts"].remove(lost)
     manifest["params"]["missing"] = {lost["path"]: "it failed"}
     assert [
-        group.missing
-        for group in group_runs(read_runs(Path("results"), manifest), manifest["params"])
+        group.missing for group in group_runs(read_runs(Path("results"), manifest), manifest)
     ] == [*([lost["path"]], [], [])]
 
     def but_the_manifest(experiments):
@@ -193,7 +192,7 @@ def test_curves_against_bytes_and_over_clients():
 
 def test_a_winning_null_is_named():
     table = tabulate("data", [fake_run(0.9, 0.9, clip=None), fake_run(0.6, 0.7, clip=1.0)])
-    assert table.notes[0].endswith("fedavg: no clip.")
+    assert table.notes[0].endswith("FedAvg: no clip.")
 
 
 def test_names_of_metrics_are_checked_before_anything_is_built():

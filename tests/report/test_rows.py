@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from fedpipe.report.metrics import BY_NAME
 from fedpipe.report.table import tabulate
 from tests.report.fake import fake_run
 
@@ -20,13 +21,13 @@ def test_an_argument_gets_rows_unless_it_is_tuned():
     runs += [ours(0.3, 0.1), fake_run(0.4, 0.4, algorithm="feddyn")]
     runs += [fake_run(0.2, 0.2, weighting="samples")]
     assert sorted(tabulate("data", runs).rows) == [
-        *("fedavg", "feddyn", "mine:Ours", "mine:Ours, alpha 1", "mine:Ours, alpha 2"),
+        *("FedAvg", "FedDyn", "mine:Ours", "mine:Ours, alpha 1", "mine:Ours, alpha 2"),
     ]
     for tune in (["algorithm_args.alpha"], ["algorithm_args"]):
         table = tabulate("data", runs, tune)
-        assert table.text()[1:] == [
-            ["fedavg", "20.00 (1)"],
-            ["feddyn", "40.00 (1)"],
+        assert sorted(table.text()[1:]) == [
+            ["FedAvg", "20.00 (1)"],
+            ["FedDyn", "40.00 (1)"],
             ["mine:Ours", "60.00 (1)"],
         ]
         assert "alpha 2" in table.notes[0]
@@ -34,27 +35,27 @@ def test_an_argument_gets_rows_unless_it_is_tuned():
 
 def test_a_default_argument_is_named_beside_another_value():
     runs = [fake_run(0.5, compress="topk", compress_args=a) for a in (None, {"ratio": 0.1})]
-    assert tabulate("data", [*runs, fake_run(0.6)]).rows == [
-        *("fedavg", "fedavg, compress topk, ratio 0.01", "fedavg, compress topk, ratio 0.1"),
+    assert tabulate("data", [fake_run(0.6), *runs]).rows == [
+        *("FedAvg", "FedAvg, compress topk, ratio 0.01", "FedAvg, compress topk, ratio 0.1"),
     ]
 
 
 def test_a_flag_left_out_of_tune_gets_rows():
     runs = [fake_run(0.9, 0.5, lr=0.1), fake_run(0.6, 0.7, lr=0.01)]
-    assert tabulate("data", runs, tune=[]).rows == ["fedavg, lr 0.01", "fedavg, lr 0.1"]
+    assert tabulate("data", runs, tune=[]).rows == ["FedAvg, lr 0.1", "FedAvg, lr 0.01"]
 
 
 def test_no_attack_is_never_tuned_against_an_attack():
     runs = [fake_run(0.9, 0.9), fake_run(0.1, 0.1, attack="ipm", attackers=2, speed_sigma=1)]
-    rows = ["fedavg", "fedavg, attack ipm, attackers 2, speed_sigma 1"]
+    rows = ["FedAvg", "FedAvg, attack ipm, attackers 2, speed_sigma 1"]
     assert tabulate("data", runs).rows == rows
 
 
 def test_a_label_stands_for_all_that_its_runs_share():
     runs = [ours(0.9, 0.9, "Ours", aggregator="median", clients_per_round=n) for n in (2, 4)]
-    runs += [fake_run(0.5, 0.5, clients_per_round=2), ours(0.1, 0.1, "fedavg")]
-    assert sorted(tabulate("data", runs).rows) == [
-        *("Ours, clients_per_round 2", "Ours, clients_per_round 4", "fedavg", "fedavg (mine:Ours)"),
+    runs += [fake_run(0.5, 0.5, clients_per_round=2), ours(0.1, 0.1, "FedAvg")]
+    assert tabulate("data", runs).rows == [
+        *("Ours, clients_per_round 2", "Ours, clients_per_round 4", "FedAvg", "FedAvg (mine:Ours)"),
     ]
 
 
@@ -67,22 +68,22 @@ def test_a_personalised_run_turns_the_table_to_personal_accuracy():
     table = tabulate(
         "data", [personal(1, 0.95, 0.8), personal(2, 0.85, 0.9), fake_run(0.6, 0.6, lr=1)]
     )
-    assert table.text()[1:] == [["fedavg", "60.00 (1)"], ["fedper", "85.00 (1)"]]
+    assert table.text()[1:] == [["FedPer", "85.00 (1)"], ["FedAvg", "60.00 (1)"]]
     assert "personal accuracy" in table.caption and "validation personal accuracy" in table.notes[0]
 
 
 def test_a_model_that_is_partly_untrained_gets_no_score_unless_that_is_asked_for():
     run = fake_run(0.1, algorithm="fedper")
     runs = [fake_run(0.7), replace(run, record=run.record | {"personalised": True})]
-    assert tabulate("data", runs).text()[1:] == [["fedavg", "70.00 (1)"], ["fedper", "not scored"]]
-    asked = tabulate("data", runs, metrics=["test_accuracy"])
-    assert asked.text()[2] == ["fedper", "10.00 (1)"]
+    assert tabulate("data", runs).text()[1:] == [["FedAvg", "70.00 (1)"], ["FedPer", "not scored"]]
+    asked = tabulate("data", runs, listed=[BY_NAME["test_accuracy"]])
+    assert asked.text()[2] == ["FedPer", "10.00 (1)"]
     assert "the server's model" in asked.footnotes[0]
 
 
 def test_a_tuned_key_that_only_differs_between_rows_is_named():
     runs = [fake_run(0.7, lr=0.1), fake_run(0.6, algorithm="fedprox", lr=0.01)]
-    assert tabulate("data", runs).notes == ["Set for each cell: fedavg: lr 0.1; fedprox: lr 0.01."]
+    assert tabulate("data", runs).notes == ["Set for each cell: FedAvg: lr 0.1; FedProx: lr 0.01."]
 
 
 @pytest.mark.parametrize("own, status", [(25.0, "complete"), (35.0, "diverged")])
@@ -99,4 +100,4 @@ def test_a_row_that_counts_unequal_clients_equally_is_named(largest, noted):
     for run in runs:
         run.split["skew"].update(size_min=100, size_max=largest)
     notes = " ".join(tabulate("data", runs).footnotes)
-    assert ("Clients count equally in fedavg, aggregator median, and" in notes) == noted
+    assert ("Clients count equally in FedAvg, aggregator median, and" in notes) == noted

@@ -66,7 +66,7 @@ def test_a_regression_is_tuned_for_the_lowest_error():
 def test_a_personalised_multi_label_table_on_rotated_images():
     train = {"model": "linear", "rounds": 1, "finetune_epochs": 1}
     rows, tables, page = build("multilabel", "images", rotation=[0, 90], train=train)
-    assert "personal micro F1" in tables and "rotation 90" in tables
+    assert "personal micro F1" in tables and "no rotation" in tables and "rotation = 90" in tables
     for row in rows:
         assert f"{100 * float(row['personal_f1_micro']):.2f} (1)" in tables
         assert f"{100 * float(row['test_map']):.2f} (1)" in page
@@ -134,7 +134,7 @@ def test_a_users_task_is_tuned_and_shown_by_its_first_metric():
     train = {"task": "own_task:Ranking", "model": "linear", "rounds": 3, "lr": [1e-5, 0.1]}
     rows, tables, page = build("regression", train=train | {"task_args": {"sign": [1, -1]}})
     best = max(rows, key=lambda row: float(row["val_cindex"]))
-    assert float(best["lr"]) == 0.1 and f"| {float(best['test_cindex']):#.4g} (1)" in tables
+    assert float(best["lr"]) == 0.1 and f"| **{float(best['test_cindex']):#.4g} (1)" in tables
     for words in ("test cindex after", "mean validation cindex"):
         assert words in tables and words in page
     assert "cindex of the worst tenth" in page
@@ -148,4 +148,4 @@ def test_a_regression_with_its_own_loss_is_tuned_on_that_loss():
     cox = [row for row in rows if row["loss"] == "own_loss:cox"]
     by_loss, by_rmse = (min(cox, key=lambda r: float(r[key])) for key in ("val_loss", "val_rmse"))
     assert (float(by_loss["lr"]), float(by_rmse["lr"])) == (0.1, 1e-5)
-    assert "Every cell: lr 0.1" in tables and "validation RMSE or loss" in tables
+    assert "Every cell: lr 0.1" in tables and "RMSE or validation loss" in tables

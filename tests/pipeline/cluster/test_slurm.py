@@ -69,11 +69,26 @@ def test_runs_share_jobs_on_two_nodes_and_keep_their_bits(env, tmp_path):
     command = [sys.executable, "-m", "fedpipe", "build", *flags("slurm")]
     output = run(command, there, env=env)
     assert "Training: 6 of 6 runs" in output
-    assert "| fedavg" in output
+    assert "| FedAvg" in output
     assert models(there) == models(here)
     assert len(set(models(there))) == 6
     jobs = [line for line in queue(env, "all", "%m %l %N").splitlines() if "9000M" in line]
     assert sorted(jobs) == ["9000M 21:00 node1", "9000M 21:00 node2"]
+
+
+@pytest.mark.long
+def test_a_search_on_two_ranks_and_its_ablation_choose_as_they_do_locally(env, tmp_path):
+    train = QUICK | {"rounds": 3, "lr": [0.001, 0.1, 0.01], "deterministic": True}
+    sweep = config("fashion", val_ratio=0.1, table="main", search="halving", train=train)
+    main = sweep["experiments"][0]
+    ablation = train | {"lr": None, "local_steps": 1}
+    sweep["experiments"].append(main | {"table": "less", "tuned_from": "main", "train": ablation})
+    here, there = tmp_path / "here", tmp_path / "there"
+    snakemake(here, sweep)
+    main["resources"] = {"processes": 2}
+    snakemake(there, sweep, *flags("slurm"), env=env)
+    assert models(there) == models(here)
+    assert len(set(models(there))) == 3
 
 
 @pytest.mark.parametrize("profile", ["slurm", "generic"])

@@ -125,4 +125,4 @@ def test_labels_and_tune_change_the_report_and_no_run():
     [job] = planned(named, "manifest").values()
     assert job.params["tune"] == ["clip", "lr"]
     [(table, labels)] = job.params["labels_by_table"]
-    assert (table, list(labels.values())) == ("", ["SAM"])
+    assert (table, [label for _, label in labels]) == ("", ["SAM"])

@@ -97,7 +97,7 @@ def test_runs_that_raise_die_or_hang_spare_the_others_and_are_reported(tmp_path,
         assert [line.split()[0] for line in listed if cause in line] == ["failed"]
         assert cause.replace("'", "&#39;") in page
     assert listed[-1] == "5 run(s): 2 complete, 3 failed."
-    assert "| scaffold" in output
+    assert "| SCAFFOLD" in output
     assert "3 run(s) are missing" in output
     assert "Traceback" not in output
     with (tmp_path / "results/report/summary.csv").open() as file:
