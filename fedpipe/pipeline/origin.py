@@ -11,14 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedpipe.errors import FedpipeError
 from fedpipe.options import Options
 from fedpipe.pipeline.job import Job, Params, has_user_code
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.store.artifact import Artifact
 from fedpipe.store.digest import json_digest
 from fedpipe.store.manifest import read_manifest
-from fedpipe.store.run import METRICS, RECORD, RunFolder
+from fedpipe.store.run import RunFolder
 from fedpipe.store.sealed_json import SEARCH, TUNING, read_sealed, tuning_kind
 from fedpipe.store.split import SplitFile
 from fedpipe.training.runtime.staleness import changed_built_ins, changed_part
@@ -40,6 +39,8 @@ def read_origin(path: Path) -> Origin:
 
     Raises FedpipeError if the artifact is damaged.
     """
+    if path.name == "done":
+        return _of_run(RunFolder(path.parent))
     if path.suffix == ".h5":
         artifact = Artifact(path)
         return Origin(
@@ -50,15 +51,14 @@ def read_origin(path: Path) -> Origin:
         return Origin(manifest["params"], manifest["digest"])
     if path.name.endswith(TUNING):
         return _of_tuning(path)
-    if path.suffix == ".json":
-        receipt = Receipt.read(path)
-        return Origin(receipt.params, json_digest(receipt.summary()))
-    run = RunFolder(path.parent)
-    if altered := run.altered(RECORD, METRICS, job=(job := run.job())):  # what the report reads
-        raise FedpipeError(f"{altered[0]} was changed or removed. Build again.")
-    record, params = run.checked_record(), job["params"]
-    params = upgraded(params, lambda: has_equal_sizes(SplitFile(run.split_path)))
-    code = record.get("code", {}) if has_user_code(params) else {}
+    receipt = Receipt.read(path)
+    return Origin(receipt.params, json_digest(receipt.summary()))
+
+
+def _of_run(run: RunFolder) -> Origin:
+    job, record = run.job_and_record()
+    params = upgraded(job["params"], lambda: has_equal_sizes(SplitFile(run.split_path)))
+    code = record["code"] if record.get("code") and has_user_code(params) else {}
     # Not the whole record, of which a large sweep would keep thousands in memory.
     changed = changed_built_ins(run, record, lambda: SplitFile(run.split_path))
     return Origin(params, json_digest(job["files"]), code, {"changed": changed})
@@ -79,7 +79,7 @@ def _of_tuning(path: Path) -> Origin:
     elif not (folder := path.parents[4] / stored["outcome"]["run"]).exists():
         changed = "its run is gone"
     else:
-        run = read_origin(folder / "done")
+        run = _of_run(RunFolder(folder))
         is_another = run.digest != stored["outcome"]["run_digest"]
         code, changed = [run.code], "its run changed" if is_another else run.info["changed"]
     return Origin(stored["params"], stored["digest"], merge_hashes(*code), {"changed": changed})

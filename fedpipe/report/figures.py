@@ -119,8 +119,11 @@ def split_pictures(dataset: str, paths: Sequence[Path]) -> list[Picture]:
 
 def _picture(stem: str, name: str, figure: Figure, caption: str) -> Picture:
     with fonts_for(figure):
+        # Laid out once. With an engine, `savefig` would draw each format twice.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
         pdf = _render(figure, "pdf")
-        figure.set_layout_engine("none")  # the PNG reuses the layout of the PDF
         png = base64.b64encode(_render(figure, "png")).decode()
     return Picture(
         caption, f"figures/{stem}.{name}.pdf", pdf, png, int(figure.get_figwidth() * _DPI)

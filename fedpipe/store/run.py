@@ -2,9 +2,9 @@
 
 import csv
 import fcntl
+import hashlib
 import json
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,12 +65,16 @@ class RunFolder:
 
     def checked_record(self) -> dict[str, Any]:
         """Return the contents of run.json, or raise unless they are a run's that can be read."""
-        stored, path = self.record(), self.path / RECORD
+        return self._checked(self.record())
+
+    def _checked(self, stored: Any) -> dict[str, Any]:
         is_run_record = isinstance(stored, dict) and stored.get("format") == FORMAT
         if is_run_record and stored.get("format_version", 0) > FORMAT_VERSION:
-            raise NewerFormatError(f"a later release wrote {path}. Upgrade fedpipe.")
+            raise NewerFormatError(f"a later release wrote {self.path / RECORD}. Upgrade fedpipe.")
         if not is_run_record or not stored.keys() >= {"status", "settings", "split_digest"}:
-            raise FedpipeError(f"{path} is damaged, or is not fedpipe's. Choose another --out.")
+            raise FedpipeError(
+                f"{self.path / RECORD} is damaged, or is not fedpipe's. Choose another --out."
+            )
         return stored
 
     @property
@@ -147,12 +151,30 @@ class RunFolder:
         files = {name: file_sha256(path) for name in names if (path := self.path / name).exists()}
         write_json(self.path / JOB, {"params": params, "files": files})
 
-    def altered(self, *names: str, job: Mapping[str, Any] | None = None) -> list[Path]:
+    def altered(self, *names: str) -> list[Path]:
         """Return the files deleted since the run ended, and the files in `names` that changed."""
-        # Without a `Path` for each file, as every build checks every run.
         return [
-            self.path / name
-            for name, sha256 in (job or self.job())["files"].items()
-            if not os.access(f"{self.path}/{name}", os.F_OK)
-            or (name in names and file_sha256(self.path / name) != sha256)
+            path
+            for name, sha256 in self.job()["files"].items()
+            if not (path := self.path / name).exists()
+            or (name in names and file_sha256(path) != sha256)
         ]
+
+    def job_and_record(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return both files of an ended run. Raise if a file is gone, or its results changed.
+
+        Every build calls this for every run, so it reads each file once and makes no `Path`.
+        """
+        job, folder, read = self.job(), str(self.path), {}
+        try:
+            for name, sha256 in job["files"].items():
+                if name not in (RECORD, METRICS):
+                    os.stat(f"{folder}/{name}")  # noqa: PTH116
+                    continue
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+                    read[name] = file.read()
+                if hashlib.sha256(read[name]).hexdigest() != sha256:
+                    raise OSError
+        except OSError:
+            raise FedpipeError(f"{folder}/{name} was changed or removed. Build again.") from None
+        return job, self._checked(json.loads(read[RECORD]) if RECORD in read else self.record())
