@@ -73,7 +73,7 @@ def comparable(params: Params, tune: Collection[str] = ()) -> dict[str, Any]:
     for key, slot in ARGUMENT_KEYS.items():
         built_in = SLOTS[slot].built_in.get(flat.get(slot) or "")
         defaults = {n: o.default for n, o in options_of(built_in).items()} if built_in else {}
-        flat |= {f"{key}.{name}": v for name, v in (defaults | (flat.pop(key) or {})).items()}
+        flat |= {f"{key}.{name}": v for name, v in (defaults | (flat.pop(key, {}) or {})).items()}
     if any(key.startswith("model_args.") for key in tune):
         flat |= {
             f"model_args.{name}": v for name, v in (flat.pop("model_args", None) or {}).items()
