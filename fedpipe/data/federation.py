@@ -131,6 +131,8 @@ class Federation:
     """
 
     collate: Callable[[Sequence[Any]], Batch] = staticmethod(collate)
+    # Set if a client sees its own test and validation rows otherwise than the server sees them.
+    as_clients: "Federation | None" = None
 
     def __init__(self, split: SplitFile, data: DataFile | None = None) -> None:
         self.split = split
