@@ -22,7 +22,7 @@ from fedpipe.training.executor.client.cohort import CohortTrainer, Group
 from fedpipe.training.executor.client.own_loop import LiveClient
 from fedpipe.training.executor.client.round_view import RoundView
 from fedpipe.training.executor.client.stack import LiveStack
-from fedpipe.training.executor.evaluation import Evaluator
+from fedpipe.training.executor.evaluation import EvaluationParts, Evaluator
 from fedpipe.training.executor.saved_state import memory_key
 
 T = TypeVar("T")
@@ -111,14 +111,17 @@ class ClientScorer:
     fed: Federation
     evaluator: Evaluator
     trainer: CohortTrainer
+    parts: EvaluationParts  # as the clients see their rows
 
     def __call__(self, round: RoundView, stats: Mapping[str, np.ndarray]) -> ClientScores:
         """`stats` holds the `row_statistics` of the server's model on each part."""
         scoring, owned, by_part = self.evaluator.scoring, self._rows_by_client, {}
+        if owned and self.parts is not self.evaluator.parts:
+            stats = self.evaluator.statistics_of(self.parts, round)
         servers = {part: scoring.for_clients(stats[part])[:, owned[part].values] for part in owned}
         own = self._own_statistics(round, servers) if owned else {}
         for part, rows in owned.items():
-            targets, owners = self.evaluator.parts[part].targets[rows.values], rows.owners
+            targets, owners = self.parts[part].targets[rows.values], rows.owners
             roles = _roles(round.population, len(rows))[owners]
             with np.errstate(invalid="ignore"):  # the loop reports a model that has diverged
                 of_servers = of_own = scoring.by_group(servers[part], targets, owners, len(rows))
@@ -205,7 +208,7 @@ class ClientScorer:
             with evaluator.loaded(stack.trainer, model, stack.round) as predictor:
                 for part, owned in self._rows_by_client.items():
                     if len(positions := owned[client]):
-                        rows = evaluator.parts[part].take(positions)
+                        rows = self.parts[part].take(positions)
                         stats = evaluator.rows_statistics(stack.trainer, predictor, rows)
                         scored.append((client, part, evaluator.scoring.for_clients(stats)))
         return scored

@@ -90,6 +90,10 @@ class Evaluator:
             metrics |= {f"{name}_{key}": value for key, value in of_part.items()}
         return metrics, stats
 
+    def statistics_of(self, parts: EvaluationParts, round: Round) -> dict[str, np.ndarray]:
+        """Return the `row_statistics` of the round's model on another view of the parts."""
+        return self._statistics(round.model, parts, round)
+
     def find_metrics(self, model: Model) -> None:
         """Try a task's own `metrics`, so that a mistake in them shows before any training."""
         for name, part in list(self.parts.items())[: not self.scoring.names]:

@@ -63,6 +63,9 @@ class Server:
         # GPU memory goes first to the data, then to the stack, and last to the per-client state.
         batches = ClientBatches(fed, settings, device, objective.standardizes)
         parts = evaluation_parts(fed, settings, device, objective.standardizes)
+        own_parts = parts
+        if fed.as_clients:
+            own_parts = evaluation_parts(fed.as_clients, settings, device, objective.standardizes)
         personal = personal_selectors(vars(settings), chain.algorithm)
         self._layout = layout = ModelLayout(module, personal, batches.trial_input)
         guards, frozen = Guards(chain, batches), changing_frozen(module)
@@ -88,7 +91,7 @@ class Server:
         guarded = layout.changing_shared_buffers if chain.robust_rule else ()
         self._channel = Channel(self.trainer, layout.buffer_positions(guarded))
         self.evaluator = Evaluator(parts, self.trainer)
-        self.scorer = ClientScorer(fed, self.evaluator, self.trainer)
+        self.scorer = ClientScorer(fed, self.evaluator, self.trainer, own_parts)
         self._scores: ClientScores | None = None  # of the current model, once it is evaluated
 
     @property
