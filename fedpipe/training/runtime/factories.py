@@ -108,8 +108,9 @@ def initial_model(
         objective.check(module.eval()(data), target)
     if not trainable(module):
         raise FedpipeError("the model has no parameters that require a gradient. Unfreeze some.")
+    scales_inputs = settings.normalize_by == "all" and not settings.no_normalize
     for layer in module.modules():
-        if isinstance(layer, Standardize) and not settings.no_normalize:
+        if isinstance(layer, Standardize) and scales_inputs:
             sample = rows[:: -(-len(rows) // _STANDARDIZE_ROWS)]
             layer.fit(_layer_inputs(layer, module, gather, sample))
     module.train()

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from fedpipe.data.client_scaled import scaled_by_client
 from fedpipe.data.federation import Federation, load
 from fedpipe.errors import FedpipeError
 from fedpipe.pretrained.names import is_pretrained
@@ -133,6 +134,7 @@ def run(
         if not complete:
             ranks.run_on_all(lambda: _verify_digests(fed) if ranks.first_on_host else None)
         secret = ranks.run_on_rank_0(lambda: _secret(record, fed)) if settings.dp_clip else ""
+        fed = scaled_by_client(fed) if settings.normalize_by == "client" else fed
         fed, given = task.prepare(fed, settings), resolved | components
         task.spec, lr_in = fed.spec, factories.learning_rates(settings, given["lr_schedule"])
         objective = factories.build_objective(task, given["loss"], device)

@@ -81,6 +81,7 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
         (["momentum"], get("local_opt", "sgd") not in ("adam", "adamw"), "`local_opt: sgd`"),
         (["momentum"], not algorithm or algorithm.moves, "an algorithm with local steps"),
         (["sampling_param"], get("sampling") == "periodic", "periodic sampling"),
+        (["normalize_by"], not get("no_normalize"), "`no_normalize: false`"),
         (["decay"], get("milestones"), "`milestones`"),
         (
             ["server_momentum"],
@@ -147,6 +148,8 @@ def refuse_unsound(values: Values, classes: Values) -> None:
         raise refuse("dp_clip", "aggregator", "the noise is calibrated to a plain sum")
     if get("dp_clip") and get("buffer"):
         raise refuse("dp_clip", "buffer", "the privacy accountant assumes independent rounds")
+    if get("normalize_by") == "client" and get("no_normalize"):
+        raise refuse("normalize_by", "algorithm", "it takes the features as they are")
     if get("extra_attackers") and getattr(attack, "needs_data", False):
         raise refuse("extra_attackers", "attack", "that attack needs data")
     if algorithm is None:

@@ -78,10 +78,14 @@ class Settings:
     task: str | None = _slot("task", "A `Task` with the loss and metrics. By default the data's.")
     task_args: KeywordArguments | None = _arguments("task")
     loss: str | None = _flag(
-        "The loss. By default mse for regression, bce for multi-label data, else cross_entropy.",
+        "The loss. By default mse for regression, bce for multi-label data, else cross_entropy. "
+        "With two classes, bce trains one logit.",
         kind=_name_or_import_path(LOSSES),
     )
     no_normalize: bool = _flag("Leave pixels on 0..1, and other inputs unscaled.", False)
+    normalize_by: Literal["all", "client"] = _flag(
+        "Whose training rows a client's features are standardised by.", "all"
+    )
     no_augment: bool = _flag("Do not crop or flip training images.", False)
 
     rounds: Count = _flag("Rounds of communication.", 20)

@@ -95,7 +95,9 @@ def check_statistics(
         (categories, "make one-hot features from the categories", "encode them in the source"),
         (gaps, "fill missing values with the means", "fill them in the source"),
         (
-            inputs and not settings.get("no_normalize"),
+            # By client, the pooled test rows are still scaled by all clients' rows.
+            (inputs or settings.get("normalize_by") == "client")
+            and not settings.get("no_normalize"),
             "scale the features by the means and deviations",
             "set `no_normalize: true`, and give the features similar ranges yourself",
         ),
