@@ -2,28 +2,58 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from fedpipe.errors import FedpipeError
 from fedpipe.training.api.task import TalliedTask
 from fedpipe.training.tasks import metrics
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from fedpipe.data.federation import DataSpec, Federation
+
+# These algorithms compute with a score for each class.
+_SCORING_CLASSES = "fedlc", "fed3r", "fedncm", "fedproto", "feddf"
+
 
 class Classification(TalliedTask):
-    """Scores are shaped `(batch, classes)`, and targets are classes `(batch,)`."""
+    """Scores are shaped `(batch, classes)`, and targets are classes `(batch,)`.
+
+    Under `loss: bce` the scores are `(batch, 1)`: the logit of the second of two classes.
+    """
 
     data_tasks = ("classification",)
-    losses, shown = ("cross_entropy", "hinge"), ("accuracy", "f1_macro", "auc")
-    tallied = slice(1)
+    losses: ClassVar[Sequence[str]] = "cross_entropy", "hinge", "bce"
+    shown, tallied = ("accuracy", "f1_macro", "auc"), slice(1)
+    _has_one_logit = False
+
+    def prepare(self, fed: Federation, settings: Any) -> Federation:
+        self._has_one_logit = settings.loss == "bce"
+        if self._has_one_logit and (classes := fed.spec.num_classes) != 2:
+            raise FedpipeError(
+                f"`loss` bce is for two classes, and this dataset has {classes}. Leave it out."
+            )
+        if self._has_one_logit and settings.algorithm in _SCORING_CLASSES:
+            raise FedpipeError(
+                f"`loss` bce trains one logit, and `algorithm` {settings.algorithm} needs a score "
+                "for each class. Leave `loss` out."
+            )
+        return fed
+
+    def model_spec(self, spec: DataSpec) -> DataSpec:
+        return replace(spec, num_classes=1) if self._has_one_logit else super().model_spec(spec)
 
     def row_statistics(self, scores: Tensor, targets: Tensor) -> Tensor:
         """Return whether each row is right, its predicted class, and class 1's lead over 0."""
         import torch
 
+        if self._has_one_logit:
+            scores = torch.nn.functional.pad(scores, (1, 0))
         predicted, lead = scores.argmax(-1), scores[:, min(1, scores.shape[1] - 1)] - scores[:, 0]
         return torch.stack([predicted == targets, predicted.float(), lead])
 
@@ -38,12 +68,14 @@ class Classification(TalliedTask):
         return metrics.ratio(sums[0], rows)
 
     def fits(self, scores: Tensor, targets: Tensor) -> bool:
+        if self._has_one_logit:
+            return super().fits(scores, targets)
         # A model may have scores for classes that no row has.
         *rows, classes = self.shape_of_scores(targets)
         return list(scores.shape[:-1]) == rows and scores.shape[-1] >= classes
 
     def shape_of_scores(self, targets: Tensor) -> tuple[int, ...]:
-        return *targets.shape, self.spec.num_classes
+        return *targets.shape, 1 if self._has_one_logit else self.spec.num_classes
 
 
 class Regression(TalliedTask):

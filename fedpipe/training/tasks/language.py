@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class LanguageModel(Classification):
     """
 
     data_tasks = "language_model", "dialogue"  # type: ignore[assignment]
+    losses: ClassVar[Sequence[str]] = "cross_entropy", "hinge"
     minimize = ("perplexity",)
 
     def default_settings(self, spec: DataSpec) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The built-in losses. They map scores `(batch, outputs)` and `y` to `(batch,)`.
 
-`y` holds classes `(batch,)`, or for `mse` and `bce` is shaped like the scores.
+`y` holds classes `(batch,)`, or for `mse` is shaped like the scores. `bce` takes both.
 """
 
 import torch
@@ -28,4 +28,5 @@ def mse(scores: Tensor, y: Tensor) -> Tensor:
 
 def bce(scores: Tensor, y: Tensor) -> Tensor:
     """Return the binary cross-entropy of each label's score as a logit, summed over the labels."""
+    y = y[:, None].to(scores.dtype) if y.ndim == 1 else y
     return torch.nn.functional.binary_cross_entropy_with_logits(scores, y, reduction="none").sum(1)
