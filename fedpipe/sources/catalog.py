@@ -24,7 +24,7 @@ class CatalogDataset:
     """A built-in dataset: its format, files, citation and default config keys."""
 
     format: str
-    files: tuple[CatalogFile, ...]  # none if `options` has a `source` on the Hub
+    files: tuple[CatalogFile, ...]  # none if `options` has a `source`
     citation: str
     options: Mapping[str, Any] = field(default_factory=dict)
     vectors: str | None = None
@@ -156,6 +156,10 @@ _GLOVE_CITATION = (
     "Pennington, Socher and Manning (2014). GloVe: Global Vectors for Word Representation."
 )
 
+_FLAMBY_CITATION = (
+    "Ogier du Terrail et al. (2022). FLamby: Datasets and Benchmarks for Cross-Silo Federated "
+    "Learning in Realistic Healthcare Settings."
+)
 _LEAF_CITATION = "Caldas et al. (2018). LEAF. arXiv:1812.01097."
 
 HUB_DATASETS = {
@@ -199,9 +203,8 @@ HUB_DATASETS = {
     ),
     "FedISIC2019": _hub(
         "flwrlabs/fed-isic2019",
-        "Ogier du Terrail et al. (2022). FLamby: Datasets and Benchmarks for Cross-Silo Federated "
-        "Learning in Realistic Healthcare Settings. The images: Tschandl, Rosendahl and Kittler "
-        "(2018); Codella et al. (2018); Combalia et al. (2019).",
+        f"{_FLAMBY_CITATION} The images: Tschandl, Rosendahl and Kittler (2018); Codella et al. "
+        "(2018); Combalia et al. (2019).",
         image="image",
         user="center",
     ),
@@ -291,6 +294,14 @@ DATASETS = {
         "Go, Bhayani and Huang (2009). Twitter Sentiment Classification using Distant Supervision. "
         "As a federated dataset: Caldas et al. (2018). LEAF. arXiv:1812.01097.",
         vectors="glove.840B.300d",
+    ),
+    "FedHeartDisease": CatalogDataset(
+        "table",
+        (),
+        "Janosi, Steinbrunn, Pfisterer and Detrano (1988). Heart Disease. UCI Machine Learning "
+        f"Repository. In this form: {_FLAMBY_CITATION}",
+        {"source": "demo:heart", "features": "*", "categorical": ["cp", "restecg"]}
+        | {"label": "disease", "user": "site"},
     ),
     **HUB_DATASETS,
 }

@@ -21,7 +21,7 @@ from fedpipe.pipeline.config.routes import choose_route, still_inherited
 from fedpipe.pipeline.stages import STAGES
 from fedpipe.pipeline.stages.download import CHECKSUMS, LOCATION
 from fedpipe.sources.assemble import HOLDOUT_OPTIONS
-from fedpipe.sources.catalog import DATASETS, DEMOS, HUB_DATASETS, VECTORS
+from fedpipe.sources.catalog import DATASETS, DEMOS, FILES, VECTORS
 from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.hub_location import HubLocation, on_hub
 from fedpipe.sources.raw import WHOLE
@@ -71,7 +71,9 @@ class DatasetConfigs:
         # These names came into the catalog after configs could define them, so a config's own
         # definition hides them, in any spelling.
         own = {normalize_name(name) for name in self._entries if self._stands_alone(name)}
-        hidden = {name for name in (*HUB_DATASETS, *DEMOS) if normalize_name(name) in own}
+        hidden = {
+            name for name in {*DATASETS, *DEMOS} - FILES.keys() if normalize_name(name) in own
+        }
         self._built_in = [name for name in (*DATASETS, *DEMOS) if name not in hidden]
         self._names = list(dict.fromkeys([*self._entries, *self._built_in]))
         self._resolved = {name: self._resolve(name) for name in self._entries}
@@ -186,7 +188,7 @@ def _dataset(name: str, base: str | None, given: dict[Any, Any]) -> DatasetConfi
         )
     if locations:
         source = SourceFiles(name, locations, checksums, subset=subset)
-    elif base is None or base in HUB_DATASETS or given.get("source") is not None:
+    elif base is None or base not in FILES or given.get("source") is not None:
         raise FedpipeError(f"`source` is required: {describe(LOCATION)}.")
     elif checksums:
         raise FedpipeError("`sha256` is for your own `source`. The catalog has its checksums.")
