@@ -156,6 +156,11 @@ class Federation:
     def classes(self) -> list[str]:
         return self.data.classes
 
+    @property
+    def labels(self) -> np.ndarray:
+        """The labels of the whole train part as the clients have them, with any `label_noise`."""
+        return self._view("train").part.labels
+
     @cached_property
     def spec(self) -> DataSpec:
         data, part = self.data, self.data.parts["train"]

@@ -1,6 +1,6 @@
 """One part of data.h5, as the clients of a split see it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from fedpipe.store.split import SplitFile
 
 @dataclass(frozen=True, eq=False)
 class PartView:
-    """The part `name` of `data`, with the feature noise and the rotation of `split`.
+    """The part `name` of `data`, with the noise and the rotation of `split`.
 
     Pickling a view stores the paths of its files, and never their arrays.
     """
@@ -30,9 +30,14 @@ class PartView:
         if self.name not in self.data.parts:
             raise unknown_name("part", self.name, self.data.parts)
 
-    @property
+    @cached_property
     def part(self) -> Part:
-        return self.data.parts[self.name]
+        part, noise = self.data.parts[self.name], self.split and self.split.label_noise
+        if not noise or self.name != "train":
+            return part
+        labels = part.labels.copy()
+        labels[noise.rows] = noise.labels
+        return replace(part, labels=labels)
 
     @cached_property
     def noise_std(self) -> np.ndarray | None:

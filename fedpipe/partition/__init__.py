@@ -8,6 +8,7 @@ the row numbers of each client. The result depends on the arguments alone.
     clients.py           `Clients`, which a partition returns
     settings.py          the config keys that decide a split, checked and completed
     split.py             a whole split: validation rows, clients, test sets and statistics
+    label_changes.py     `long_tail` and `label_noise`
     min_size.py          moving rows to clients that are too small
     client_test_sets.py  each client's test rows
     own_rows.py          the test and validation rows that score a client

@@ -48,6 +48,25 @@ _COMMON_OPTIONS: Options = {
         "Degrees: the clients' images are turned by angles spread evenly from 0 up to this.",
         UNSTORED_DEFAULTS["rotation"],
     ),
+    "rotation_groups": Option(
+        Annotated[int, Field(ge=2)],
+        "The clients form so many equal groups, each with one angle. By default each has its own.",
+    ),
+    "label_noise": Option(
+        Annotated[float, Field(ge=0, le=1)],
+        "The share of a noisy client's training rows that get another label at random.",
+        UNSTORED_DEFAULTS["label_noise"],
+    ),
+    "noisy_clients": Option(
+        Annotated[float, Field(gt=0, le=1)],
+        "The share of the clients that have `label_noise`.",
+        UNSTORED_DEFAULTS["noisy_clients"],
+    ),
+    "long_tail": Option(
+        Annotated[float, Field(ge=1)],
+        "The ratio of the first class's training rows to the last's, such as 100.",
+        UNSTORED_DEFAULTS["long_tail"],
+    ),
     "skew_by": Option(
         SkewBy,
         "What the partition treats as the label. `label` is a row's class, its quantile bin of a "
@@ -81,6 +100,8 @@ def applies(key: str, values: Mapping[str, Any]) -> bool:
     method = _method(values)
     if key == "target_hellinger":
         return method.skew_parameter is not None
+    if needed := {"rotation_groups": "rotation", "noisy_clients": "label_noise"}.get(key):
+        return bool(values.get(needed))
     if key == "val_by":
         return method.keeps_users_whole and bool(values.get("val_ratio"))
     if method.skew_parameter and key == method.skew_parameter.key:

@@ -12,6 +12,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.partition.arrays import to_codes
 from fedpipe.partition.client_test_sets import matching_test_sets, user_test_sets
 from fedpipe.partition.clients import Clients
+from fedpipe.partition.label_changes import beyond_tail
 from fedpipe.partition.listing import Listing
 from fedpipe.partition.method import SHARED_OPTIONS, Method
 from fedpipe.partition.methods import METHODS
@@ -53,6 +54,7 @@ def make_split(
     partition is `file`. `strata` take the place of the labels. `overlap` is with how many of the
     next rows a training row shares text.
     """
+    classes, tail = parts["train"].labels, np.arange(0)
     if strata:
         parts = {name: replace(part, labels=strata.rows[name]) for name, part in parts.items()}
     method, labelled = METHODS[settings["partition"]], len(parts["train"].labels) > 0
@@ -71,9 +73,10 @@ def make_split(
     whole_users = users if val_by == "users" else None
     held_out, apart = _validation_masks(parts, whole_users, settings, listing, overlap)
     gaps = int(apart.sum() - held_out.sum())
-    if len(server := _server_rows(train.labels, apart, settings)):
-        apart = apart.copy()
-        apart[server] = True
+    apart = apart.copy()
+    if ratio := settings.get("long_tail"):
+        apart[tail := beyond_tail(classes, apart, ratio, settings["seed"])] = True
+    apart[server := _server_rows(train.labels, apart, settings)] = True
     rows = np.flatnonzero(~apart) if apart.any() else slice(None)
 
     arguments = {
@@ -102,6 +105,8 @@ def make_split(
     }
     if gaps:
         info["dropped"][OVERLAPS_VALIDATION] = gaps
+    if len(tail):
+        info["dropped"]["cut by long_tail"] = len(tail)
     if users is not None and held_out.any():
         info["val_by"] = val_by
     if strata and test_rule == "by label":

@@ -1,5 +1,6 @@
 """Measures of skew: how much the clients' label distributions and sizes differ."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -74,11 +75,14 @@ def size_skew(sizes: np.ndarray) -> dict[str, float]:
 def rotation_skew(degrees: np.ndarray) -> dict[str, float]:
     """Return the mean, over the clients, of the angle between a client's images and another's.
 
-    `degrees` is evenly spaced, shape `(clients,)`. An angle is measured the short way round.
+    `degrees`, shape `(clients,)`, has evenly spaced values. An angle is the short way round.
     """
-    gaps = 180 - np.abs(180 - degrees[1:] % 360)
+    angles, counts = np.unique(degrees, return_counts=True)
+    gaps = 180 - np.abs(180 - angles[1:] % 360)
     pairs = np.arange(len(gaps), 0, -1)  # how many pairs of clients are each gap apart
-    return _rounded({"rotation_gap": (gaps * pairs).sum() / max(pairs.sum(), 1)})
+    if counts.max() > 1:
+        pairs = np.correlate(counts, counts, "full")[len(counts) :]
+    return _rounded({"rotation_gap": (gaps * pairs).sum() / max(math.comb(len(degrees), 2), 1)})
 
 
 def _rounded(measures: Mapping[str, Any]) -> dict[str, float]:

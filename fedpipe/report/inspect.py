@@ -122,7 +122,11 @@ def _split_fields(split: SplitFile) -> Iterator[_Field]:
         yield "Hellinger of labels", f"{skew['label_hellinger']:.3f}"
     if split.rotation and "rotation_gap" in skew:
         gap = f"{skew['rotation_gap']:.1f}° between two clients on average"
-        yield "rotation", f"0° to {split.rotation.angles(len(sizes))[-1]:g}°, {gap}"
+        groups = f" in {count:,} groups" if (count := split.rotation.groups) else ""
+        yield "rotation", f"0° to {split.rotation.angles(len(sizes))[-1]:g}°{groups}, {gap}"
+    if noise := split.label_noise:
+        noisy = np.bincount(split.train.owners, np.isin(split.train.values, noise.rows)) > 0
+        yield "label noise", f"{len(noise.rows):,} training rows; clients: {_list_clients(noisy)}"
     if skew:
         yield "Gini of sizes", f"{skew['size_gini']:.3f}"
     yield (
@@ -140,6 +144,9 @@ def _split_fields(split: SplitFile) -> Iterator[_Field]:
     else:
         yield "data", f"{data.path}: {_content(data)}"
         if (strata := strata_of(split, data)).names:
+            if split.params.get("long_tail"):
+                kept = data.parts["train"].labels[split.train.values]
+                yield "long tail", _label_counts(data.classes, kept)
             yield "client 0", _label_counts(strata.names, strata.rows["train"][split.train[0]])
         yield from _common_fields(data, int(split.train.values[0]))
 

@@ -87,7 +87,7 @@ def _is_superseded(
 
 def check_split(split: SplitFile) -> None:
     """Raise an error unless every row of the data is used once or is counted as dropped."""
-    parts = split.open_data().parts
+    parts = (data := split.open_data()).parts
     used_rows = {name: [np.empty(0, np.int64)] for name in parts}
     used_rows["train"] += [split.train.values, split.server]
     used_rows["test"].append(split.test.values)
@@ -105,6 +105,12 @@ def check_split(split: SplitFile) -> None:
             raise FedpipeError(f"{split.path} has a row of the {name} part in two places.")
         if lost := len(part) - len(rows) - sum(counted.get(name, {}).values()):
             raise FedpipeError(f"{split.path} does not account for {lost} rows of the {name} part.")
+    if noise := split.label_noise:
+        if not np.isin(noise.rows, split.train.values).all():
+            raise FedpipeError(f"{split.path} has `label_noise` on a row that no client has.")
+        is_known = np.isin(noise.labels, range(len(data.classes)))
+        if not (is_known & (noise.labels != parts["train"].labels[noise.rows])).all():
+            raise FedpipeError(f"{split.path} has a noisy label that is not another class.")
 
 
 def _check_run(results: Path, entry: ManifestEntry) -> None:

@@ -14,7 +14,9 @@ from fedpipe.errors import FedpipeError
 from fedpipe.store.digest import Entry, blocks, content_digest
 from fedpipe.store.hdf5 import new_hdf5
 
-FORMAT_VERSION = 2  # version 1 is laid out alike, and had fewer kinds of data
+# The versions are laid out alike, and each has more kinds of data. A file is written in version 2
+# unless it needs more, so that a release that can read it does.
+FORMAT_VERSION = 3
 
 _HEADER = ("format", "format_version", "params", "info", "digest")
 _REBUILD = "Delete it and build again."
@@ -28,6 +30,7 @@ def write_artifact(
     params: Mapping[str, Any],
     info: Mapping[str, Any],
     attributes: Mapping[str, str] | None = None,
+    version: int = 2,
 ) -> str:
     """Write an HDF5 file atomically and return its digest.
 
@@ -39,7 +42,7 @@ def write_artifact(
     digest = content_digest(kind, attributes, entries)
     with new_hdf5(path) as file:
         file.attrs["format"] = kind
-        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["format_version"] = version
         file.attrs["params"] = json.dumps(params, sort_keys=True, allow_nan=False)
         file.attrs["info"] = json.dumps(info, sort_keys=True, allow_nan=False)
         file.attrs["digest"] = digest

@@ -16,7 +16,10 @@ from fedpipe.store.digest import Entry
 from fedpipe.store.ragged import Ragged
 
 # A split's params leave these keys out at these values.
-UNSTORED_DEFAULTS: Mapping[str, Any] = {"skew_by": "label", "rotation": 0.0, "server_rows": 0}
+UNSTORED_DEFAULTS: Mapping[str, Any] = {
+    **{"skew_by": "label", "rotation": 0.0, "server_rows": 0},
+    **{"label_noise": 0.0, "noisy_clients": 1.0, "long_tail": 1.0},
+}
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,23 @@ class FeatureNoise:
 
 @dataclass(frozen=True)
 class Rotation:
-    """Client i of N sees its images turned anticlockwise by `degrees`·i/(N−1)."""
+    """Group g of G sees its images turned anticlockwise by `degrees`·g/(G−1)."""
 
     degrees: float
+    groups: int | None = None  # of consecutive clients. By default, each client is one
 
     def angles(self, clients: int) -> np.ndarray:
         """Return each client's angle in degrees, shape `(clients,)`."""
-        return self.degrees * np.arange(clients) / max(clients - 1, 1)
+        groups = self.groups or clients
+        return self.degrees * (np.arange(clients) * groups // clients) / max(groups - 1, 1)
+
+
+@dataclass(frozen=True)
+class LabelNoise:
+    """The clients train on `labels` in place of the true classes of these sorted `rows`."""
+
+    rows: np.ndarray
+    labels: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -61,6 +74,7 @@ def write_split(
     rotation: Rotation | None = None,
     strata: Strata | None = None,
     server: np.ndarray | None = None,
+    label_noise: LabelNoise | None = None,
 ) -> str:
     """Write a split and return its digest. `val` holds rows of the part named `val_part`."""
     arrays = {
@@ -72,17 +86,26 @@ def write_split(
     }
     if server is not None and len(server):
         arrays["server/indices"] = server
+    if label_noise:
+        arrays |= {"label_noise/rows": label_noise.rows, "label_noise/labels": label_noise.labels}
     attributes = {"data_digest": data_digest, "val/indices@part": val_part}
     if noise:
         attributes["feature_noise"] = json.dumps(asdict(noise))
     if rotation:
-        attributes["rotation"] = json.dumps(asdict(rotation))
+        attributes["rotation"] = json.dumps({k: v for k, v in asdict(rotation).items() if v})
     entries: dict[str, Entry] = {name: np.asarray(rows, np.int64) for name, rows in arrays.items()}
     if strata:
         entries |= {f"strata/{name}": rows.astype(np.int32) for name, rows in strata.rows.items()}
         entries["strata/names"], attributes["strata/names@title"] = strata.names, strata.title
+    version = 3 if label_noise or (rotation and rotation.groups) else 2
     return write_artifact(
-        path, SplitFile.KIND, entries, params=params, info=info, attributes=attributes
+        path,
+        SplitFile.KIND,
+        entries,
+        params=params,
+        info=info,
+        attributes=attributes,
+        version=version,
     )
 
 
@@ -140,9 +163,15 @@ class SplitFile(Artifact):
         return Rotation(**json.loads(stored)) if stored else None
 
     @property
+    def label_noise(self) -> LabelNoise | None:
+        rows = self.arrays.get("label_noise/rows")
+        return None if rows is None else LabelNoise(rows, self.arrays["label_noise/labels"])
+
+    @property
     def input_changes(self) -> list[str]:
-        """The keys of this split that change the rows' inputs, which only the loaders apply."""
-        return [key for key in ("feature_noise", "rotation") if key in self.attributes]
+        """The keys of this split that change the rows, which only the loaders apply."""
+        keys = [key for key in ("feature_noise", "rotation") if key in self.attributes]
+        return keys + ["label_noise"] * bool(self.label_noise)
 
     @cached_property
     def strata(self) -> Strata | None:

@@ -115,8 +115,8 @@ def test_a_run_whose_record_was_overwritten_is_trained_again(tmp_path, name, gar
 
 def test_an_artifact_of_a_newer_release_is_not_built_over(tmp_path):
     with h5py.File(tmp_path / "results/pairs/data.h5", "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(FedpipeError, match=r"data\.h5 has format version 3.*Upgrade"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(FedpipeError, match=r"data\.h5 has format version 4.*Upgrade"):
         build_splits(config("pairs"))
 
 

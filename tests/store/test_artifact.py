@@ -68,7 +68,7 @@ def test_a_truncated_file_is_named(tmp_path, kept):
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     write(tmp_path / "f.h5")
     with h5py.File(tmp_path / "f.h5", "r+") as file:
-        file.attrs["format_version"] = 3
+        file.attrs["format_version"] = 4
     with pytest.raises(NewerFormatError, match="Upgrade"):
         Artifact(tmp_path / "f.h5")
 

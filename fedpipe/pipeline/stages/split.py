@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpipe.errors import FedpipeError
+from fedpipe.partition.label_changes import noisy_labels
 from fedpipe.partition.listing import read_listing
 from fedpipe.partition.settings import OPTIONS, applies
 from fedpipe.partition.split import OVERLAPS_VALIDATION, make_split
@@ -65,12 +66,19 @@ def build_split(job: Job) -> None:
             f"`feature_noise` is added to images or numeric features, and {settings['dataset']} "
             "is text. Remove the key from this experiment."
         )
-    rotation = Rotation(degrees) if (degrees := settings.get("rotation")) else None
+    degrees, groups = settings.get("rotation"), settings.get("rotation_groups")
+    rotation = Rotation(degrees, groups) if degrees else None
     if rotation and data.modality != "images":
         raise FedpipeError(
             f"`rotation` turns images, and {settings['dataset']} holds {data.modality}. Remove the "
             "key from this experiment."
         )
+    for key in filter(settings.get, ("label_noise", "long_tail")):
+        if data.task != "classification" or len(data.classes) < 2:
+            raise FedpipeError(
+                f"`{key}` needs rows that each have one of several classes, and "
+                f"{settings['dataset']} has none. Remove the key from this experiment."
+            )
     listing = None
     if "file" in job.inputs:
         rows, test_rows = len(data.parts["train"]), len(data.parts["test"])
@@ -82,8 +90,15 @@ def build_split(job: Job) -> None:
         usual = find_strata(data)
         labels = usual.rows["train"] if usual else data.parts["train"].labels
         split.info["skew"]["label_hellinger"] = mean_hellinger(labels, split.train)
+    if groups and groups > len(split.train):
+        raise FedpipeError(
+            f"`rotation_groups` is {groups}, and there are {len(split.train)} clients. Lower it."
+        )
     if rotation:
         split.info["skew"] |= rotation_skew(rotation.angles(len(split.train)))
+    noisy = None
+    if settings.get("label_noise"):
+        noisy = noisy_labels(data.parts["train"].labels, len(data.classes), split.train, settings)
     write_split(
         job.output,
         train=split.train,
@@ -97,6 +112,7 @@ def build_split(job: Job) -> None:
         rotation=rotation,
         strata=strata,
         server=split.server,
+        label_noise=noisy,
     )
 
 
