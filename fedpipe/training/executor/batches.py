@@ -45,7 +45,7 @@ class ClientBatches:
     ) -> None:
         self.rows_by_client, self._settings = fed.split.train, settings
         self.batch_size = batch_width(settings.batch_size, self.rows_by_client.sizes)
-        self.server_rows, self._labels = fed.split.server, fed.data.parts["train"].labels
+        self.server_rows, self._labels = fed.split.server, fed.labels
         self.fixed_length = fed.data.framing.fixed_length
         # By round: each client's column in a plan that was made ahead, and that plan.
         self._ahead: dict[int, tuple[dict[int, int], RoundPlan]] = {}

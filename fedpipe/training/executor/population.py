@@ -20,7 +20,7 @@ class SplitPopulation(Population):
     """The unseen clients and the attackers are chosen by the seed."""
 
     def __init__(self, fed: Federation, settings: Settings) -> None:
-        self._all_rows, self._labels = fed.split.train, fed.data.parts["train"].labels
+        self._all_rows, self._labels = fed.split.train, fed.labels
         self._task, has_classes = fed.spec.task, self._labels.ndim == 1 and len(self._labels)
         self.num_classes = fed.spec.num_classes if has_classes else 0
         # The labels of some clients' rows. A run replaces it by the way through its slots.
