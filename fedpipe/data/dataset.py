@@ -21,7 +21,8 @@ class RowDataset(Dataset[Any]):
     """The given `rows` of a part, or the whole part, as samples `(x, label)`.
 
     Samples are normalised and never augmented. `label` is an int; float32 `(outputs,)` for
-    regression and multi-label data; or None for data without labels. `x` is one of:
+    regression, multi-label and survival data; an int64 mask; or None for data without labels. `x`
+    is one of:
 
     - an image: float32 `(channels, height, width)`
     - features: float32 `(features,)`

@@ -44,8 +44,8 @@ class DataSpec:
     `shape` is the shape of one sample: `(channels, height, width)` for images, `(features,)` for
     features, and `()` for text. `num_fields` is 1 for sentences and 2 for pairs. Text with an
     `embed_dim` of 0 has no word vectors, and comes as ids below `vocab_size`. `num_classes` is the
-    number of a model's outputs: of classes, of a regression's targets, or of labels. `padding_id`
-    is 0, except with a pretrained tokenizer.
+    number of a model's outputs: of classes, of a regression's targets or of labels, and 1 for
+    survival. `padding_id` is 0, except with a pretrained tokenizer.
     Features that an encoder made of pairs have a `num_fields` of 2, and are u and v end to end.
     """
 
@@ -116,7 +116,8 @@ class Federation:
             ...
 
     A batch is `(x, y)`. `y` is int64 `(batch,)`; float32 `(batch, outputs)` for regression, in the
-    targets' own units, and for multi-label data; or None for data without labels. `x` is:
+    targets' own units, and for multi-label and survival data; int64 masks `(batch, height, width)`;
+    or None for data without labels. `x` is:
 
     - images: float32 `(batch, channels, height, width)`, normalised
     - features: float32 `(batch, features)`
@@ -173,14 +174,13 @@ class Federation:
             target_shape=data.target_shape,
             windows="windows" in data.attributes,
         )
+        outputs = 1 if data.task == "survival" else len(data.classes)
         if (dense := part.features if part.images is None else part.images) is not None:
-            return spec(
-                dense.shape[1:], len(data.classes), 2 * data.holds_pairs, pixels=data.pixels
-            )
+            return spec(dense.shape[1:], outputs, 2 * data.holds_pairs, pixels=data.pixels)
         vocabs = [data.vocabulary(index) for index in range(len(part.text))]
         vocab_size = max(len(v.itos if v.vectors is None else v.vectors) for v in vocabs)
         embed_dim = 0 if data.embeddings is None else data.embeddings.shape[1]
-        sizes = len(data.classes), len(part.text), vocab_size, embed_dim
+        sizes = outputs, len(part.text), vocab_size, embed_dim
         return spec((), *sizes, padding_id=data.padding_id, tokenizer=data.tokenizer)
 
     @cached_property

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from fedpipe.errors import FedpipeError, error_context, unknown_name
 from fedpipe.options import Option, normalize_name
 from fedpipe.partition.clusters import fit_centres, nearest
-from fedpipe.store.data import DataFile, Part
+from fedpipe.store.data import NUMERIC_TASKS, DataFile, Part
 from fedpipe.store.split import SplitFile, Strata
 
 LABEL, _CLUSTERS, _QUANTILES = "label", "clusters", "quantiles"
@@ -37,9 +37,10 @@ def find_strata(data: DataFile, skew_by: str = LABEL) -> Strata | None:
     All that is fitted comes from the train part.
     """
     if skew_by == LABEL:
-        if data.task == "regression":
+        if data.task in NUMERIC_TASKS:
             return _quantile_bins(data, 0, _DEFAULT_BINS)
-        return _rarest_labels(data) if data.task == "multilabel" else None
+        flags = {name: label_flags(data, part) for name, part in data.parts.items()}
+        return _rarest_labels(data.classes, flags) if flags["train"].ndim == 2 else None
     if (column := _position(skew_by, data.groups)) is not None:
         name, values = list(data.groups.items())[column]
         return _strata(data, f"column {name!r}", values, lambda part: _groups(part)[:, column])
@@ -47,13 +48,13 @@ def find_strata(data: DataFile, skew_by: str = LABEL) -> Strata | None:
     if colon and kind == _CLUSTERS:
         return _clusters(data, int(count))
     if colon and kind == _QUANTILES:
-        if data.task != "regression":
+        if data.task not in NUMERIC_TASKS:
             raise FedpipeError(
                 f"`skew_by: {skew_by}` bins a regression's target, and this dataset's task is "
                 f"{data.task}. Leave `skew_by` out."
             )
         return _quantile_bins(data, 0, int(count))
-    targets = data.classes if data.task == "regression" else []
+    targets = data.classes if data.task in NUMERIC_TASKS else []
     if (target := _position(skew_by, targets)) is not None:
         return _quantile_bins(data, target, _DEFAULT_BINS)
     with error_context("`skew_by` takes only the columns that the dataset lists under `groups`"):
@@ -107,16 +108,24 @@ def _short(value: float) -> str:
     return f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
-def _rarest_labels(data: DataFile) -> Strata:
+def label_flags(data: DataFile, part: Part) -> np.ndarray:
+    """Return `part.labels`, or for masks which classes but 0 each has: `(rows, classes)`."""
+    if data.task != "segmentation":
+        return part.labels
+    pixels = [np.bincount(mask.ravel(), minlength=len(data.classes)) for mask in part.labels]
+    return np.array(pixels) * np.arange(len(data.classes)) > 0
+
+
+def _rarest_labels(names: list[str], flags: dict[str, np.ndarray]) -> Strata:
     """Return each row's label with the fewest training rows. The first such label wins a tie."""
-    counts = data.parts["train"].labels.sum(0, dtype=np.int64)
+    counts = flags["train"].sum(0, dtype=np.int64)
     # No client could get the test rows of a label that the train part lacks, so it comes last.
     order = np.lexsort((counts, counts == 0))
 
-    def rarest(part: Part) -> np.ndarray:
-        return np.where(part.labels.any(1), order[part.labels[:, order].argmax(1)], len(order))
+    def rarest(rows: np.ndarray) -> np.ndarray:
+        return np.where(rows.any(1), order[rows[:, order].argmax(1)], len(order))
 
-    return _strata(data, "rarest label", [*data.classes, "(no label)"], rarest)
+    return Strata("rarest label", [*names, "(no label)"], {k: rarest(flags[k]) for k in flags})
 
 
 def _clusters(data: DataFile, count: int) -> Strata:

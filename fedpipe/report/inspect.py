@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.partition.strata import strata_of
+from fedpipe.partition.strata import label_flags, strata_of
 from fedpipe.store.artifact import Artifact
-from fedpipe.store.data import TABLE_COUNTS, DataFile, Part
+from fedpipe.store.data import NUMERIC_TASKS, TABLE_COUNTS, DataFile, Part
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import SplitFile
 from fedpipe.store.vocabulary import StoredVocabulary
@@ -22,6 +22,7 @@ _MAX_ITEMS = 12
 _MAX_WORDS = 40
 _TASKS = {"language_model": "running text", "translation": "translations", "dialogue": "dialogues"}
 _OUTPUTS = {"regression": "target(s) of a regression", "multilabel": "labels, several to a row"}
+_OUTPUTS |= {"survival": "targets: a time and an event", "segmentation": "classes in masks"}
 
 
 def describe(path: str | Path) -> str:
@@ -56,10 +57,10 @@ def _dataset_fields(data: DataFile) -> Iterator[_Field]:
     yield "rows", ", ".join(f"{name} {len(part):,}" for name, part in data.parts.items())
     if names := data.info.get("feature_names"):
         yield "features", _join_first(map(repr, names), _MAX_ITEMS)
-    if data.task == "regression":
+    if data.task in NUMERIC_TASKS:
         yield "training targets", _target_ranges(data.classes, train.labels)
     elif data.classes:
-        yield "training labels", _label_counts(data.classes, train.labels)
+        yield "training labels", _label_counts(data.classes, label_flags(data, train))
     if groups := [f"{name!r} ({len(values):,} values)" for name, values in data.groups.items()]:
         yield "groups", _join_first(groups, _MAX_ITEMS)
     if train.users is not None:
@@ -195,10 +196,11 @@ def _example(data: DataFile, row: int) -> str:
 
 
 def _label_of(data: DataFile, label: np.ndarray) -> str:
-    if data.task == "regression":
+    if data.task in NUMERIC_TASKS:
         return f"target {_join_first((f'{value:g}' for value in label), _MAX_ITEMS, ' ')}"
-    if data.task == "multilabel":
-        names = (repr(data.classes[k]) for k in np.flatnonzero(label))
+    if label.ndim:
+        present = np.flatnonzero(label) if label.ndim == 1 else np.unique(label)
+        names = (repr(data.classes[k]) for k in present)
         return f"labels {_join_first(names, _MAX_ITEMS, ' ') or 'none'}"
     return f"label {data.classes[label]!r}"
 

@@ -6,7 +6,7 @@
 - parts.py: decides from its name whether a file is train, validation or test data.
 - file_users.py: `user_from`, which names a file's user after it or its folder.
 - labels.py, label_lists.py, targets.py: `task` and `label_map`; cells of several labels; arrays of
-  labels.
+  labels. masks.py: the classes of segmentation masks.
 - checks/: finds data that cannot be what the user meant.
 - formats/: a reader for each format. A CSV file is read in formats/table/csv_tsv.py.
 - raw.py: the interface of a reader (`Format`, `RawDataset`, `Rows`).

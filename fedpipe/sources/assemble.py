@@ -21,6 +21,7 @@ from fedpipe.options import NonNegativeInt, Option, Options
 from fedpipe.randomness import seeded_rng
 from fedpipe.sources.encoding import encode_parts
 from fedpipe.sources.labels import convert_labels
+from fedpipe.sources.masks import Masks
 from fedpipe.sources.names import Numbering, are_numbers, in_one_form, is_missing, renumber
 from fedpipe.sources.raw import WHOLE, RawDataset, Rows
 from fedpipe.sources.select_rows import take_rows
@@ -87,7 +88,8 @@ def assemble(
     """
     convert_labels(raw, task, label_map)
     collected, mapped = _Collector(scratch, encode), set((label_map or {}).values())
-    labels = LABEL_COLLECTORS.get(task or "", Classes)(raw, mapped)
+    collector = LABEL_COLLECTORS.get(task or "", Classes)
+    labels = Masks(label_map or {}) if task == "segmentation" else collector(raw, mapped)
     for block in filter(len, raw.blocks):
         collected.add(block)
         labels.add(block.labels)

@@ -14,8 +14,9 @@ from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.options import Option, Options, one_of
 from fedpipe.sources.label_lists import LabelSplitter, printed_list
 from fedpipe.sources.names import class_name, folded, is_missing_number, name_of, untyped_names
+from fedpipe.sources.numbers import numbers_in
 from fedpipe.sources.raw import RawDataset, Rows
-from fedpipe.store.data import LABELLED_TASKS
+from fedpipe.store.data import LABELLED_TASKS, NUMERIC_TASKS
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +71,10 @@ def flag_error(label: str, value: str) -> FedpipeError:
 def convert_labels(raw: RawDataset, task: str | None, label_map: Mapping[str, Any] | None) -> None:
     """Change `raw` so that its blocks have the labels of `task`, renamed by `label_map`.
 
-    A regression's labels are then float32 `(rows, targets)`, and multi-label ones lists of names.
+    Numbers are then float32 `(rows, targets)`, and multi-label ones lists of names. Masks are left
+    to masks.py.
     """
-    if label_map or task in ("regression", "multilabel"):
+    if task in (*NUMERIC_TASKS, "multilabel") or (label_map and task != "segmentation"):
         raw.blocks = _Converter(raw, task or "classification", label_map or {})(raw.blocks)
 
 
@@ -85,9 +87,12 @@ class _Converter:
         self._split = LabelSplitter()
 
     def __call__(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
-        convert = {"classification": self._class, "regression": self._targets}.get(
-            self._task, self._label_set
-        )
+        convert = {
+            "classification": self._class,
+            "regression": self._targets,
+            "multilabel": self._label_set,
+            "survival": self._time_and_event,
+        }[self._task]
         for block in filter(len, blocks):
             self._take_classes()
             cells, labels, kept = self._cells(block.labels), [], []
@@ -156,7 +161,7 @@ class _Converter:
     def _key(self, label: str) -> str | None:
         if label in self._keys:
             return self._keys[label]
-        is_text = self._raw.labels_are_text and self._task != "regression"
+        is_text = self._raw.labels_are_text and self._task not in NUMERIC_TASKS
         spellings = label, None if is_text else self._by_number.get(class_name(label))
         key = next((k for k in (*spellings, _TRUTH.get(label.casefold())) if k in self._map), None)
         if key is not None or self._task != "regression":
@@ -194,6 +199,29 @@ class _Converter:
             raise _DropRowError("no target")
         return targets
 
+    def _time_and_event(self, cell: Any) -> list[float]:
+        """`label_map` applies to the event alone, or R's {1: 0, 2: 1} would change times too."""
+        if not isinstance(cell, list) or len(cell) != 2:
+            raise FedpipeError(
+                "`task: survival` needs a time and an event for each row, as in `label: [time, "
+                f"event]`, and a row has {str(cell)[:40]}."
+            )
+        written, event = name_of(cell[0]), self._number(cell[1])
+        if is_missing_number(written) or math.isnan(event):
+            raise _DropRowError("no time or event")
+        if not (time := numbers_in(cell[0])) or time[0] < 0:
+            raise FedpipeError(
+                f"a row has the time {written[:40]!r}, and a time must be a number of 0 or more. "
+                "Correct it, and check that `label` names the time first."
+            )
+        if event not in (0, 1):
+            raise FedpipeError(
+                f"a row has the event {name_of(event)}, which must be 1, or 0 if the time is "
+                "censored. Check that `label` names the event second, or recode it, as with "
+                "`label_map: {1: 0, 2: 1}`."
+            )
+        return [time[0], event]
+
     def _label_set(self, cell: Any) -> list[str]:
         """Return the names of a row's labels. A list of flags stays one, for targets.py."""
         if self._raw.label_columns:
@@ -212,7 +240,7 @@ class _Converter:
         return [self._class(name_of(name)) for name, flag in flags.items() if flag]
 
     def _packed(self, labels: list[Any]) -> Any:
-        if self._task != "regression":
+        if self._task not in NUMERIC_TASKS:
             return labels
         if len(widths := set(map(len, labels))) > 1 or widths == {0}:
             raise FedpipeError("every row needs the same number of targets. Check `label`.")

@@ -105,6 +105,19 @@ class Targets(Classes):
         return {"task": "regression", "target_scale": scale, **shape}
 
 
+class TimesAndEvents(Targets):
+    def finish(self, kept: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        targets, names = super().finish(kept)
+        return targets, ["time", "event"] if names == ["0", "1"] else names
+
+    def attributes(self, train: np.ndarray) -> dict[str, str]:
+        if not train[:, 1].any():
+            raise FedpipeError(
+                "no training row has an event, so nothing can be learnt. Check `label`."
+            )
+        return {"task": "survival"}
+
+
 class LabelSets(Classes):
     """Lists of names become uint8 `(rows, labels)`."""
 
@@ -167,4 +180,4 @@ class LabelSets(Classes):
         return {"task": "multilabel"}
 
 
-LABEL_COLLECTORS = {"regression": Targets, "multilabel": LabelSets}
+LABEL_COLLECTORS = {"regression": Targets, "multilabel": LabelSets, "survival": TimesAndEvents}

@@ -18,12 +18,14 @@ PARTS = ("train", "val", "test")
 # The keys of `info` under which a reader counts cells by column, or bytes by file.
 TABLE_COUNTS = ("missing_values", "unseen_categories", "replaced_bytes")
 
-# Only the first three have labels. A language model's rows each end in `</s>`, so a client's stream
+# Only the first five have labels. A language model's rows each end in `</s>`, so a client's stream
 # is its rows in source order. A translation's field 0 is the source, and field 1 the target.
 Task = Literal[
-    "classification", "regression", "multilabel", "language_model", "translation", "dialogue"
-]
-LABELLED_TASKS = "classification", "regression", "multilabel"
+    "classification", "regression", "multilabel", "survival", "segmentation",
+    "language_model", "translation", "dialogue",
+]  # fmt: skip
+LABELLED_TASKS = "classification", "regression", "multilabel", "survival", "segmentation"
+NUMERIC_TASKS = "regression", "survival"  # whose labels are read and stored as numbers
 # "end" appends `</s>` to every text, and "both" also prepends `<s>`.
 Marks = Literal["none", "end", "both"]
 
@@ -60,7 +62,8 @@ class Part:
     """
 
     # Classes as int64 (rows,); a regression's float32 (rows, targets), in their own units; for
-    # multi-label data uint8 (rows, labels) of 0 and 1; or empty for data without labels.
+    # multi-label data uint8 (rows, labels) of 0 and 1; for survival float32 (rows, 2), a time and
+    # an event; masks as uint8 (rows, height, width); or empty for data without labels.
     labels: np.ndarray
     users: np.ndarray | None = None  # int64 (rows,)
     images: np.ndarray | None = None  # uint8 (rows, channels, height, width)
@@ -120,7 +123,7 @@ def part_entries(parts: Mapping[str, Part]) -> dict[str, Entry]:
         for column, dtype in _DTYPES.items():
             if (values := getattr(part, column)) is not None:
                 entries[f"{name}/{column}"] = np.asarray(values, dtype)
-        if np.ndim(part.labels) == 2:
+        if np.ndim(part.labels) > 1:
             is_real = part.labels.dtype.kind == "f"
             entries[f"{name}/labels"] = np.asarray(part.labels, np.float32 if is_real else np.uint8)
         for k, field in enumerate(part.text):
@@ -198,8 +201,15 @@ def write_data(
     attributes |= {"recipe": recipe} if recipe else {}
     attributes |= {"pairs": "true"} if pairs else {}
     attributes |= row_attributes or {}
+    version = 3 if attributes.get("task") in ("survival", "segmentation") else 2
     return write_artifact(
-        path, DataFile.KIND, entries, params=params, info=info, attributes=attributes
+        path,
+        DataFile.KIND,
+        entries,
+        params=params,
+        info=info,
+        attributes=attributes,
+        version=version,
     )
 
 

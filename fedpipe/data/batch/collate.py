@@ -42,7 +42,7 @@ class LazySamples(UserList[Any]):
 
     @staticmethod
     def _labels(y: Tensor) -> Sequence[Any]:
-        return y.unbind() if y.is_floating_point() else y.tolist()
+        return y.unbind() if y.ndim > 1 else y.tolist()
 
 
 def collate(samples: Sequence[Any], padding_id: int = 0) -> Batch:
@@ -66,7 +66,7 @@ def collate(samples: Sequence[Any], padding_id: int = 0) -> Batch:
 
 def _join_labels(labels: Sequence[Any]) -> Tensor:
     first = labels[0]
-    if isinstance(first, Tensor) and first.ndim and first.is_floating_point():
+    if isinstance(first, Tensor) and first.ndim and (first.is_floating_point() or first.ndim > 1):
         return torch.stack(list(labels))
     return torch.tensor([int(label) for label in labels])
 

@@ -94,11 +94,11 @@ class Gatherer:
         """Return the batch `(x, y)` of `rows`, which is int64 `(batch,)` or `(clients, batch)`.
 
         `y` is int64 with the shape of `rows`; float32 `(*rows.shape, outputs)` for regression and
-        multi-label data; or None without labels. For images and features, `x`
-        is float32 `(*rows.shape, *sample_shape)`. For text, `x` is `(words, lengths)`, or a pair of
-        each: `words` is int64 ids `(..., tokens, batch)` or float32 vectors
-        `(..., tokens, batch, embed_dim)`. A row number of -1 is padding, and is filled with some
-        valid row.
+        multi-label data; int64 masks `(*rows.shape, height, width)`; or None without labels. For
+        images and features, `x` is float32 `(*rows.shape, *sample_shape)`. For text, `x` is
+        `(words, lengths)`, or a pair of each: `words` is int64 ids `(..., tokens, batch)` or
+        float32 vectors `(..., tokens, batch, embed_dim)`. A row number of -1 is padding, and is
+        filled with some valid row.
 
         `draws` has the shape of `rows`; without `draws` nothing is augmented. `lengths` fixes the
         padded length of each text field, and truncates longer texts. The default is the dataset's
@@ -106,7 +106,7 @@ class Gatherer:
         """
         valid = self._move_indices(rows)
         valid = valid * (valid > 0)
-        y = self.labels(valid)
+        y = self.labels(valid, draws)
         if not self._part.text:
             x = self._gather_dense(valid.reshape(-1), draws)
             return (x if valid.ndim == 1 else x.unflatten(0, valid.shape)), y
@@ -120,10 +120,15 @@ class Gatherer:
             return [self._fixed_length] * len(self._part.text)
         return [int(n.max(initial=1)) for n in self.text_lengths(_on_host(rows))]
 
-    def labels(self, rows: Indices) -> Tensor | None:
+    def labels(self, rows: Indices, draws: Indices | None = None) -> Tensor | None:
         """Return the `y` of `rows`, or None for data without labels."""
         if not len(labels := self._part.labels):
             return None
+        if labels.ndim == 3:  # masks, which move with their images
+            masks = self._turned(
+                self._take(labels, flat := rows.reshape(-1))[:, None], flat, "nearest"
+            )
+            return self._augmented(masks, draws).long().reshape(*rows.shape, *labels.shape[1:])
         y = self._take(labels, rows)
         if self._target_moments is not None:
             y = (y - self._target_moments[0]).div_(self._target_moments[1])
@@ -173,17 +178,21 @@ class Gatherer:
         if self._part.features is not None:
             return self._add_noise(self._take(self._part.features, rows), rows, scale=1)
         assert self._part.images is not None
-        x = self._take(self._part.images, rows)
-        if (turns := self._view.turns) is not None:
-            x = rotate(x, self._take(turns, rows))
-        x = self._add_noise(x, rows, scale=255)
-        if self._augmentation and draws is not None:
-            bits = self._move_indices(draws).reshape(-1)
-            if x.is_cpu and isinstance(bits, np.ndarray):
-                x = torch.from_numpy(augment_array(x.numpy(), bits, self._augmentation))
-            else:
-                x = augment_tensor(x, to_device(bits, self.device), self._augmentation)
+        x = self._turned(self._take(self._part.images, rows), rows, "bilinear")
+        x = self._augmented(self._add_noise(x, rows, scale=255), draws)
         return x.float().sub_(self._mean).div_(self._std)
+
+    def _turned(self, x: Tensor, rows: Indices, mode: str) -> Tensor:
+        turns = self._view.turns
+        return x if turns is None else rotate(x, self._take(turns, rows), mode)
+
+    def _augmented(self, x: Tensor, draws: Indices | None) -> Tensor:
+        if not self._augmentation or draws is None:
+            return x
+        bits = self._move_indices(draws).reshape(-1)
+        if x.is_cpu and isinstance(bits, np.ndarray):
+            return torch.from_numpy(augment_array(x.numpy(), bits, self._augmentation))
+        return augment_tensor(x, to_device(bits, self.device), self._augmentation)
 
     def _add_noise(self, x: Tensor, rows: Indices, scale: int) -> Tensor:
         if (noise_std := self._view.noise_std) is None:

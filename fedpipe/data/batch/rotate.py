@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 
-def rotate(images: Tensor, turns: Tensor) -> Tensor:
+def rotate(images: Tensor, turns: Tensor, mode: str = "bilinear") -> Tensor:
     """Turn uint8 `images`, `(batch, channels, height, width)`, anticlockwise about their centres.
 
-    `turns` holds each angle's cosine and sine, `(batch, 2)`. Pixels are interpolated bilinearly and
+    `turns` holds each angle's cosine and sine, `(batch, 2)`. Pixels are interpolated by `mode` and
     rounded, so an angle of 0 changes nothing, and what comes into view is black. All shapes are
     static and nothing synchronises with the host, so a CUDA graph can capture the call.
     """
@@ -19,5 +19,5 @@ def rotate(images: Tensor, turns: Tensor) -> Tensor:
     y = torch.arange(1 - height, height, 2, device=images.device)[:, None]
     sources = (x * cos - y * sin).div_(width), (x * sin + y * cos).div_(height)
     grid = torch.stack(sources, dim=-1)
-    turned = torch.nn.functional.grid_sample(images.float(), grid, align_corners=False)
+    turned = torch.nn.functional.grid_sample(images.float(), grid, mode, align_corners=False)
     return turned.round_().byte()

@@ -61,6 +61,15 @@ def choose_route(options: dict[str, Any], given: Mapping[str, Any], reader: Form
     if options["format"] not in _WITH_USER_FROM:
         hint = "; for images, set `folders: user/class`" * (options["format"] == "images")
         refuse({"user_from"}, f"is for the formats {', '.join(_WITH_USER_FROM)}{hint}")
+    if options["task"] != "segmentation":
+        refuse({"masks"}, "needs `task: segmentation`")
+        refuse({"folders"} if options.get("folders") == "user" else set(), "names no class")
+    elif options["format"] not in ("images", "arrays"):
+        raise FedpipeError("`task: segmentation` needs the `format` images or arrays.")
+    else:
+        refuse({"encoder"}, "gives one vector for an image, and segmentation needs its pixels")
+        if options.get("folders") != "user":
+            refuse({"folders"}, "can only be user in segmentation, whose classes are in the masks")
     route: Route = "words" if reader.is_text(options) else "dense"
     if options["encoder"]:
         if reader.task != "classification":

@@ -46,7 +46,7 @@ def leaving_no_notes() -> Iterator[None]:
 def read_otherwise(run: Callable[[Job], None], job: Job, origin: Origin) -> str | None:
     """Say why `run`, the job's stage, would now give other contents from the same source."""
     if named_files_changed(job.output, origin.info):
-        return "the images that its table names changed"
+        return "the images that its table names, or its masks, changed"
     if origin.info.get("reading") == READING:
         return None
     sources = origin.info.get("sources", ())

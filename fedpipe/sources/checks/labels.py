@@ -45,6 +45,8 @@ def check_labels(
 ) -> None:
     """`settled` are the labels that `label_map` gives, which are meant."""
     train, classes = data.parts["train"].labels, data.classes
+    if task in ("survival", "segmentation"):  # these were checked as they were read
+        return None
     if train.ndim == 2:
         if task == "multilabel" and raw.classes is None:
             _check_names(classes, train.sum(0), settled)
@@ -95,6 +97,11 @@ def _refuse_parts(classes: Sequence[str], are_paths: bool) -> None:
     """Refuse labels that name the parts of a dataset, as train2017 and val2017 do."""
     parts = set(map(plain_part, classes))
     named = list(filter(None, map(part_in_name, classes))) if are_paths else []
+    if are_paths and {"images", "masks"} <= set(map(folded, classes)):
+        raise FedpipeError(
+            "the classes would be images and masks. For a class for each pixel, set `task: "
+            "segmentation`; if they are classes, `task: classification`."
+        )
     if (
         {"train", "test"} <= parts
         or parts == {"train", "val"}

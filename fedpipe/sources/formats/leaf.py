@@ -82,7 +82,7 @@ def read_leaf(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
 
 
 def _label(label: Any, classes: list[str] | None, user: LeafUser, task: str | None) -> Any:
-    if task in ("regression", "multilabel") and not classes:
+    if task not in (None, "classification") and not classes:
         return label
     label = label[0] if isinstance(label, list) and len(label) == 1 else label
     if isinstance(label, list | dict):

@@ -29,7 +29,7 @@ from fedpipe.sources.formats.text_file import TextFile, warn_of_dropped
 from fedpipe.sources.names import name_of
 from fedpipe.sources.parts import files_in, group_by_part, part_in_name
 from fedpipe.sources.raw import WHOLE, Format, Paths, RawDataset, Rows, never_text
-from fedpipe.store.data import PARTS
+from fedpipe.store.data import NUMERIC_TASKS, PARTS
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ _KEYS = {
     "label": ("y", "labels", "label", "targets", "target", "arr_1"),
     "user": tuple(who + end for who in ("user", "client") for end in ("s", "", "_ids", "_id")),
 }
+_MASK_KEYS = "masks", "mask"
 
 OPTIONS: Options = {
     role: Option(str, f"The key of the {what}. Default: {', '.join(_KEYS[role])}.")
@@ -176,7 +177,8 @@ def _arrays_by_part(
     A key may name its part before or after the role: x_train or train_x.
     """
     found: defaultdict[str, dict[str, Member]] = defaultdict(dict)
-    for role, names in _KEYS.items():
+    masks = {"label": (*_MASK_KEYS, *_KEYS["label"])} if options["task"] == "segmentation" else {}
+    for role, names in (_KEYS | masks).items():
         for name in [options[role]] if options[role] else names:
             pattern = f"{_PART_WORD}?{re.escape(normalize_name(name))}{_PART_WORD}?"
             for key, member in arrays.items():
@@ -211,7 +213,9 @@ def _arrays_by_part(
 
 
 def _labels(arrays: _Arrays, task: str | None) -> Any:
-    if task not in ("regression", "multilabel"):
+    if task == "segmentation":
+        return _masks(arrays)
+    if task not in (*NUMERIC_TASKS, "multilabel"):
         return _names(arrays, "label")
     labels = arrays.values["label"]
     if labels.dtype.kind not in "biuf" or (labels.ndim > 2 and task == "multilabel"):
@@ -220,6 +224,25 @@ def _labels(arrays: _Arrays, task: str | None) -> Any:
             "this `task` needs numbers, and multilabel the shape (rows, labels)."
         )
     return labels.reshape(len(labels), math.prod(labels.shape[1:])).astype(np.float64)
+
+
+def _masks(arrays: _Arrays) -> np.ndarray:
+    """Return whole numbers `(rows, height, width)`."""
+    masks, where = arrays.values["label"], arrays.members["label"].label
+    if not arrays.layout.is_image:
+        raise FedpipeError(
+            f"segmentation needs images, and {where} is beside features. Set `shape`."
+        )
+    sides = arrays.layout.shape[:2] if arrays.layout.channels_last else arrays.layout.shape[1:]
+    if masks.shape[1:] not in (sides, (1, *sides), (*sides, 1)):
+        raise FedpipeError(
+            f"{where} has masks shaped {masks.shape[1:]}, and the images are {sides}. A mask needs "
+            "its image's size, and one class for each pixel."
+        )
+    is_float = masks.dtype.kind == "f"
+    if masks.dtype.kind not in "biuf" or (is_float and any((b % 1).any() for b in _blocks(masks))):
+        raise FedpipeError(f"{where} must hold a whole number, the class, for each pixel.")
+    return masks.reshape(len(masks), *sides)
 
 
 def _names(arrays: _Arrays, role: str) -> list[str] | None:

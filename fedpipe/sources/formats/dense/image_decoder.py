@@ -35,7 +35,7 @@ _DEEP = re.compile(r"RGBA?;16[BLN]")
 LabelledImage = tuple[str, str | None, Member]
 
 
-class _UnreadableImageError(Exception):
+class UnreadableImageError(Exception):
     pass
 
 
@@ -69,10 +69,8 @@ class ImageDecoder:
         """Return a decoder for `options`. Each file comes with how many are like it."""
         sizes, channels, ranges = Counter[tuple[int, int]](), 1, dict[int, PixelRange]()
         for member, count in files:
-            with suppress(_UnreadableImageError), _opened(member) as image:
-                # Pillow would decode a whole PNG in search of an orientation that comes last.
-                is_rotated = "exif" in image.info and image.getexif().get(_ORIENTATION) in _SIDEWAYS
-                sizes[image.size if is_rotated else image.size[::-1]] += count
+            with suppress(UnreadableImageError), opened(member) as image:
+                sizes[upright_shape(image)] += count
                 channels = channels if image.mode.partition(";")[0] in _GREY else 3
                 if deep := _deep_pixels(image):
                     ranges.setdefault(deep[1], PixelRange(deep[1])).add(deep[0])
@@ -82,21 +80,30 @@ class ImageDecoder:
 
     def decode(self, member: Member, dropped: Counter[str]) -> np.ndarray | None:
         """Return one image, or count it in `dropped` and return None if it is unreadable."""
-        size = self.width, self.height
         try:
-            with _opened(member) as image:
+            with opened(member) as image:
                 # A large JPEG decodes several times faster at a fraction of its size.
-                image.draft(None, (2 * max(size),) * 2)
+                image.draft(None, (2 * max(self.width, self.height),) * 2)
                 flat = _upright(image, self.channels, self.ranges)
-        except _UnreadableImageError as error:
+        except UnreadableImageError as error:
             dropped["unreadable image"] += 1
             if dropped["unreadable image"] <= _MAX_WARNINGS:
                 log.warning("%s was left out: %s", member.label, error)
             return None
-        if flat.size != size:
-            resize = ImageOps.fit if self.crop else Image.Image.resize
-            flat = resize(flat, size, Image.Resampling.BILINEAR)
+        flat = self.resized(flat, Image.Resampling.BILINEAR)
         return np.atleast_3d(np.asarray(flat)).transpose(2, 0, 1)
+
+    def resized(self, image: Image.Image, method: Image.Resampling) -> Image.Image:
+        if image.size == (size := (self.width, self.height)):
+            return image
+        return ImageOps.fit(image, size, method) if self.crop else image.resize(size, method)
+
+
+def upright_shape(image: Image.Image) -> tuple[int, int]:
+    """Return an opened file's height and width, once its EXIF tag has turned it."""
+    # Pillow would decode a whole PNG in search of an orientation that comes last.
+    is_rotated = "exif" in image.info and image.getexif().get(_ORIENTATION) in _SIDEWAYS
+    return image.size if is_rotated else image.size[::-1]
 
 
 def _usual_size(sizes: Counter[tuple[int, int]]) -> tuple[int, int]:
@@ -142,7 +149,7 @@ def _deep_pixels(image: Any) -> tuple[np.ndarray, int] | None:
     """Return the pixels of a file of more than 8 bits, and their type's white. Else None."""
     if image.mode[0] in "IF":
         if not np.isfinite(values := np.asarray(image, np.float32)).all():
-            raise _UnreadableImageError("it holds a NaN or an infinity")
+            raise UnreadableImageError("it holds a NaN or an infinity")
         return values, 1 if image.mode == "F" else 65535
     if (
         image.mode not in ("RGB", "RGBA")
@@ -172,7 +179,7 @@ def _formats() -> list[str]:
 
 
 @contextmanager
-def _opened(member: Member) -> Iterator[Image.Image]:
+def opened(member: Member) -> Iterator[Image.Image]:
     with member.open() as stream, warnings.catch_warnings(action="ignore"):  # of odd EXIF data
         try:
             with Image.open(stream, formats=_formats()) as image:
@@ -180,11 +187,9 @@ def _opened(member: Member) -> Iterator[Image.Image]:
         except FedpipeError:  # the archive is at fault, not the image
             raise
         except Image.UnidentifiedImageError as error:
-            raise _UnreadableImageError(
-                f"it is not a whole {', '.join(_formats())} file"
-            ) from error
+            raise UnreadableImageError(f"it is not a whole {', '.join(_formats())} file") from error
         except (
             *(Image.DecompressionBombError, struct.error, ArithmeticError, EOFError, LookupError),
             *(OSError, RuntimeError, SyntaxError, TypeError, ValueError),
         ) as error:
-            raise _UnreadableImageError(str(error)) from error
+            raise UnreadableImageError(str(error)) from error

@@ -52,9 +52,13 @@ DECODING_OPTIONS: Options = {
 }
 OPTIONS: Options = {
     "folders": Option(
-        Literal["class", "user/class", "class/user"],
+        Literal["class", "user/class", "class/user", "user"],
         "What the folders above an image stand for. Default: class if there is one level, and "
-        "user/class if there are two.",
+        "user/class if there are two. Segmentation takes only user.",
+    ),
+    "masks": Option(
+        list[str],
+        "For segmentation, the masks' folder: a name in `source`, or a path. Default: masks.",
     ),
     **DECODING_OPTIONS,
 }
@@ -65,6 +69,10 @@ IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
 
 
 def read_images(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
+    if options.get("task") == "segmentation":
+        from fedpipe.sources.formats.dense.mask_files import read_masked_images
+
+        return read_masked_images(paths, options, lambda f: f.basename.endswith(IMAGE_SUFFIXES))
     dropped: Counter[str] = Counter()
     annotations: list[Member] = []
 

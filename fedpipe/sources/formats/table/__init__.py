@@ -83,7 +83,7 @@ def _is_text(options: Mapping[str, Any]) -> bool:
     labels = [options["label"]] if isinstance(options["label"], str) else options["label"]
     if (len(labels) != 1 and options.get("task") in (None, "classification")) or not labels:
         raise FedpipeError(
-            "`label` names one column, or with `task` regression or multilabel several."
+            "`label` names one column, or with `task` regression, multilabel or survival several."
         )
     if len(options["text"] or ()) > 2:
         raise FedpipeError("`text` names one column, or two for sentence pairs, and no more.")

@@ -164,7 +164,7 @@ def _class_names(schema: "pyarrow.Schema", file: TableFile) -> dict[str, list[st
         is_flag = file.columns.has_label_columns and not (
             found[label] and "list" in str(schema.field(label).type)
         )
-        if task == "regression" or (task == "multilabel" and is_flag):
+        if task in ("regression", "survival") or (task == "multilabel" and is_flag):
             found[label] = []
     file.classes = found[labels[0]] or None
     return {name: names for name, names in found.items() if names}

@@ -25,7 +25,7 @@ class WantedColumns:
             for name in ([names] if isinstance(names, str) else names)
         ]
         self._options, self._seen = options, dict[str, None]()  # the columns of all files so far
-        several = options.get("task") in ("regression", "multilabel")
+        several = options.get("task") not in (None, "classification")
         self._pattern_keys = ("label", "features") if several else ("features",)
         self._first = ""  # the place of the first header
         self.has_patterns = any(self._is_pattern(key, name, ()) for key, name in self._given)
