@@ -30,3 +30,17 @@ def bce(scores: Tensor, y: Tensor) -> Tensor:
     """Return the binary cross-entropy of each label's score as a logit, summed over the labels."""
     y = y[:, None].to(scores.dtype) if y.ndim == 1 else y
     return torch.nn.functional.binary_cross_entropy_with_logits(scores, y, reduction="none").sum(1)
+
+
+def cross_entropy_dice(scores: Tensor, y: Tensor) -> Tensor:
+    """Return each image's mean cross-entropy, plus 1 − its mean soft Dice of the classes but 0.
+
+    `scores` are `(batch, classes, height, width)`, and `y` is `(batch, height, width)`.
+    """
+    log_p = scores.log_softmax(1).flatten(2)
+    # Not `nll_loss`, which has no deterministic kernel for images on a GPU.
+    true = y.flatten(1)[:, None] == torch.arange(scores.shape[1], device=y.device)[:, None]
+    p, wanted = log_p[:, 1:].exp(), true[:, 1:]
+    # With the 1s, a class that an image lacks is rewarded for staying away.
+    dice = (2 * (p * wanted).sum(2) + 1) / (p.sum(2) + wanted.sum(2) + 1)
+    return 1 - dice.mean(1) - (log_p * true).sum(1).mean(1)
