@@ -80,6 +80,9 @@ _OF_TASKS = {
     "r2": Metric("test_r2", "test R²", 1, 1, ".3f"),
     "f1_micro": Metric("test_f1_micro", "test micro F1 (%)", 100, 1),
     "map": Metric("test_map", "test mean average precision (%)", 100, 1),
+    "cindex": Metric("test_cindex", "test c-index", 1, 1, ".3f"),
+    "dice": Metric("test_dice", "test Dice (%)", 100, 1),
+    "iou": Metric("test_iou", "test IoU (%)", 100, 1),
 }
 # By the data's task. The first fills the main table, and the swept flags are tuned on it.
 METRICS = {task: tuple(_OF_TASKS[name] for name in TASKS[task].shown) for task in LABELLED_TASKS}
