@@ -9,7 +9,7 @@ from fedpipe.training.models import MODELS
 
 _USER_CODE = "benchmarks.gpu.user_code"
 _DATA = {"linear": "features", "bow": "pairs", "birnn": "pairs", "bilstm": "ids"}
-_DATA |= {"lstm": "windows", "lstm-lm": "stream"}
+_DATA |= {"lstm": "windows", "lstm-lm": "stream", "unet": "masks"}
 # The flags that make each algorithm take its own branches.
 _FLAGS: dict[str, dict[str, Any]] = {
     "fedavg": {"momentum": 0.5, "weight_decay": 0.01},
@@ -57,6 +57,10 @@ def _check(name: str, function: str, arguments: dict[str, Any] | None = None) ->
 def _models() -> list[Check]:
     chosen = {name: _flags_for(name) for name in MODELS}
     chosen["resnet20, batch norm"] = _flags_for("resnet20", model_args={"norm": "batch"})
+    chosen["mlp, survival"] = _flags_for("mlp", data="survival")
+    chosen["linear, one logit, by client"] = _flags_for(
+        "linear", data="binary", loss="bce", normalize_by="client"
+    )
     chosen["mlp, dropout"] = _flags_for("mlp", model_args={"dropout": 0.3})
     return [
         _check(f"model {name}", "agreement:captured_eager_and_cpu", flags)
@@ -155,7 +159,7 @@ def _options() -> list[Check]:
             _check(
                 f"deterministic twice, {name}", "agreement:deterministic_twice", _flags_for(name)
             )
-            for name in ("lenet", "resnet20", "bilstm", "lstm-lm")
+            for name in ("lenet", "resnet20", "unet", "bilstm", "lstm-lm")
         ),
         _check("deterministic twice, mlp, dropout", "agreement:deterministic_twice", dropout),
     ]

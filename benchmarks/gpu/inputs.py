@@ -16,7 +16,7 @@ _TEST_ROWS, _SERVER_ROWS, _CLASSES, _WORDS = 8, 6, 4, 50
 
 
 def federation(folder: Path, kind: str) -> fedpipe.Federation:
-    """Return a dataset of `kind`: images, features, pairs (with word vectors), ids or stream."""
+    """Return a dataset of `kind`, a key of `extras` below. Only `pairs` has word vectors."""
     split = folder / kind / "seed-0.h5"
     if not split.exists():
         _write(split, kind)
@@ -31,12 +31,15 @@ def _write(split: Path, kind: str) -> None:
     extras: dict[str, dict[str, Any]] = {
         "images": {"pixels": Pixels([0.5] * 3, [0.25] * 3, flip=True, crop_padding=2)},
         "features": {},
+        "binary": {},
+        "survival": {"task": "survival"},
         "pairs": {"vocab": vocab, "embeddings": vectors},
         "ids": {"vocab": vocab},
         "windows": {"vocab": vocab, "framing": Framing(fixed_length=12)},
         "stream": {"vocab": vocab, "task": "language_model", "framing": Framing("end")},
     }
-    classes = [] if kind == "stream" else list(map(str, range(_CLASSES)))
+    extras["masks"] = extras["images"] | {"task": "segmentation"}
+    classes = list(map(str, range({"stream": 0, "binary": 2, "survival": 2}.get(kind, _CLASSES))))
     digest = write_data(
         split.with_name("data.h5"), parts, classes, params={}, info={}, **extras[kind]
     )
@@ -59,10 +62,16 @@ def _part(rng: np.random.Generator, kind: str, rows: int) -> Part:
         return Ragged.from_sizes(rng.integers(2, _WORDS, sizes.sum()), sizes)
 
     labels = rng.integers(_CLASSES, size=rows)
-    if kind == "images":
+    if kind == "masks":
+        labels = rng.integers(_CLASSES, size=(rows, 16, 16))
+    elif kind == "survival":
+        labels = np.column_stack([rng.integers(9, size=rows), labels > 0]).astype(np.float32)
+    if kind in ("images", "masks"):
         return Part(labels, images=rng.integers(256, size=(rows, 3, 16, 16), dtype=np.uint8))
-    if kind == "features":
-        return Part(labels, features=rng.normal(size=(rows, 32)))
+    if kind in ("features", "binary", "survival"):
+        return Part(
+            labels % 2 if kind == "binary" else labels, features=rng.normal(size=(rows, 32))
+        )
     if kind == "stream":
         text = sentences()
         text.values[text.offsets[1:] - 1] = 1  # </s>

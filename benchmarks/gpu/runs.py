@@ -120,7 +120,8 @@ class Workload:
         self._context, self._data = context, data
         fed = inputs.federation(context.folder, data)
         torch.manual_seed(0)
-        self.model = build_model(fed.spec, model, **model_args or {})
+        spec = replace(fed.spec, num_classes=1) if flags.get("loss") == "bce" else fed.spec
+        self.model = build_model(spec, model, **model_args or {})
         self._flags = _FLAGS | flags
         if data == "stream":
             self._flags |= {"bptt": 8, "lr": 0.5}

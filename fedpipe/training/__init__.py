@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from fedpipe.training.runtime.runner import Result, run
     from fedpipe.training.tasks.labelled import Classification, MultiLabel, Regression
     from fedpipe.training.tasks.language import LanguageModel
+    from fedpipe.training.tasks.segmentation import Segmentation
+    from fedpipe.training.tasks.survival import Survival
 
 __all__ = [
     "Aggregator",
@@ -49,9 +51,11 @@ __all__ = [
     "Result",
     "Round",
     "Sampler",
+    "Segmentation",
     "ServerOptimizer",
     "Stack",
     "Step",
+    "Survival",
     "Task",
     "build_model",
     "check",
@@ -76,9 +80,11 @@ _MODULES = {
     "Result": "runtime.runner",
     "Round": "api.round",
     "Sampler": "methods.sampling",
+    "Segmentation": "tasks.segmentation",
     "ServerOptimizer": "methods.server_optimizers",
     "Stack": "api.clients",
     "Step": "api.clients",
+    "Survival": "tasks.survival",
     "Task": "api.task",
     "build_model": "runtime.factories",
     "check": "runtime.conformance",

@@ -1,7 +1,7 @@
 """The built-in models. Each is a function `(spec, **model_args)` that returns a module.
 
 - dense.py: linear, mlp
-- convolutional.py: lenet, cnn; resnet.py: the ResNets
+- convolutional.py: lenet, cnn; resnet.py: the ResNets; unet.py: unet
 - text.py: bow, and the parts that text models share; recurrent.py: birnn, bilstm, lstm
 - language.py: lstm-lm
 - pretrained/: a model from the Hub or a folder, with or without LoRA
@@ -29,6 +29,7 @@ MODELS: Registry[Callable[..., Any]] = Registry(
         "resnet32": "resnet:resnet32",
         "resnet56": "resnet:resnet56",
         "resnet18": "resnet:resnet18",
+        "unet": "unet:unet",
         "bow": "text:bow",
         "birnn": "recurrent:birnn",
         "bilstm": "recurrent:bilstm",

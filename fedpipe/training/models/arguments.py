@@ -18,9 +18,10 @@ def parse_model_arg(name: str, kind: Any, value: Any) -> Any:
 def require_data(spec: DataSpec, *kinds: str, task: str = "classification") -> None:
     """Raise an error unless the data is of one of `kinds`, and is for `task`.
 
-    A classifier serves every task with labels, as it has `spec.num_classes` plain outputs.
+    A classifier serves all labels but masks, as it has `spec.num_classes` plain outputs.
     """
-    if spec.task not in (LABELLED_TASKS if task == "classification" else [task]):
+    has_plain_outputs = spec.task in LABELLED_TASKS and spec.task != "segmentation"
+    if not (has_plain_outputs if task == "classification" else spec.task == task):
         raise FedpipeError(
             f"this model is for the task {task}, and the data is for {spec.task}. Choose another "
             "`model`, or leave it out for one that suits the data."

@@ -78,8 +78,7 @@ class Settings:
     task: str | None = _slot("task", "A `Task` with the loss and metrics. By default the data's.")
     task_args: KeywordArguments | None = _arguments("task")
     loss: str | None = _flag(
-        "The loss. By default mse for regression, bce for multi-label data, else cross_entropy. "
-        "With two classes, bce trains one logit.",
+        "The loss. By default the task's. With two classes, bce trains one logit.",
         kind=_name_or_import_path(LOSSES),
     )
     no_normalize: bool = _flag("Leave pixels on 0..1, and other inputs unscaled.", False)
