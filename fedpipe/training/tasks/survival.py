@@ -19,6 +19,7 @@ class Survival(Task):
     """Scores are log hazards `(batch, 1)`. Targets `(batch, 2)` are a time, and 1 for an event."""
 
     data_tasks, shown = ("survival",), ("cindex",)
+    tunes_on_own_loss = False
 
     def default_settings(self, spec: DataSpec) -> dict[str, Any]:
         return {"model": "linear"} if spec.kind == "features" else {}
