@@ -24,7 +24,7 @@ _YIN = (
 )
 
 _NAMING_KEYS = "partition", "sizes", "algorithm", "server_opt", "aggregator", "attack", "compress"
-_SWITCHES = "lora_rank", "dp_clip", "buffer"
+_SWITCHES = "lora_rank", "dp_clip", "buffer", "long_tail"
 # By the value of one of the naming keys, or by a switch that is set.
 _PAPERS = {
     "heterogeneity": _SCAFFOLD,
@@ -34,6 +34,8 @@ _PAPERS = {
     "labels": _NIID_BENCH,
     "quantity": _NIID_BENCH,
     "shards": _MCMAHAN,
+    "long_tail": "Cui et al. (2019), Class-Balanced Loss Based on Effective Number of Samples, "
+    "arXiv:1901.05555",
     "fedavg": _MCMAHAN,
     "fedprox": "Li et al. (2020), Federated Optimization in Heterogeneous Networks, "
     "arXiv:1812.06127",
