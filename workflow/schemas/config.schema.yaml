@@ -62,6 +62,17 @@ $defs:
       rotation: {anyOf: [{type: number, maximum: 360, minimum: 0}, {type: array, items: {type: number,
               maximum: 360, minimum: 0}}], description: 'Degrees: the clients'' images are turned by angles
           spread evenly from 0 up to this.', default: 0.0}
+      rotation_groups: {anyOf: [{type: integer, minimum: 2}, {type: array, items: {type: integer, minimum: 2}}],
+        description: 'The clients form so many equal groups, each with one angle. By default each has
+          its own.'}
+      label_noise: {anyOf: [{type: number, maximum: 1, minimum: 0}, {type: array, items: {type: number,
+              maximum: 1, minimum: 0}}], description: The share of a noisy client's training rows that
+          get another label at random., default: 0.0}
+      noisy_clients: {anyOf: [{type: number, maximum: 1, exclusiveMinimum: 0}, {type: array, items: {
+              type: number, maximum: 1, exclusiveMinimum: 0}}], description: The share of the clients
+          that have `label_noise`., default: 1.0}
+      long_tail: {anyOf: [{type: number, minimum: 1}, {type: array, items: {type: number, minimum: 1}}],
+        description: 'The ratio of the first class''s training rows to the last''s, such as 100.', default: 1.0}
       skew_by: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'What
           the partition treats as the label. `label` is a row''s class, its quantile bin of a regression''s
           target, or its rarest label.', default: label}
@@ -106,11 +117,11 @@ $defs:
   Train:
     type: object
     properties:
-      model: {anyOf: [{enum: [linear, mlp, lenet, cnn, resnet20, resnet32, resnet56, resnet18, bow, birnn,
-              bilstm, lstm, lstm-lm], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+      model: {anyOf: [{enum: [linear, mlp, lenet, cnn, resnet20, resnet32, resnet56, resnet18, unet, bow,
+              birnn, bilstm, lstm, lstm-lm], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
           {type: string, pattern: /}, {type: array, items: {anyOf: [{enum: [linear, mlp, lenet, cnn, resnet20,
-                    resnet32, resnet56, resnet18, bow, birnn, bilstm, lstm, lstm-lm], type: string}, {
-                  type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: string, pattern: /}]}}],
+                    resnet32, resnet56, resnet18, unet, bow, birnn, bilstm, lstm, lstm-lm], type: string},
+                {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: string, pattern: /}]}}],
         description: 'The model. By default, one that suits the data.'}
       model_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array, items: {
               anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
@@ -132,12 +143,15 @@ $defs:
       task_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array, items: {
               anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
           of `task`.}
-      loss: {anyOf: [{enum: [cross_entropy, hinge, mse, bce], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
-          {type: array, items: {anyOf: [{enum: [cross_entropy, hinge, mse, bce], type: string}, {type: string,
-                  pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: 'The loss. By default mse for
-          regression, bce for multi-label data, else cross_entropy.'}
+      loss: {anyOf: [{enum: [cross_entropy, hinge, mse, bce, cross_entropy_dice], type: string}, {type: string,
+            pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {anyOf: [{enum: [cross_entropy,
+                    hinge, mse, bce, cross_entropy_dice], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}],
+        description: 'The loss. By default the task''s. With two classes, bce trains one logit.'}
       no_normalize: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: 'Leave
           pixels on 0..1, and other inputs unscaled.', default: false}
+      normalize_by: {anyOf: [{enum: [all, client], type: string}, {type: array, items: {enum: [all, client],
+              type: string}}], description: Whose training rows a client's features are standardised by.,
+        default: all}
       no_augment: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: Do not
           crop or flip training images., default: false}
       rounds: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
@@ -348,8 +362,8 @@ $defs:
       test_ratio: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0, description: 'The share of
           rows held out as the test set, where the source has none.', default: 0.1}
       holdout_seed: {type: integer, minimum: 0, description: Seeds the choice of the held-out rows., default: 0}
-      task: {enum: [classification, regression, multilabel], type: string, description: 'What the labels
-          are. Default: classification.'}
+      task: {enum: [classification, regression, multilabel, survival, segmentation], type: string, description: 'What
+          the labels are. Default: classification.'}
       label_map: {type: object, additionalProperties: true, description: Renames or merges labels. null
           leaves a label's rows out.}
       user_from: {enum: [file, folder], type: string, description: 'For data that is already divided:
@@ -407,8 +421,11 @@ $defs:
       min_user_samples: {type: integer, minimum: 1, description: 'Users with fewer tweets are left out,
           where there is no test file.', default: 2}
       encoding: {type: [string, integer], description: The file's text encoding., default: utf-8}
-      folders: {enum: [class, user/class, class/user], type: string, description: 'What the folders above
-          an image stand for. Default: class if there is one level, and user/class if there are two.'}
+      folders: {enum: [class, user/class, class/user, user], type: string, description: 'What the folders
+          above an image stand for. Default: class if there is one level, and user/class if there are
+          two. Segmentation takes only user.'}
+      masks: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'For
+          segmentation, the masks'' folder: a name in `source`, or a path. Default: masks.'}
       size: {anyOf: [{type: integer, maximum: 4096, minimum: 1}, {type: array, items: {type: integer,
               maximum: 4096, minimum: 1}}], description: 'The stored size. Default: the usual one, up
           to 256; 64 for large photos of many sizes.'}
