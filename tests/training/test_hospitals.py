@@ -11,6 +11,7 @@ from torch import nn
 import fedpipe
 from fedpipe.data.client_scaled import scaled_by_client
 from fedpipe.errors import FedpipeError
+from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.config.file import read_config_file
 from tests.samples import ROOT
 from tests.tasks import task_split
@@ -77,6 +78,17 @@ def test_hospitals_train_and_are_scored_as_in_a_plain_loop(heart, engine):
         logits = scaled(x_test[test_sites == site], x[sites == site]) @ w[:-1] + w[-1]
         right = (logits > 0) == y_test[test_sites == site]
         assert client["test_accuracy"] == pytest.approx(right.mean())
+
+
+def test_the_ready_config_trains_and_its_fedadam_reaches_flambys_figures(heart):
+    [experiment] = check_config(read_config_file(ROOT / "config/flamby-heart.yaml")).experiments
+    *others, fedadam = experiment.runs
+    assert (len(experiment.splits), len(others)) == (5, 4)
+    for flags in others:
+        assert train(heart, **flags | {"rounds": 1}).metrics[0]["test_samples"] == 254
+    last = train(heart, **fedadam).metrics[-1]
+    found = last["test_accuracy"], last["client_accuracy_mean"]
+    assert found == pytest.approx((0.779, 0.726), abs=0.03)  # twice their deviation
 
 
 def test_the_built_in_model_has_one_logit_and_no_scales_of_all_clients(heart):

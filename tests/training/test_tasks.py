@@ -220,8 +220,8 @@ def test_what_does_not_fit_the_task_is_refused_by_name(fed, task):
             train(fed(task), **flags)
     with pytest.raises(FedpipeError, match=r"shaped \(2, 2\), not \(2, 3\)"):
         train(fed(task), model=nn.Linear(6, 3))
-    with pytest.raises(FedpipeError, match=f"{other} does not fit the task classification"):
-        train(fed("classification"), loss=other)
+    with pytest.raises(FedpipeError, match="mse does not fit the task classification"):
+        train(fed("classification"), loss="mse")
 
 
 def test_a_config_without_a_loss_keeps_its_folder_and_params():
