@@ -7,9 +7,15 @@ experiments:
     seed: [0, 1, 2, 3, 4]
     train:
       # Their centralised reference: 50 epochs of Adam.
-      - {algorithm: central, model: linear, loss: bce, rounds: 50, batch_size: 4, local_opt: adam}
-      - &federated
-        algorithm: [fedavg, fedprox, scaffold]
+      - label: central
+        algorithm: central
+        model: linear
+        loss: bce
+        rounds: 50
+        batch_size: 4
+        local_opt: adam
+      - &fedavg
+        label: fedavg
         model: linear
         loss: bce
         normalize_by: client
@@ -17,9 +23,10 @@ experiments:
         local_steps: 100
         batch_size: 4
         lr: 0.001
-      - <<: *federated
+      - {<<: *fedavg, label: fedprox, algorithm: fedprox}
+      - {<<: *fedavg, label: scaffold, algorithm: scaffold}
+      - <<: *fedavg
         label: fedadam
-        algorithm: fedavg
         lr: 0.01
         server_opt: adam
         server_opt_args: {beta2: 0.999, tau: 1.0e-8}
