@@ -1,7 +1,7 @@
 """The built-in models. Each is a function `(spec, **model_args)` that returns a module.
 
 - dense.py: linear, mlp
-- convolutional.py: lenet, cnn; resnet.py: the ResNets
+- convolutional.py: lenet, cnn, dropout-cnn; resnet.py: the ResNets
 - text.py: bow, and the parts that text models share; recurrent.py: birnn, bilstm, lstm
 - language.py: lstm-lm
 - pretrained/: a model from the Hub or a folder, with or without LoRA
@@ -25,6 +25,7 @@ MODELS: Registry[Callable[..., Any]] = Registry(
         "mlp": "dense:mlp",
         "lenet": "convolutional:lenet",
         "cnn": "convolutional:cnn",
+        "dropout-cnn": "convolutional:dropout_cnn",
         "resnet20": "resnet:resnet20",
         "resnet32": "resnet:resnet32",
         "resnet56": "resnet:resnet56",

@@ -9,7 +9,7 @@ from torch import nn
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Count
+from fedpipe.options import BelowOne, Count
 from fedpipe.training.models.arguments import parse_model_arg, require_data
 from fedpipe.training.models.dense import dense_layers
 
@@ -36,17 +36,33 @@ def cnn(
     return _two_convolutions(spec, channels, hidden, dropout, padding)
 
 
-def _two_convolutions(
-    spec: DataSpec, channels: Sequence[int], hidden: Sequence[int], dropout: float, padding: int = 0
-) -> nn.Module:
-    """Return two 5×5 convolutions with max pooling, followed by dense layers."""
+def dropout_cnn(spec: DataSpec, dropout: float = 0.5) -> nn.Module:
+    """Return the CNN of Ozdayi et al., arXiv:2007.03767, with two 3×3 convolutions."""
+    depth, *sides = _image_shape(spec)
+    dropout = parse_model_arg("dropout", BelowOne, dropout)
+    width = 64 * math.prod((side - 4) // 2 for side in sides)
+    return nn.Sequential(
+        *(nn.Conv2d(depth, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Flatten(), nn.Dropout(dropout)),
+        *dense_layers([width, 128, spec.num_classes], dropout=dropout),
+    )
+
+
+def _image_shape(spec: DataSpec) -> tuple[int, ...]:
     require_data(spec, "images")
-    depth, *sides = spec.shape
-    if min(sides) < MIN_SIDE:
+    if min(sides := spec.shape[1:]) < MIN_SIDE:
         raise FedpipeError(
             f"this model needs images of {MIN_SIDE}×{MIN_SIDE} or more, not "
             f"{sides[0]}×{sides[1]}. Choose mlp or resnet20."
         )
+    return spec.shape
+
+
+def _two_convolutions(
+    spec: DataSpec, channels: Sequence[int], hidden: Sequence[int], dropout: float, padding: int = 0
+) -> nn.Module:
+    """Return two 5×5 convolutions with max pooling, followed by dense layers."""
+    depth, *sides = _image_shape(spec)
     layers: list[nn.Module] = []
     for width in channels:
         # ReLU commutes with max pooling, and after the pooling it has a quarter of the work.
