@@ -16,6 +16,8 @@ from fedpipe.training.api.clients import Batch, Client
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from fedpipe.data.federation import DataSpec
+
 BYTES_PER_NUMBER = 4
 
 WeightsOf = Callable[[np.ndarray], np.ndarray]  # from client ids to a weight for each: (clients,)
@@ -77,6 +79,7 @@ class Population(ABC):
     rows: Ragged  # their training rows, in that order
     unseen: np.ndarray
     attackers: np.ndarray  # the ids of `extra_attackers` follow the split's last
+    attacking: np.ndarray  # the `attackers` in a round in which they attack, and else nobody
 
     @property
     @abstractmethod
@@ -113,6 +116,7 @@ class Round(ABC):
     frozen: dict[str, Tensor]  # the algorithm's `changes_frozen`. A new value holds from the end
     layout: Layout
     population: Population
+    spec: DataSpec  # the data's shapes and scales
 
     @property
     @abstractmethod

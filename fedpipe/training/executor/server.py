@@ -27,6 +27,7 @@ from fedpipe.training.executor.client_scores import ClientScorer, ClientScores, 
 from fedpipe.training.executor.distributed.group import Ranks
 from fedpipe.training.executor.evaluation import Evaluator, evaluation_parts
 from fedpipe.training.executor.guards import Guards
+from fedpipe.training.executor.journal import joined
 from fedpipe.training.executor.layout import ModelLayout
 from fedpipe.training.executor.objective import Objective
 from fedpipe.training.executor.population import SplitPopulation
@@ -122,6 +123,7 @@ class Server:
         chain, self._scores = self._chain, None
         states, frozen = chain.copy_states(), self._sample_of_frozen()
         self._store.begin_round()
+        self._switch_attack(number)
         try:
             chain.seed_generators(self._device, number, "sample")
             began, arrivals = self._schedule.arrivals(number, self._clock)
@@ -156,6 +158,7 @@ class Server:
     def evaluate(self, number: int) -> dict[str, Any]:
         """Return the test and validation metrics after round `number`, and what hooks log."""
         self._chain.seed_generators(self._device, number, "evaluate")
+        self._switch_attack(number)
         frozen = self._sample_of_frozen()
         metrics, stats = self.evaluator(round := self.view(number))
         self._scores = self.scorer(round, stats)
@@ -249,6 +252,12 @@ class Server:
         round.finish()
         journal.bytes_up += 0 if counts_itself else round.bytes_of_terms
 
+    def _switch_attack(self, number: int) -> None:
+        if attack := self._chain.attack:
+            is_on = bool(self._chain.hook("attacks_in", attack)(number))
+            self.population.attacking = self.population.attackers[: None if is_on else 0]
+            self._run.batches.switch_poison(is_on)
+
     def _sample_of_frozen(self) -> dict[str, Tensor]:
         return sample_of_shared(self._run.module) if self._chain.users_parts else {}
 
@@ -314,10 +323,3 @@ class Server:
                     "in `state` or `memory`, and change `state` only in the server's hooks."
                 )
         return round.journal.line(logs)
-
-
-def joined(line: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the entries of both, of which none may replace another."""
-    for name in line.keys() & more.keys():
-        raise FedpipeError(f"`log`: the round's line has `{name}` already. Use another name.")
-    return {**line, **more}

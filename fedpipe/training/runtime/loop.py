@@ -16,9 +16,9 @@ from tqdm import tqdm
 from fedpipe.errors import Stopped
 from fedpipe.store.run import RunFolder
 from fedpipe.training.executor.distributed.group import Ranks
-from fedpipe.training.executor.journal import OF_EVALUATION
+from fedpipe.training.executor.journal import OF_EVALUATION, joined
 from fedpipe.training.executor.saved_state import is_per_client
-from fedpipe.training.executor.server import Server, joined
+from fedpipe.training.executor.server import Server
 from fedpipe.training.executor.signals import Watchdog
 from fedpipe.training.runtime.checkpoint import Checkpoint, read_checkpoint
 from fedpipe.training.runtime.out_folder import divergence_error

@@ -49,7 +49,7 @@ class RoundView(Round):
         self.number, self.lr, self.model, self.first = number, run.lr_in(number), model, first
         self.num_clients, self.frozen = len(run.batches.rows_by_client), run.frozen
         self.cohort, self.journal = np.arange(0), Journal()
-        self.weights = _no_weights
+        self.weights, self.spec = _no_weights, run.objective.task.spec
         self.repeat = 0  # how often its clients have started in this round before
         # If each client starts from a model of its own: from their ids to these.
         self.starts_of: Callable[[np.ndarray], Tensor] | None = None
