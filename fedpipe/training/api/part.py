@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, field
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +44,10 @@ class Part:
     def on_start(self, round: Round, stack: Stack) -> None:
         """Choose where the clients start (`stack.y`), and what their steps get (`stack.given`)."""
 
+    def attacks_in(self, number: int) -> bool:
+        """In the slot `attack`, return whether this round has `poison` and anyone `attacking`."""
+        return True
+
     def poison(self, rows: Tensor, data: Any, target: Tensor) -> Batch:
         """In the slot `attack`, return what an attacker's `rows` become, however they are read.
 
@@ -81,6 +85,15 @@ class Part:
 
     def on_evaluate(self, round: Round, stack: Stack) -> None:
         """Choose the models that the clients are scored with. `stack` starts as the server's."""
+
+    def test_metrics(
+        self, model: Callable[[Any], Tensor], data: Any, target: Tensor
+    ) -> Mapping[str, Tensor]:
+        """Return further metrics of the server's `model` on a batch of test rows, each `(batch,)`.
+
+        Their means over the test part are recorded. A row with NaN does not count.
+        """
+        return {}
 
 
 def overrides(part: object, base: type, hook: str) -> bool:

@@ -169,6 +169,10 @@ class ClientBatches:
         theirs = self.rows_by_client.take(attackers[attackers < len(self.rows_by_client)]).values
         self.gather = Poisoned(self.gather, poison, theirs, len(self._labels))
 
+    def switch_poison(self, is_on: bool) -> None:
+        if isinstance(self.gather, Poisoned):
+            self.gather.switch(is_on)
+
     def labels(self, rows: np.ndarray) -> np.ndarray:
         """Return the classes that `rows` are trained with."""
         labels = self._labels[rows]

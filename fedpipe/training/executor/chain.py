@@ -51,7 +51,7 @@ class Chain:
             self.overriding("on_average"), key=lambda p: p is not parts.get("privacy")
         )
         self.on_average = [checked(part, "on_average") for part in averaging]
-        self.on_evaluate = self._methods("on_evaluate")
+        self.on_evaluate, self.test_metrics = map(self._methods, ("on_evaluate", "test_metrics"))
         self.has_own_models = bool(self.on_evaluate or self.has_personal_model)
         self.is_personalised = bool(self.has_own_models or settings.finetune_epochs)
         # The algorithm and the further `parts`, as against the slots that act on what they send.

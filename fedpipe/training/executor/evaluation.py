@@ -1,7 +1,7 @@
 """Evaluating the global model on the test and validation rows, with each row counted once."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from fedpipe.training.api.algorithm import Predictor
 from fedpipe.training.api.round import Model, Round
 from fedpipe.training.executor.client.cohort import CohortTrainer
 from fedpipe.training.executor.client.local_steps import LocalTrainer
+from fedpipe.training.executor.journal import joined
 from fedpipe.training.executor.long_texts import gather_in_pieces
 from fedpipe.training.executor.scoring import scoring_of
 from fedpipe.training.executor.user_errors import mistake, shape_of
@@ -41,6 +42,8 @@ class EvaluationPart(NamedTuple):
 
 
 EvaluationParts = dict[str, EvaluationPart]
+# From a batch's data and targets to some numbers for each row: `(statistics, batch)`.
+_Measure = Callable[[LocalTrainer, Predictor, Any, Tensor], Tensor]
 
 
 def evaluation_parts(
@@ -88,6 +91,8 @@ class Evaluator:
                 of_part = self.scoring.metrics(of_rows, self.parts[name].targets)
             of_part.setdefault("samples", of_rows.shape[1])
             metrics |= {f"{name}_{key}": value for key, value in of_part.items()}
+        if self._chain.test_metrics and "test" in self.parts:
+            metrics = joined(metrics, self._metrics_of_hooks(round))
         return metrics, stats
 
     def find_metrics(self, model: Model) -> None:
@@ -124,26 +129,45 @@ class Evaluator:
         self, trainer: LocalTrainer, predictor: Predictor, part: EvaluationPart
     ) -> Tensor:
         """Return the `row_statistics` of all of a part's rows, computed on this thread."""
-        batch = partial(self._evaluate_batch, part, {trainer: predictor}, trainer)
+        predictors = {trainer: predictor}
+        batch = partial(self._evaluate_batch, self._row_statistics, predictors, part, trainer)
         return torch.cat(list(map(batch, range(0, len(part.rows), self._batch_size))), 1)
 
+    def _metrics_of_hooks(self, round: Round) -> dict[str, float | None]:
+        names: list[str] = []
+
+        def measure(trainer: LocalTrainer, predictor: Predictor, data: Any, y: Tensor) -> Tensor:
+            model, found = partial(trainer.engine.call_model, model=predictor), dict[str, Any]()
+            for hook in self._chain.test_metrics:
+                found = joined(found, hook(model, data, y))
+            names[:] = sorted(found)
+            return torch.stack([found[name].float() for name in sorted(found)])
+
+        stats = self._statistics(round.model, {"": self.parts["test"]}, round, measure)[""]
+        counted = (values[~np.isnan(values)] for values in stats)
+        means = [float(one.mean(dtype=np.float64)) if len(one) else None for one in counted]
+        return dict(zip(names, means, strict=True))
+
     def _statistics(
-        self, model: Model, parts: EvaluationParts, round: Round | None = None
+        self,
+        model: Model,
+        parts: EvaluationParts,
+        round: Round | None = None,
+        measure: _Measure | None = None,
     ) -> dict[str, np.ndarray]:
         with ExitStack() as loaded:
             predictors = {
                 trainer: loaded.enter_context(self.loaded(trainer, model, round))
                 for trainer in self._threads.trainers
             }
-            return {name: self._evaluate_part(part, predictors) for name, part in parts.items()}
+            batch = partial(self._evaluate_batch, measure or self._row_statistics, predictors)
+            return {name: self._evaluate_part(part, batch) for name, part in parts.items()}
 
-    def _evaluate_part(
-        self, part: EvaluationPart, predictors: dict[LocalTrainer, Predictor]
-    ) -> np.ndarray:
+    def _evaluate_part(self, part: EvaluationPart, batch: Callable[..., Tensor]) -> np.ndarray:
         ranks, size, stats = self._ranks, self._batch_size, None
         starts = range(0, len(part.rows), size)[ranks.rank :: ranks.world_size]
         # A rank without a batch of its own learns from the first how many statistics there are.
-        results = self._threads.map(partial(self._evaluate_batch, part, predictors), starts or [0])
+        results = self._threads.map(partial(batch, part), starts or [0])
         for start, result in zip(starts or [None], results, strict=True):
             if stats is None:
                 stats = torch.zeros(len(result), len(part.rows), device=self._device)
@@ -156,8 +180,9 @@ class Evaluator:
     @torch.no_grad()
     def _evaluate_batch(
         self,
-        part: EvaluationPart,
+        measure: _Measure,
         predictors: dict[LocalTrainer, Predictor],
+        part: EvaluationPart,
         trainer: LocalTrainer,
         start: int,
     ) -> Tensor:
@@ -166,7 +191,12 @@ class Evaluator:
             seed = derive_seed(self._chain.settings.seed, "evaluation", start)
             seed_generators(self._device, seed)
         data, target = gather_in_pieces(part.gather, part.rows[start : start + self._batch_size])
-        engine, predictor = trainer.engine, predictors[trainer]
+        return measure(trainer, predictors[trainer], data, target)
+
+    def _row_statistics(
+        self, trainer: LocalTrainer, predictor: Predictor, data: Any, target: Tensor
+    ) -> Tensor:
+        engine = trainer.engine
         outputs = engine.call_model(data, predictor)
         if predictor is not engine.model and not engine.objective.fits(outputs, target):
             hook = "predictor" if self._chain.has_predictor else "personal_model"

@@ -122,3 +122,10 @@ class Journal:
 
     def _appender(self, name: str, numbers: Tensor) -> Callable[[], None]:
         return lambda: self._of_clients[name].append(numbers)
+
+
+def joined(line: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the entries of both, of which none may replace another."""
+    for name in line.keys() & more.keys():
+        raise FedpipeError(f"`log`: the round's line has `{name}` already. Use another name.")
+    return {**line, **more}

@@ -18,8 +18,15 @@ class Poisoned(Gatherer):
     ) -> None:
         vars(self).update(vars(clean))
         self._poison, self.is_attackers = poison, np.zeros(rows, bool)
-        self.is_attackers[attackers_rows] = True
         self._is_attackers = to_device(self.is_attackers, self.device)
+        self._attackers_rows, self._is_on = attackers_rows, False
+        self.switch(True)
+
+    def switch(self, is_on: bool) -> None:
+        """Start or stop poisoning. The mask changes in place, as a CUDA graph may read it."""
+        if is_on != self._is_on:
+            self._is_on = self.is_attackers[self._attackers_rows] = is_on
+            self._is_attackers.copy_(to_device(self.is_attackers, self.device))
 
     def __call__(
         self, rows: Indices, draws: Indices | None = None, lengths: Sequence[int] | None = None

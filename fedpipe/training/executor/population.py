@@ -29,7 +29,7 @@ class SplitPopulation(Population):
         self.ids = np.delete(np.arange(fed.num_clients), self.unseen)
         self.rows: Ragged = self._all_rows.take(self.ids) if len(self.unseen) else self._all_rows
         self._by_samples = settings.weighting == "samples"
-        self.attackers = self._choose_attackers(fed.num_clients, settings)
+        self.attacking = self.attackers = self._choose_attackers(fed.num_clients, settings)
         self.num_extra = len(self.attackers) * settings.extra_attackers
 
     @cached_property

@@ -120,6 +120,13 @@ def _tensors(result: Any, *_: Any) -> str | None:
     return None
 
 
+def _row_values(result: Any, *arguments: Any) -> str | None:
+    wanted = arguments[-1].shape[:1]
+    if (fault := _tensors(result)) or all(value.shape == wanted for value in result.values()):
+        return fault
+    return f"must return a value for each row, shaped {tuple(wanted)}"
+
+
 def _function(result: Any, *_: Any) -> str | None:
     return None if callable(result) else f"must return a module, not {shape_of(result)}"
 
@@ -139,6 +146,7 @@ _CHECKS: dict[str, Callable[..., str | None]] = {
     "direction": _direction,
     "inputs": _tensors,
     "report": _tensors,
+    "test_metrics": _row_values,
     "train_client": lambda result, *_: _tensors({} if result is None else result),
     "predictor": _function,
     "personal_model": lambda result, *_: None if result is None else _function(result),

@@ -6,7 +6,7 @@ sampling → [ personal → local steps → attack → compress → clip ] → a
 - lr_schedules.py, sampling.py, server_optimizers.py
 - local_optimizers.py; torch_optimizers.py: for `train_client`
 - personal.py: parameters that stay with their client
-- attacks.py, compression.py: what happens to an update on its way
+- attacks.py, backdoor.py, compression.py: what happens to an update on its way
 - aggregators.py: robust aggregation; geometry.py: its distances and order statistics
 - privacy.py: clipping and noise; accounting.py: the ε that they give
 
@@ -43,6 +43,7 @@ ATTACKS: Registry[Any] = Registry(
         "gaussian": "attacks:Gaussian",
         "ipm": "attacks:InnerProductManipulation",
         "alie": "attacks:ALittleIsEnough",
+        "backdoor": "backdoor:Backdoor",
     },
 )
 COMPRESSORS: Registry[Any] = Registry(
@@ -61,6 +62,7 @@ AGGREGATORS: Registry[Any] = Registry(
         "krum": "aggregators:Krum",
         "geometric_median": "aggregators:GeometricMedian",
         "centered_clipping": "aggregators:CenteredClipping",
+        "rlr": "aggregators:RobustLearningRate",
     },
 )
 SERVER_OPTIMIZERS: Registry[Any] = Registry(

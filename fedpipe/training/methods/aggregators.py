@@ -1,4 +1,4 @@
-"""Rules that turn a round's updates into one. All but `Mean` are unweighted and robust."""
+"""Rules that turn a round's updates into one. All but `Mean` are robust."""
 
 from __future__ import annotations
 
@@ -113,6 +113,25 @@ class Mean(Aggregator):
 
     def fewest_updates(self, f: int) -> int:
         return f + 1 if self.mix else 1
+
+
+@dataclass(eq=False)
+class RobustLearningRate(Mean):
+    """The mean, reversed where too few agree on its sign (Ozdayi et al., arXiv:2007.03767)."""
+
+    threshold: Count = argument("The mean is reversed where the signs' sum is nearer 0 than this.")
+
+    def combine(self, round: Round, deltas: Tensor, p: Tensor, f: int) -> Tensor:
+        mean = p @ deltas
+        return mean.where(deltas.sign().sum(0).abs_() >= self.threshold, -mean)
+
+    def fewest_updates(self, f: int) -> int:
+        return max(self.threshold, super().fewest_updates(f))
+
+    def check_cohort(self, n: int, attackers: int) -> None:
+        if n < self.threshold:
+            raise FedpipeError(f"it would reverse all of a round's {n} updates. Lower `threshold`.")
+        super().check_cohort(n, attackers)
 
 
 class MajorityRule(Aggregator):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedpipe.options import NonNegative
+from fedpipe.options import Count, NonNegative
 from fedpipe.training.api.clients import Batch
 from fedpipe.training.api.part import Part, argument
 
@@ -17,10 +17,17 @@ if TYPE_CHECKING:
     from fedpipe.training.api.round import Round, Updates
 
 
+@dataclass(eq=False)
 class Attack(Part):
     """Override `poison` or `forge`. One that looks at the honest updates sets `needs_cohort`."""
 
+    first_round: Count = argument("Before this round, the attackers are honest.", 1)
+    last_round: Count | None = argument("And after this one.", None)
+
     needs_data = False  # whether an attacker must have trained, which `extra_attackers` have not
+
+    def attacks_in(self, number: int) -> bool:
+        return self.first_round <= number <= (self.last_round or number)
 
     def forge(self, round: Round, clients: np.ndarray, own: Tensor, honest: Tensor) -> Tensor:
         """Return what the attackers `clients` send: a row for each, or one vector for all.
@@ -30,7 +37,7 @@ class Attack(Part):
         return own
 
     def on_send(self, round: Round, updates: Updates) -> None:
-        attacking = np.isin(updates.clients, round.population.attackers)
+        attacking = np.isin(updates.clients, round.population.attacking)
         if attacking.any():
             delta, rows = updates.delta, np.flatnonzero(attacking)
             honest = delta[np.flatnonzero(~attacking)] if self.needs_cohort else delta[:0]
