@@ -135,6 +135,10 @@ class Round(ABC):
         """
 
     @abstractmethod
+    def drop(self, clients: ArrayLike, downloaded: bool = False) -> None:
+        """Take `clients` out of the cohort before any training, maybe after they `downloaded` x."""
+
+    @abstractmethod
     def step(self, move: Tensor) -> None:
         """Take the server optimizer's step, with the pseudo-gradient `move`. This changes `x`."""
 
@@ -166,6 +170,10 @@ class Round(ABC):
     @abstractmethod
     def server_batches(self, batch_size: int | None = None) -> Iterator[Batch]:
         """Yield one pass over the split's `server_rows`. Each call shuffles them anew."""
+
+    @abstractmethod
+    def server_update(self) -> Tensor:
+        """Return y − x, after as many of FedAvg's steps on `server_rows` as a mean client's."""
 
     @abstractmethod
     def rows_of(self, clients: np.ndarray) -> Iterator[Batch]:

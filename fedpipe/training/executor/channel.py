@@ -108,6 +108,7 @@ class Channel:
     ) -> tuple[dict[int, Any], list[int], int]:
         """Return each client's answer, the clients that needed the model, and the bytes sent."""
         self._chain.allow(Way.QUERIES, "`round.ask`")
+        self._chain.allow(Way.ROWS, "`round.ask`")
         trainer, device = self.trainer, round.x.device
 
         def ask(stack: LiveStack) -> list[tuple[int, Any, bool]]:
@@ -135,6 +136,7 @@ class Channel:
         """Store the clients' gradients at x, and return their sum."""
         chain = self._chain
         chain.allow(Way.EXTRA_TENSORS, "`round.measure`")
+        chain.allow(Way.ROWS, "`round.measure`")
 
         def measure(stack: LiveStack) -> Tensors:
             self._uplink.start(stack, with_inputs=False)

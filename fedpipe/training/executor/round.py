@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fedpipe.training.api.clients import Batch, Client
 from fedpipe.training.api.round import BYTES_PER_NUMBER, Model, WeightsOf
 from fedpipe.training.executor.channel import Channel
 from fedpipe.training.executor.client.round_view import RoundView, Run
+from fedpipe.training.executor.client.server_stack import server_update
 from fedpipe.training.executor.schedule import Arrivals, Wave
 from fedpipe.training.executor.server_models import ServerModels
 from fedpipe.training.executor.user_errors import mistake, shape_of
@@ -52,7 +54,8 @@ class ServerRound(RoundView):
         self.loss_sum = self.num_rows = 0.0
         self.bytes_of_terms = 0  # which the algorithm's own count would replace
         self.trained: list[np.ndarray] = []  # the clients of each `train`
-        self._calls = 0
+        self.train_on_server = partial(server_update, channel.trainer)
+        self._calls, self._dropped = 0, np.arange(0)
         self._have_x = np.arange(0)  # the clients that `ask` has sent the current x
         self._buffer_changes: list[
             tuple[int, Tensor]
@@ -61,7 +64,8 @@ class ServerRound(RoundView):
     @property
     def is_as_sampled(self) -> bool:
         """Whether just the sampled clients have trained, once."""
-        return len(self.trained) == 1 and self.trained[0] is self._sampled
+        is_whole = not len(self._dropped)
+        return is_whole and len(self.trained) == 1 and self.trained[0] is self._sampled
 
     @property
     def turns(self) -> Counter[int]:
@@ -109,6 +113,18 @@ class ServerRound(RoundView):
         if each:
             sums["move"] = _in_order(sums["move"], waves, ids)
         return sums
+
+    def drop(self, clients: ArrayLike, downloaded: bool = False) -> None:
+        self._chain.allow(Way.OWN_COHORT, "`round.drop`")
+        if self.trained:
+            raise FedpipeError("`round.drop` belongs before the round's first `train`.")
+        gone = np.intersect1d(self._ids("drop", clients), self._sampled)
+        if downloaded:
+            self._count_downloads(gone)
+        self._dropped, kept = np.append(self._dropped, gone), np.setdiff1d(self._sampled, gone)
+        self._arrivals = self._arrivals._replace(waves=[Wave(self.number, 0, kept)])
+        self._sampled, self.cohort = kept, kept.copy()
+        self.weights = self.weights_among(kept, self._arrivals.draws)
 
     def step(self, move: Tensor) -> None:
         self._refuse_change_in_place()
@@ -200,6 +216,11 @@ class ServerRound(RoundView):
         """Group clients by their turns so far, as a client's batches depend on its turn."""
         if len(np.unique(ids)) < len(ids):
             raise FedpipeError("`round.train`: a client comes twice. Call it once for each turn.")
+        for client in np.intersect1d(ids, self._dropped) if len(self._dropped) else ():
+            raise FedpipeError(
+                f"`round.train`: `client_dropout`, `sampling` or `round.drop` has taken client "
+                f"{client} out of this round. Choose among `round.cohort`."
+            )
         ids, turns = np.sort(ids[self.population.sizes(ids) > 0]), self.turns
         repeats = np.array([turns[client] for client in ids.tolist()], np.int64)
         return [Wave(self.number, k, ids[repeats == k]) for k in np.unique(repeats).tolist() or [0]]

@@ -238,18 +238,22 @@ class Server:
     def _hand_to_parts(self, round: ServerRound) -> None:
         chain, journal, counts_itself = self._chain, round.journal, False
         # Without clients, only noise or attackers from outside could change the model.
-        if len(round.cohort) or chain.on_average or self.population.num_extra:
-            chain.seed_generators(self._device, round.number, "prepare")
-            for part, prepare in zip(chain.preparing, chain.prepare, strict=True):
+        needs_no_cohort = chain.on_average or self.population.num_extra
+        chain.seed_generators(self._device, round.number, "prepare")
+        for part, prepare in zip(chain.preparing, chain.prepare, strict=True):
+            if len(round.cohort) or needs_no_cohort:  # an earlier part may have dropped them all
                 before = journal.upload_counts
                 prepare(round)
                 counts_itself |= part is chain.algorithm and journal.upload_counts > before
+        if len(round.cohort) or needs_no_cohort:
             try:
                 chain.hook("run_round")(round)
             except WrongMove as error:  # no line of the user's called `step`
                 fault = str(error).replace("`round.step` takes", "`aggregate` must return")
                 raise mistake(chain.algorithm, "aggregate", fault) from None
         round.finish()
+        for conclude in chain.conclude:
+            conclude(round.view(), round.turns)
         journal.bytes_up += 0 if counts_itself else round.bytes_of_terms
 
     def _switch_attack(self, number: int) -> None:

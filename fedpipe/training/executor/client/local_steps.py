@@ -28,6 +28,7 @@ from fedpipe.training.executor.engines.base import Engine, map_batch
 from fedpipe.training.executor.engines.cuda_graphs.compare import StepState
 from fedpipe.training.executor.engines.cuda_graphs.obstacles import obstacle_to_capture
 from fedpipe.training.executor.engines.cuda_graphs.replay import StepGraphs
+from fedpipe.training.executor.engines.rows import ClippedSums
 from fedpipe.training.executor.engines.select import EngineChoice
 from fedpipe.training.executor.layout import ModelLayout
 from fedpipe.training.models.parameters import load_vector
@@ -79,6 +80,7 @@ class LocalTrainer:
         self.engine, self.chain, self.batches = build_engine(), chain, batches
         self.own_module, self.layout = cache(build_own_module), layout  # for `client.model`
         self.model_is_random, self._graphs = choice.random, graphs
+        self.clipped_sums = cache(partial(ClippedSums, self.engine, choice.rows_at_once))
         self._tools = StepTools(self.engine, layout, chain, cache(lambda: build_engine().eval()))
         self._settings: Settings = chain.settings
         leaves = list(self.engine.parameters.values())
@@ -110,15 +112,20 @@ class LocalTrainer:
         lr: float,
         given: Tensors,
         heartbeat: Callable[[], bool],
+        gradients: Iterable[Tensor] | None = None,
     ) -> dict[str, Tensor]:
         """Take a step on each batch of `plan`, whose row indices are `(steps, clients, batch)`.
 
-        Return the clients' tensors of `given` that the hooks may have changed.
+        Return the clients' tensors of `given` that the hooks may have changed. `gradients`, of one
+        client, take the place of the batches.
         """
         self._reset(len(plan.steps), phase, lr, given if phase.hooks else {})
+        if gradients is not None:
+            for g in gradients:
+                self._use_gradient(self.y, g, 1, self._lr)
         # A rank with disabled graphs keeps their batch shapes, so that its results stay bitwise
         # identical to those of a rank that replays them.
-        if not (self.engine.stacked or self._graphs):
+        elif not (self.engine.stacked or self._graphs):
             # A user's hook may read `step.data`, and expects one batch there.
             whole = self._has_users_hooks and self.chain.has_step_hooks
             self._run_steps(self.y, self.batches.single_client_batches(plan, whole), heartbeat)

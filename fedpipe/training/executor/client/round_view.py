@@ -53,6 +53,7 @@ class RoundView(Round):
         self.repeat = 0  # how often its clients have started in this round before
         # If each client starts from a model of its own: from their ids to these.
         self.starts_of: Callable[[np.ndarray], Tensor] | None = None
+        self.train_on_server: Callable[[RoundView], Tensor] | None = None  # during a round
         self._passes = count()
 
     def view(self, **changes: Any) -> "RoundView":
@@ -113,6 +114,12 @@ class RoundView(Round):
         )
         return batches.server_batches(batch_size or batches.batch_size, self.number, *keys)
 
+    def server_update(self) -> Tensor:
+        if current_stack.get() or not self.train_on_server:
+            _refuse("server_update")
+        self.server_batches()  # which refuses a split without such rows
+        return self.train_on_server(self)
+
     def rows_of(self, clients: np.ndarray) -> Iterator[Batch]:
         return self.run.guards.rows_of(clients)
 
@@ -137,6 +144,9 @@ class RoundView(Round):
 
     def step(self, move: Tensor) -> None:
         _refuse("step")
+
+    def drop(self, *_: Any, **__: Any) -> None:
+        _refuse("drop")
 
     def ask(self, *_: Any, **__: Any) -> Any:
         _refuse("ask")

@@ -17,7 +17,7 @@ from fedpipe.training.executor.distributed.group import Ranks
 from fedpipe.training.executor.engines.base import Wiring
 from fedpipe.training.executor.engines.cuda_graphs.capture import CudaRecorder
 from fedpipe.training.executor.engines.cuda_graphs.replay import StepGraphs
-from fedpipe.training.executor.engines.select import EngineChoice, choose_engine
+from fedpipe.training.executor.engines.select import EngineChoice, choose_engine, choose_for_rows
 from fedpipe.training.executor.layout import ModelLayout
 from fedpipe.training.executor.objective import Objective
 from fedpipe.training.models import MODELS
@@ -38,6 +38,8 @@ def build_threads(
     settings = chain.settings
     # Each rank must be able to compute the others' stacks, so all ranks adopt one choice.
     choose = partial(choose_engine, fed, model, objective, batches, settings, chain.has_own_loop)
+    if chain.step_gradient:
+        choose = partial(choose_for_rows, fed, model, objective, batches, settings)
     choices = ranks.run_on_all(choose)
     choice = min(choices, key=lambda choice: choice.stack_size)
     choice = replace(choice, stack_size=min(choice.stack_size, cohort_size))

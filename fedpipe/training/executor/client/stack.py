@@ -16,9 +16,11 @@ from fedpipe.training.api.clients import Memory, Stack
 from fedpipe.training.api.round import Model
 from fedpipe.training.executor.batches import FINE_TUNING, TRAINING
 from fedpipe.training.executor.client.local_steps import LocalTrainer, Phase, StepMode
+from fedpipe.training.executor.client.own_steps import own_steps
 from fedpipe.training.executor.client.round_view import RoundView
 from fedpipe.training.models.generators import seed_generators
 from fedpipe.training.models.parameters import load_vector, read_buffers
+from fedpipe.training.settings.combinations import Way
 
 
 class LiveStack(Stack):
@@ -76,6 +78,7 @@ class LiveStack(Stack):
 
     @property
     def mean_loss(self) -> Tensor:
+        self.trainer.chain.allow(Way.ROWS, "`stack.mean_loss`")
         return self.loss / to_device(self.num_rows, self._y.device)
 
     @cached_property
@@ -152,7 +155,12 @@ class LiveStack(Stack):
         if not count:
             self.gradient = torch.zeros_like(self._y) if phase.sums_gradients else self.gradient
             return
-        plan = self.plan(self.clients, purpose, pooled, epochs)
+        if pooled:
+            trainer.chain.allow(Way.ROWS, "a `pooled` gradient")
+        plan, gradients = None, None
+        if trainer.chain.step_gradient and phase.hooks and not pooled:
+            plan, gradients = own_steps(round, self.clients, trainer, epochs, self.heartbeat)
+        plan = plan or self.plan(self.clients, purpose, pooled, epochs)
         # A model whose buffers change is never stacked.
         own_buffers = len(round.model.buffers) and not trainer.engine.stacked
         if own_buffers:
@@ -163,7 +171,8 @@ class LiveStack(Stack):
         # The steps run at one address, which a fork borrows from the stack that it came from.
         if self._is_fork:
             _swap(self._y, trainer.y[:count])
-        self.given |= trainer.run_local_steps(plan, phase, round.lr, self.given, self.heartbeat)
+        arguments = phase, round.lr, self.given, self.heartbeat
+        self.given |= trainer.run_local_steps(plan, *arguments, gradients)
         if self._is_fork:
             _swap(self._y, trainer.y[:count])
 
