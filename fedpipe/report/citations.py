@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from fedpipe.report.manifest_entries import ManifestEntry
 from fedpipe.sources.catalog import DATASETS, VECTORS
+from fedpipe.training.settings.combinations import privacy_level
 
 _MCMAHAN = (
     "McMahan et al. (2017), Communication-Efficient Learning of Deep Networks from Decentralized "
@@ -23,8 +24,11 @@ _YIN = (
     "arXiv:1803.01498"
 )
 
-_NAMING_KEYS = "partition", "sizes", "algorithm", "server_opt", "aggregator", "attack", "compress"
-_SWITCHES = "lora_rank", "dp_clip", "buffer"
+_NAMING_KEYS = (
+    *("partition", "sizes", "sampling", "algorithm", "server_opt"),
+    *("aggregator", "attack", "compress"),
+)
+_SWITCHES = "lora_rank", "buffer"
 # By the value of one of the naming keys, or by a switch that is set.
 _PAPERS = {
     "heterogeneity": _SCAFFOLD,
@@ -82,7 +86,17 @@ _PAPERS = {
     "topk": "Stich et al. (2018), Sparsified SGD with Memory, arXiv:1809.07599",
     "qsgd": "Alistarh et al. (2017), QSGD: Communication-Efficient SGD via Gradient Quantization "
     "and Encoding, arXiv:1610.02132",
-    "dp_clip": "McMahan et al. (2018), Learning Differentially Private Recurrent Language Models, "
+    "backdoor": "Gu et al. (2017), BadNets: Identifying Vulnerabilities in the Machine Learning "
+    "Model Supply Chain, arXiv:1708.06733; Bagdasaryan et al. (2020), How To Backdoor Federated "
+    "Learning, arXiv:1807.00459",
+    "rlr": "Ozdayi et al. (2021), Defending against Backdoors in Federated Learning with Robust "
+    "Learning Rate, arXiv:2007.03767",
+    "fltrust": "Cao et al. (2021), FLTrust: Byzantine-robust Federated Learning via Trust "
+    "Bootstrapping, arXiv:2012.13995",
+    "power_of_choice": "Cho et al. (2020), Client Selection in Federated Learning: Convergence "
+    "Analysis and Power-of-Choice Selection Strategies, arXiv:2010.01243",
+    "record": "Abadi et al. (2016), Deep Learning with Differential Privacy, arXiv:1607.00133",
+    "client": "McMahan et al. (2018), Learning Differentially Private Recurrent Language Models, "
     "arXiv:1710.06963",
     "buffer": "Nguyen et al. (2022), Federated Learning with Buffered Asynchronous Aggregation, "
     "arXiv:2106.06639",
@@ -107,4 +121,5 @@ def _cited_by(entry: ManifestEntry) -> Iterator[str]:
                 yield known.citation
     elif entry["stage"] in ("split", "run"):
         used = [*map(params.get, _NAMING_KEYS), *filter(params.get, _SWITCHES)]
+        used.append(privacy_level(params))
         yield from (_PAPERS[name] for name in used if name in _PAPERS)

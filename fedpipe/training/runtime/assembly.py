@@ -11,7 +11,8 @@ from fedpipe.training.executor.user_errors import explain_failure
 from fedpipe.training.methods.aggregators import StalenessDiscount
 from fedpipe.training.methods.attacks import ExtraAttackers
 from fedpipe.training.methods.personal import Personal
-from fedpipe.training.methods.privacy import Privacy, SecretPoisson
+from fedpipe.training.methods.privacy import ClientPrivacy, Privacy, RecordPrivacy, SecretPoisson
+from fedpipe.training.methods.sampling import ClientDropout
 from fedpipe.training.runtime.factories import name_of, resolve
 from fedpipe.training.settings.combinations import (
     has_aggregator,
@@ -50,10 +51,17 @@ def build_chain(
         value = (components or {}).get(key, values[key])
         return value and construct(key, value, values[f"{key}_args"] or {})
 
-    algorithm, privacy = slot("algorithm"), Privacy(secret) if settings.dp_clip else None
+    algorithm, sampler = slot("algorithm"), slot("sampling")
+    privacy: Privacy | None = None
+    if settings.dp_level == "record":
+        privacy = RecordPrivacy(secret, sampler)
+    elif settings.dp_clip:
+        privacy = ClientPrivacy(secret)
+        sampler = SecretPoisson(privacy) if is_private(values) else sampler
     # In the order of a round. Each key also names the part's state in checkpoints.
     parts = {
-        "sampling": SecretPoisson(privacy) if privacy and is_private(values) else slot("sampling"),
+        "sampling": sampler,
+        "client_dropout": ClientDropout() if settings.client_dropout else None,
         "personal": Personal() if personal_selectors(values, algorithm) else None,
         "algorithm": algorithm,
         **{key: _further_part(key, part) for key, part in (extra or {}).items()},

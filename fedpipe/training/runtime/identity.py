@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from fedpipe.store.digest import json_digest
 from fedpipe.training.api.part import Part
 from fedpipe.training.api.task import Task
+from fedpipe.training.methods.attacks import Attack
 from fedpipe.training.models.tensor_digest import tensor_digest
 from fedpipe.training.runtime.upgrade import is_old
 from fedpipe.training.settings.flags import FREE_ON_RESUME
@@ -144,6 +145,8 @@ def _of_instance(value: Any, is_model: bool) -> dict[str, Any]:
     }
     if not isinstance(value, nn.Module):
         ignored = next((_SET_BY_THE_RUN[k] for k in _SET_BY_THE_RUN if isinstance(value, k)), set())
+        if isinstance(value, Attack) and (value.first_round, value.last_round) == (1, None):
+            ignored = ignored | {"first_round", "last_round"}
         return {name: item for name, item in found.items() if name not in ignored}
     # A model's trainable weights and buffers are what the run changes, and checkpoints hold.
     for name, tensor in {**dict(value.named_parameters(recurse=False)), **value._buffers}.items():

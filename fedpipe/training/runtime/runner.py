@@ -233,7 +233,8 @@ def _with_defaults_of_split(
         raise FedpipeError("`cohorts` takes the place of `sampling` and `clients_per_round`.")
     if cohorts and resolved["rounds"] > len(cohorts):
         raise FedpipeError(f"`cohorts` lists {len(cohorts)} rounds, and `rounds` asks for more.")
-    return {"seed": seed, **with_defaults(resolved, seen_clients(resolved, fed.num_clients))}
+    clients = seen_clients(resolved, fed.num_clients)
+    return {"seed": seed, **with_defaults(resolved, clients, fed.split.train)}
 
 
 def _secret(record: Mapping[str, Any], fed: Federation) -> str:

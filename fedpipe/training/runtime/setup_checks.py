@@ -65,8 +65,9 @@ def _refuse_algorithms_members(slot: str, part: Part) -> None:
 
 
 def _refuse_hooks_that_would_never_run(chain: Chain) -> None:
-    for part in (one for one in chain.overriding("poison") if one is not chain.attack):
-        raise mistake(part, "poison", f"`poison` of {type(part).__name__} needs the slot `attack`.")
+    for hook in ("poison", "attacks_in"):
+        for part in (one for one in chain.overriding(hook) if one is not chain.attack):
+            raise mistake(part, hook, f"`{hook}` of {type(part).__name__} needs the slot `attack`.")
     if not chain.has_own_loop:
         return
     algorithm, hooks = chain.algorithm, ("on_scores", "on_loss", "on_gradient")

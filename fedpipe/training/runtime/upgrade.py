@@ -46,7 +46,7 @@ def in_effect(settings: Values, split: SplitFile) -> dict[str, Any]:
     if _weighs_equally(same, lambda: has_equal_sizes(split)):
         same |= {"algorithm_args": None} if has_corrections(same) else {}
         same |= {"weighting": "uniform"} if same["algorithm"] == "feddyn" else {}
-    return with_defaults({"local_opt": "sgd", **same}, clients)
+    return with_defaults({"local_opt": "sgd", **same}, clients, split.train)
 
 
 def has_equal_sizes(split: SplitFile) -> bool:
