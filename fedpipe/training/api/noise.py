@@ -38,6 +38,19 @@ def secret_normal(key: bytes, size: int, like: Tensor) -> Tensor:
     return noise
 
 
+def secret_normal_pairs(key: bytes, size: int, like: Tensor) -> Tensor:
+    """Return noise like `secret_normal`'s in a third of the time, for use at every local step.
+
+    64 bits give two numbers by Box and Muller's method: 40 for the radius, which reaches 7.5
+    deviations, and 24 for the angle.
+    """
+    stream = bytearray(hashlib.shake_128(key).digest(8 * -(-size // 2)))
+    bits = to_device(np.frombuffer(stream, "<i8"), like.device)
+    radius = (bits & (2**40 - 1)).to(like.dtype).add_(0.5).mul_(2.0**-40).log_().mul_(-2).sqrt_()
+    angle = (bits >> 40).to(like.dtype).mul_(np.pi * 2.0**-23)
+    return torch.stack([angle.cos(), angle.sin()]).mul_(radius).view(-1)[:size]
+
+
 def _normal_from_bits(bits: Tensor) -> Tensor:
     # 53 bits give a probability of at most a half, and another bit gives the sign.
     tail = (bits & (2**53 - 1)).double().add_(0.5).mul_(2.0**-54)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from fedpipe.options import Option
 from fedpipe.training.api.clients import Batch, Memory, Stack, Step
@@ -14,13 +16,24 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+class ClientStep(NamedTuple):
+    """One local step of one client, whose rows are still to be chosen."""
+
+    client: int
+    turn: int  # how often the client has started in this round before
+    number: int  # how many steps it has taken in this turn, those of any fork included
+    # `(rows, limit, seed)`: the sum of the gradients of some of the client's rows, by position,
+    # each first shortened to `limit`. `seed` decides their augmentation and the model's draws.
+    clipped_sum: Callable[[np.ndarray, float, int], Tensor]
+
+
 class Part:
     """The base of all that fills a slot. A round calls the hooks in the order below.
 
-    The server's hooks are `on_setup`, `prepare`, `on_average`, and `on_send` if the part
-    `needs_cohort`. They run identically on every rank, and only they may change `state`. The other
-    hooks are a client's: they run on the rank that trains the stack, which on an idle rank has no
-    clients.
+    The server's hooks are `on_setup`, `prepare`, `on_average`, `conclude`, and `on_send` if the
+    part `needs_cohort`. They run identically on every rank, and only they may change `state`. The
+    other hooks are a client's: they run on the rank that trains the stack, which on an idle rank
+    has no clients.
 
     Keep whatever must outlast a round in `state` (the server's) or in `memory` (each client's),
     because checkpoints hold both, and an interrupted round changes neither.
@@ -73,6 +86,10 @@ class Part:
         """Return the gradients, before weight decay. `g` is shaped like `step.y`."""
         return g
 
+    def step_gradient(self, round: Round, step: ClientStep) -> Tensor:
+        """Return a step's gradient, like a whole model, in place of its batch and step hooks."""
+        raise NotImplementedError
+
     def on_finish(self, round: Round, stack: Stack) -> None:
         """Run after the clients' local steps. Parts finish in the reverse order of their start."""
 
@@ -82,6 +99,9 @@ class Part:
     def on_average(self, round: Round, move: Tensor) -> Tensor:
         """Return what `Round.train` gives as `move`, which is minus the averaged update."""
         return move
+
+    def conclude(self, round: Round, turns: Mapping[int, int]) -> None:
+        """Run at the end of every round. `turns` says how often each client has trained in it."""
 
     def on_evaluate(self, round: Round, stack: Stack) -> None:
         """Choose the models that the clients are scored with. `stack` starts as the server's."""

@@ -110,6 +110,13 @@ class ClientBatches:
         plan.rows[~kept] = -1
         return plan
 
+    def plan_on_server(self, number: int, repeat: int, clients: np.ndarray) -> RoundPlan:
+        """Plan as many steps on the server's rows as the mean of `clients` with rows takes."""
+        steps = math.ceil(self.steps(clients[self.sizes(clients) > 0]).mean())
+        rows, purpose = Ragged.from_lists([self.server_rows]), f"server's steps {repeat}"
+        keys = {"seed": self._settings.seed, "round": number, "batch_size": self.batch_size}
+        return plan_round(rows, [0], steps=steps, purpose=purpose, **keys)
+
     def plan_ahead(self, cohorts: Mapping[int, np.ndarray]) -> None:
         """Compute now, and at once, what `plan` returns for some rounds' clients, by number."""
         clients = np.concatenate(list(cohorts.values()))

@@ -40,7 +40,8 @@ class Chain:
         self.on_batch, self.on_scores, self.on_loss, self.on_gradient = step_hooks = [
             self._methods(hook) for hook in _STEP_HOOKS
         ]
-        self.has_step_hooks = any(step_hooks)
+        self.has_step_hooks, self.conclude = any(step_hooks), self._methods("conclude")
+        self.step_gradient = next(iter(self._methods("step_gradient")), None)
         self.has_direction = overrides(self.algorithm, Algorithm, "direction")
         self.has_report, self.has_own_loop, self.has_predictor, self.has_personal_model = (
             overrides(self.algorithm, Algorithm, hook)

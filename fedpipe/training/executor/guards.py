@@ -42,9 +42,11 @@ class Guards:
 
     def labels_of(self, clients: np.ndarray, rows: np.ndarray) -> np.ndarray:
         self._own_clients(clients, "`label_counts`")
+        self._chain.allow(Way.ROWS, "`label_counts`")
         return self._batches.labels(rows)
 
     def without_step_hooks(self, what: str) -> None:
+        self._chain.allow(Way.ROWS, what)
         if (attack := self._chain.attack) and overrides(attack, Part, "on_batch"):
             raise FedpipeError(
                 f"{what} would bypass `on_batch` of the `attack` {type(attack).__name__}. Write "

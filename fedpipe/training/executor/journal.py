@@ -27,6 +27,7 @@ class StackEffects(NamedTuple):
     deferred: list[Callable[[], None]]  # its writes
     logs: list[Callable[[], None]]
     passes: Iterator[int]  # numbers its passes over the server's rows
+    own_steps: Iterator[int]  # and the calls of `step_gradient`
     model: Callable[[], Model] | None = None  # of the one client whose loop is running
     has_sent: bool = False  # whether the hook sees the clients only through the slots
 
@@ -60,7 +61,7 @@ def as_clients(ids: np.ndarray, **fields: Any) -> Iterator[None]:
 @contextmanager
 def deferring_effects(clients: np.ndarray, is_trial: bool = False) -> Iterator[StackEffects]:
     """The writes of a trial are dropped, so no guard is to remember them."""
-    effects = StackEffects(clients, [], [], itertools.count(), has_sent=is_trial)
+    effects = StackEffects(clients, [], [], itertools.count(), itertools.count(), has_sent=is_trial)
     token = current_stack.set(effects)
     try:
         yield effects

@@ -95,17 +95,22 @@ class Objective:
         """Return each client's mean of `values`, shaped like `mask` or `y`, over its real rows."""
         return _masked_mean(values.flatten(2).mean(2) if values.ndim > 2 else values, mask)
 
-    def weights_rows_equally(self, like: Tensor, y: Tensor, classes: int) -> bool:
-        """Return whether `client_losses` agrees with `batch_loss` on many targets `y`.
+    def weights_rows_equally(self, like: Tensor, y: Tensor, classes: int, alone: bool) -> bool:
+        """Return whether `batch_loss` of many targets `y` agrees with `client_losses`.
 
-        Class weights break that, and so does a loss that compares rows, as Cox's does.
+        Or, with `alone`, with the mean over batches of one row. Class weights break that, and so
+        does a loss that compares rows, as Cox's does.
         """
         if y.ndim == 1:
             y = torch.cat([y, torch.arange(min(classes, _MAX_PROBED_LABELS), device=y.device)])
         # Near the model's own outputs, which may have to be positive.
         steps = torch.arange(len(y) * like[0].numel(), device=y.device).sin()
         rows = (like[0] * (1 + steps.view(len(y), *like.shape[1:]) / 4)).requires_grad_()
-        losses = self.client_losses(rows[None], y[None], None), self.batch_loss(rows, y)
+        if alone:
+            by_row = torch.stack(list(map(self.batch_loss, rows.split(1), y.split(1)))).mean()
+        else:
+            by_row = self.client_losses(rows[None], y[None], None)
+        losses = by_row, self.batch_loss(rows, y)
         stacked_g, plain_g = (torch.autograd.grad(loss, rows)[0] for loss in losses)
         if not plain_g.any():  # which shows nothing
             return False
@@ -127,7 +132,7 @@ class NextTokenObjective(Objective):
     def mean(self, values: Tensor, y: Tensor, mask: Tensor) -> Tensor:
         return _masked_mean(values.flatten(1), self._counted(y, mask))
 
-    def weights_rows_equally(self, like: Tensor, y: Tensor, classes: int) -> bool:
+    def weights_rows_equally(self, like: Tensor, y: Tensor, classes: int, alone: bool) -> bool:
         return True  # as `batch_loss` is `client_losses`
 
     def _counted(self, y: Tensor, mask: Tensor | None) -> Tensor:

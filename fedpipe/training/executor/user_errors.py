@@ -102,6 +102,12 @@ def _sent(result: Any, round: Round, updates: Updates) -> str | None:
     return f"must leave `updates.delta` shaped {wanted}, not {shape_of(updates.delta)}"
 
 
+def _like_whole_model(result: Any, round: Round, *_: Any) -> str | None:
+    if shape_of(result) == (wanted := shape_of(round.model.parameters)):
+        return None
+    return f"must return a gradient shaped {wanted}, not {shape_of(result)}"
+
+
 def _direction(result: Any, d: Tensor, *_: Any) -> str | None:
     if not isinstance(result, tuple) or len(result) != len(Direction._fields):
         return f"must return a `Direction`, not {shape_of(result)}"
@@ -140,6 +146,7 @@ _CHECKS: dict[str, Callable[..., str | None]] = {
     "on_scores": _like_last_argument("the scores", axes=1),
     "on_loss": _like_last_argument("a loss for each client, as `step.mean` gives it"),
     "on_gradient": _like_last_argument("the gradients"),
+    "step_gradient": _like_whole_model,
     "on_average": _like_last_argument("the move"),
     "step": _like_last_argument("the next x"),
     "on_send": _sent,

@@ -25,6 +25,7 @@ SAMPLERS: Registry[Any] = Registry(
         "size": "sampling:BySize",
         "periodic": "sampling:Periodic",
         "poisson": "sampling:Poisson",
+        "power_of_choice": "sampling:PowerOfChoice",
     },
 )
 LOCAL_OPTIMIZERS: Registry[Any] = Registry(
@@ -63,6 +64,7 @@ AGGREGATORS: Registry[Any] = Registry(
         "geometric_median": "aggregators:GeometricMedian",
         "centered_clipping": "aggregators:CenteredClipping",
         "rlr": "aggregators:RobustLearningRate",
+        "fltrust": "aggregators:FlTrust",
     },
 )
 SERVER_OPTIMIZERS: Registry[Any] = Registry(

@@ -10,6 +10,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from fedpipe.errors import FedpipeError
 
 # Opacus's own orders end at 63, which puts a floor of about 0.1 under ε.
@@ -21,7 +23,7 @@ _RELATIVE_ERROR = 1e-3  # how far below its target the ε of `noise_for` may lie
 @dataclass(frozen=True)
 class Accountant:
     kind: str  # rdp or prv
-    rate: float  # q: the probability that a client joins a round
+    rate: float  # q: the probability that a client joins a round, or a row a batch
     delta: float
 
     def epsilon(self, noise: float, rounds: int) -> float:
@@ -54,6 +56,45 @@ class Accountant:
                 epsilon_tolerance=_RELATIVE_ERROR * epsilon,
                 **({"alphas": _ORDERS} if self.kind == "rdp" else {}),
             )
+
+
+@dataclass(frozen=True)
+class WorstCase:
+    """Accounts for the most exposed of many clients, each with a rate and a number of steps."""
+
+    kind: str
+    rates: np.ndarray
+    delta: float
+
+    def epsilon(self, noise: float, steps: np.ndarray) -> float:
+        return self._worst(noise, steps)[0]
+
+    def noise_for(self, epsilon: float, steps: np.ndarray) -> float:
+        client, noise = int((self.rates**2 * steps).argmax()), 0.0  # as a rule, the first is right
+        while True:
+            accountant = Accountant(self.kind, self.rates[client], self.delta)
+            if (needed := accountant.noise_for(epsilon, int(steps[client]))) <= noise:
+                return noise
+            noise = needed
+            spent, client = self._worst(noise, steps)
+            if spent <= epsilon:
+                return noise
+
+    def _worst(self, noise: float, steps: np.ndarray) -> tuple[float, int]:
+        def spent(kind: str, client: int) -> float:
+            return Accountant(kind, self.rates[client], self.delta).epsilon(
+                noise, int(steps[client])
+            )
+
+        # ε grows with the rate and with the steps, so skip a client that another tops in both.
+        order = np.flatnonzero(steps)
+        order = order[np.lexsort((-steps[order], -self.rates[order]))]
+        exposed = order[np.diff(np.maximum.accumulate(steps[order]), prepend=0) > 0].tolist()
+        worst = 0.0, 0
+        for bound, client in sorted(((spent("rdp", c), c) for c in exposed), reverse=True):
+            if bound > worst[0]:
+                worst = max(worst, (spent(self.kind, client), client))
+        return worst
 
 
 def import_opacus() -> None:

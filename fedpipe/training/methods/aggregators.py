@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError
+from fedpipe.errors import FedpipeError, error_context
 from fedpipe.options import Count, NonNegativeInt, Positive
 from fedpipe.training.api.part import Part, argument
 from fedpipe.training.methods import geometry
@@ -214,6 +214,24 @@ class CenteredClipping(MajorityRule):
             v = (1 - shares.sum()) * v + geometry.weighted_sums(shares, deltas)
         self.state["v"] = v
         return v
+
+
+class FlTrust(Aggregator):
+    """Trusts an update as far as it agrees with the server's own (Cao et al., arXiv:2012.13995)."""
+
+    def on_setup(self, round: Round) -> None:
+        with error_context("`aggregator` fltrust"):
+            round.server_batches()
+
+    def combine(self, round: Round, deltas: Tensor, p: Tensor, f: int) -> Tensor:
+        own = round.server_update()
+        length, lengths = own.norm(), geometry.lengths(deltas)
+        trust = (deltas @ own / lengths / length).nan_to_num_(0, 0, 0).clamp_(min=0)
+        shares = (trust / trust.sum() * length / lengths).nan_to_num_(0, 0, 0)
+        return geometry.weighted_sums(shares.cpu().numpy(), deltas)
+
+    def bears(self, n: int) -> int:
+        return n - 1
 
 
 class StalenessDiscount(Part):

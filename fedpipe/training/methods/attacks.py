@@ -25,6 +25,7 @@ class Attack(Part):
     last_round: Count | None = argument("And after this one.", None)
 
     needs_data = False  # whether an attacker must have trained, which `extra_attackers` have not
+    only_poisons = False  # True if its arguments make `forge` change nothing
 
     def attacks_in(self, number: int) -> bool:
         return self.first_round <= number <= (self.last_round or number)

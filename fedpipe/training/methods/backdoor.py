@@ -13,7 +13,7 @@ from pydantic import Field
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Count, NonNegativeInt, Positive
 from fedpipe.training.api.clients import Batch
-from fedpipe.training.api.part import argument
+from fedpipe.training.api.part import argument, overrides
 from fedpipe.training.methods.attacks import Attack
 
 if TYPE_CHECKING:
@@ -38,6 +38,10 @@ class Backdoor(Attack):
     left: NonNegativeInt = argument("The pixels to its left.", 0)
 
     needs_data = True
+
+    @property
+    def only_poisons(self) -> bool:  # type: ignore[override]
+        return self.scale == 1 and not overrides(self, Backdoor, "forge")
 
     def on_setup(self, round: Round) -> None:
         self._check(round.population.require_classes("`attack` backdoor"), round.spec)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pretrained.names import is_pretrained
+from fedpipe.training.api.algorithm import Algorithm
 from fedpipe.training.api.part import Part, overrides
 from fedpipe.training.methods.attacks import Attack
 
@@ -22,10 +23,15 @@ _PRIVACY: tuple[str, ...] = (
     "dp_delta",
     "dp_accountant",
     "dp_seed",
+    "dp_level",
 )
 _PRIVACY += ("public_statistics",)
 _SENDING = "compress", "compress_args", "aggregator", "aggregator_args", "buffer", *_PRIVACY
 _OF_A_FEDERATION = *_SENDING, "attack", "attack_args", "attackers", "extra_attackers", "personal"
+_OF_A_FEDERATION += ("client_dropout",)
+# That these use their rows besides one pass of local steps, only a first round would show.
+_BEYOND_THEIR_STEPS = "ditto", "fedrep", "episode", "fed3r", "fedncm"
+_STEP_HOOKS = "on_batch", "on_scores", "on_loss", "on_gradient"
 LORA = "lora_rank", "lora_alpha", "lora_targets"
 
 
@@ -39,17 +45,21 @@ class Way(Enum):
     COHORT = auto()  # all updates, as a part that `needs_cohort` gets them
     QUERIES = auto()  # any answer, and any rows or memory that the server reads
     OWN_ROUND = auto()  # training other clients than the cohort, or more than once
+    OWN_COHORT = auto()  # taking clients out of the cohort
+    ROWS = auto()  # any use of a client's rows besides the gradients of its local steps
 
 
 _AROUND_UPDATES = {Way.MEMORY, Way.IN_PLACE_OF_UPDATES}
 # For each key: what it does, and the ways that it cannot cover.
 _COVERS = {
-    "dp_clip": ("the clipping and the noise", set(Way)),
+    "dp_clip": ("the clipping and the noise", set(Way) - {Way.ROWS}),
+    "dp_level": ("the clipping and the noise", {Way.ROWS}),
+    "dp_epsilon": ("the turns that ε is planned for", {Way.OWN_ROUND}),
     "aggregator": (
         "the aggregator",
         {*_AROUND_UPDATES, Way.EXTRA_TENSORS, Way.WHOLE_MODELS, Way.COHORT},
     ),
-    "buffer": ("the buffer of late updates", {Way.EXTRA_TENSORS, Way.OWN_ROUND}),
+    "buffer": ("the buffer of late updates", {Way.EXTRA_TENSORS, Way.OWN_ROUND, Way.OWN_COHORT}),
     "extra_attackers": ("the attack", {Way.EXTRA_TENSORS}),
     "attack": ("the attack", {*_AROUND_UPDATES, Way.WHOLE_MODELS}),
     "compress": ("the compression", _AROUND_UPDATES),
@@ -71,6 +81,7 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
     noised = get("dp_noise") is not None or get("dp_epsilon")
     name = get("algorithm", "fedavg")
     is_users = ":" in name  # it may read any algorithm's key
+    is_federated = not algorithm or algorithm.is_federated
     rules = [
         (["prox_mu"], is_users or name == "fedprox", "the algorithm fedprox"),
         (
@@ -98,7 +109,12 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
         (_PRIVACY, noised, "`dp_noise` or `dp_epsilon`"),
         (_PRIVACY[1:], get("dp_clip"), "`dp_clip`"),
         (_SENDING, "all" not in personal_selectors(values, algorithm), "shared parameters"),
-        (_OF_A_FEDERATION, not algorithm or algorithm.is_federated, "a federated algorithm"),
+        (_OF_A_FEDERATION, is_federated, "a federated algorithm"),
+        (
+            ["sampling", "sampling_args"],
+            is_federated or get("sampling") != "power_of_choice",
+            "a federated algorithm",
+        ),
     ]
     return {key: need for keys, satisfied, need in rules if not satisfied for key in keys}
 
@@ -119,16 +135,22 @@ def is_private(values: Values) -> bool:
     return bool(values.get("dp_clip")) and values.get("dp_noise") != 0
 
 
+def privacy_level(values: Values) -> str | None:
+    return values.get("dp_level", "client") if values.get("dp_clip") else None
+
+
 def implied_settings(values: Values, algorithm: Any) -> Iterator[Implied]:
     for key, value in getattr(algorithm, "fixed_settings", {}).items():
         yield Implied(key, value, f"{values['algorithm']} is defined so")
     for key, value in algorithm.ignored_settings(values).items() if algorithm else ():
         yield Implied(key, value, None)
-    if values.get("dp_clip"):
+    if privacy_level(values) == "client":
         yield Implied("sampling", "poisson", "the privacy accountant assumes it")
         yield Implied("weighting", "uniform", "privacy bounds every client's share alike")
     if values.get("sampling") == "size" and values.get("clients_per_round"):
         yield Implied("weighting", "samples", None)  # the draws have weighted the clients so
+    if values.get("sampling") == "power_of_choice":
+        yield Implied("weighting", "uniform", "power_of_choice draws its clients by size")
     if values.get("buffer"):
         yield Implied("sampling", "uniform", "with `buffer`, any idle client may start")
         yield Implied("weighting", "uniform", "with `buffer`, all updates weigh the same")
@@ -143,10 +165,26 @@ def refuse_unsound(values: Values, classes: Values) -> None:
 
     if get("dp_noise") is not None and get("dp_epsilon"):
         raise FedpipeError("`dp_noise` and `dp_epsilon` exclude each other. Keep one.")
-    if get("dp_clip") and has_aggregator(values):
-        raise refuse("dp_clip", "aggregator", "the noise is calibrated to a plain sum")
-    if get("dp_clip") and get("buffer"):
-        raise refuse("dp_clip", "buffer", "the privacy accountant assumes independent rounds")
+    if (level := privacy_level(values)) == "client":
+        if has_aggregator(values):
+            raise refuse("dp_clip", "aggregator", "the noise is calibrated to a plain sum")
+        if get("buffer"):
+            raise refuse("dp_clip", "buffer", "the privacy accountant assumes independent rounds")
+        if get("client_dropout"):
+            raise refuse("dp_clip", "client_dropout", "the sum is divided by the expected cohort")
+    if level == "record":
+        if get("sampling") == "power_of_choice":
+            raise refuse("dp_level", "sampling", "the clients would send their losses")
+        if get("dp_epsilon") and get("buffer"):
+            raise refuse("dp_epsilon", "buffer", "the clients' turns are not known in advance")
+        if get("algorithm") in _BEYOND_THEIR_STEPS or get("init_corrections"):
+            key = "init_corrections" if get("init_corrections") else "algorithm"
+            raise refuse("dp_level", key, "ε counts only one pass of local steps for each turn")
+    if get("client_dropout") and get("buffer"):
+        raise refuse("client_dropout", "buffer", "a round waits for a full buffer")
+    _refuse_beside_step_gradient(classes, is_record_level=level == "record")
+    if isinstance(attack, Attack) and (attack.first_round, attack.last_round) != (1, None):
+        _check_attacks_rounds(values, attack)
     if get("extra_attackers") and getattr(attack, "needs_data", False):
         raise refuse("extra_attackers", "attack", "that attack needs data")
     if algorithm is None:
@@ -162,9 +200,42 @@ def refuse_unsound(values: Values, classes: Values) -> None:
                 raise refuse("algorithm", key, "its clients never change their models")
 
 
+def _refuse_beside_step_gradient(classes: Values, is_record_level: bool) -> None:
+    found = [
+        (hook, f"`{hook}` of {getattr(part, '__name__', type(part).__name__)}")
+        for slot, part in classes.items()
+        for hook in ("step_gradient", "train_client", *_STEP_HOOKS)
+        if slot not in ("privacy", "task")
+        and hasattr(part, hook)
+        and overrides(part, Algorithm, hook)
+    ]
+    found = [("step_gradient", "`dp_level: record`")] * is_record_level + found
+    owner = next((one for one in found if one[0] == "step_gradient"), None)
+    for _, other in (one for one in found if owner and one is not owner):
+        raise FedpipeError(
+            f"{other} does not combine with {owner[1]}, which computes each step's gradient from "
+            "the rows itself."
+        )
+
+
+def _check_attacks_rounds(values: Values, attack: Attack) -> None:
+    hooks = "on_start", *_STEP_HOOKS, "on_finish", "on_send"
+    if own := [hook for hook in hooks if overrides(attack, Attack, hook)]:
+        fault = f"they limit `poison` and `forge`, and would not limit `{own[0]}`"
+    elif values.get("extra_attackers"):
+        fault = "in the other rounds, `extra_attackers` would have no honest update to send"
+    elif attack.first_round > min(attack.last_round or values["rounds"], values["rounds"]):
+        fault = "they leave none of the run's `rounds` for the attack"
+    else:
+        return
+    raise FedpipeError(f"`first_round` and `last_round` of `attack_args`: {fault}.")
+
+
 def ruled_out(values: Values, attack: Any) -> dict[Way, str]:
     """Return the ways that the run's slots cannot cover, each with the key and the reason."""
     used = {**values, "aggregator": has_aggregator(values), "attack": forges(attack)}
+    level = privacy_level(values)
+    used |= {"dp_clip": level == "client", "dp_level": level == "record"}
     found: dict[Way, str] = {}
     for key, (what, ways) in _COVERS.items():
         if used.get(key):
@@ -177,7 +248,9 @@ def forges(attack: Any) -> bool:
     """Return whether an attack, a class or an object, changes updates and not only data."""
     if attack is None or not overrides(attack, Part, "on_send"):
         return False
-    return overrides(attack, Attack, "on_send") or overrides(attack, Attack, "forge")
+    if overrides(attack, Attack, "on_send"):
+        return True
+    return overrides(attack, Attack, "forge") and not attack.only_poisons
 
 
 def _text(value: Any) -> str:

@@ -93,6 +93,7 @@ class Settings:
     sampling_param: list[Count] | None = _flag(
         "A,K for periodic sampling: blocks of A clients take turns of K rounds."
     )
+    client_dropout: BelowOne = _flag("The chance that a sampled client fails to answer.", 0.0)
     unseen_clients: BelowOne = _flag("The share of the clients that never train.", 0.0)
     buffer: Count | None = _flag(
         "Train asynchronously: a round ends when so many updates have arrived."
@@ -160,12 +161,15 @@ class Settings:
     aggregator_args: KeywordArguments | None = _arguments("aggregator")
 
     dp_clip: Positive | None = _flag("For privacy, the length C of a clipped update.")
+    dp_level: Literal["client", "record"] = _flag(
+        "Whom ε protects. With record, C and z apply to the rows' gradients at each step.", "client"
+    )
     dp_noise: NonNegative | None = _flag(
         "The noise multiplier z: the sum of updates gets noise of deviation zC."
     )
     dp_epsilon: Positive | None = _flag("The ε to spend in all, in place of `dp_noise`.")
     dp_delta: Annotated[float, Field(gt=0, lt=1)] = _flag(
-        "The δ of ε. By default min(1e-5, 1/(10N)), for N clients."
+        "The δ of ε. By default min(1e-5, 1/(10N)), for N clients or a client's N rows."
     )
     dp_accountant: Literal["rdp", "prv"] = _flag("How ε is computed. prv is tighter.", "rdp")
     dp_seed: NonNegativeInt | None = _flag(

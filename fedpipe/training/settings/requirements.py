@@ -14,7 +14,14 @@ from fedpipe.training.settings.combinations import has_aggregator
 Values = Mapping[str, Any]
 
 _OF_CLIENTS = (
-    *("clients_per_round", "sampling_param", "unseen_clients", "buffer"),
+    *(
+        "clients_per_round",
+        "sampling",
+        "sampling_args",
+        "sampling_param",
+        "unseen_clients",
+        "buffer",
+    ),
     *("attackers", "extra_attackers", "aggregator", "aggregator_args"),
 )
 
@@ -39,6 +46,8 @@ def check_clients(settings: Values, clients: int | None, rule: Aggregator | None
     get, seen = settings.get, clients and seen_clients(settings, clients)
     block = (get("sampling_param") or [None])[0]
     asked = {"clients_per_round": get("clients_per_round"), "sampling_param": block}
+    if get("sampling") == "power_of_choice":
+        asked["candidates"] = (get("sampling_args") or {}).get("candidates")
     for key, count in asked.items():
         if count and seen and count > seen:
             besides = " besides its `unseen_clients`" * (seen != clients)

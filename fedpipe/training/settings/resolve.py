@@ -6,7 +6,8 @@ from typing import Any
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import canonical_keys, options_of, parse_options
-from fedpipe.training.methods import LOCAL_OPTIMIZERS
+from fedpipe.store.ragged import Ragged
+from fedpipe.training.methods import ATTACKS, LOCAL_OPTIMIZERS
 from fedpipe.training.methods.algorithms import ALGORITHMS
 from fedpipe.training.methods.local_optimizers import LocalOptimizer
 from fedpipe.training.settings import combinations
@@ -64,6 +65,8 @@ def resolve_settings(
     for key, slot in ARGUMENT_KEYS.items():
         if key in values:
             values[key] = resolve_arguments(slot, values[slot], values[key] or {}) or None
+    if values.get("attack") in ATTACKS:  # what it does depends on its arguments
+        classes["attack"] = ATTACKS[values["attack"]](**values["attack_args"] or {})
     combinations.refuse_unsound(values, classes)
     if values["local_steps"] and values["local_epochs"]:
         raise FedpipeError("`local_steps` and `local_epochs` exclude each other. Keep one.")
@@ -75,20 +78,30 @@ def resolve_settings(
         values["server_lr"] = _server_lr(values["server_opt"])
     if values["sampling"] == "periodic":
         _check_periodic(values["sampling_param"], values["clients_per_round"])
+    if values["sampling"] == "power_of_choice":
+        cohort, given_args = values["clients_per_round"], values["sampling_args"] or {}
+        if not cohort or given_args.get("candidates", cohort) < cohort:
+            raise FedpipeError(
+                "`sampling: power_of_choice` needs `clients_per_round`, and at least as many "
+                "`candidates`."
+            )
     return values
 
 
-def with_defaults(settings: Mapping[str, Any], clients: int | None = None) -> dict[str, Any]:
+def with_defaults(
+    settings: Mapping[str, Any], clients: int | None = None, rows: Ragged | None = None
+) -> dict[str, Any]:
     """Fill in the defaults that a run records, and that a folder's name leaves out.
 
-    `clients` is how many may train, where that is known.
+    `clients` is how many may train, and `rows` are all clients', where these are known.
     """
     filled = {**settings, "lr": settings["lr"] or default_lr(settings["local_opt"])}
     if has_corrections(settings):
         filled["algorithm_args"] = {"corrections": "weighted"} | (settings["algorithm_args"] or {})
     if settings.get("dp_clip") and clients and not settings["dp_delta"]:
-        # At δ = 1/N, publishing one client's rows at random would pass for private.
-        filled["dp_delta"] = min(1e-5, 1 / (10 * clients))
+        # At δ = 1/N, publishing one of the N at random would pass for private.
+        by_row = rows is not None and combinations.privacy_level(settings) == "record"
+        filled["dp_delta"] = min(1e-5, 1 / (10 * (int(rows.sizes.max()) if by_row else clients)))
     return filled
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedpipe.data.device import to_device
 from fedpipe.training.executor.batches import ClientBatches
@@ -90,14 +91,24 @@ class ModelProbe:
             return "padding a batch changes the model's loss"
         if second[0].isfinite().all() and not _agree(g[1:], losses[1:], *second):
             return "under vmap, the model's gradient is wrong for a stack's second client"
+        return self._obstacle_in_loss(classes)
+
+    def obstacle_to_single_rows(self, classes: int) -> str | None:
+        """Return why a row's gradient depends on other rows, or None if it does not."""
+        for name, layer in self._engine.model.named_modules():
+            if isinstance(layer, _BatchNorm) and (layer.training or layer.running_mean is None):
+                return f"the batch norm {name!r} mixes the rows. Use a group or layer norm"
+        if self._changes_buffers or self._changes_weights:
+            return "the model's forward pass changes its buffers or weights"
+        return self._obstacle_in_loss(classes, one_by_one=True)
+
+    def _obstacle_in_loss(self, classes: int, one_by_one: bool = False) -> str | None:
         with torch.no_grad():
             scores = self._engine.model(self._gather(self._rows, None, self.lengths)[0])
-        targets = self._varied_targets()
-        if targets is not None and not self._objective.weights_rows_equally(
-            scores, targets, classes
-        ):
-            return "the loss weighs the rows of a batch against each other"
-        return None
+        y = self._varied_targets()
+        if y is None or self._objective.weights_rows_equally(scores, y, classes, one_by_one):
+            return None
+        return "the loss weighs the rows of a batch against each other"
 
     def obstacle_to_capture(self, engine: Engine) -> str | None:
         """Return why a CUDA graph cannot replay `engine`'s step, or None if one can."""

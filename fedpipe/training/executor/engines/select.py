@@ -13,10 +13,12 @@ from torch import nn
 
 from fedpipe.data.device import memory_budget
 from fedpipe.data.federation import Federation
+from fedpipe.errors import FedpipeError
 from fedpipe.training.executor.batches import ClientBatches, bucketed_text_lengths
 from fedpipe.training.executor.engines.base import DEFAULT_WIRING, Engine, Wiring
 from fedpipe.training.executor.engines.dense import DenseEngine, is_dense
 from fedpipe.training.executor.engines.probe import ModelProbe
+from fedpipe.training.executor.engines.rows import is_series
 from fedpipe.training.executor.engines.sequential import SequentialEngine
 from fedpipe.training.executor.engines.vmap import VmapEngine
 from fedpipe.training.executor.long_texts import largest_stack
@@ -26,10 +28,10 @@ from fedpipe.training.settings.flags import Settings
 
 # Above these numbers of parameters, a step's time is mostly arithmetic and not Python overhead.
 _SMALL_ON_CPU, _SMALL_CONVOLUTIONAL_ON_GPU = 150_000, 2_000_000
-_CPU_STACK_BYTES = 1 << 26
+_CPU_STACK_BYTES, _GPU_ROWS_BYTES = 1 << 26, 1 << 30
 # Small enough to leave work for several ranks.
 _MAX_DETERMINISTIC_STACK = 16
-_NOT_RECORDED = "client_bytes", "draws_by_thread"
+_NOT_RECORDED = "client_bytes", "draws_by_thread", "rows_at_once"
 _OWN_LOOP = "the algorithm has a loop of its own"
 _CAPTURED = "; steps replay as CUDA graphs"
 
@@ -46,6 +48,7 @@ class EngineChoice:
     captured: bool = False  # whether steps run as CUDA graphs
     client_bytes: int = 0  # the GPU memory that each client of a stack needs
     draws_by_thread: bool = False  # whether all its random numbers are from the thread's generator
+    rows_at_once: int = 1  # of those whose gradients are clipped one by one
 
     @property
     def name(self) -> str:
@@ -133,6 +136,41 @@ def choose_engine(
     if obstacle := probe.obstacle_to_capture(engine):
         return choice.without_graphs(obstacle)
     return replace(choice, why=f"{why}{_CAPTURED}", captured=True)
+
+
+def choose_for_rows(
+    fed: Federation,
+    model: nn.Module,
+    objective: Objective,
+    batches: ClientBatches,
+    settings: Settings,
+) -> EngineChoice:
+    """Return the engine for `ClippedSums`. Clients train one by one, and a stack holds rows."""
+    probe, x, classes = (
+        ModelProbe(model, objective, batches),
+        read_parameters(model),
+        fed.spec.num_classes,
+    )
+    if obstacle := probe.obstacle_to_single_rows(classes):
+        key = "`dp_level: record`" if settings.dp_level == "record" else "`step_gradient`"
+        raise FedpipeError(f"{key} needs a gradient for each row alone, but {obstacle}.")
+    by_layer = is_series(model) and settings.precision != "bf16"
+    why = None
+    if settings.engine == "sequential":
+        why = "it was asked for"
+    elif settings.engine == "auto" and by_layer:
+        why = "the lengths of the rows' gradients follow from the layers' inputs"
+    why = why or probe.obstacle_to_stacking(settings.precision, classes)
+    row_bytes = 3 * probe.bytes_per_row + (0 if why else 3 * x.nbytes)
+    rows = (_CPU_STACK_BYTES if x.is_cpu else _GPU_ROWS_BYTES) // max(1, row_bytes)
+    return EngineChoice(
+        stacked=not why,
+        why=why or "the rows of a batch make up a stack",
+        random=probe.random,
+        channels_last=bool(why) and by_layer and x.is_cpu,
+        draws_by_thread=probe.draws_by_thread,
+        rows_at_once=settings.stack_size or max(1, rows),
+    )
 
 
 def prefers_stacking(
