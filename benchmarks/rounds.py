@@ -41,10 +41,11 @@ def federation(
     rows: int,
     clients: int,
     classes: int = 10,
+    server_rows: int = 0,
     **extras: Any,
 ) -> fedpipe.Federation:
     rng = np.random.default_rng(0)
-    sizes = {"train": rows, "test": 64}
+    sizes = {"train": rows + server_rows, "test": 64}
     parts = {name: Part(rng.integers(classes, size=n), **draw(n)) for name, n in sizes.items()}
     digest = write_data(
         folder / "data.h5", parts, list(map(str, range(classes))), params={}, info={}, **extras
@@ -56,6 +57,7 @@ def federation(
         test=Ragged.from_sizes(empty, np.zeros(clients, int)),
         val=empty,
         val_part="train",
+        server=np.arange(rows, rows + server_rows),
         data_digest=digest,
         params={},
         info={},
@@ -63,11 +65,21 @@ def federation(
     return fedpipe.load(folder / "seed-0.h5")
 
 
-def images(folder: Path, shape: tuple[int, ...], clients: int) -> fedpipe.Federation:
+def images(
+    folder: Path, shape: tuple[int, ...], clients: int, server_rows: int = 0
+) -> fedpipe.Federation:
     pixels = Pixels([0.5] * shape[0], [0.25] * shape[0])
     draw = partial(np.random.default_rng(0).integers, 0, 256, dtype=np.uint8)
     rows = clients * STEPS * BATCH
-    return federation(folder, lambda n: {"images": draw((n, *shape))}, rows, clients, pixels=pixels)
+    return federation(
+        folder,
+        lambda n: {"images": draw((n, *shape))},
+        rows,
+        clients,
+        10,
+        server_rows,
+        pixels=pixels,
+    )
 
 
 def features(folder: Path, clients: int) -> fedpipe.Federation:

@@ -32,13 +32,13 @@ def captured_eager_and_cpu(context: CheckContext, **flags: Any) -> str:
     return "; ".join(found)
 
 
-def own_loop_as_on_cpu(context: CheckContext, **flags: Any) -> str:
-    """Compare `train_client`, which no graph captures, with the CPU's run and with FedAvg's."""
+def eager_as_on_cpu(context: CheckContext, **flags: Any) -> str:
+    """Compare steps that no graph captures with the CPU's, and FedAvg's own loop with FedAvg."""
     workload = Workload(context, **flags)
     ours = workload.on_device(capture=False)
     limit = 0.2 if flags.get("precision") == "bf16" else workload.tolerance
-    found = [ours.require_near(workload.on_cpu(), limit, "own loop vs CPU")]
-    if flags["algorithm"].endswith(":OwnLoop"):
+    found = [ours.require_near(workload.on_cpu(), limit, "eager vs CPU")]
+    if flags.get("algorithm", "").endswith(":OwnLoop"):
         fedavg = workload.on_device(capture=False, algorithm="fedavg")
         found.append(ours.require_near(fedavg, limit, "own loop vs FedAvg"))
     return "; ".join(found)

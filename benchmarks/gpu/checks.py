@@ -41,6 +41,10 @@ _PARTS: dict[str, dict[str, Any]] = {
     },
     "private noise": {"dp_clip": 0.01, "dp_noise": 0.1, "dp_seed": 0, "clients_per_round": 3},
     "size sampling": {"sampling": "size", "clients_per_round": 3},
+    "fltrust": {"aggregator": "fltrust"},
+    "rlr": {"aggregator": "rlr", "aggregator_args": {"threshold": 2}},
+    "power_of_choice": {"sampling": "power_of_choice", "clients_per_round": 2},
+    "client_dropout": {"client_dropout": 0.2},
     "features, fine-tuning": {"algorithm": "moon", "finetune_epochs": 1},
     "buffer": {"buffer": 2, "speed_sigma": 1},
 }
@@ -98,8 +102,25 @@ def _own_loops() -> list[Check]:
         "state and further tensors": normed | keeping,
     }
     return [
-        _check(f"own loop, {name}", "agreement:own_loop_as_on_cpu", flags)
+        _check(f"own loop, {name}", "agreement:eager_as_on_cpu", flags)
         for name, flags in chosen.items()
+    ]
+
+
+def _on_images() -> list[Check]:
+    # It starts after the first graphs are recorded, and so shows whether they follow its rounds.
+    backdoor = {"attack": "backdoor", "attack_args": {"first_round": 3}, "rounds": 3, **_ATTACKED}
+    private = {"dp_level": "record", "dp_clip": 1, "dp_noise": 0.01, "dp_seed": 0}
+    return [
+        _check("part backdoor", "agreement:captured_eager_and_cpu", _flags_for("mlp", **backdoor)),
+        *(
+            _check(
+                f"record-level privacy, {engine} engine",
+                "agreement:eager_as_on_cpu",
+                _flags_for("lenet", engine=engine, **private),
+            )
+            for engine in ("auto", "stacked")
+        ),
     ]
 
 
@@ -185,7 +206,7 @@ def _speed() -> list[Check]:
 def groups() -> list[CheckGroup]:
     """Return all checks. Quick groups come first, so their unused time goes to the slow ones."""
     return [
-        CheckGroup(0.17, _algorithms() + _closed_form() + _own_loops()),
+        CheckGroup(0.17, _algorithms() + _closed_form() + _own_loops() + _on_images()),
         CheckGroup(0.18, _models()),
         CheckGroup(0.14, _options()),
         CheckGroup(0.14, _processes()),

@@ -151,7 +151,8 @@ class Workload:
         models = [_vectors(model) for model in (result.model, result.personal_model(1), self.model)]
         changes = [torch.cat([a - start, b - start]) for a, b, start in zip(*models, strict=True)]
         require(changes[0].any(), "training did not move the model")
-        losses = [line["train_loss"] for line in result.metrics] + [result.metrics[-1]["test_loss"]]
+        losses = [line["train_loss"] or 0 for line in result.metrics]
+        losses.append(result.metrics[-1]["test_loss"])
         return TrainedModel(changes, torch.tensor(losses, dtype=torch.float64), stats)
 
 
