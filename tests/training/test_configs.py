@@ -33,6 +33,15 @@ def test_published_settings_train(tiny, name, kind, splits, runs):
     assert train(tiny(kind), **flags).metrics[0]["test_samples"] == 53
 
 
+def test_the_backdoors_config_has_both_arms_and_the_published_network():
+    [experiment] = check_config(read_config_file(ROOT / "config/backdoor-fashion.yaml")).experiments
+    assert [run["aggregator_args"] for run in experiment.runs] == [None, {"threshold": 4}]
+    model = build_model(DataSpec("images", (1, 28, 28), 10), experiment.runs[0]["model"])
+    weights = 32 * 9 + 64 * 32 * 9 + 128 * 64 * 12 * 12 + 10 * 128
+    assert sum(p.numel() for p in model.parameters()) == weights + 32 + 64 + 128 + 10
+    assert [layer.p for layer in model if isinstance(layer, torch.nn.Dropout)] == [0.5, 0.5]
+
+
 def test_byzfls_network_has_its_published_size():
     model = build_model(DataSpec("images", (1, 28, 28), 10), "cnn", channels=[20, 50], hidden=500)
     weights = 20 * 25 + 50 * 20 * 25 + 500 * 50 * 4 * 4 + 10 * 500

@@ -48,7 +48,10 @@ def secret_normal_pairs(key: bytes, size: int, like: Tensor) -> Tensor:
     bits = to_device(np.frombuffer(stream, "<i8"), like.device)
     radius = (bits & (2**40 - 1)).to(like.dtype).add_(0.5).mul_(2.0**-40).log_().mul_(-2).sqrt_()
     angle = (bits >> 40).to(like.dtype).mul_(np.pi * 2.0**-23)
-    return torch.stack([angle.cos(), angle.sin()]).mul_(radius).view(-1)[:size]
+    noise = like.new_empty(2, len(bits))
+    torch.cos(angle, out=noise[0])
+    torch.sin(angle, out=noise[1])
+    return noise.mul_(radius).view(-1)[:size]
 
 
 def _normal_from_bits(bits: Tensor) -> Tensor:

@@ -128,7 +128,7 @@ def _tensors(result: Any, *_: Any) -> str | None:
 
 def _row_values(result: Any, *arguments: Any) -> str | None:
     wanted = arguments[-1].shape[:1]
-    if (fault := _tensors(result)) or all(value.shape == wanted for value in result.values()):
+    if (fault := _tensors(result)) or {value.shape for value in result.values()} == {wanted}:
         return fault
     return f"must return a value for each row, shaped {tuple(wanted)}"
 

@@ -45,13 +45,12 @@ class Backdoor(Attack):
 
     def on_setup(self, round: Round) -> None:
         self._check(round.population.require_classes("`attack` backdoor"), round.spec)
-        x, pixels = round.x, round.spec.pixels
+        x, pixels = round.x, None if self.settings.no_normalize else round.spec.pixels
         self._patch = x.new_zeros(round.spec.shape[1:]).bool()
         box = self._patch[self.top :, self.left :][: self.size, : self.size]
         lines = self.size // 2 if self.pattern == "plus" else slice(None)
         box[lines] = box[:, lines] = True
-        is_scaled = pixels and not self.settings.no_normalize
-        white = (1 - np.array(pixels.mean)) / pixels.std if is_scaled else [1]
+        white = (1 - np.array(pixels.mean)) / pixels.std if pixels else [1]
         self._white = x.new_tensor(white).view(-1, 1, 1)
         rows = round.population.rows.values.max() + 1
         self._is_drawn = round.uniform("backdoor", rows) < self.share
@@ -74,7 +73,9 @@ class Backdoor(Attack):
         success = data.new_full(target.shape, math.nan)
         if counts.any():
             scores = model(self._white.to(data).where(self._patch, data[counts]))
-            success[counts] = (scores.argmax(1) == self.target).to(success)
+            # A lone logit is that of the second of two classes.
+            answers = scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > 0).long()
+            success[counts] = (answers == self.target).to(success)
         return {"attack_success": success}
 
     def _check(self, classes: int, spec: Any) -> None:

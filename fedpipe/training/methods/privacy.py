@@ -115,6 +115,7 @@ class RecordPrivacy(Privacy):
         self._noise = settings.dp_noise
         if self._noise is None:
             steps = self._steps * self._most_turns(round)
+            steps = steps if steps.any() else self._steps  # sampling may never draw a client
             self._noise = self._accountant.noise_for(settings.dp_epsilon, steps)
 
     def step_gradient(self, round: Round, step: ClientStep) -> Tensor:

@@ -211,9 +211,9 @@ def _refuse_beside_step_gradient(classes: Values, is_record_level: bool) -> None
     ]
     found = [("step_gradient", "`dp_level: record`")] * is_record_level + found
     owner = next((one for one in found if one[0] == "step_gradient"), None)
-    for _, other in (one for one in found if owner and one is not owner):
+    if owner and (others := [one[1] for one in found if one is not owner]):
         raise FedpipeError(
-            f"{other} does not combine with {owner[1]}, which computes each step's gradient from "
+            f"{others[0]} does not combine with {owner[1]}, which computes each step's gradient from "
             "the rows itself."
         )
 

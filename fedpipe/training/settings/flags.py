@@ -185,7 +185,7 @@ class Settings:
         "Train clients one at a time (sequential) or many at once (stacked).", "auto"
     )
     stack_size: Count | None = _flag(
-        "The most clients to train at once. By default, as many as fit in memory."
+        "The most clients, or private rows, to train at once. By default, as many as fit in memory."
     )
     precision: Literal["fp32", "tf32", "bf16"] = _flag(
         "The floating-point precision of the model.", "fp32"

@@ -100,8 +100,9 @@ def with_defaults(
         filled["algorithm_args"] = {"corrections": "weighted"} | (settings["algorithm_args"] or {})
     if settings.get("dp_clip") and clients and not settings["dp_delta"]:
         # At δ = 1/N, publishing one of the N at random would pass for private.
-        by_row = rows is not None and combinations.privacy_level(settings) == "record"
-        filled["dp_delta"] = min(1e-5, 1 / (10 * (int(rows.sizes.max()) if by_row else clients)))
+        by_row = combinations.privacy_level(settings) == "record"
+        count = int(rows.sizes.max()) if by_row and rows is not None else clients
+        filled["dp_delta"] = min(1e-5, 1 / (10 * count))
     return filled
 
 

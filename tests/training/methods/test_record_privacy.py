@@ -6,6 +6,7 @@ import hmac
 import math
 import struct
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ from fedpipe.training import Algorithm, Part, build_model
 from fedpipe.training.api.noise import secret_normal_pairs
 from fedpipe.training.methods.accounting import Accountant, WorstCase
 from fedpipe.training.methods.sampling import poisson_subset
+from fedpipe.training.models.resnet import ResidualBlock
 from fedpipe.training.settings.resolve import resolve_settings, with_defaults
 from tests.training.methods.plain import BATCH, SECRET, Net, Plain, assert_close
 from tests.training.methods.test_against_plain_loops import Cohorts
@@ -88,10 +90,13 @@ def test_dp_sgd(fed, engine, batch, personal, monkeypatch):
 
 
 def convolutions(spec):
-    return nn.Sequential(
+    model = nn.Sequential(
         *(nn.Conv2d(1, 3, (5, 3), (2, 3), (1, 2)), nn.MaxPool2d(2), nn.Tanh(), nn.Linear(5, 4)),
+        ResidualBlock(3, 3, partial(nn.GroupNorm, 1)),
         *(nn.Conv2d(3, 2, 2), nn.Flatten(), nn.Linear(30, 3)),
     )
+    model[3].bias.requires_grad = False
+    return model
 
 
 def in_place(spec):
@@ -115,9 +120,10 @@ def test_clipped_gradients_are_opacus(pictures, tmp_path, model, flags, why):
     for layer in module.modules():
         layer.inplace = False  # which Opacus cannot take
     cross_entropy(module(x), y).backward()
-    lengths = torch.cat([p.grad_sample.flatten(1) for p in module.parameters()], 1).norm(dim=1)
+    trained = [p for p in module.parameters() if p.requires_grad]
+    lengths = torch.cat([p.grad_sample.flatten(1) for p in trained], 1).norm(dim=1)
     limit = lengths.median().item()
-    steps = torch.optim.SGD(module.parameters(), 1)
+    steps = torch.optim.SGD(trained, 1)
     DPOptimizer(steps, noise_multiplier=0, max_grad_norm=limit, expected_batch_size=len(y)).step()
 
     flags = flags | {"dp_clip": limit, "dp_noise": 0, "batch_size": "full", "lr": 1, "rounds": 1}

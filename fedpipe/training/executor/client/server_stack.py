@@ -13,7 +13,7 @@ from fedpipe.training.models.generators import seed_generators
 
 
 class _ServerStack(LiveStack):
-    def plan(self, *_: object) -> RoundPlan:  # type: ignore[override]
+    def plan(self, *_: object) -> RoundPlan:
         round, keys = self.round, (self.round.number, self.round.repeat)
         if self.trainer.model_is_random:
             seed = derive_seed(round.run.settings.seed, "server's draws", *keys)

@@ -3,7 +3,6 @@
 It computes what vmap does, whose own Python would be most of such a small model's step.
 """
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -17,19 +16,25 @@ from fedpipe.training.models.dense import Standardize
 _ELEMENTWISE = nn.ReLU, nn.Tanh, nn.Sigmoid, nn.GELU, Standardize
 
 
-def is_dense(model: nn.Module, is_also_known: Callable[[Any], bool] = lambda _: False) -> bool:
+def is_weightless(layer: nn.Module) -> bool:
+    """Return whether `layer` flattens each row, or acts on each number alone."""
+    if type(layer) is nn.Flatten:
+        return (layer.start_dim, layer.end_dim) == (1, -1)
+    return type(layer) in _ELEMENTWISE
+
+
+def is_plain(layer: nn.Module) -> bool:
+    hooks = (value for name, value in vars(layer).items() if name.endswith("_hooks"))
+    return not any(hooks) and "forward" not in vars(layer)
+
+
+def is_dense(model: nn.Module) -> bool:
     """Return whether `DenseEngine` knows all that `model` does, with no subclass or hook."""
 
     def is_known(layer: nn.Module) -> bool:
         if type(layer) is nn.Linear:
             return [p.requires_grad for p in layer.parameters()] == [True, True]
-        if type(layer) is nn.Flatten:
-            return (layer.start_dim, layer.end_dim) == (1, -1)
-        return type(layer) in _ELEMENTWISE or is_also_known(layer)
-
-    def is_plain(layer: nn.Module) -> bool:
-        hooks = (value for name, value in vars(layer).items() if name.endswith("_hooks"))
-        return not any(hooks) and "forward" not in vars(layer)
+        return is_weightless(layer)
 
     if type(model) is not nn.Sequential or len(set(model)) < len(model):
         return False

@@ -18,7 +18,7 @@ from fedpipe.training.executor.batches import ClientBatches, bucketed_text_lengt
 from fedpipe.training.executor.engines.base import DEFAULT_WIRING, Engine, Wiring
 from fedpipe.training.executor.engines.dense import DenseEngine, is_dense
 from fedpipe.training.executor.engines.probe import ModelProbe
-from fedpipe.training.executor.engines.rows import is_series
+from fedpipe.training.executor.engines.rows import has_known_layers
 from fedpipe.training.executor.engines.sequential import SequentialEngine
 from fedpipe.training.executor.engines.vmap import VmapEngine
 from fedpipe.training.executor.long_texts import largest_stack
@@ -28,7 +28,8 @@ from fedpipe.training.settings.flags import Settings
 
 # Above these numbers of parameters, a step's time is mostly arithmetic and not Python overhead.
 _SMALL_ON_CPU, _SMALL_CONVOLUTIONAL_ON_GPU = 150_000, 2_000_000
-_CPU_STACK_BYTES, _GPU_ROWS_BYTES = 1 << 26, 1 << 30
+_CPU_STACK_BYTES = 1 << 26
+_CPU_ROWS_BYTES, _GPU_ROWS_BYTES = 1 << 28, 1 << 30
 # Small enough to leave work for several ranks.
 _MAX_DETERMINISTIC_STACK = 16
 _NOT_RECORDED = "client_bytes", "draws_by_thread", "rows_at_once"
@@ -154,7 +155,7 @@ def choose_for_rows(
     if obstacle := probe.obstacle_to_single_rows(classes):
         key = "`dp_level: record`" if settings.dp_level == "record" else "`step_gradient`"
         raise FedpipeError(f"{key} needs a gradient for each row alone, but {obstacle}.")
-    by_layer = is_series(model) and settings.precision != "bf16"
+    by_layer = has_known_layers(model) and settings.precision != "bf16"
     why = None
     if settings.engine == "sequential":
         why = "it was asked for"
@@ -162,7 +163,7 @@ def choose_for_rows(
         why = "the lengths of the rows' gradients follow from the layers' inputs"
     why = why or probe.obstacle_to_stacking(settings.precision, classes)
     row_bytes = 3 * probe.bytes_per_row + (0 if why else 3 * x.nbytes)
-    rows = (_CPU_STACK_BYTES if x.is_cpu else _GPU_ROWS_BYTES) // max(1, row_bytes)
+    rows = (_CPU_ROWS_BYTES if x.is_cpu else _GPU_ROWS_BYTES) // max(1, row_bytes)
     return EngineChoice(
         stacked=not why,
         why=why or "the rows of a batch make up a stack",
