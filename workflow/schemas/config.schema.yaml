@@ -106,11 +106,11 @@ $defs:
   Train:
     type: object
     properties:
-      model: {anyOf: [{enum: [linear, mlp, lenet, cnn, resnet20, resnet32, resnet56, resnet18, bow, birnn,
-              bilstm, lstm, lstm-lm], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
-          {type: string, pattern: /}, {type: array, items: {anyOf: [{enum: [linear, mlp, lenet, cnn, resnet20,
-                    resnet32, resnet56, resnet18, bow, birnn, bilstm, lstm, lstm-lm], type: string}, {
-                  type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: string, pattern: /}]}}],
+      model: {anyOf: [{enum: [linear, mlp, lenet, cnn, dropout-cnn, resnet20, resnet32, resnet56, resnet18,
+              bow, birnn, bilstm, lstm, lstm-lm], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+          {type: string, pattern: /}, {type: array, items: {anyOf: [{enum: [linear, mlp, lenet, cnn, dropout-cnn,
+                    resnet20, resnet32, resnet56, resnet18, bow, birnn, bilstm, lstm, lstm-lm], type: string},
+                {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: string, pattern: /}]}}],
         description: 'The model. By default, one that suits the data.'}
       model_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array, items: {
               anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
@@ -144,8 +144,9 @@ $defs:
         description: Rounds of communication., default: 20}
       clients_per_round: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
         description: 'Clients sampled in each round (the cohort). By default, all.'}
-      sampling: {anyOf: [{enum: [uniform, size, periodic, poisson], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
-          {type: array, items: {anyOf: [{enum: [uniform, size, periodic, poisson], type: string}, {type: string,
+      sampling: {anyOf: [{enum: [uniform, size, periodic, poisson, power_of_choice], type: string}, {
+            type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {anyOf: [{enum: [
+                    uniform, size, periodic, poisson, power_of_choice], type: string}, {type: string,
                   pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: How clients are sampled., default: uniform}
       sampling_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
             items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
@@ -154,6 +155,9 @@ $defs:
           {type: array, items: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer,
                     minimum: 1}}]}}], description: 'A,K for periodic sampling: blocks of A clients take
           turns of K rounds.'}
+      client_dropout: {anyOf: [{type: number, minimum: 0, exclusiveMaximum: 1}, {type: array, items: {
+              type: number, minimum: 0, exclusiveMaximum: 1}}], description: The chance that a sampled
+          client fails to answer., default: 0.0}
       unseen_clients: {anyOf: [{type: number, minimum: 0, exclusiveMaximum: 1}, {type: array, items: {
               type: number, minimum: 0, exclusiveMaximum: 1}}], description: The share of the clients
           that never train., default: 0.0}
@@ -235,10 +239,10 @@ $defs:
           sgd., default: 0.0}
       attackers: {anyOf: [{type: integer, minimum: 0}, {type: array, items: {type: integer, minimum: 0}}],
         description: How many clients attack.}
-      attack: {anyOf: [{enum: [label_flip, sign_flip, gaussian, ipm, alie], type: string}, {type: string,
-            pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {anyOf: [{enum: [label_flip, sign_flip,
-                    gaussian, ipm, alie], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}],
-        description: What the attackers do.}
+      attack: {anyOf: [{enum: [label_flip, sign_flip, gaussian, ipm, alie, backdoor], type: string}, {
+            type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {anyOf: [{enum: [
+                    label_flip, sign_flip, gaussian, ipm, alie, backdoor], type: string}, {type: string,
+                  pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: What the attackers do.}
       attack_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
             items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
           of `attack`.}
@@ -250,23 +254,26 @@ $defs:
       compress_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
             items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
           of `compress`.}
-      aggregator: {anyOf: [{enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping],
-            type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {
-              anyOf: [{enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping],
-                  type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: How
-          the server combines the updates., default: mean}
+      aggregator: {anyOf: [{enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping,
+              rlr, fltrust], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array,
+            items: {anyOf: [{enum: [mean, median, trimmed_mean, krum, geometric_median, centered_clipping,
+                    rlr, fltrust], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}],
+        description: How the server combines the updates., default: mean}
       aggregator_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
             items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
           of `aggregator`.}
       dp_clip: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
         description: 'For privacy, the length C of a clipped update.'}
+      dp_level: {anyOf: [{enum: [client, record], type: string}, {type: array, items: {enum: [client,
+                record], type: string}}], description: 'Whom ε protects. With record, C and z apply to
+          the rows'' gradients at each step.', default: client}
       dp_noise: {anyOf: [{type: number, minimum: 0}, {type: array, items: {type: number, minimum: 0}}],
         description: 'The noise multiplier z: the sum of updates gets noise of deviation zC.'}
       dp_epsilon: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
         description: 'The ε to spend in all, in place of `dp_noise`.'}
       dp_delta: {anyOf: [{type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}, {type: array, items: {
               type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}}], description: 'The δ of ε. By
-          default min(1e-5, 1/(10N)), for N clients.'}
+          default min(1e-5, 1/(10N)), for N clients or a client''s N rows.'}
       dp_accountant: {anyOf: [{enum: [rdp, prv], type: string}, {type: array, items: {enum: [rdp, prv],
               type: string}}], description: How ε is computed. prv is tighter., default: rdp}
       dp_seed: {anyOf: [{type: integer, minimum: 0}, {type: array, items: {type: integer, minimum: 0}}],
@@ -282,7 +289,8 @@ $defs:
                 auto, sequential, stacked], type: string}}], description: Train clients one at a time
           (sequential) or many at once (stacked)., default: auto}
       stack_size: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
-        description: 'The most clients to train at once. By default, as many as fit in memory.'}
+        description: 'The most clients, or private rows, to train at once. By default, as many as fit
+          in memory.'}
       precision: {anyOf: [{enum: [fp32, tf32, bf16], type: string}, {type: array, items: {enum: [fp32,
                 tf32, bf16], type: string}}], description: The floating-point precision of the model.,
         default: fp32}
