@@ -213,8 +213,8 @@ def _refuse_beside_step_gradient(classes: Values, is_record_level: bool) -> None
     owner = next((one for one in found if one[0] == "step_gradient"), None)
     if owner and (others := [one[1] for one in found if one is not owner]):
         raise FedpipeError(
-            f"{others[0]} does not combine with {owner[1]}, which computes each step's gradient from "
-            "the rows itself."
+            f"{others[0]} does not combine with {owner[1]}, which computes each step's gradient "
+            "from the rows itself."
         )
 
 
