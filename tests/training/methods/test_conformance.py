@@ -33,7 +33,6 @@ NEEDS = {
     "attack": {"attackers": 2},
     "centered_clipping": {"aggregator_args": {"tau": 0.1}},
     "trimmed_mean": {"aggregator_args": {"f": 1}},
-    "rlr": {"aggregator_args": {"threshold": 2}},
     "periodic": {"sampling_param": [5, 2]},
 }
 EXTRAS = [
@@ -41,8 +40,6 @@ EXTRAS = [
     {"finetune_epochs": 1},
     {"unseen_clients": 0.2},
     {"dp_clip": 0.1, "dp_noise": 0.5},
-    {"dp_clip": 0.1, "dp_noise": 0.5, "dp_level": "record"},
-    {"client_dropout": 0.3},
     {"buffer": 3, "speed_sigma": 1},
     {"attack": "alie", "attackers": 2, "extra_attackers": True},
     {"aggregator": "median", "aggregator_args": {"mix": True, "clip": 0.1, "f": 1}},
@@ -71,8 +68,8 @@ SINGLE = [
     {slot: name, **NEEDS.get(slot, {}), **NEEDS.get(name, {})}
     for slot, (built_in, _) in SLOTS.items()
     for name in built_in
+    if name not in ("backdoor", "fltrust", "rlr", "power_of_choice")  # checked together, below
     if name not in ("fed3r", "fedncm")  # their one round leaves nothing to interrupt
-    and name not in ("backdoor", "fltrust")  # they need images, and rows on the server
 ] + EXTRAS
 
 
@@ -102,7 +99,7 @@ def test_every_built_in_and_a_sample_of_combinations(fed):
     assert [(flags, fault) for flags, fault in zip(cases, faults, strict=True) if fault] == []
 
 
-def test_own_loops_rounds_and_tasks(fed, pictures, tmp_path):
+def test_own_loops_rounds_and_tasks(fed, tmp_path):
     cases = [
         way | {"algorithm": own} for way in WAYS[::2] for own in (KeptAdam, TwoEdges, Clusters)
     ]
@@ -116,11 +113,17 @@ def test_own_loops_rounds_and_tasks(fed, pictures, tmp_path):
     cases = [(fed.split.path, {"batch_size": 16, **flags}) for flags in cases]
     split = task_split(tmp_path, "regression", server_rows=40)
     cases.append((split, {"algorithm": Distilled, "task": Ranking, "personal": "head"}))
-    flags = {"model": "mlp", "model_args": {"hidden": [4], "dropout": 0.2}, "aggregator": "fltrust"}
-    flags |= {"attack": "backdoor", "attackers": 2, "attack_args": {"first_round": 3, "scale": 2}}
-    private = {"dp_level": "record", "dp_clip": 1, "dp_noise": 1, "buffer": 4, "speed_sigma": 1}
-    cases += [(pictures.split.path, flags), (pictures.split.path, flags | private)]
     assert check_all(cases) == [None] * len(cases)
+
+
+def test_backdoors_their_defences_chosen_cohorts_and_record_level_privacy(pictures):
+    flags = {"model": "mlp", "model_args": {"hidden": [4], "dropout": 0.2}, "batch_size": 16}
+    flags |= {"attack": "backdoor", "attackers": 2, "attack_args": {"first_round": 3, "scale": 2}}
+    chosen = {"sampling": "power_of_choice", "clients_per_round": 3, "client_dropout": 0.3}
+    private = {"dp_level": "record", "dp_clip": 1, "dp_noise": 1, "buffer": 4, "speed_sigma": 1}
+    private |= {"aggregator": "rlr", "aggregator_args": {"threshold": 2}}
+    cases = flags | chosen | {"aggregator": "fltrust"}, flags | private
+    assert check_all([(pictures.split.path, one) for one in cases]) == [None, None]
 
 
 def test_check_passes_a_class_that_no_other_process_could_import(fed):
