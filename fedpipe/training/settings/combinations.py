@@ -29,7 +29,7 @@ _PRIVACY += ("public_statistics",)
 _SENDING = "compress", "compress_args", "aggregator", "aggregator_args", "buffer", *_PRIVACY
 _OF_A_FEDERATION = *_SENDING, "attack", "attack_args", "attackers", "extra_attackers", "personal"
 _OF_A_FEDERATION += ("client_dropout",)
-# That these use their rows besides one pass of local steps, only a first round would show.
+# These use their rows besides one pass of local steps, which only a first round would show.
 _BEYOND_THEIR_STEPS = "ditto", "fedrep", "episode", "fed3r", "fedncm"
 _STEP_HOOKS = "on_batch", "on_scores", "on_loss", "on_gradient"
 LORA = "lora_rank", "lora_alpha", "lora_targets"

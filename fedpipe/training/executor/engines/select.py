@@ -147,11 +147,8 @@ def choose_for_rows(
     settings: Settings,
 ) -> EngineChoice:
     """Return the engine for `ClippedSums`. Clients train one by one, and a stack holds rows."""
-    probe, x, classes = (
-        ModelProbe(model, objective, batches),
-        read_parameters(model),
-        fed.spec.num_classes,
-    )
+    probe = ModelProbe(model, objective, batches)
+    x, classes = read_parameters(model), fed.spec.num_classes
     if obstacle := probe.obstacle_to_single_rows(classes):
         key = "`dp_level: record`" if settings.dp_level == "record" else "`step_gradient`"
         raise FedpipeError(f"{key} needs a gradient for each row alone, but {obstacle}.")
