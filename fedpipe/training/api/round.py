@@ -16,6 +16,8 @@ from fedpipe.training.api.clients import Batch, Client
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from fedpipe.data.federation import DataSpec
+
 BYTES_PER_NUMBER = 4
 
 WeightsOf = Callable[[np.ndarray], np.ndarray]  # from client ids to a weight for each: (clients,)
@@ -77,6 +79,7 @@ class Population(ABC):
     rows: Ragged  # their training rows, in that order
     unseen: np.ndarray
     attackers: np.ndarray  # the ids of `extra_attackers` follow the split's last
+    attacking: np.ndarray  # the `attackers` in a round in which they attack, and else nobody
 
     @property
     @abstractmethod
@@ -113,6 +116,7 @@ class Round(ABC):
     frozen: dict[str, Tensor]  # the algorithm's `changes_frozen`. A new value holds from the end
     layout: Layout
     population: Population
+    spec: DataSpec  # the data's shapes and scales
 
     @property
     @abstractmethod
@@ -129,6 +133,10 @@ class Round(ABC):
         with weights that add up to 1 over these clients. With `each`, it has instead the row
         start − yᵢ for each client.
         """
+
+    @abstractmethod
+    def drop(self, clients: ArrayLike, downloaded: bool = False) -> None:
+        """Take `clients` out of the cohort before any training, maybe after they `downloaded` x."""
 
     @abstractmethod
     def step(self, move: Tensor) -> None:
@@ -162,6 +170,10 @@ class Round(ABC):
     @abstractmethod
     def server_batches(self, batch_size: int | None = None) -> Iterator[Batch]:
         """Yield one pass over the split's `server_rows`. Each call shuffles them anew."""
+
+    @abstractmethod
+    def server_update(self) -> Tensor:
+        """Return y − x, after as many of FedAvg's steps on `server_rows` as a mean client's."""
 
     @abstractmethod
     def rows_of(self, clients: np.ndarray) -> Iterator[Batch]:

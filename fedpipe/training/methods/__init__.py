@@ -6,7 +6,7 @@ sampling → [ personal → local steps → attack → compress → clip ] → a
 - lr_schedules.py, sampling.py, server_optimizers.py
 - local_optimizers.py; torch_optimizers.py: for `train_client`
 - personal.py: parameters that stay with their client
-- attacks.py, compression.py: what happens to an update on its way
+- attacks.py, backdoor.py, compression.py: what happens to an update on its way
 - aggregators.py: robust aggregation; geometry.py: its distances and order statistics
 - privacy.py: clipping and noise; accounting.py: the ε that they give
 
@@ -25,6 +25,7 @@ SAMPLERS: Registry[Any] = Registry(
         "size": "sampling:BySize",
         "periodic": "sampling:Periodic",
         "poisson": "sampling:Poisson",
+        "power_of_choice": "sampling:PowerOfChoice",
     },
 )
 LOCAL_OPTIMIZERS: Registry[Any] = Registry(
@@ -43,6 +44,7 @@ ATTACKS: Registry[Any] = Registry(
         "gaussian": "attacks:Gaussian",
         "ipm": "attacks:InnerProductManipulation",
         "alie": "attacks:ALittleIsEnough",
+        "backdoor": "backdoor:Backdoor",
     },
 )
 COMPRESSORS: Registry[Any] = Registry(
@@ -61,6 +63,8 @@ AGGREGATORS: Registry[Any] = Registry(
         "krum": "aggregators:Krum",
         "geometric_median": "aggregators:GeometricMedian",
         "centered_clipping": "aggregators:CenteredClipping",
+        "rlr": "aggregators:RobustLearningRate",
+        "fltrust": "aggregators:FlTrust",
     },
 )
 SERVER_OPTIMIZERS: Registry[Any] = Registry(

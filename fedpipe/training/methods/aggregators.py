@@ -1,4 +1,4 @@
-"""Rules that turn a round's updates into one. All but `Mean` are unweighted and robust."""
+"""Rules that turn a round's updates into one. All but `Mean` are robust."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedpipe.errors import FedpipeError
+from fedpipe.errors import FedpipeError, error_context
 from fedpipe.options import Count, NonNegativeInt, Positive
 from fedpipe.training.api.part import Part, argument
 from fedpipe.training.methods import geometry
@@ -115,6 +115,25 @@ class Mean(Aggregator):
         return f + 1 if self.mix else 1
 
 
+@dataclass(eq=False)
+class RobustLearningRate(Mean):
+    """The mean, reversed where too few agree on its sign (Ozdayi et al., arXiv:2007.03767)."""
+
+    threshold: Count = argument("The mean is reversed where the signs' sum is nearer 0 than this.")
+
+    def combine(self, round: Round, deltas: Tensor, p: Tensor, f: int) -> Tensor:
+        mean = p @ deltas
+        return mean.where(deltas.sign().sum(0).abs_() >= self.threshold, -mean)
+
+    def fewest_updates(self, f: int) -> int:
+        return max(self.threshold, super().fewest_updates(f))
+
+    def check_cohort(self, n: int, attackers: int) -> None:
+        if n < self.threshold:
+            raise FedpipeError(f"it would reverse all of a round's {n} updates. Lower `threshold`.")
+        super().check_cohort(n, attackers)
+
+
 class MajorityRule(Aggregator):
     """A rule that needs most of the updates to be honest."""
 
@@ -195,6 +214,24 @@ class CenteredClipping(MajorityRule):
             v = (1 - shares.sum()) * v + geometry.weighted_sums(shares, deltas)
         self.state["v"] = v
         return v
+
+
+class FlTrust(Aggregator):
+    """Trusts an update as far as it agrees with the server's own (Cao et al., arXiv:2012.13995)."""
+
+    def on_setup(self, round: Round) -> None:
+        with error_context("`aggregator` fltrust"):
+            round.server_batches()
+
+    def combine(self, round: Round, deltas: Tensor, p: Tensor, f: int) -> Tensor:
+        own = round.server_update()
+        length, lengths = own.norm(), geometry.lengths(deltas)
+        trust = (deltas @ own / lengths / length).nan_to_num_(0, 0, 0).clamp_(min=0)
+        shares = (trust / trust.sum() * length / lengths).nan_to_num_(0, 0, 0)
+        return geometry.weighted_sums(shares.cpu().numpy(), deltas)
+
+    def bears(self, n: int) -> int:
+        return n - 1
 
 
 class StalenessDiscount(Part):

@@ -68,6 +68,7 @@ SINGLE = [
     {slot: name, **NEEDS.get(slot, {}), **NEEDS.get(name, {})}
     for slot, (built_in, _) in SLOTS.items()
     for name in built_in
+    if name not in ("backdoor", "fltrust", "rlr", "power_of_choice")  # checked together, below
     if name not in ("fed3r", "fedncm")  # their one round leaves nothing to interrupt
 ] + EXTRAS
 
@@ -113,6 +114,16 @@ def test_own_loops_rounds_and_tasks(fed, tmp_path):
     split = task_split(tmp_path, "regression", server_rows=40)
     cases.append((split, {"algorithm": Distilled, "task": Ranking, "personal": "head"}))
     assert check_all(cases) == [None] * len(cases)
+
+
+def test_backdoors_their_defences_chosen_cohorts_and_record_level_privacy(pictures):
+    flags = {"model": "mlp", "model_args": {"hidden": [4], "dropout": 0.2}, "batch_size": 16}
+    flags |= {"attack": "backdoor", "attackers": 2, "attack_args": {"first_round": 3, "scale": 2}}
+    chosen = {"sampling": "power_of_choice", "clients_per_round": 3, "client_dropout": 0.3}
+    private = {"dp_level": "record", "dp_clip": 1, "dp_noise": 1, "buffer": 4, "speed_sigma": 1}
+    private |= {"aggregator": "rlr", "aggregator_args": {"threshold": 2}}
+    cases = flags | chosen | {"aggregator": "fltrust"}, flags | private
+    assert check_all([(pictures.split.path, one) for one in cases]) == [None, None]
 
 
 def test_check_passes_a_class_that_no_other_process_could_import(fed):
