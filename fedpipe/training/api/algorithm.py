@@ -89,11 +89,21 @@ class Algorithm(Part):
     sends_more = False
     sums_in_float64 = False  # whether the terms of `report` are summed so, and not like x
     fixed_settings: ClassVar[Mapping[str, Any]] = {}  # those that the method's definition fixes
+    # Keys that it does not combine with, each with the reason. `attack` means those on updates.
+    refuses: ClassVar[Mapping[str, str]] = {}
 
     @classmethod
     def ignored_settings(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return the keys that cannot affect this method, each with the value to run it with."""
         return {}
+
+    def submodels(self, model: nn.Module, data: Any) -> Sequence[nn.Module]:
+        """Return K modules, of which client i trains number i mod K in place of the whole `model`.
+
+        Each tensor of one is the leading corner of the model's tensor of that name. `data` is a
+        batch's input, to try them on.
+        """
+        return ()
 
     def run_round(self, round: Round) -> None:
         """Do the server's work. It runs identically on every rank."""
@@ -120,12 +130,13 @@ class Algorithm(Part):
         """
         return {}
 
-    def on_train(self, round: Round, stack: Stack) -> None:
-        """Take the clients' local steps."""
+    def on_train(self, round: Round, stack: Stack) -> Tensors | None:
+        """Take the clients' local steps. Any sums over them that it returns are sent too."""
         if self.moves:
             stack.train()
         else:
             stack.mean_gradient()
+        return None
 
     def direction(self, d: Tensor, y: Tensor, given: Tensors) -> Direction:
         """Return the direction of one local step from the local models `y`.
@@ -158,6 +169,16 @@ class Algorithm(Part):
     def personal_model(self, round: Round, client: Client) -> Predictor | None:
         """Before a client is scored, change `client.model`, or return another model for it."""
         return None
+
+
+def because(reason: str, *keys: str) -> dict[str, str]:
+    """Return entries for `Algorithm.refuses`."""
+    return dict.fromkeys(keys, reason)
+
+
+SERVER_OPTIMIZER = "server_opt", "server_lr", "server_momentum"
+# What needs all of a round's updates to come from one training of the cohort.
+ONE_TRAINING = "dp_clip", "buffer", "aggregator", "extra_attackers"
 
 
 def clip_factor(settings: Any, d: Tensor, z: Tensor | None = None) -> Tensor:

@@ -68,6 +68,10 @@ class Client(ABC):
         """Return the task's mean loss. The first for each of `batches` enters `train_loss`."""
 
     @abstractmethod
+    def loss_on_rows(self, x: Tensor | None = None) -> Tensor:
+        """Return `Stack.loss_on_rows` for the weights `x`, by default those that it starts from."""
+
+    @abstractmethod
     def optimizer(self, parameters: Iterable[Any] | None = None) -> Optimizer:
         """Return a new `local_opt` with the round's rate, `momentum`, `weight_decay` and `clip`."""
 
@@ -121,6 +125,18 @@ class Stack(ABC):
         It is shaped like `y`, and has no weight decay. If `pooled`, no row comes twice and all
         rows have equal weight.
         """
+
+    @abstractmethod
+    def outputs(self, index: int, x: Tensor | None = None) -> Iterator[tuple[Outputs, Tensor]]:
+        """Yield the outputs and targets of `clients[index]` for all its training rows, in batches.
+
+        Its model runs in evaluation mode, with any `x` as its shared parameters. The tensors have
+        no client axis.
+        """
+
+    @abstractmethod
+    def loss_on_rows(self, index: int, x: Tensor | None = None) -> Tensor:
+        """Return the task's mean loss of these `outputs`."""
 
     @abstractmethod
     def fork(self) -> Self:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedpipe.errors import FedpipeError
 from fedpipe.store.ragged import Ragged
 from fedpipe.training.api.clients import Batch, Client
 
@@ -68,6 +69,14 @@ class Layout(ABC):
     @abstractmethod
     def mask(self, selectors: str | Sequence[str]) -> Tensor:
         """Mark the elements of a whole model that are `shared`, `personal`, or as in that key."""
+
+    def refuse_running_statistics(self, method: str, reason: str) -> None:
+        """Refuse `method`, by its name, if the clients would share any."""
+        for name in self.changing_shared_buffers:
+            raise FedpipeError(
+                f"{method} cannot share running statistics such as {name!r}, as {reason}. Use a "
+                "group or layer norm, or `track_running_stats=False`."
+            )
 
 
 class Population(ABC):
@@ -158,6 +167,10 @@ class Round(ABC):
     @abstractmethod
     def vector(self, module: nn.Module) -> Tensor:
         """Return the weights of such a module, shaped like x."""
+
+    @abstractmethod
+    def new_x(self, purpose: str) -> Tensor:
+        """In `on_setup`, return another initial x. It depends only on the seed and `purpose`."""
 
     @abstractmethod
     def server_batches(self, batch_size: int | None = None) -> Iterator[Batch]:

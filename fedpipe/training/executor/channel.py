@@ -92,14 +92,21 @@ class Channel:
         terms, each_update = totals.terms, report.update_bytes
         if gathered:
             terms, each_update = self._on_server(round, gathered, totals, each)
+        senders = sum(len(wave.clients) for wave in waves)
         if chain.has_own_loop:
             further = sum(self._ranks.run_on_all(lambda: further))
-        senders = sum(len(wave.clients) for wave in waves)
+        else:
+            further = senders * sum(map(torch.numel, totals.further.values()))
+        of_updates = each_update * (senders + round.population.num_extra)
+        if submodels := round.run.submodels:
+            clients, move = np.concatenate([wave.clients for wave in waves]), terms.get("move")
+            p, of_updates = round.weights(clients), BYTES_PER_NUMBER * submodels.numbers_in(clients)
+            submodels.average(clients, p, None if each else move, totals.buffer_change)
         beyond = 0 if each else max(0, sum(map(torch.numel, terms.values())) - len(x))
         return Received(
             self._averaged(round, terms, totals.further, each),
             totals,
-            each_update * (senders + round.population.num_extra) + BYTES_PER_NUMBER * further,
+            of_updates + BYTES_PER_NUMBER * further,
             BYTES_PER_NUMBER * beyond * senders,
         )
 
@@ -113,10 +120,11 @@ class Channel:
         def ask(stack: LiveStack) -> list[tuple[int, Any, bool]]:
             self._uplink.start(stack, with_inputs=False)
             found = []
-            for index in range(len(stack.clients)):
-                client = LiveClient(stack, index, trainer.store, purpose)
-                answer = _copied(client.run(function, keeps_model=False), torch.device("cpu"))
-                found.append((client.id, answer, client.has_model))
+            with stack.narrowed() as own:
+                for index in range(len(own.clients)):
+                    client = LiveClient(own, index, trainer.store, purpose)
+                    answer = _copied(client.run(function, keeps_model=False), torch.device("cpu"))
+                    found.append((client.id, answer, client.needs_model))
             return found
 
         stacks = trainer.map_stacks(ask, [Group(round, clients)], purpose)
@@ -183,7 +191,9 @@ class Channel:
         for on_average in self._chain.on_average:
             terms["move"] = on_average(round, terms["move"])
         for name in further.keys() & terms.keys():
-            raise FedpipeError(f"`train_client` sends {name!r}, as `report` does. Rename it.")
+            raise FedpipeError(
+                f"the clients' training sends {name!r}, as `report` does. Rename it."
+            )
         return terms | dict(further)
 
 

@@ -164,6 +164,7 @@ class ClientScorer:
         if (
             fine_tuning
             or chain.has_personal_model
+            or chain.settings.client_models
             or not all(p.evaluates_from_memory for p in parts)
         ):
             clients = np.arange(round.num_clients)
@@ -195,7 +196,11 @@ class ClientScorer:
             for part, stats in own.items()
         }
 
-    def _score_stack(self, stack: LiveStack) -> list[tuple[int, str, Tensor]]:
+    def _score_stack(self, whole: LiveStack) -> list[tuple[int, str, Tensor]]:
+        with whole.narrowed() as stack:
+            return self._score(stack)
+
+    def _score(self, stack: LiveStack) -> list[tuple[int, str, Tensor]]:
         if epochs := self.trainer.chain.settings.finetune_epochs:
             stack.train(epochs, purpose=FINE_TUNING, hooks=False)
         scored, evaluator = [], self.evaluator
@@ -231,13 +236,14 @@ class ClientScorer:
 
     def _differences(self, stack: LiveStack) -> list[tuple[str, np.ndarray, Tensor]]:
         (parameters, buffers), layout, found = stack.round.model, stack.round.layout, []
-        for index in range(len(stack.clients)):
-            if (model := self._personal_model(stack, index)) is None:
-                continue
-            if layout.holds_all_of(model):
-                stack.y[index], stack.buffers[index] = layout.read(model)
-            else:
-                found.append((UNSAVED, stack.clients[index : index + 1], torch.empty(1, 0)))
+        with stack.narrowed() as own:
+            for index in range(len(own.clients)):
+                if (model := self._personal_model(own, index)) is None:
+                    continue
+                if own.round.layout.holds_all_of(model):
+                    own.y[index], own.buffers[index] = own.round.layout.read(model)
+                else:
+                    found.append((UNSAVED, own.clients[index : index + 1], torch.empty(1, 0)))
         servers = layout.by_name(parameters) | layout.buffers_by_name(buffers)
         for name, values in (stack.parameters | layout.buffers_by_name(stack.buffers)).items():
             differs = (values != servers[name])[..., None].flatten(1).any(1)

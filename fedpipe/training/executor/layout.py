@@ -20,6 +20,7 @@ from fedpipe.training.models.parameters import (
     split_like,
     trainable,
 )
+from fedpipe.training.models.several import ClientModels
 
 _NORMS = _NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm
 
@@ -36,23 +37,23 @@ class ModelLayout(Layout):
         self._model, self._batch = model, batch
         parameters, self._buffers = trainable(model), dict(model.named_buffers())
         with error_context("`personal`"):
-            self._personal = kept = self._select(personal)
+            self.personal = kept = self._select(personal)
         self.names = sorted(parameters, key=lambda name: name in kept)
         self._parameters = [parameters[name] for name in self.names]
         self.shared = sum(p.numel() for name, p in parameters.items() if name not in kept)
 
     @cached_property
     def personal_buffers(self) -> Tensor:
-        return self.buffer_positions(self._personal)
+        return self.buffer_positions(self.personal)
 
     @cached_property
     def shared_buffers(self) -> Tensor:
-        return self.buffer_positions(self._buffers.keys() - self._personal)
+        return self.buffer_positions(self._buffers.keys() - self.personal)
 
     def by_name(self, y: Tensor) -> dict[str, Tensor]:
         count = len(self.names)
         if y.shape[-1] == self.shared:
-            count = sum(name not in self._personal for name in self.names)
+            count = sum(name not in self.personal for name in self.names)
         return dict(zip(self.names, split_like(y, self._parameters[:count]), strict=False))
 
     def buffers_by_name(self, buffers: Tensor) -> dict[str, Tensor]:
@@ -63,7 +64,7 @@ class ModelLayout(Layout):
         """Return the names of the parameters that are `shared`, `personal`, or as in that key."""
         if selectors in ("shared", "personal"):
             wanted = selectors == "personal"
-            return tuple(name for name in self.names if (name in self._personal) == wanted)
+            return tuple(name for name in self.names if (name in self.personal) == wanted)
         chosen = self._select([selectors] if isinstance(selectors, str) else selectors)
         return tuple(name for name in self.names if name in chosen)
 
@@ -107,7 +108,7 @@ class ModelLayout(Layout):
         layers = dict(self._model.named_modules())
         if name != "head" and name not in layers:
             raise unknown_name("layer", name, ["head", *filter(None, layers)])
-        return self._head if name == "head" else name
+        return self._heads[-1] if name == "head" else name
 
     @cached_property
     def changing_shared_buffers(self) -> list[str]:
@@ -118,11 +119,12 @@ class ModelLayout(Layout):
         return [
             name
             for name, after in trial.named_buffers()
-            if name not in self._personal and not torch.equal(after, self._buffers[name])
+            if name not in self.personal and not torch.equal(after, self._buffers[name])
         ]
 
     @cached_property
-    def _head(self) -> str:
+    def _heads(self) -> list[str]:
+        """The name of the head, or of each of `client_models`."""
         # Not the last one defined, as a module may define its layers in any order.
         trial, called = clone(self._model).eval(), []
         names = {layer: name for name, layer in trial.named_modules()}
@@ -135,7 +137,8 @@ class ModelLayout(Layout):
                 "the head is the model's last linear layer, and this model calls no nn.Linear. "
                 "Name the layer instead."
             )
-        return names[called[-1]]
+        several = isinstance(trial, ClientModels)
+        return list({several and names[m].partition(".")[0]: names[m] for m in called}.values())
 
     def buffer_positions(self, names: Collection[str]) -> Tensor:
         return _spread(self._buffers, names).nonzero()[:, 0].to(self._parameters[0].device)
@@ -162,7 +165,7 @@ class ModelLayout(Layout):
         if selector in ("all", "head", "norm"):
             layers: list[nn.Module] = [m for m in model.modules() if isinstance(m, _NORMS)]
             if selector != "norm":
-                layers = [model.get_submodule(self._head) if selector == "head" else model]
+                layers = [*map(model.get_submodule, self._heads if selector == "head" else [""])]
             return [t for layer in layers for t in (*layer.parameters(), *layer.buffers())]
         found: list[Tensor] = []
         for prefix, layer in model.named_modules(remove_duplicate=False):

@@ -214,10 +214,11 @@ class ServerRound(RoundView):
         view.starts_of = lambda some: rows[order[ids.searchsorted(some, sorter=order)]]
 
     def _count_downloads(self, clients: np.ndarray, others: int = 0, is_x: bool = True) -> None:
-        held = np.isin(clients, self._have_x).sum() if is_x and len(self._have_x) else 0
-        self.journal.count_bytes(
-            0, BYTES_PER_NUMBER * self.layout.shared, len(clients) + others - held
-        )
+        if is_x and len(self._have_x):
+            clients = clients[~np.isin(clients, self._have_x)]
+        numbers = self.layout.shared * (len(clients) + others)
+        numbers = self.run.submodels.numbers_in(clients) if self.run.submodels else numbers
+        self.journal.count_bytes(0, BYTES_PER_NUMBER, numbers)
 
     def _buffers(self) -> Tensor:
         """Return the model's buffers, with the mean of their changes since the last step."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fedpipe.data.federation import Federation
 from fedpipe.errors import FedpipeError
 from fedpipe.store.run import EXPLODED
+from fedpipe.training.api.algorithm import Algorithm
 from fedpipe.training.api.part import Part, overrides
 from fedpipe.training.api.round import Model
 from fedpipe.training.executor import saved_state
@@ -34,6 +35,7 @@ from fedpipe.training.executor.round import ServerRound, WrongMove
 from fedpipe.training.executor.schedule import Arrivals, schedule_for
 from fedpipe.training.executor.server_models import ServerModels
 from fedpipe.training.executor.signals import Watchdog
+from fedpipe.training.executor.submodels import locate
 from fedpipe.training.executor.user_errors import mistake
 from fedpipe.training.models.freezing import changing_frozen, sample_of_shared
 from fedpipe.training.settings.combinations import personal_selectors
@@ -55,6 +57,7 @@ class Server:
         ranks: Ranks,
         watchdog: Watchdog,
         cores: int,
+        new_module: Callable[[int], nn.Module] | None = None,
     ) -> None:
         settings = chain.settings
         self._settings, self._chain, self._ranks = settings, chain, ranks
@@ -67,8 +70,13 @@ class Server:
         self._layout = layout = ModelLayout(module, personal, batches.trial_input)
         guards, frozen = Guards(chain, batches), changing_frozen(module)
         population.labels_of = guards.labels_of
+        held = list(module.children()) if settings.client_models else []
+        if overrides(chain.algorithm, Algorithm, "submodels"):
+            held = chain.hook("submodels")(module, batches.trial_input())
+        submodels = locate(held, module, layout, batches.trial_input)
         self._run = Run(
-            settings, module, objective, layout, population, batches, guards, lr_in, frozen
+            *(settings, module, objective, layout, population, batches, guards, lr_in),
+            *(frozen, submodels, new_module),
         )
         self._models = ServerModels(layout.read(module))
         self._clock: float | None = 0.0
@@ -78,7 +86,7 @@ class Server:
         gathered = (settings.buffer or size) + population.num_extra
         with room_for_updates(gathered if chain.cohort_senders else 0, x):
             self.threads, choice = build_threads(
-                fed, module, objective, chain, layout, batches, ranks, size, cores
+                fed, module, objective, chain, layout, submodels, batches, ranks, size, cores
             )
             stack_bytes = choice.stack_size * choice.client_bytes
             self._store = store = ClientStore(x, fed.num_clients, ranks, stack_bytes)

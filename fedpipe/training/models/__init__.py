@@ -1,7 +1,7 @@
 """The built-in models. Each is a function `(spec, **model_args)` that returns a module.
 
 - dense.py: linear, mlp
-- convolutional.py: lenet, cnn; resnet.py: the ResNets
+- convolutional.py: lenet, cnn, cnn4; resnet.py: the ResNets
 - text.py: bow, and the parts that text models share; recurrent.py: birnn, bilstm, lstm
 - language.py: lstm-lm
 - pretrained/: a model from the Hub or a folder, with or without LoRA
@@ -10,6 +10,7 @@
 And for any module:
 
 - parameters.py: as flat vectors; freezing.py: its frozen weights; tensor_digest.py: their hashes
+- several.py: the `client_models` as one module; narrowing.py: a narrower copy
 - generators.py, thread_generator.py: what it may draw random numbers from
 """
 
@@ -25,6 +26,7 @@ MODELS: Registry[Callable[..., Any]] = Registry(
         "mlp": "dense:mlp",
         "lenet": "convolutional:lenet",
         "cnn": "convolutional:cnn",
+        "cnn4": "convolutional:cnn4",
         "resnet20": "resnet:resnet20",
         "resnet32": "resnet:resnet32",
         "resnet56": "resnet:resnet56",

@@ -9,7 +9,7 @@ from torch import nn
 
 from fedpipe.data.federation import DataSpec
 from fedpipe.errors import FedpipeError
-from fedpipe.options import Count
+from fedpipe.options import Count, Positive
 from fedpipe.training.models.arguments import parse_model_arg, require_data
 from fedpipe.training.models.dense import dense_layers
 
@@ -34,6 +34,20 @@ def cnn(
     hidden = parse_model_arg("hidden", list[Count], hidden)
     padding = parse_model_arg("padding", Annotated[int, Field(ge=0, le=4)], padding)
     return _two_convolutions(spec, channels, hidden, dropout, padding)
+
+
+def cnn4(spec: DataSpec, width: float = 1) -> nn.Module:
+    """Return HeteroFL's CNN (arXiv:2010.01264), with `width` times its channels."""
+    require_data(spec, "images")
+    width, depth = parse_model_arg("width", Positive, width), spec.shape[0]
+    layers: list[nn.Module] = []
+    for channels in (math.ceil(width * usual) for usual in (64, 128, 256, 512)):
+        norm = nn.BatchNorm2d(channels, track_running_stats=False)
+        layers += [nn.Conv2d(depth, channels, 3, padding=1), norm, nn.MaxPool2d(2), nn.ReLU()]
+        depth = channels
+    del layers[-2]  # the global mean takes the place of the last pooling
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(depth, spec.num_classes)
+    return nn.Sequential(*layers, *head)
 
 
 def _two_convolutions(

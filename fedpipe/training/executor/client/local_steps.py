@@ -97,11 +97,13 @@ class LocalTrainer:
         self._unchecked_padding = choice.stacked and self._has_users_hooks and chain.has_step_hooks
         self._guards_finished_clients = False
         self._held_buffers: tuple[Tensor | None, int] = None, 0
+        self.of_submodels: list[LocalTrainer] = []  # which then take the steps in its place
 
     @property
     def why_graphs_disabled(self) -> str | None:
         """Why this trainer has disabled its CUDA graphs. None if it has not, or never had any."""
-        return self._graphs.why_disabled if self._graphs else None
+        all_graphs = filter(None, (one._graphs for one in (self, *self.of_submodels)))
+        return next(filter(None, (graphs.why_disabled for graphs in all_graphs)), None)
 
     def run_local_steps(
         self,
@@ -213,7 +215,7 @@ class LocalTrainer:
                 step(*inputs)
                 continue
             state = partial(self._step_state, shape.num_clients)
-            if self._variant not in self._probed and not self.why_graphs_disabled:
+            if self._variant not in self._probed and not self._graphs.why_disabled:
                 self._probed.add(self._variant)
                 self._probe(self._graphs, partial(step, *inputs), state())
             self._graphs.run((shape, self._variant), step, inputs, state)

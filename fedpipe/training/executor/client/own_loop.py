@@ -45,13 +45,17 @@ class LiveClient(Client):
         self._ids = stack.clients[index : index + 1]
         self.id = stack.clients.item(index)
         self._passes = self.steps = 0
-        self.has_optimizer = self._awaits_loss = False
+        self.has_optimizer = self._awaits_loss = self._has_evaluated = False
         # For `train_loss`: the first loss of each of `batches` or, failing that, all that train.
         self._of_batches, self._of_others = _LossSum(), _LossSum()
 
     @property
     def has_model(self) -> bool:
         return "model" in vars(self)
+
+    @property
+    def needs_model(self) -> bool:
+        return self.has_model or self._has_evaluated
 
     @property
     def has_loss(self) -> bool:
@@ -94,6 +98,10 @@ class LiveClient(Client):
         elif loss.requires_grad and not self._of_batches.rows:
             self._of_others.add(loss, targets.shape[objective.ROW_AXIS])
         return loss
+
+    def loss_on_rows(self, x: Tensor | None = None) -> Tensor:
+        self._has_evaluated |= x is None
+        return self._stack.loss_on_rows(self._index, x)
 
     def optimizer(self, parameters: Iterable[Any] | None = None) -> Optimizer:
         self.has_optimizer, chain = True, self._trainer.chain

@@ -1,7 +1,8 @@
 """The `Round` outside `prepare` and `run_round`, where it cannot reach out to clients."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, NoReturn
 
@@ -20,7 +21,9 @@ from fedpipe.training.executor.journal import Journal, current_stack
 from fedpipe.training.executor.layout import ModelLayout
 from fedpipe.training.executor.objective import Objective
 from fedpipe.training.executor.population import SplitPopulation
+from fedpipe.training.executor.submodels import Submodel, Submodels
 from fedpipe.training.executor.user_errors import shape_of
+from fedpipe.training.models.generators import preserve_generators, seed_generators
 from fedpipe.training.models.parameters import clone
 from fedpipe.training.settings.flags import Settings
 
@@ -38,6 +41,8 @@ class Run:
     guards: Guards
     lr_in: Callable[[int], float]  # from a round's number
     frozen: dict[str, Tensor]  # those that the server may change, which all modules share
+    submodels: Submodels
+    new_module: Callable[[int], nn.Module] | None  # from a seed, if a function builds the model
 
 
 class RoundView(Round):
@@ -60,6 +65,12 @@ class RoundView(Round):
         view = RoundView.__new__(RoundView)
         vars(view).update(vars(self), **changes)
         return view
+
+    def narrowed(self, held: Submodel) -> "RoundView":
+        """Return this round as if `held` were the run's model."""
+        run = replace(self.run, module=held.module, layout=held.layout, submodels=Submodels())
+        model, first = held.of(self.model), held.of(self.first)
+        return self.view(run=run, layout=held.layout, model=model, first=first, starts_of=None)
 
     @property
     def x(self) -> Tensor:
@@ -96,12 +107,24 @@ class RoundView(Round):
     def module(self, x: Tensor | None = None) -> nn.Module:
         model = self.model if x is None else self.with_x(x, "the weights of `round.module`")
         if (stack := current_stack.get()) and stack.model:
-            model = self._with_personal(model, stack.model())
+            own = stack.model()  # under `ask`, it may be one of `submodels`
+            model = self._with_personal(model, own) if len(own[0]) == len(model[0]) else model
         self.layout.load(module := clone(self.run.module), model)
         return module.eval()
 
     def vector(self, module: nn.Module) -> Tensor:
         return self.layout.read(module).parameters[: self.layout.shared]
+
+    def new_x(self, purpose: str) -> Tensor:
+        seed = derive_seed(self.run.settings.seed, f"model: {purpose}")
+        with preserve_generators(self.x.device):
+            if self.run.new_module:
+                return self.vector(self.run.new_module(seed))
+            seed_generators(self.x.device, seed)
+            # A copy in full, as frozen parameters are reset too.
+            for layer in (module := deepcopy(self.run.module)).modules():
+                getattr(layer, "reset_parameters", lambda: None)()
+        return self.vector(module)
 
     def server_batches(self, batch_size: int | None = None) -> Iterator[Batch]:
         batches, stack = self.run.batches, current_stack.get()

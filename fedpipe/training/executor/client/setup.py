@@ -20,6 +20,7 @@ from fedpipe.training.executor.engines.cuda_graphs.replay import StepGraphs
 from fedpipe.training.executor.engines.select import EngineChoice, choose_engine
 from fedpipe.training.executor.layout import ModelLayout
 from fedpipe.training.executor.objective import Objective
+from fedpipe.training.executor.submodels import Submodels
 from fedpipe.training.models import MODELS
 
 
@@ -29,6 +30,7 @@ def build_threads(
     objective: Objective,
     chain: Chain,
     layout: ModelLayout,
+    submodels: Submodels,
     batches: ClientBatches,
     ranks: Ranks,
     cohort_size: int,
@@ -41,6 +43,11 @@ def build_threads(
     choices = ranks.run_on_all(choose)
     choice = min(choices, key=lambda choice: choice.stack_size)
     choice = replace(choice, stack_size=min(choice.stack_size, cohort_size))
+    if submodels and choice.stacked:
+        why = "the clients' models differ"
+        choice = replace(choice, stacked=False, stack_size=1, why=why)
+        if choice.captured and batches.gather.lengths_vary:
+            choice = choice.without_graphs("the length of the text varies")
     if chain.algorithm.changes_frozen:  # another layout would give each engine its own copy
         choice = replace(choice, channels_last=False)
 
@@ -50,11 +57,18 @@ def build_threads(
     parallel = 1 if serial else min(cores, -(-cohort_size // ranks.world_size))
     torch.set_num_threads(1 if settings.deterministic else cores // parallel)
 
-    layers = {name: layout.layer(name) for name in chain.feature_layers}
-    is_users = settings.model not in MODELS and not is_pretrained(settings.model)
-    wiring = Wiring(layout.names, layers, changes_weights=is_users)
-    build = partial(choice.build_engine, model, objective, settings.precision, wiring)
-    graphs = [StepGraphs(CudaRecorder()) if choice.captured else None for _ in range(parallel)]
-    plain = partial(OwnModule, model, objective, settings.precision, layout)
-    trainers = [LocalTrainer(build, plain, choice, chain, layout, batches, own) for own in graphs]
+    names = settings.client_models or [settings.model]
+    is_users = any(name not in MODELS and not is_pretrained(name) for name in names)
+
+    def trainer(module: nn.Module, layout: ModelLayout, trains: bool = True) -> LocalTrainer:
+        layers = {name: layout.layer(name) for name in chain.feature_layers if trains}
+        wiring = Wiring(layout.names, layers, changes_weights=is_users)
+        build = partial(choice.build_engine, module, objective, settings.precision, wiring)
+        graphs = StepGraphs(CudaRecorder()) if choice.captured and trains else None
+        plain = partial(OwnModule, module, objective, settings.precision, layout)
+        return LocalTrainer(build, plain, choice, chain, layout, batches, graphs)
+
+    trainers = [trainer(model, layout, trains=not submodels) for _ in range(parallel)]
+    for of_thread in trainers:
+        of_thread.of_submodels = [trainer(one.module, one.layout) for one in submodels]
     return ClientThreads(trainers), choice

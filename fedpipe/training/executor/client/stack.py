@@ -1,6 +1,7 @@
 """The models of a stack of clients in one round, and the ways to train them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import repeat
 from typing import Any, Self
@@ -12,13 +13,16 @@ from torch import Tensor
 from fedpipe.data.device import to_device
 from fedpipe.data.sampling.round_plan import RoundPlan
 from fedpipe.randomness import derive_seed
-from fedpipe.training.api.clients import Memory, Stack
+from fedpipe.training.api.clients import Memory, Outputs, Stack
 from fedpipe.training.api.round import Model
 from fedpipe.training.executor.batches import FINE_TUNING, TRAINING
 from fedpipe.training.executor.client.local_steps import LocalTrainer, Phase, StepMode
 from fedpipe.training.executor.client.round_view import RoundView
+from fedpipe.training.executor.long_texts import gather_in_pieces
 from fedpipe.training.models.generators import seed_generators
 from fedpipe.training.models.parameters import load_vector, read_buffers
+
+_BATCHES_AT_ONCE = 4  # without gradients, so many still fit the cache
 
 
 class LiveStack(Stack):
@@ -90,6 +94,9 @@ class LiveStack(Stack):
         purpose: str = TRAINING,
         hooks: bool = True,
     ) -> None:
+        if self._holds_submodel:
+            with self.narrowed() as own:
+                return own.train(epochs, only, purpose, hooks)
         trainer = self.trainer
         if not hooks and purpose != FINE_TUNING:
             self.round.run.guards.without_step_hooks("`stack.train(hooks=False)`")
@@ -100,8 +107,65 @@ class LiveStack(Stack):
 
     def mean_gradient(self, purpose: str = TRAINING, pooled: bool = False) -> Tensor:
         mode = StepMode.SUM_OVER_ROWS if pooled else StepMode.SUM_OVER_BATCHES
-        self._run(Phase(mode, sums_gradients=True), None, purpose, pooled)
+        with self.narrowed() as own:
+            own._run(Phase(mode, sums_gradients=True), None, purpose, pooled)
         return self.gradient
+
+    @torch.no_grad()
+    def outputs(self, index: int, x: Tensor | None = None) -> Iterator[tuple[Outputs, Tensor]]:
+        run, trainer, model = self.round.run, self.trainer, self.model(index)
+        run.guards.without_step_hooks("evaluating a client's training rows")
+        if x is not None:
+            model = self.round.view(model=model).with_x(x, "the weights to evaluate")
+        if self._holds_submodel:
+            number = self.clients[index] % len(run.submodels)
+            trainer, model = trainer.of_submodels[number], run.submodels[number].of(model)
+        rows, engine = run.batches.rows_by_client[self.clients[index]], trainer.evaluate(model)
+        size = run.batches.batch_size * (1 if run.objective.ROW_AXIS else _BATCHES_AT_ONCE)
+        try:
+            # Of equal sizes, as a batch norm without running statistics cannot take one row.
+            for some in np.array_split(rows, -(-len(rows) // size)):
+                data, target = gather_in_pieces(run.batches.gather, some)
+                yield engine.outputs(data), target
+        finally:
+            engine.train()
+
+    def loss_on_rows(self, index: int, x: Tensor | None = None) -> Tensor:
+        objective, total = self.round.run.objective, self._y.new_zeros(())
+        for (scores, _), target in self.outputs(index, x):
+            total.add_(objective.batch_loss(scores, target), alpha=target.shape[objective.ROW_AXIS])
+        return total / self.round.population.sizes(self.clients[index : index + 1]).item()
+
+    @property
+    def _holds_submodel(self) -> bool:
+        return bool(self.round.run.submodels and len(self.clients))
+
+    @contextmanager
+    def narrowed(self) -> Iterator["LiveStack"]:
+        """Yield this stack with just the one of `submodels` that its one client holds."""
+        if not self._holds_submodel:
+            yield self
+            return
+        number = self.clients[0] % len(submodels := self.round.run.submodels)
+        held, trainer = submodels[number], self.trainer.of_submodels[number]
+        own = LiveStack(self.round.narrowed(held), self.clients, trainer, self.heartbeat)
+        own.y[0], own.buffers[0] = held.of(self.model(0))
+        own.loss, own.steps, own.num_rows = self.loss, self.steps, self.num_rows
+        places, buffers = held.places
+        columns = {(len(self.round.x),): places[: held.layout.shared], self._y.shape[1:]: places}
+        cut = {
+            k: t[..., columns[t.shape[-1:]]]
+            for k, t in self.given.items()
+            if t.shape[-1:] in columns
+        }
+        own.given = self.given | cut
+        yield own
+        self._y.index_copy_(1, places, own.y)
+        self.buffers.index_copy_(1, buffers, own.buffers)
+        self.steps, self.num_rows = own.steps, own.num_rows
+        self.given |= {name: tensor for name, tensor in own.given.items() if name not in cut}
+        if own.gradient.numel():
+            self.gradient = torch.zeros_like(self._y).index_copy_(1, places, own.gradient)
 
     def fork(self) -> Self:
         return type(self)(self.round, self.clients, self.trainer, self.heartbeat, copy_of=self)

@@ -40,7 +40,7 @@ class StackReport(NamedTuple):
     terms: Tensors  # from `Algorithm.report`, so already summed over the stack's clients
     sent: Sent | None  # in place of `terms`, if the server needs each update
     update_bytes: int  # of each client's update
-    further: list[Tensors]  # what `train_client` returned, for each client
+    further: list[Tensors]  # what `train_client` returned for each client, or `on_train` for all
     loss: Tensor  # a scalar: the loss, summed over the rows of all local steps
     num_rows: int  # how many rows those were
     buffer_change: Tensor | None  # (buffers,), of its one client. None if no buffer can change
@@ -58,9 +58,13 @@ class Uplink:
         """The updates arrive in round `now`, when the server has `buffers` and may want `each`."""
         chain, clients, round = self._chain, stack.clients, stack.round
         self.start(stack)
-        further = self._run_own_loops(stack) if chain.has_own_loop else []
-        if not chain.has_own_loop:
-            chain.hook("on_train")(round, stack)
+        further: list[Tensors] = []
+        if chain.has_own_loop:
+            with stack.narrowed() as own:
+                further = self._run_own_loops(own)
+        elif sums := chain.hook("on_train")(round, stack):
+            self._check_tensors(sums, round, "on_train")
+            further = [{name: tensor.detach() for name, tensor in sums.items()}]
         for on_finish in chain.on_finish:
             on_finish(round, stack)
 
@@ -155,7 +159,7 @@ class Uplink:
                 tensors = client.run(loop, keeps_model=True) or {}
                 if start is not None:
                     self._check_step(client, tensors, round, start, stack.y[index])
-                self._check_tensors(tensors, round)
+                self._check_tensors(tensors, round, "train_client")
             except FedpipeError as error:
                 raise mistake(self._algorithm, "train_client", error) from error
             further.append({name: t.detach().to(round.x, copy=True) for name, t in tensors.items()})
@@ -177,9 +181,9 @@ class Uplink:
             what = f"sending {next(iter(tensors))!r} from `train_client` in place of a step"
             self._chain.allow(Way.IN_PLACE_OF_UPDATES, what)
 
-    def _check_tensors(self, tensors: Tensors, round: RoundView) -> None:
+    def _check_tensors(self, tensors: Tensors, round: RoundView, hook: str) -> None:
         if tensors:
-            what = f"sending {next(iter(tensors))!r} from `train_client`"
+            what = f"sending {next(iter(tensors))!r} from `{hook}`"
             self._chain.allow(Way.EXTRA_TENSORS, what)
             if not len(round.x):
                 self._chain.allow(Way.WHOLE_MODELS, f"{what}, and no weights,")

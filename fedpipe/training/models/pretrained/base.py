@@ -10,9 +10,12 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from fedpipe.errors import FedpipeError
+from fedpipe.pretrained.libraries import library
 from fedpipe.store.atomic import atomic_path, explain_write_errors
 from fedpipe.training.models.freezing import changing_frozen
 from fedpipe.training.models.tensor_digest import tensor_digest
+
+_WEIGHTS = "adapter_model.safetensors"
 
 
 class PretrainedModel(nn.Module):
@@ -42,22 +45,21 @@ class PretrainedModel(nn.Module):
     def has_adapter(self) -> bool:
         return hasattr(self.model, "peft_config")
 
-    @property
-    def is_adapter_enough(self) -> bool:
-        return self.has_adapter and not changing_frozen(self)
-
     def save_adapter(self, folder: str | Path) -> None:
         """Write the two files that `PeftModel.from_pretrained` reads."""
         if not self.has_adapter:
             raise FedpipeError("this model has no adapter. Train it with `lora_rank`.")
-        if not self.is_adapter_enough:
-            raise FedpipeError("the base has changed too, so an adapter would not hold this model.")
         folder = Path(folder).expanduser()
         with explain_write_errors(folder), tempfile.TemporaryDirectory() as written:
             # With "auto", peft would ask the Hub whether the vocabulary has grown.
             self.model.save_pretrained(written, save_embedding_layers=False)
+            if changed := changing_frozen(self.model):
+                # peft loads any weight of the base that it finds there, as it does embeddings.
+                files, path = library("safetensors.torch"), Path(written, _WEIGHTS)
+                tensors = {name: tensor.contiguous() for name, tensor in changed.items()}
+                files.save_file(files.load(path.read_bytes()) | tensors, path, {"format": "pt"})
             # The config comes last, as peft knows an adapter by it.
-            for file in ("adapter_model.safetensors", "adapter_config.json"):
+            for file in (_WEIGHTS, "adapter_config.json"):
                 with atomic_path(folder / file) as temporary:
                     shutil.copyfile(Path(written, file), temporary)
 

@@ -1,0 +1,124 @@
+"""The graphs of the key `topology`, and the weights with which neighbours average.
+
+networkx comes with torch. Planning a build needs neither, so they are imported when used.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedpipe.errors import FedpipeError, error_context, nearest_name
+from fedpipe.randomness import seeded_rng
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedpipe.training.api.round import Round
+
+TOPOLOGIES = "ring", "torus", "complete", "random"
+_DENSE = 0.1  # above this share of all possible edges, a full matrix is the faster
+
+
+class Gossip:
+    """Multiplies by W, where Wᵢⱼ = 1/(1 + max(degᵢ, degⱼ)) on an edge, and Wᵢᵢ takes the rest.
+
+    Row i stands for the client `round.population.ids[i]`.
+    """
+
+    def __init__(self, round: Round, topology: str, seed: int) -> None:
+        import torch
+
+        ids, x = round.population.ids, round.x
+        with error_context(f"`topology` {topology}"):
+            graph = _graph(topology, ids, round.num_clients, seed)
+        pairs = np.array([pair for pair in graph.edges if pair[0] != pair[1]], int).reshape(-1, 2)
+        i, j = np.concatenate([pairs, pairs[:, ::-1]]).T
+        degrees, own = np.bincount(i, minlength=len(ids)), np.arange(len(ids))
+        self.messages = len(i)  # of one exchange
+        w = 1 / (1 + np.maximum(degrees[i], degrees[j]))
+        w = np.append(w, 1 - np.bincount(i, w, len(ids)))
+        indices = torch.from_numpy(np.stack([np.append(i, own), np.append(j, own)]))
+        matrix = torch.sparse_coo_tensor(indices, w, check_invariants=True).coalesce().to(x)
+        self._dense = matrix.to_dense() if len(w) > _DENSE * len(ids) ** 2 else None
+        self._columns, self._weights = matrix.indices()[1], matrix.values()
+        self._offsets = self._columns.new_tensor(np.cumsum(degrees + 1) - degrees - 1)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        from torch.nn.functional import embedding_bag
+
+        if self._dense is not None:
+            return self._dense @ rows
+        # A sparse product whose sums, unlike cuSPARSE's, have one order on every rank.
+        bags = self._columns, rows, self._offsets
+        return embedding_bag(*bags, mode="sum", per_sample_weights=self._weights)
+
+
+def edge_file(name: str) -> Path:
+    if not (path := Path(name).expanduser().absolute()).is_file():
+        near = nearest_name(name, TOPOLOGIES)
+        raise FedpipeError(
+            f"`topology` must be one of {', '.join(TOPOLOGIES)}, or a file of edges, and there is "
+            f"no file {name}.{f' Did you mean {near}?' * bool(near)}"
+        )
+    return path
+
+
+def _graph(name: str, ids: np.ndarray, num_clients: int, seed: int) -> Any:
+    """Return a connected graph on the positions in `ids`."""
+    import networkx as nx
+
+    n = len(ids)
+    if name in ("ring", "complete"):
+        return nx.cycle_graph(n) if name == "ring" else nx.complete_graph(n)
+    if name == "torus":
+        if (rows := max(k for k in range(1, math.isqrt(n) + 1) if n % k == 0)) == 1:
+            raise FedpipeError(f"{n} clients fill no grid of two or more rows. Change `clients`.")
+        return nx.convert_node_labels_to_integers(nx.grid_2d_graph(rows, n // rows, periodic=True))
+    graph = nx.empty_graph(n)
+    for attempt in count() if name == "random" else ():
+        # Twice the edges at which a random graph becomes connected. Drawn here, as networkx's
+        # draws may change with its version.
+        drawn = seeded_rng(seed, "topology", attempt).uniform(size=(math.ceil(n * math.log(n)), 2))
+        graph.clear_edges()
+        graph.add_edges_from((drawn * n).astype(int).tolist())
+        if nx.is_connected(graph):
+            return graph
+    place = {client: position for position, client in enumerate(ids.tolist())}
+    edges = _read_edges(edge_file(name), num_clients)
+    graph.add_edges_from((place[i], place[j]) for i, j in edges if i in place and j in place)
+    if apart := set(graph) - nx.node_connected_component(graph, 0):
+        raise FedpipeError(
+            f"the graph is not connected{' without its `unseen_clients`' * (n < num_clients)}: no "
+            f"path leads from client {ids[0]} to client {ids[min(apart)]}. Add an edge."
+        )
+    return graph
+
+
+def _read_edges(path: Path, clients: int) -> Iterator[tuple[int, int]]:
+    """Read two clients' numbers from each line, as spreadsheets, numpy and networkx write them."""
+    raw, has_begun = path.read_bytes(), False
+    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    for number, line in enumerate(text.splitlines(), 1):
+        cells = re.findall(r"""[^\s,;|"'()\[\]{}]+""", line.partition("#")[0])
+        are_numbers = [re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", cell) for cell in cells]
+        if not cells or not (has_begun := has_begun or bool(are_numbers[0])):
+            continue  # a header, or a title above it
+        if len(cells) != 2 or not all(are_numbers):
+            raise FedpipeError(
+                f"line {number} must hold just the numbers of two clients, not {line[:60]!r}. "
+                "Leave out any index and weights, as the degrees give those."
+            )
+        for cell in (cell for cell in cells if float(cell) % 1 or not 0 <= float(cell) < clients):
+            raise FedpipeError(
+                f"line {number} names client {cell}, and the clients are 0 to {clients - 1}."
+            )
+        yield int(float(cells[0])), int(float(cells[1]))
+    if not has_begun:
+        raise FedpipeError("the file has no line with the numbers of two clients, such as 0,1.")
