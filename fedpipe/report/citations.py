@@ -61,6 +61,25 @@ _PAPERS = {
     "Federated Learning, arXiv:2102.07078",
     "ditto": "Li et al. (2021), Ditto: Fair and Robust Federated Learning Through "
     "Personalization, arXiv:2012.04221",
+    "heterofl": "Diao et al. (2021), HeteroFL: Computation and Communication Efficient Federated "
+    "Learning for Heterogeneous Clients, arXiv:2010.01264",
+    "fedproto": "Tan et al. (2022), FedProto: Federated Prototype Learning across Heterogeneous "
+    "Clients, arXiv:2105.00243",
+    "feddf": "Lin et al. (2020), Ensemble Distillation for Robust Model Fusion in Federated "
+    "Learning, arXiv:2006.07242",
+    "ifca": "Ghosh et al. (2020), An Efficient Framework for Clustered Federated Learning, "
+    "arXiv:2006.04088",
+    "dsgd": "Lian et al. (2017), Can Decentralized Algorithms Outperform Centralized Algorithms? A "
+    "Case Study for Decentralized Parallel Stochastic Gradient Descent, arXiv:1705.09056",
+    "gradient_tracking": "Liu et al. (2023), Decentralized Gradient Tracking with Local Steps, "
+    "arXiv:2301.01313",
+    "hierfavg": "Liu et al. (2020), Client-Edge-Cloud Hierarchical Federated Learning, "
+    "arXiv:1905.06641",
+    "fedexp": "Jhunjhunwala et al. (2023), FedExP: Speeding Up Federated Averaging via "
+    "Extrapolation, arXiv:2301.09604",
+    "qffl": "Li et al. (2020), Fair Resource Allocation in Federated Learning, arXiv:1905.10497",
+    "fedex_lora": "Singhal et al. (2025), FedEx-LoRA: Exact Aggregation for Federated and "
+    "Efficient Fine-Tuning of Foundation Models, arXiv:2410.09432",
     "fed3r": "Fanì et al. (2024), Accelerating Heterogeneous Federated Learning with Closed-form "
     "Classifiers, arXiv:2406.01116",
     "fedncm": "Legate et al. (2023), Guiding The Last Layer in Federated Learning with Pre-Trained "

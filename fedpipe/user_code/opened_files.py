@@ -53,9 +53,13 @@ class OpenedFiles:
             if path.parent.name == "__pycache__":  # Python reads this in place of the source
                 path = Path(source_from_cache(path))
             if self._is_input(path):
-                stat, versions = path.stat(), self._read.setdefault(path, {})
-                if (version := (stat.st_size, stat.st_mtime_ns)) not in versions:
-                    versions[version] = file_sha256(path)
+                self.add(path)
+
+    def add(self, path: Path) -> None:
+        """Record an input, by its absolute path."""
+        stat, versions = path.stat(), self._read.setdefault(path, {})
+        if (version := (stat.st_size, stat.st_mtime_ns)) not in versions:
+            versions[version] = file_sha256(path)
 
     def _is_input(self, path: Path) -> bool:
         folders: list[str | Path] = [*self.ignored, sys.prefix, sys.base_prefix, *_SYSTEM]

@@ -13,24 +13,39 @@ import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from fedpipe.errors import FedpipeError, nearest_name, unknown_name
-from fedpipe.options import normalize_name
+from fedpipe.options import alternatives, normalize_name, options_of
 from fedpipe.training.settings.flags import OPTIONS
 from fedpipe.training.settings.slots import ARGUMENT_KEYS, SLOTS, argument_names
 from fedpipe.user_code.modules import defined_names, importing, search_path
 
 
 def axes_of(key: str, arguments: Mapping[str, Any] | None) -> dict[str, list[Any]]:
-    """Return the values of each argument. Only a nested list is itself a value."""
+    """Return the values of each argument. A list is swept, unless a built-in takes one there."""
     axes = {name: v if isinstance(v, list) else [v] for name, v in (arguments or {}).items()}
+    for name, values in (arguments or {}).items():
+        is_flat = isinstance(values, list) and values and not isinstance(values[0], list)
+        if is_flat and normalize_name(name) in _lists_of(key):
+            axes[name] = [values]
     for name in (name for name, values in axes.items() if not values):
         raise FedpipeError(
             f"`{key}.{name}` is an empty list, which would leave nothing to build. For an empty "
             "list as its value, write [[]]."
         )
     return axes
+
+
+@cache
+def _lists_of(key: str) -> set[str]:
+    options = (options_of(cls) for cls in SLOTS[ARGUMENT_KEYS[key]].built_in.values())
+    return {
+        normalize_name(name)
+        for of_one in options
+        for name, option in of_one.items()
+        if all(get_origin(bare) is list for bare, _ in alternatives(option.kind))
+    }
 
 
 def expand(axes: Mapping[str, list[Any]]) -> list[dict[str, Any] | None]:

@@ -52,7 +52,9 @@ class Chain:
         )
         self.on_average = [checked(part, "on_average") for part in averaging]
         self.on_evaluate = self._methods("on_evaluate")
-        self.has_own_models = bool(self.on_evaluate or self.has_personal_model)
+        self.has_own_models = bool(
+            self.on_evaluate or self.has_personal_model or settings.client_models
+        )
         self.is_personalised = bool(self.has_own_models or settings.finetune_epochs)
         # The algorithm and the further `parts`, as against the slots that act on what they send.
         slots = list(parts)

@@ -140,6 +140,7 @@ _CHECKS: dict[str, Callable[..., str | None]] = {
     "inputs": _tensors,
     "report": _tensors,
     "train_client": lambda result, *_: _tensors({} if result is None else result),
+    "on_train": lambda result, *_: _in_place(result) or _tensors(result or {}),
     "predictor": _function,
     "personal_model": lambda result, *_: None if result is None else _function(result),
     "run_round": _nothing,

@@ -35,6 +35,7 @@ from fedpipe.training.models.freezing import freeze, share_frozen
 from fedpipe.training.models.generators import seed_generators
 from fedpipe.training.models.parameters import clone, preserve_values, trainable
 from fedpipe.training.models.pretrained.factory import PretrainedFactory
+from fedpipe.training.models.several import ClientModels
 from fedpipe.training.runtime.private_inputs import refuse_private_statistics
 from fedpipe.training.settings.flags import Settings
 from fedpipe.training.settings.slots import refuse_unknown_arguments
@@ -53,12 +54,18 @@ def default_model(spec: DataSpec) -> str:
 
 
 def build_model(
-    spec: DataSpec, model: str | Callable[..., nn.Module] | None = None, /, **model_args: Any
+    spec: DataSpec,
+    model: str | Callable[..., nn.Module] | list[Any] | None = None,
+    /,
+    **model_args: Any,
 ) -> nn.Module:
     """Return a new module, as `--model` and `--model-args` build it. model.pt loads into it.
 
-    A pretrained model also takes the run's `lora_rank`, `lora_alpha` and `lora_targets`.
+    A pretrained model also takes the run's `lora_rank`, `lora_alpha` and `lora_targets`. A list
+    stands for `client_models`.
     """
+    if isinstance(model, list):
+        return ClientModels(build_model(spec, one, **model_args) for one in model)
     model = model or default_model(spec)
     if is_pretrained(model):
         model = PretrainedFactory.locate(parse_model_name(model), spec)

@@ -14,6 +14,7 @@ from fedpipe.store.atomic import write_text
 from fedpipe.store.run import CLIENT_SCORES, MODEL, PERSONAL_MODELS, altered_file_error
 from fedpipe.training.executor.client_scores import UNSAVED, OwnTensors
 from fedpipe.training.models.parameters import clone
+from fedpipe.training.models.several import ClientModels
 from fedpipe.training.runtime.checkpoint import torch_save_atomically
 
 FORMAT, FORMAT_VERSION = "fedpipe-personal-models", 1
@@ -61,7 +62,7 @@ def with_own_tensors(module: nn.Module, own_tensors: OwnTensors, client: int) ->
                     "function or another kind of module than the run's. Save it in that hook."
                 )
             named[name].copy_(own["values"][row])
-    return module.eval()
+    return (module[client % len(module)] if isinstance(module, ClientModels) else module).eval()
 
 
 def read_own_tensors(folder: Path) -> OwnTensors:

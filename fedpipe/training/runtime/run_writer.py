@@ -128,7 +128,7 @@ class RunWriter:
     def complete(self, outcome: Outcome, exploded: bool) -> None:
         """Write model.pt, any adapter and the clients' files, and mark the run as complete."""
         outcome.write_client_files(self.path)
-        if isinstance(outcome.model, PretrainedModel) and outcome.model.is_adapter_enough:
+        if isinstance(outcome.model, PretrainedModel) and outcome.model.has_adapter:
             outcome.model.save_adapter(self.path / ADAPTER)
         state = outcome.model.state_dict()
         checkpoint.torch_save_atomically(self.path / MODEL, state)

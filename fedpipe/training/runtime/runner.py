@@ -5,7 +5,7 @@ import secrets
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -30,6 +30,7 @@ from fedpipe.training.executor.server import Server
 from fedpipe.training.executor.signals import Watchdog
 from fedpipe.training.executor.user_errors import explain_failure
 from fedpipe.training.methods.algorithms import ALGORITHMS
+from fedpipe.training.methods.topology import TOPOLOGIES, edge_file
 from fedpipe.training.models.freezing import let_change
 from fedpipe.training.models.parameters import clone
 from fedpipe.training.models.pretrained.factory import PretrainedFactory
@@ -110,6 +111,13 @@ def run(
             named += further.values()
         else:
             objects |= further
+        if settings.client_models:
+            components["model"] = [
+                factories.resolve("model", m, {}) if ":" in m else m for m in settings.client_models
+            ]
+            named += filter(callable, components["model"])
+        if settings.topology not in TOPOLOGIES:
+            recorder.opened.add(edge_file(settings.topology))
         entries = users_entries(objects, named, recorder, is_own_process=bool(outer))
         record |= cleanup.enter_context(entries)
         if is_pretrained(settings.model):  # before the watchdog starts, as a download may be long
@@ -147,7 +155,13 @@ def run(
 
         # If the user built a module on each rank, its initial weights differ between the ranks.
         ranks.broadcast([*model.parameters(), *model.buffers()])
-        server = Server(fed, model, objective, chain, lr_in, fixed, ranks, watchdog, cores)
+
+        def build(seed: int) -> nn.Module:
+            seeded = replace(settings, seed=seed)
+            return factories.initial_model(fed, given["model"], objective, seeded, device)
+
+        anew = None if isinstance(given["model"], nn.Module) else build
+        server = Server(fed, model, objective, chain, lr_in, fixed, ranks, watchdog, cores, anew)
         cleanup.enter_context(closing(server.threads))
         provenance = Provenance(
             server.describe_engine, chain.users_parts, recorder, ranks, record["reads_rounds"]
@@ -219,6 +233,7 @@ def _with_defaults_of_split(
         )
     defaults = {"model": factories.default_model(fed.spec), **task.default_settings(fed.spec)}
     defaults |= {"model": fixed_model} if fixed_model else {}
+    defaults |= {"model": None} if values.get("client_models") else {}
     defaults |= {} if factories.takes_loss(task) else {"loss": None}
     if "bptt" in values and "bptt" not in defaults:
         raise FedpipeError(

@@ -73,6 +73,7 @@ def _named_parts(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             key != "aggregator" or has_aggregator(settings)
         ):
             yield part
+    yield from filter(None, (_part("model", name) for name in settings.get("client_models") or ()))
     if is_pretrained(settings["model"]):
         yield "pretrained model", "models.pretrained.factory"
     yield from ((key, module) for key, module in _SWITCHES.items() if settings.get(key))

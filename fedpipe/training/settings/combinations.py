@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pretrained.names import is_pretrained
+from fedpipe.training.api.algorithm import Algorithm
 from fedpipe.training.api.part import Part, overrides
 from fedpipe.training.methods.attacks import Attack
 
@@ -38,9 +39,10 @@ class Way(Enum):
     COHORT = auto()  # all updates, as a part that `needs_cohort` gets them
     QUERIES = auto()  # any answer, and any rows or memory that the server reads
     OWN_ROUND = auto()  # training other clients than the cohort, or more than once
+    SUBMODELS = auto()  # updates of only some of the model, which differs by client
 
 
-_AROUND_UPDATES = {Way.MEMORY, Way.IN_PLACE_OF_UPDATES}
+_AROUND_UPDATES = {Way.MEMORY, Way.IN_PLACE_OF_UPDATES, Way.SUBMODELS}
 # For each key: what it does, and the ways that it cannot cover.
 _COVERS = {
     "dp_clip": ("the clipping and the noise", set(Way)),
@@ -48,7 +50,7 @@ _COVERS = {
         "the aggregator",
         {*_AROUND_UPDATES, Way.EXTRA_TENSORS, Way.WHOLE_MODELS, Way.COHORT},
     ),
-    "buffer": ("the buffer of late updates", {Way.EXTRA_TENSORS, Way.OWN_ROUND}),
+    "buffer": ("the buffer of late updates", {Way.EXTRA_TENSORS, Way.OWN_ROUND, Way.SUBMODELS}),
     "extra_attackers": ("the attack", {Way.EXTRA_TENSORS}),
     "attack": ("the attack", {*_AROUND_UPDATES, Way.WHOLE_MODELS}),
     "compress": ("the compression", _AROUND_UPDATES),
@@ -76,6 +78,16 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
             ["init_corrections"],
             is_users or name in ("scaffold", "episodepp"),
             "the algorithm scaffold or episodepp",
+        ),
+        (
+            ["client_models"],
+            is_users or name in ("fedproto", "feddf", "local"),
+            "the algorithm fedproto, feddf or local",
+        ),
+        (
+            ["topology"],
+            is_users or name in ("dsgd", "gradient_tracking"),
+            "the algorithm dsgd or gradient_tracking",
         ),
         (["momentum"], get("local_opt", "sgd") not in ("adam", "adamw"), "`local_opt: sgd`"),
         (["momentum"], not algorithm or algorithm.moves, "an algorithm with local steps"),
@@ -147,8 +159,25 @@ def refuse_unsound(values: Values, classes: Values) -> None:
         raise refuse("dp_clip", "buffer", "the privacy accountant assumes independent rounds")
     if get("extra_attackers") and getattr(attack, "needs_data", False):
         raise refuse("extra_attackers", "attack", "that attack needs data")
+    if get("client_models") and get("model"):
+        raise refuse("client_models", "model", "each names the clients' models")
     if algorithm is None:
         return
+    plain = {"server_opt": "sgd", "server_lr": 1, "sampling": "uniform"}
+    used = {**values, "aggregator": has_aggregator(values), "attack": forges(attack)}
+    for key, reason in algorithm.refuses.items():
+        if used.get(key) and used[key] != plain.get(key):
+            raise refuse("algorithm", key, reason)
+    needs_adapter = get("algorithm") == "fedex_lora" and not get("lora_rank")
+    if needs_adapter and (is_pretrained(get("model")) or ":" not in (get("model") or "")):
+        raise FedpipeError("`algorithm: fedex_lora` needs a pretrained `model` and `lora_rank`.")
+    if get("client_models") or overrides(algorithm, Algorithm, "submodels"):
+        key = "client_models" if get("client_models") else "algorithm"
+        if why := ruled_out(values, attack).get(Way.SUBMODELS):
+            raise FedpipeError(
+                f"`{key}: {_text(values[key])}` gives the clients different models, which does "
+                f"not combine with {why.partition(', as')[0]}."
+            )
     if algorithm.sends_more and (why := ruled_out(values, attack).get(Way.EXTRA_TENSORS)):
         raise FedpipeError(
             f"`algorithm: {values['algorithm']}` sends more than its updates, which does not "

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from fedpipe.options import (
     BelowOne,
@@ -21,6 +21,7 @@ from fedpipe.options import (
 )
 from fedpipe.pretrained.names import ModelName
 from fedpipe.training.methods import LR_SCHEDULES
+from fedpipe.training.methods.topology import TOPOLOGIES
 from fedpipe.training.models import MODELS
 from fedpipe.training.settings.combinations import depends_on_rounds
 from fedpipe.training.settings.flag_types import (
@@ -36,6 +37,14 @@ from fedpipe.training.tasks import LOSSES
 
 _Targets = Annotated[LayerNames, "a list of layers' names, such as query,value; or all-linear"]
 _Frozen = Annotated[LayerNames, "a list of layers and patterns, such as *lora_A*"]
+
+
+_Models = Annotated[
+    list[one_of(MODELS) | ImportPath],  # type: ignore[misc]
+    BeforeValidator(
+        lambda names: names.replace(" ", "").split(",") if type(names) is str else names
+    ),
+]
 
 
 def _name_or_import_path(table: Mapping[str, Any]) -> Any:
@@ -69,6 +78,9 @@ class Settings:
         kind=one_of(MODELS) | ImportPath | ModelName,
     )
     model_args: KeywordArguments | None = _flag("Arguments of the model's function.")
+    client_models: list[str] | None = _flag(
+        "K models, in place of `model`. Client i has number i mod K.", kind=_Models
+    )
     lora_rank: Count | None = _flag("Train a LoRA adapter of this rank r, and the head.")
     lora_alpha: Positive | None = _flag("The adapter is scaled by α/r. By default α is r.")
     lora_targets: _Targets | None = _flag(
@@ -131,6 +143,11 @@ class Settings:
         "Start the control variates from gradients at the first model, not at 0.", False
     )
     algorithm_args: KeywordArguments | None = _arguments("algorithm")
+    topology: str = _flag(
+        "Which clients exchange models, without a server.",
+        "ring",
+        kind=one_of(TOPOLOGIES) | Annotated[str, "a file with an edge on each line"],
+    )
     parts: ImportPaths | None = _flag("Further `Part`s, whose hooks run after the algorithm's.")
     personal: ParameterNames | None = _flag(
         "Parameters that stay with each client, and are never sent."

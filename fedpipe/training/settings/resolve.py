@@ -42,7 +42,7 @@ def resolve_settings(
     given = {key for key, value in canonical_keys(OPTIONS, flags).items() if value is not None}
     values = parse_options(OPTIONS, flags)
     values["milestones"] = sorted(values["milestones"] or ()) or None
-    for key in ("model_args", "attackers", "parts", *ARGUMENT_KEYS):
+    for key in ("model_args", "attackers", "parts", "client_models", *ARGUMENT_KEYS):
         values[key] = values[key] or None
     classes = {slot: SLOTS[slot].built_in.get(values[slot]) for slot in SLOTS}
     for key, need in unmet_requirements(values, classes["algorithm"]).items():

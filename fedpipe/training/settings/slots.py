@@ -66,5 +66,6 @@ def resolve_arguments(slot: str, name: str, given: Mapping[str, Any]) -> dict[st
 def users_code(settings: Mapping[str, Any]) -> dict[str, str]:
     """Return each `package.module:name` among the settings, by its key, such as `parts[0]`."""
     named = {key: settings.get(key) for key in CODE_KEYS}
-    named |= {f"parts[{index}]": name for index, name in enumerate(settings.get("parts") or ())}
+    for key in ("parts", "client_models"):
+        named |= {f"{key}[{index}]": name for index, name in enumerate(settings.get(key) or ())}
     return {key: name for key, name in named.items() if name and ":" in name}
