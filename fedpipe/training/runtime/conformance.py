@@ -60,6 +60,7 @@ def check_all(cases: Sequence[Case]) -> list[str | None]:
         search = {"PYTHONPATH": os.pathsep.join(sys.path)}
         # Imported before the forks, each of which would otherwise spend seconds on it.
         preload = "import opacus; " * any(flags.get("dp_clip") for _, flags in cases)
+        preload += "import torch._dynamo; "  # for torch's optimizers
         command = [sys.executable, "-c", f"{preload}import {__name__} as c; c._serve()", name]
         if subprocess.run(command, env=os.environ | search).returncode:
             raise FedpipeError("the check's own process failed, as printed above.")
