@@ -20,8 +20,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "episodepp": {"clip": 0.005},
     "feddyn": {"algorithm_args": {"alpha": 1}},
     "dshb": {"lr": 1},
+    "feddf": {"algorithm_args": {"steps": 3}},
+    "fedex_lora": {"model": f"{_USER_CODE}:adapted", "lr": 0.1},
 }
 _CLOSED_FORM = "fed3r", "fedncm"  # they take no steps
+_WITHOUT_STATISTICS = "heterofl", "feddf", "ifca", "fedex_lora"  # their model has no running ones
 _ATTACKED = {"attackers": 1}
 # Beside the algorithms' step hooks: the others, and each kind of work on the updates.
 _PARTS: dict[str, dict[str, Any]] = {
@@ -78,6 +81,7 @@ def _algorithms() -> list[Check]:
         if flags.get("algorithm") not in _CLOSED_FORM
         for engine, model in models.items()
         if "dp_clip" not in flags or engine == "stacked"  # privacy refuses running statistics
+        if flags.get("algorithm") not in _WITHOUT_STATISTICS or engine == "stacked"
     ]
 
 

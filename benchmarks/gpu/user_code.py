@@ -26,6 +26,25 @@ def layer_normed(spec: DataSpec) -> nn.Module:
     return nn.Sequential(first, nn.LayerNorm(32), nn.Tanh(), nn.Linear(32, spec.num_classes))
 
 
+class Adapted(nn.Module):
+    """A linear layer with LoRA, under peft's names. Importing peft takes ten seconds."""
+
+    def __init__(self, base: nn.Linear, rank: int = 2) -> None:
+        super().__init__()
+        self.base_layer, self.scaling = base.requires_grad_(False), {"default": 2}
+        self.lora_A = nn.ModuleDict({"default": nn.Linear(base.in_features, rank, bias=False)})
+        self.lora_B = nn.ModuleDict({"default": nn.Linear(rank, base.out_features, bias=False)})
+
+    def forward(self, x: Tensor) -> Tensor:
+        change = self.lora_B["default"](self.lora_A["default"](x))
+        return self.base_layer(x) + self.scaling["default"] * change
+
+
+def adapted(spec: DataSpec) -> nn.Module:
+    first = Adapted(nn.Linear(spec.shape[0], 32))
+    return nn.Sequential(first, nn.Tanh(), nn.Linear(32, spec.num_classes))
+
+
 class EveryStepHook(Algorithm):
     """Uses each step hook, and a value that differs by client and round."""
 
