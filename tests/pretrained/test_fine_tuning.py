@@ -96,6 +96,7 @@ def test_a_round_is_the_average_of_plain_steps(model, monkeypatch, name, pairs, 
         ("bert", {"compress": "topk", "compress_args": {"ratio": 0.5}}),
         ("bert", {"algorithm": "scaffold"}),
         ("bert", {"algorithm": "moon"}),
+        ("bert", {"algorithm": "fedex_lora"}),
         ("distilbert/distilbert-base-uncased", {"lr": 0.01, "rounds": 1}),
     ],
 )
@@ -109,6 +110,35 @@ def test_plain_peft_gives_the_reported_score(model, real, name, flags):
     batch = tokenizer(firsts, columns[1], padding=True, return_tensors="pt")
     assert_reported(result, adapted(**batch).logits, labels)
     assert all(p.any() for key, p in adapted.named_parameters() if "lora_B" in key)
+
+
+@pytest.mark.parametrize("name", ["bert", "gpt"])
+def test_fedex_lora_saves_the_mean_of_the_clients_merged_models(model, name):
+    dataset, columns, labels = text_table(44, tokenizer=model(name))
+    fed, tokenizer = build(dataset), library(model(name))
+    flags = {"model": model(name), "lora_rank": 2, "lora_alpha": 6, "algorithm": "fedex_lora"}
+    flags |= {"lr": 0.3, "local_steps": 3, "batch_size": 99, **NO_DROPOUT}
+    start, mean = train(fed, **flags, rounds=1).model.model, {}
+    train(fed, "run", **flags, rounds=2)
+    for rows in fed.split.train:
+        local = deepcopy(start)
+        batch = tokenizer([columns[0][row] for row in rows], padding=True, return_tensors="pt")
+        optimizer = torch.optim.SGD(local.parameters(), 0.3)
+        for _ in range(3):
+            optimizer.zero_grad()
+            cross_entropy(local(**batch).logits, torch.tensor(labels[rows])).backward()
+            optimizer.step()
+        for key, value in local.merge_and_unload().named_parameters():
+            mean[key] = mean.get(key, 0) + value.double() * len(rows) / 44
+    adapted = with_adapter(base := plain_classifier(model(name), tokenizer))
+    files = plain_classifier(model(name), tokenizer).state_dict()
+    gains = [
+        (weight - files[key.replace(".base_layer", "")]).abs().max()
+        for key, weight in base.named_parameters()
+        if key.endswith("base_layer.weight")
+    ]
+    found = dict(adapted.merge_and_unload().double().named_parameters())
+    torch.testing.assert_close(found, mean, atol=max(gains).item() / 20, rtol=0)
 
 
 def test_model_pt_holds_what_is_not_the_bases_and_knows_its_base(model):

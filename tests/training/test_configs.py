@@ -23,13 +23,16 @@ from tests.training.support import train
         ("niid-bench", "images", 6, 4),
         ("byzfl-mnist", "images", 3, 24),
         ("pfllib", "images", 1, 4),
+        ("heterofl-mnist", "images", 1, 3),
     ],
 )
 def test_published_settings_train(tiny, name, kind, splits, runs):
     [experiment] = check_config(read_config_file(ROOT / f"config/{name}.yaml")).experiments
     assert (len(experiment.splits), len(experiment.runs)) == (splits, runs)
     flags = experiment.runs[0] | {"rounds": 1, "device": "cpu"}
-    flags["model_args"] = flags["model_args"] and {"hidden": 4}
+    flags["clients_per_round"] = flags["clients_per_round"] and min(flags["clients_per_round"], 4)
+    if "hidden" in (flags["model_args"] or ()):
+        flags["model_args"] = {"hidden": 4}
     assert train(tiny(kind), **flags).metrics[0]["test_samples"] == 53
 
 

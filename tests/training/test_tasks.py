@@ -22,7 +22,7 @@ from tests.tasks import task_split
 from tests.training.support import assert_same_model, read_record, train
 
 NEW = ["regression", "multilabel"]
-NEED_CLASSES = "fedlc", "fed3r", "fedncm"
+NEED_CLASSES = "fedlc", "fed3r", "fedncm", "fedproto", "feddf"
 SMALL = {"model_args": {"hidden": [8]}}
 
 
@@ -130,7 +130,7 @@ class Anchored(Algorithm):
 
 @pytest.mark.parametrize("task", NEW)
 def test_every_other_method_trains_alike_on_both_engines(fed, task):
-    names = [name for name in ALGORITHMS if name not in (*NEED_CLASSES, "fedbn")]
+    names = [name for name in ALGORITHMS if name not in (*NEED_CLASSES, "fedbn", "fedex_lora")]
     for algorithm in [*names, Anchored]:
         one, other = (
             train(fed(task), algorithm=algorithm, engine=engine, batch_size=32, rounds=1, **SMALL)

@@ -14,6 +14,7 @@ from fedpipe.training.settings.requirements import check_clients
 from fedpipe.training.settings.resolve import applies, resolve_settings
 from fedpipe.training.settings.slots import SLOTS
 from tests.tasks import task_split
+from tests.training.methods.algorithms.test_rounds import CHECKED
 from tests.training.methods.published import (
     Clusters,
     Distilled,
@@ -69,6 +70,7 @@ SINGLE = [
     for slot, (built_in, _) in SLOTS.items()
     for name in built_in
     if name not in ("fed3r", "fedncm")  # their one round leaves nothing to interrupt
+    if name not in CHECKED
 ] + EXTRAS
 
 

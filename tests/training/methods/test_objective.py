@@ -15,9 +15,12 @@ SIZES, A, B = np.array([16, 1, 2, 1]), np.array([1, 2, 0.5, 1.5]), np.array([0, 
 BY_ROWS, BY_CLIENTS = (SIZES * A) @ B / (SIZES @ A), A @ B / A.sum()
 # These need classes, or keep all of this model's one parameter on the clients.
 NOT_FOR_A_QUADRATIC = "fedlc", "moon", "fed3r", "fedncm", "fedper", "fedbn", "fedrep", "local"
+NOT_FOR_A_QUADRATIC += "heterofl", "fedproto", "feddf", "ifca", "fedex_lora"
+NOT_FOR_A_QUADRATIC += "dsgd", "gradient_tracking"  # they count all clients equally
 # With several local steps, only these have no bias towards their clients' own optima.
 CORRECTING = "scaffold", "episode", "episodepp", "feddyn"
 ARGS = {"feddyn": {"alpha": 1}, "fedsam": {"rho": 1e-6}, "dshb": {"beta": 0.3}}
+ARGS |= {"hierfavg": {"edge_rounds": 1}, "fedexp": {"eps": 100}, "qffl": {"q": 0}}
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +41,13 @@ def test_unequal_quadratics(unequal, name, weighting, expected):
     flags = {"algorithm": name, "algorithm_args": ARGS.get(name), "weighting": weighting}
     found = optimum(unequal, local_steps=3 if name in CORRECTING else 1, **flags)
     assert found.item() == pytest.approx(expected, abs=1e-3)
+
+
+def test_tracking_removes_the_bias_of_a_ring(unequal):
+    plain, tracked = (
+        optimum(unequal, algorithm=n, rounds=99) for n in ("dsgd", "gradient_tracking")
+    )
+    assert abs(tracked.item() - BY_CLIENTS) < 1e-3 < 0.1 < abs(plain.item() - BY_CLIENTS)
 
 
 @pytest.mark.parametrize("sampling", ["uniform", "size"])
