@@ -178,8 +178,10 @@ class Channel:
         with standing_in_for_clients():
             for part in chain.cohort_senders:
                 send_on_server(chain, part, round, sent.updates)
-            terms = {"move": -sent.updates.delta} if each else self._uplink.terms_of(round, sent)
-        return dict(terms), sent.updates.num_bytes
+            if each:  # in place, unless a hook may have kept the tensor
+                delta = sent.updates.delta
+                return {"move": -delta if chain.cohort_senders else delta.neg_()}, sent[0].num_bytes
+            return dict(self._uplink.terms_of(round, sent)), sent.updates.num_bytes
 
     def _averaged(
         self, round: RoundView, terms: dict[str, Tensor], further: Tensors, each: bool

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from fedpipe.data.arguments import client_ids
+from fedpipe.data.device import to_device
 from fedpipe.errors import FedpipeError, error_context
 from fedpipe.training.api.clients import Batch, Client
 from fedpipe.training.api.round import BYTES_PER_NUMBER, Model, WeightsOf
@@ -211,7 +212,9 @@ class ServerRound(RoundView):
         if (found := shape_of(start)) != (wanted := (len(ids), len(self.x))):
             raise FedpipeError(f"a `start` for each client must be shaped {wanted}, not {found}.")
         order, rows = ids.argsort(), start.detach().to(self.x)
-        view.starts_of = lambda some: rows[order[ids.searchsorted(some, sorter=order)]]
+        view.starts_of = lambda some: rows.index_select(
+            0, to_device(order[ids.searchsorted(some, sorter=order)], rows.device)
+        )
 
     def _count_downloads(self, clients: np.ndarray, others: int = 0, is_x: bool = True) -> None:
         if is_x and len(self._have_x):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 TOPOLOGIES = "ring", "torus", "complete", "random"
 _DENSE = 0.1  # above this share of all possible edges, a full matrix is the faster
+_BLOCK = 1 << 20  # so many numbers fit a CPU's cache
 
 
 class Gossip:
@@ -51,13 +52,18 @@ class Gossip:
         self._offsets = self._columns.new_tensor(np.cumsum(degrees + 1) - degrees - 1)
 
     def __call__(self, rows: Tensor) -> Tensor:
+        """Return W·`rows`, which may overwrite them."""
         from torch.nn.functional import embedding_bag
 
         if self._dense is not None:
             return self._dense @ rows
-        # A sparse product whose sums, unlike cuSPARSE's, have one order on every rank.
-        bags = self._columns, rows, self._offsets
-        return embedding_bag(*bags, mode="sum", per_sample_weights=self._weights)
+        # In place, as fresh memory for all models takes longer than the sums.
+        width = max(16, _BLOCK // len(rows)) if rows.is_cpu else rows.shape[1]
+        for block in rows.split(width, 1):
+            # A sparse product whose sums, unlike cuSPARSE's, have one order on every rank.
+            bags = self._columns, block.contiguous(), self._offsets
+            block.copy_(embedding_bag(*bags, mode="sum", per_sample_weights=self._weights))
+        return rows
 
 
 def edge_file(name: str) -> Path:

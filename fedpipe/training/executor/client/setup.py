@@ -22,6 +22,7 @@ from fedpipe.training.executor.layout import ModelLayout
 from fedpipe.training.executor.objective import Objective
 from fedpipe.training.executor.submodels import Submodels
 from fedpipe.training.models import MODELS
+from fedpipe.training.models.freezing import changing_frozen
 
 
 def build_threads(
@@ -48,7 +49,8 @@ def build_threads(
         choice = replace(choice, stacked=False, stack_size=1, why=why)
         if choice.captured and batches.gather.lengths_vary:
             choice = choice.without_graphs("the length of the text varies")
-    if chain.algorithm.changes_frozen:  # another layout would give each engine its own copy
+    # In another layout, each engine would have its own copy of such a weight.
+    if any(tensor.ndim == 4 for tensor in changing_frozen(model).values()):
         choice = replace(choice, channels_last=False)
 
     # Threads share torch's generator, so a model that draws from it gets one thread.

@@ -45,7 +45,7 @@ class Dsgd(Algorithm):
         y = self.state.get("y", round.x.expand(len(ids), -1))
         y = self.state["y"] = self._next(y, round.train(ids, start=y, each=True)["move"])
         round.step(round.x - (mean := y.mean(0)))
-        # Row by row, which needs no second copy of all models.
+        # In pieces, which needs no second copy of all models.
         round.log(consensus=sum(rows.sub(mean).square_().sum() for rows in y.split(16)) / len(y))
         # `train` has counted one model each way for each client.
         size, more = BYTES_PER_NUMBER * len(mean), self._exchanges * self._mix.messages
@@ -53,7 +53,9 @@ class Dsgd(Algorithm):
 
     def _next(self, y: Tensor, moves: Tensor) -> Tensor:
         """`moves` is −u, and may be overwritten."""
-        return self._mix(moves.neg_().add_(y))
+        import torch
+
+        return self._mix(torch.sub(y, moves, out=moves))
 
 
 class GradientTracking(Dsgd):
@@ -61,5 +63,5 @@ class GradientTracking(Dsgd):
 
     def _next(self, y: Tensor, moves: Tensor) -> Tensor:
         tracked = self.state.get("c", 0) - moves
-        self.state["c"] = self._mix(tracked).add_(moves)
+        self.state["c"] = self._mix(tracked.clone()).add_(moves)
         return self._mix(tracked.add_(y))
