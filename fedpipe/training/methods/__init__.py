@@ -5,6 +5,7 @@ sampling → [ personal → local steps → attack → compress → clip ] → a
 - algorithms/: FedAvg, SCAFFOLD and the rest
 - lr_schedules.py, sampling.py, server_optimizers.py
 - local_optimizers.py; torch_optimizers.py: for `train_client`
+- topology.py: the graphs of clients without a server; narrowing.py: HeteroFL's narrow models
 - personal.py: parameters that stay with their client
 - attacks.py, compression.py: what happens to an update on its way
 - aggregators.py: robust aggregation; geometry.py: its distances and order statistics

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 TOPOLOGIES = "ring", "torus", "complete", "random"
 _DENSE = 0.1  # above this share of all possible edges, a full matrix is the faster
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's error
 _BLOCK = 1 << 20  # so many numbers fit a CPU's cache
 
 
@@ -46,7 +47,11 @@ class Gossip:
         w = 1 / (1 + np.maximum(degrees[i], degrees[j]))
         w = np.append(w, 1 - np.bincount(i, w, len(ids)))
         indices = torch.from_numpy(np.stack([np.append(i, own), np.append(j, own)]))
-        matrix = torch.sparse_coo_tensor(indices, w, check_invariants=True).coalesce().to(x)
+        matrix = (
+            torch.sparse_coo_tensor(indices, torch.from_numpy(w), check_invariants=True)
+            .coalesce()
+            .to(x)
+        )
         self._dense = matrix.to_dense() if len(w) > _DENSE * len(ids) ** 2 else None
         self._columns, self._weights = matrix.indices()[1], matrix.values()
         self._offsets = self._columns.new_tensor(np.cumsum(degrees + 1) - degrees - 1)
@@ -112,9 +117,9 @@ def _read_edges(path: Path, clients: int) -> Iterator[tuple[int, int]]:
     raw, has_begun = path.read_bytes(), False
     text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     for number, line in enumerate(text.splitlines(), 1):
-        cells = re.findall(r"""[^\s,;|"'()\[\]{}]+""", line.partition("#")[0])
+        cells = re.findall(r"""[^\s,;|"'()\[\]{}]+""", _COMMENT.sub("", line))
         are_numbers = [re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", cell) for cell in cells]
-        if not cells or not (has_begun := has_begun or bool(are_numbers[0])):
+        if not cells or not (has_begun := has_begun or any(are_numbers[:3])):
             continue  # a header, or a title above it
         if len(cells) != 2 or not all(are_numbers):
             raise FedpipeError(

@@ -10,7 +10,7 @@
 And for any module:
 
 - parameters.py: as flat vectors; freezing.py: its frozen weights; tensor_digest.py: their hashes
-- several.py: the `client_models` as one module; narrowing.py: a narrower copy
+- several.py: the `client_models` as one module
 - generators.py, thread_generator.py: what it may draw random numbers from
 """
 

@@ -22,7 +22,8 @@ def gap(w):
     return 1 - torch.linalg.eigvalsh(w).abs().sort().values[-2].item()
 
 
-def test_spectral_gaps():
+def test_spectral_gaps(monkeypatch):
+    monkeypatch.setattr("fedpipe.training.methods.topology._BLOCK", 1)
     assert gap(matrix("ring", 16)) == pytest.approx(0.0507, abs=5e-5)
     assert gap(matrix("ring", 100)) == pytest.approx(2 / 3 * (1 - np.cos(2 * np.pi / 100)))
     assert gap(matrix("torus", 60)) == pytest.approx(2 / 5 * (1 - np.cos(2 * np.pi / 10)))
@@ -66,6 +67,8 @@ def test_files_of_edges(tmp_path, text, encoding):
         ("0 1\n1 2.5", "line 2 names client 2.5"),
         ("0 1 0.5\n", "line 1 must hold just the numbers of two clients"),
         ("0 1\nl 2", "line 2 must"),
+        ("from,to\nNaN,1\n1,2", "line 2 must"),
+        ("0,1\n#REF!,2", "line 2 must"),
         ("a b\nb c", "no line with the numbers"),
     ],
 )

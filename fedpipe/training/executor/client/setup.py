@@ -59,7 +59,7 @@ def build_threads(
     parallel = 1 if serial else min(cores, -(-cohort_size // ranks.world_size))
     torch.set_num_threads(1 if settings.deterministic else cores // parallel)
 
-    names = settings.client_models or [settings.model]
+    names = settings.client_models or [str(settings.model)]
     is_users = any(name not in MODELS and not is_pretrained(name) for name in names)
 
     def trainer(module: nn.Module, layout: ModelLayout, trains: bool = True) -> LocalTrainer:

@@ -52,14 +52,14 @@ class FedDf(Algorithm):
                 logits = [
                     total + members[kind](x) for total, x in zip(logits, batches, strict=True)
                 ]
-        targets = [(total / len(moves)).softmax(-1) for total in logits]
+        targets = [_by_class(total / len(moves)).softmax(1) for total in logits]
         # A move is zero outside its client's architecture.
         _load(round, model, round.x - moves.new_tensor(p / np.bincount(kinds, p)[kinds]) @ moves)
         for member in members:
             optimizer = torch.optim.Adam(member.parameters(), self.rate, fused=True)
             for x, target in islice(cycle(zip(batches, targets, strict=True)), self.steps):
                 # It differs from the KL divergence by a constant.
-                torch.nn.functional.cross_entropy(member(x), target).backward()
+                torch.nn.functional.cross_entropy(_by_class(member(x)), target).backward()
                 optimizer.step()
                 optimizer.zero_grad()
         round.step(round.x - round.vector(model))
@@ -72,12 +72,19 @@ def _for_distilling(round: Round, data: Any) -> nn.Module:
     model = round.module()
     with suppress(RuntimeError):  # such as `view` on a convolution's output
         if round.x.is_cpu:
-            (faster := round.module().to(memory_format=torch.channels_last))(data)  # type: ignore[call-overload]
+            (faster := round.module().to(memory_format=torch.channels_last))(data)
             model = faster
     for layer in model.modules():
         if isinstance(layer, torch.nn.RNNBase):  # cuDNN differentiates one only in training mode
             layer.train().dropout = 0
     return model
+
+
+def _by_class(scores: Tensor) -> Tensor:
+    """A lone logit is that of the second of two classes."""
+    from torch.nn.functional import pad
+
+    return pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
 
 
 def _load(round: Round, model: nn.Module, x: Tensor) -> None:

@@ -30,7 +30,7 @@ class FedExLora(Algorithm):
                     "convolutions with weights of their own, whose A and B are both trained and "
                     "sent. Change `lora_targets`, `freeze` or `personal`."
                 )
-            self._layers[name] = layer.scaling["default"], getattr(layer, "fan_in_fan_out", False)  # type: ignore[index]
+            self._layers[name] = layer.scaling["default"], getattr(layer, "fan_in_fan_out", False)
 
     def run_round(self, round: Round) -> None:
         moves = round.train(round.cohort, each=True)["move"]

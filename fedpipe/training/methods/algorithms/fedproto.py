@@ -35,7 +35,7 @@ class FedProto(Algorithm):
     feature_layers = ("head",)
     sends_more = True
     fixed_settings: ClassVar[Mapping[str, Any]] = {"weighting": "uniform"}
-    refuses = because("its clients send no weights", "attack", *SERVER_OPTIMIZER)
+    refuses = because("its clients send no weights", "attack", "compress", *SERVER_OPTIMIZER)
 
     def on_setup(self, round: Round) -> None:
         import torch
@@ -52,8 +52,8 @@ class FedProto(Algorithm):
             width: torch.adaptive_avg_pool1d(torch.eye(width), [min(widths)]).to(round.x)
             for width in set(widths) - {min(widths)}
         }
-        prototypes = round.x.new_zeros(classes[0], min(widths))
-        self.state |= {"prototypes": prototypes, "known": round.x.new_zeros(classes[0])}
+        prototypes = round.x.new_zeros(max(2, classes[0]), min(widths))
+        self.state |= {"prototypes": prototypes, "known": round.x.new_zeros(len(prototypes))}
 
     def inputs(self, round: Round, clients: np.ndarray) -> Tensors:
         return {"prototypes": self.state["prototypes"][None], "known": self.state["known"]}
@@ -92,14 +92,13 @@ class FedProto(Algorithm):
     def on_evaluate(self, round: Round, stack: Stack) -> None:
         """The nearest prototype has the largest 2z·P − ‖P‖², so it fits into the saved head."""
         prototypes, parameters = self.state["prototypes"], stack.parameters
+        offsets = -prototypes.square().sum(1).where(self.state["known"] > 0, _FAR)
         for head in self._heads:
-            pool = self._pools.get(parameters[f"{head}weight"].shape[-1])
-            parameters[f"{head}weight"][:] = 2 * (
-                prototypes if pool is None else prototypes @ pool.T
-            )
-            parameters[f"{head}bias"][:] = (
-                -prototypes.square().sum(1).where(self.state["known"] > 0, _FAR)
-            )
+            weight, bias = parameters[f"{head}weight"], parameters[f"{head}bias"]
+            pool = self._pools.get(weight.shape[-1])
+            slopes = 2 * (prototypes if pool is None else prototypes @ pool.T)
+            is_lone = bias.shape[-1] == 1  # a logit for the second of two classes
+            weight[:], bias[:] = (t.diff(dim=0) if is_lone else t for t in (slopes, offsets))
 
     def _pooled(self, z: Tensor) -> Tensor:
         return z @ self._pools[z.shape[-1]] if z.shape[-1] in self._pools else z

@@ -35,12 +35,12 @@ Widths = Annotated[list[Annotated[float, Field(gt=0, le=1)]], AfterValidator(_wi
 
 @dataclass(eq=False)
 class HeteroFl(Algorithm):
-    widths: Widths = argument("The shares of each hidden layer that clients hold.", (1, 0.5))
+    widths: Widths = argument("The shares of each hidden layer that clients hold.", [1, 0.5])
 
     refuses = because("clients are scored with the whole model", "personal", "finetune_epochs")
 
     def submodels(self, model: nn.Module, data: Any) -> Sequence[nn.Module]:
-        from fedpipe.training.models.narrowing import narrowed
+        from fedpipe.training.methods.narrowing import narrowed
 
         if min(self.widths) == 1:
             return ()

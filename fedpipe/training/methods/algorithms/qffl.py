@@ -14,7 +14,7 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError
 from fedpipe.options import NonNegative
-from fedpipe.training.api.algorithm import Algorithm, Local, Tensors
+from fedpipe.training.api.algorithm import Algorithm, Local, Tensors, because
 from fedpipe.training.api.part import argument
 from fedpipe.training.api.round import Round
 
@@ -29,6 +29,7 @@ class Qffl(Algorithm):
     q: NonNegative = argument("The power q of a client's loss in its weight. 0 is FedAvg.", 1.0)
 
     sends_more = True
+    refuses = because("its clients send their losses", "dp_clip")
 
     def prepare(self, round: Round) -> None:
         round.count_bytes(up=0)  # the server can derive `h` from the updates and the losses

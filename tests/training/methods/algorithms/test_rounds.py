@@ -12,8 +12,9 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import fedpipe
 from fedpipe.errors import FedpipeError
-from fedpipe.training import Algorithm, build_model, load_personal_model
-from fedpipe.training.models.narrowing import narrowed
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.training import Algorithm, Task, build_model, load_personal_model
+from fedpipe.training.methods.narrowing import narrowed
 from fedpipe.training.runtime.conformance import check_all
 from fedpipe.training.settings.resolve import resolve_settings
 from tests.tasks import task_split
@@ -245,6 +246,46 @@ def test_feddf(served, flags):
         assert_scored_with(result, served, lambda client, x: students[client % 2](x))
 
 
+class OneLogit(Task):
+    def num_outputs(self, spec):
+        return 1
+
+    def loss(self, scores, targets):
+        return F.binary_cross_entropy_with_logits(scores[:, 0], targets.to(scores))
+
+
+class Padded(nn.Sequential):
+    def forward(self, x):
+        return F.pad(super().forward(x), (1, 0))
+
+
+def test_one_logit_stands_for_two_classes(tmp_path):
+    fed = fedpipe.load(task_split(tmp_path, "classification", server_rows=24))
+    layers = nn.Linear(6, 4), nn.Tanh(), nn.Linear(4, 1)
+    lone = {"model": nn.Sequential(*layers), "task": OneLogit}
+    flags = {"algorithm": "feddf", "algorithm_args": {"steps": 9}, "rounds": 1}
+    expected = train(fed, model=Padded(*layers), **flags).model
+    assert_close(train(fed, **lone, **flags).model, expected, 1e-5)
+
+    result, means = train(fed, algorithm="fedproto", rounds=1, **lone), {0: [], 1: []}
+    for client in range(4):
+        x, y = rows(fed, client)
+        for c in y.unique().tolist():
+            means[c].append(result.personal_model(client)[:-1](x[y == c]).mean(0))
+    model = result.personal_model(3)
+    first, second = ((model[:-1](x) - sum(m) / len(m)).square().sum(1) for m in means.values())
+    torch.testing.assert_close(model(x)[:, 0], first - second)
+
+
+def test_a_config_takes_widths_and_client_models_as_one_value():
+    swept = {"algorithm": ["heterofl", "local"], "client_models": ["lenet", "mlp"]}
+    swept["algorithm_args"] = {"widths": [1, 0.25]}
+    config = {"experiments": [{"dataset": "MNIST", "clients": 4, "train": swept}]}
+    narrow, local = check_config(config).experiments[0].runs
+    assert narrow["algorithm_args"] == {"widths": [1, 0.25]} and "client_models" not in narrow
+    assert local["client_models"] == ["lenet", "mlp"]
+
+
 def test_ifca(fed, engine):
     class Starts(Algorithm):
         def on_setup(self, round):
@@ -363,6 +404,7 @@ def test_fedex_lora(fed, engine):
         ),
         ("feddf", {"aggregator": "median"}, "`aggregator: median`"),
         ("fedproto", {"attack": "sign_flip", "attackers": 1}, "`attack: sign_flip`"),
+        ("fedproto", {"dp_clip": 1, "dp_noise": 1}, "sends more than.*`dp_clip: 1"),
         ("fedproto", {"client_models": "mlp", "model": "mlp"}, "`model: mlp`"),
         ("fedproto", {"client_models": "mlp,lenat"}, "`client_models` must be"),
         ("fedavg", {"client_models": "mlp,lenet"}, "`client_models` has no effect"),

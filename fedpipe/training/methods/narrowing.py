@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,6 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from fedpipe.errors import FedpipeError
-from fedpipe.training.models.parameters import clone
 
 _WEIGHTED = nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d
 _NORMS = _NormBase, nn.GroupNorm, nn.LayerNorm
@@ -20,25 +20,24 @@ _NORMS = _NormBase, nn.GroupNorm, nn.LayerNorm
 @torch.no_grad()
 def narrowed(model: nn.Module, share: float, data: Any) -> nn.Module:
     """Return the copy, whose hidden outputs are divided by `share`. `data` is a batch's input."""
-    narrow = clone(model)
     if share == 1:
-        return narrow
-    for name, layer in narrow.named_modules():
+        return model
+    for name, layer in model.named_modules():
         trains = any(p.requires_grad for p in layer.parameters(recurse=False))
         if trains and not isinstance(layer, _WEIGHTED + _NORMS):
             raise FedpipeError(
                 f"{name or 'the model'!r}, a {type(layer).__name__}, has weights of its own. Only "
                 "linear layers, convolutions and norms can be sliced, as in mlp, cnn or resnet18."
             )
-    called: list[nn.Module] = []
+    narrow, called = deepcopy(model), list[nn.Module]()
     _trial(narrow, data, _layers(narrow, _WEIGHTED), lambda layer, _: called.append(layer))
     if not (hidden := set(called) - set(called[-1:])):
         raise FedpipeError("it has no hidden layer. Choose one that has, such as mlp.")
     try:
         # Each layer is cut to fit what reaches it, so the model's `forward` may be any code.
         _trial(narrow, data, _layers(narrow, _WEIGHTED + _NORMS), partial(_cut, hidden, share))
-        fits = _is_part_of(narrow, clone(model), data)
-    except (RuntimeError, ValueError) as error:
+        fits = _is_part_of(narrow, deepcopy(model), data)
+    except Exception as error:  # a user's module may raise anything
         raise FedpipeError(
             f"at the share {share:g} it fails, as its code or a layer assumes a width: {error}"
         ) from error
@@ -71,7 +70,8 @@ def _cut(hidden: set[nn.Module], share: float, layer: Any, inputs: tuple[Tensor,
         outputs = math.ceil(len(layer.weight) * (share if layer in hidden else 1) - 1e-9)
         sizes = [outputs, width]
     elif isinstance(layer, nn.LayerNorm):
-        layer.normalized_shape = sizes = list(inputs[0].shape[-len(layer.normalized_shape) :])
+        sizes = list(inputs[0].shape[-len(layer.normalized_shape) :])
+        layer.normalized_shape = tuple(sizes)
     for key in ("in_features", "in_channels", "num_features", "num_channels"):
         vars(layer).update({key: width} if hasattr(layer, key) else {})
     for key in ("out_features", "out_channels"):
@@ -90,7 +90,7 @@ def _is_part_of(narrow: nn.Module, whole: nn.Module, data: Any) -> bool:
             padded[tuple(map(slice, kept.shape))] = kept
             setattr(large, name, nn.Parameter(padded))
     scores = []
-    for model in (clone(narrow), whole):
+    for model in (deepcopy(narrow), whole):
         for norm in _layers(model, _NORMS):  # their statistics would count the zeros
             norm.forward = lambda x: x
         scores.append(model.eval()(data))
