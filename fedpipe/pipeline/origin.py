@@ -54,7 +54,7 @@ def read_origin(path: Path) -> Origin:
         raise FedpipeError(f"{altered[0]} was changed or removed. Build again.")
     record, params = run.checked_record(), job["params"]
     params = upgraded(params, lambda: has_equal_sizes(SplitFile(run.split_path)))
-    code = record.get("code", {}) if has_user_code(params) else {}
+    code = record.get("code", {}) if has_user_code(params) or "topology" in params else {}
     # Not the whole record, of which a large sweep would keep thousands in memory.
     changed = changed_built_ins(run, record, lambda: SplitFile(run.split_path))
     return Origin(params, json_digest(job["files"]), code, {"changed": changed})

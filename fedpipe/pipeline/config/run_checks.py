@@ -9,6 +9,7 @@ from fedpipe.pipeline.config.part_arguments import require_defined
 from fedpipe.report.metrics import BY_NAME, COSTS, METRICS, check_target
 from fedpipe.report.settings import report_settings
 from fedpipe.sources.formats import FORMATS
+from fedpipe.training.methods.topology import TOPOLOGIES, edge_file
 from fedpipe.training.settings.requirements import check_clients, check_statistics
 from fedpipe.training.settings.slots import users_code
 
@@ -23,6 +24,8 @@ def check_runs(experiment: Experiment, datasets: Sequence[DatasetConfig]) -> Non
                 with error_context(f"`{key}`"):
                     require_defined(name)
         for run in experiment.runs:
+            if run.get("topology", "ring") not in TOPOLOGIES:
+                edge_file(run["topology"])
             for clients in sizes:
                 check_clients(run, clients)
             for dataset in datasets if run.get("dp_clip") else ():

@@ -100,4 +100,6 @@ def argument(help: str, default: Any = MISSING) -> Any:
     """
     required = default is MISSING
     option = Option(None, help, None if required else default, required)
+    if isinstance(default, list):
+        return field(default_factory=default.copy, kw_only=True, metadata={"option": option})
     return field(default=default, kw_only=True, metadata={"option": option})

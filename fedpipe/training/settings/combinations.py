@@ -72,6 +72,7 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
     noised = get("dp_noise") is not None or get("dp_epsilon")
     name = get("algorithm", "fedavg")
     is_users = ":" in name  # it may read any algorithm's key
+    sends = "all" not in personal_selectors(values, algorithm) or name == "fedproto"
     rules = [
         (["prox_mu"], is_users or name == "fedprox", "the algorithm fedprox"),
         (
@@ -108,7 +109,7 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
         (["compress_args"], get("compress"), "`compress`"),
         (_PRIVACY, noised, "`dp_noise` or `dp_epsilon`"),
         (_PRIVACY[1:], get("dp_clip"), "`dp_clip`"),
-        (_SENDING, "all" not in personal_selectors(values, algorithm), "shared parameters"),
+        (_SENDING, sends, "shared parameters"),
     ]
     return {key: need for keys, satisfied, need in rules if not satisfied for key in keys}
 

@@ -39,8 +39,9 @@ _Targets = Annotated[LayerNames, "a list of layers' names, such as query,value; 
 _Frozen = Annotated[LayerNames, "a list of layers and patterns, such as *lora_A*"]
 
 
+_Model: Any = one_of(MODELS) | ImportPath
 _Models = Annotated[
-    list[one_of(MODELS) | ImportPath],  # type: ignore[misc]
+    list[_Model],
     BeforeValidator(
         lambda names: names.replace(" ", "").split(",") if type(names) is str else names
     ),

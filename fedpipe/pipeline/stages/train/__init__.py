@@ -152,7 +152,7 @@ def _require_validation(job: Job) -> None:
         )
     algorithm = ALGORITHMS.get(params["algorithm"], Algorithm)
     is_personal = params["finetune_epochs"] or overrides(algorithm, Algorithm, "on_evaluate")
-    if not (is_personal or personal_selectors(params, algorithm)):
+    if not (is_personal or params.get("client_models") or personal_selectors(params, algorithm)):
         return
     if "val" not in own_rows(split, split.open_data(), personal=True):
         raise FedpipeError(
