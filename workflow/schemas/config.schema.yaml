@@ -106,15 +106,25 @@ $defs:
   Train:
     type: object
     properties:
-      model: {anyOf: [{enum: [linear, mlp, lenet, cnn, resnet20, resnet32, resnet56, resnet18, bow, birnn,
-              bilstm, lstm, lstm-lm], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
-          {type: string, pattern: /}, {type: array, items: {anyOf: [{enum: [linear, mlp, lenet, cnn, resnet20,
-                    resnet32, resnet56, resnet18, bow, birnn, bilstm, lstm, lstm-lm], type: string}, {
-                  type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: string, pattern: /}]}}],
+      model: {anyOf: [{enum: [linear, mlp, lenet, cnn, cnn4, resnet20, resnet32, resnet56, resnet18, bow,
+              birnn, bilstm, lstm, lstm-lm], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+          {type: string, pattern: /}, {type: array, items: {anyOf: [{enum: [linear, mlp, lenet, cnn, cnn4,
+                    resnet20, resnet32, resnet56, resnet18, bow, birnn, bilstm, lstm, lstm-lm], type: string},
+                {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: string, pattern: /}]}}],
         description: 'The model. By default, one that suits the data.'}
       model_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array, items: {
               anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
           of the model's function.}
+      client_models: {anyOf: [{enum: [linear, mlp, lenet, cnn, cnn4, resnet20, resnet32, resnet56, resnet18,
+              bow, birnn, bilstm, lstm, lstm-lm], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+          {type: array, items: {anyOf: [{enum: [linear, mlp, lenet, cnn, cnn4, resnet20, resnet32, resnet56,
+                    resnet18, bow, birnn, bilstm, lstm, lstm-lm], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}},
+          {type: array, items: {anyOf: [{enum: [linear, mlp, lenet, cnn, cnn4, resnet20, resnet32, resnet56,
+                    resnet18, bow, birnn, bilstm, lstm, lstm-lm], type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'},
+                {type: array, items: {anyOf: [{enum: [linear, mlp, lenet, cnn, cnn4, resnet20, resnet32,
+                          resnet56, resnet18, bow, birnn, bilstm, lstm, lstm-lm], type: string}, {type: string,
+                        pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}]}}], description: 'K models, in place
+          of `model`. Client i has number i mod K.'}
       lora_rank: {anyOf: [{type: integer, minimum: 1}, {type: array, items: {type: integer, minimum: 1}}],
         description: 'Train a LoRA adapter of this rank r, and the head.'}
       lora_alpha: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
@@ -197,12 +207,14 @@ $defs:
       decay: {anyOf: [{type: number, exclusiveMinimum: 0}, {type: array, items: {type: number, exclusiveMinimum: 0}}],
         description: The factor applied to η and γ at each milestone., default: 0.1}
       algorithm: {anyOf: [{enum: [fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn,
-              fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm], type: string},
+              fedsam, moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, heterofl, fedproto, feddf,
+              ifca, dsgd, gradient_tracking, hierfavg, fedexp, qffl, fedex_lora, fed3r, fedncm], type: string},
           {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}, {type: array, items: {anyOf: [{enum: [
                     fedavg, fedprox, scaffold, fednova, episode, episodepp, minibatch, feddyn, fedsam,
-                    moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, fed3r, fedncm], type: string},
-                {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: The federated algorithm.,
-        default: fedavg}
+                    moon, fedlc, dshb, fedper, fedbn, local, fedrep, ditto, heterofl, fedproto, feddf,
+                    ifca, dsgd, gradient_tracking, hierfavg, fedexp, qffl, fedex_lora, fed3r, fedncm],
+                  type: string}, {type: string, pattern: '^\w+(\.\w+)*:\w+(\.\w+)*$'}]}}], description: The
+          federated algorithm., default: fedavg}
       prox_mu: {anyOf: [{type: number, minimum: 0}, {type: array, items: {type: number, minimum: 0}}],
         description: The weight μ of FedProx's proximal term., default: 0.01}
       init_corrections: {anyOf: [{type: boolean}, {type: array, items: {type: boolean}}], description: 'Start
@@ -210,6 +222,10 @@ $defs:
       algorithm_args: {anyOf: [{type: object, additionalProperties: true}, {type: string}, {type: array,
             items: {anyOf: [{type: object, additionalProperties: true}, {type: string}]}}], description: Arguments
           of `algorithm`.}
+      topology: {anyOf: [{enum: [ring, torus, complete, random], type: string}, {type: [string, integer]},
+          {type: array, items: {anyOf: [{enum: [ring, torus, complete, random], type: string}, {type: [
+                    string, integer]}]}}], description: 'Which clients exchange models, without a server.',
+        default: ring}
       parts: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}, {type: array,
             items: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}]}}],
         description: 'Further `Part`s, whose hooks run after the algorithm''s.'}
