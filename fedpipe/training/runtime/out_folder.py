@@ -169,7 +169,8 @@ def default_out(record: Record, split: SplitFile) -> Path:
     identity = identifying_settings(record["settings"])
     words = (
         split.params.get("dataset", "data"),
-        *map(record["settings"].get, ("model", "algorithm")),
+        *(record["settings"].get("client_models") or [record["settings"]["model"]]),
+        record["settings"]["algorithm"],
     )
     name = re.sub(r"[^\w-]+", "_", "-".join(words))[:100]
     own = Path("runs", f"{name}-{json_digest([split.digest, identity, record['objects']])[:8]}")
