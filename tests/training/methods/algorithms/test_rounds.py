@@ -125,18 +125,19 @@ def test_heterofl_refuses_what_it_cannot_slice(fed, model, words):
         train(fed, algorithm="heterofl", model=model)
 
 
-def test_local_trains_and_saves_each_clients_own_architecture(fed, tmp_path):
+def test_local_trains_and_saves_each_clients_own_architecture(fed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     flags = {"client_models": named(thin, normed)}
     first = first_model(fed, **flags)
     own = [copy.deepcopy(first[client % 2]) for client in range(7)]
-    result = train(fed, tmp_path, algorithm="local", weight_decay=0.1, **flags)
+    result = train(fed, True, algorithm="local", weight_decay=0.1, **flags)
     for client, model in enumerate(own):
         for number in (1, 2):
             fit(model, fed, client, number, weight_decay=0.1)
         assert_close(result.personal_model(client), model)
     assert_scored_with(result, fed, lambda client, x: own[client](x))
     fresh = build_model(fed.spec, flags["client_models"])
-    assert_close(load_personal_model(tmp_path, fresh, 3), own[3])
+    assert_close(load_personal_model(result.out, fresh, 3), own[3])
 
 
 class Looping(Algorithm):
