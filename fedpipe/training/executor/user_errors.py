@@ -155,6 +155,7 @@ _CHECKS: dict[str, Callable[..., str | None]] = {
     "report": _tensors,
     "test_metrics": _row_values,
     "train_client": lambda result, *_: _tensors({} if result is None else result),
+    "on_train": lambda result, *_: _in_place(result) or _tensors(result or {}),
     "predictor": _function,
     "personal_model": lambda result, *_: None if result is None else _function(result),
     "run_round": _nothing,

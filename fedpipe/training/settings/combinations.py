@@ -47,9 +47,10 @@ class Way(Enum):
     OWN_ROUND = auto()  # training other clients than the cohort, or more than once
     OWN_COHORT = auto()  # taking clients out of the cohort
     ROWS = auto()  # any use of a client's rows besides the gradients of its local steps
+    SUBMODELS = auto()  # updates of only some of the model, which differs by client
 
 
-_AROUND_UPDATES = {Way.MEMORY, Way.IN_PLACE_OF_UPDATES}
+_AROUND_UPDATES = {Way.MEMORY, Way.IN_PLACE_OF_UPDATES, Way.SUBMODELS}
 # For each key: what it does, and the ways that it cannot cover.
 _COVERS = {
     "dp_clip": ("the clipping and the noise", set(Way) - {Way.ROWS}),
@@ -59,7 +60,10 @@ _COVERS = {
         "the aggregator",
         {*_AROUND_UPDATES, Way.EXTRA_TENSORS, Way.WHOLE_MODELS, Way.COHORT},
     ),
-    "buffer": ("the buffer of late updates", {Way.EXTRA_TENSORS, Way.OWN_ROUND, Way.OWN_COHORT}),
+    "buffer": (
+        "the buffer of late updates",
+        {Way.EXTRA_TENSORS, Way.OWN_ROUND, Way.OWN_COHORT, Way.SUBMODELS},
+    ),
     "extra_attackers": ("the attack", {Way.EXTRA_TENSORS}),
     "attack": ("the attack", {*_AROUND_UPDATES, Way.WHOLE_MODELS}),
     "compress": ("the compression", _AROUND_UPDATES),
@@ -82,12 +86,23 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
     name = get("algorithm", "fedavg")
     is_users = ":" in name  # it may read any algorithm's key
     is_federated = not algorithm or algorithm.is_federated
+    sends = "all" not in personal_selectors(values, algorithm) or name == "fedproto"
     rules = [
         (["prox_mu"], is_users or name == "fedprox", "the algorithm fedprox"),
         (
             ["init_corrections"],
             is_users or name in ("scaffold", "episodepp"),
             "the algorithm scaffold or episodepp",
+        ),
+        (
+            ["client_models"],
+            is_users or name in ("fedproto", "feddf", "local"),
+            "the algorithm fedproto, feddf or local",
+        ),
+        (
+            ["topology"],
+            is_users or name in ("dsgd", "gradient_tracking"),
+            "the algorithm dsgd or gradient_tracking",
         ),
         (["momentum"], get("local_opt", "sgd") not in ("adam", "adamw"), "`local_opt: sgd`"),
         (["momentum"], not algorithm or algorithm.moves, "an algorithm with local steps"),
@@ -109,7 +124,7 @@ def unmet_requirements(values: Values, algorithm: Any) -> dict[str, str]:
         (["compress_args"], get("compress"), "`compress`"),
         (_PRIVACY, noised, "`dp_noise` or `dp_epsilon`"),
         (_PRIVACY[1:], get("dp_clip"), "`dp_clip`"),
-        (_SENDING, "all" not in personal_selectors(values, algorithm), "shared parameters"),
+        (_SENDING, sends, "shared parameters"),
         (_OF_A_FEDERATION, is_federated, "a federated algorithm"),
         (
             ["sampling", "sampling_args"],
@@ -190,8 +205,25 @@ def refuse_unsound(values: Values, classes: Values) -> None:
         _check_attacks_rounds(values, attack)
     if get("extra_attackers") and getattr(attack, "needs_data", False):
         raise refuse("extra_attackers", "attack", "that attack needs data")
+    if get("client_models") and get("model"):
+        raise refuse("client_models", "model", "each names the clients' models")
     if algorithm is None:
         return
+    plain = {"server_opt": "sgd", "server_lr": 1, "sampling": "uniform"}
+    used = {**values, "aggregator": has_aggregator(values), "attack": forges(attack)}
+    for key, reason in algorithm.refuses.items():
+        if used.get(key) and used[key] != plain.get(key):
+            raise refuse("algorithm", key, reason)
+    needs_adapter = get("algorithm") == "fedex_lora" and not get("lora_rank")
+    if needs_adapter and (is_pretrained(get("model")) or ":" not in (get("model") or "")):
+        raise FedpipeError("`algorithm: fedex_lora` needs a pretrained `model` and `lora_rank`.")
+    if get("client_models") or overrides(algorithm, Algorithm, "submodels"):
+        key = "client_models" if get("client_models") else "algorithm"
+        if why := ruled_out(values, attack).get(Way.SUBMODELS):
+            raise FedpipeError(
+                f"`{key}: {_text(values[key])}` gives the clients different models, which does "
+                f"not combine with {why.partition(', as')[0]}."
+            )
     if algorithm.sends_more and (why := ruled_out(values, attack).get(Way.EXTRA_TENSORS)):
         raise FedpipeError(
             f"`algorithm: {values['algorithm']}` sends more than its updates, which does not "
