@@ -11,7 +11,10 @@ from torch import nn
 
 import fedpipe
 from fedpipe.errors import FedpipeError
+from fedpipe.pipeline.config.check import check_config
+from fedpipe.report.citations import citations
 from fedpipe.report.inspect import describe
+from fedpipe.report.manifest_entries import entry_of
 from fedpipe.training.tasks.survival import concordance
 from tests.partition.support import build
 from tests.sources.building import built, csv_text
@@ -66,6 +69,22 @@ def test_clients_with_tied_times_train_as_in_a_plain_loop(tmp_path, engine):
     for rows, client in zip(fed.split.test, result.clients, strict=True):
         theirs = concordance_index(times[rows], -x[rows] @ w, events[rows])
         assert client["test_cindex"] == pytest.approx(theirs, abs=1e-3)
+
+
+def test_record_level_privacy_is_refused_while_planning_and_by_a_run(tmp_path):
+    private = {"dp_level": "record", "dp_clip": 1, "dp_noise": 1}
+    with pytest.raises(FedpipeError, match=r"`dp_level: record` .* the task survival"):
+        train(rossi(tmp_path, load_rossi(), partition="iid", clients=2), **private)
+    config = {"datasets": {"own": {"format": "table", "source": str(tmp_path / "rossi.csv"), **TABLE}}}
+    config["experiments"] = [{"dataset": "own", "clients": 2, "train": private}]
+    with pytest.raises(FedpipeError, match=r"`dp_level: record` .* the task survival"):
+        check_config(config)
+
+
+def test_the_report_cites_cox(tmp_path):
+    data = entry_of(tmp_path, rossi(tmp_path, load_rossi(), partition="iid", clients=2).data.path)
+    run = {"dataset": data["dataset"], "stage": "run", "params": {}}
+    assert [text[:10] for text in citations([data, run])] == ["Cox (1972)"]
 
 
 @pytest.mark.parametrize("rows", [5, 64, 257])

@@ -15,10 +15,9 @@ from fedpipe.training.api.algorithm import Algorithm
 from fedpipe.training.api.part import Part, is_built_in, overrides
 from fedpipe.training.executor.user_errors import checked, mistake, names_in_code
 from fedpipe.training.models.generators import seed_generators
-from fedpipe.training.settings.combinations import Way, ruled_out
+from fedpipe.training.settings.combinations import STEP_HOOKS, Way, ruled_out
 from fedpipe.training.settings.flags import Settings
 
-_STEP_HOOKS = "on_batch", "on_scores", "on_loss", "on_gradient"
 _STAMPED_LEVELS = 8  # a limit, as a list may hold itself
 
 
@@ -38,7 +37,7 @@ class Chain:
         self.prepare, self.preparing = self._methods("prepare"), self.overriding("prepare")
         self.on_start, self.on_finish = self._methods("on_start"), self._methods("on_finish")[::-1]
         self.on_batch, self.on_scores, self.on_loss, self.on_gradient = step_hooks = [
-            self._methods(hook) for hook in _STEP_HOOKS
+            self._methods(hook) for hook in STEP_HOOKS
         ]
         self.has_step_hooks, self.conclude = any(step_hooks), self._methods("conclude")
         self.step_gradient = next(iter(self._methods("step_gradient")), None)
@@ -99,7 +98,7 @@ class Chain:
         """The user's code that runs at every local step, in words."""
         found = [
             f"`{hook}` of {type(part).__name__}"
-            for hook in _STEP_HOOKS
+            for hook in STEP_HOOKS
             for part in self.overriding(hook)
             if not is_built_in(type(part))
         ]

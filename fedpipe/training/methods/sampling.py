@@ -7,7 +7,6 @@ import numpy as np
 from fedpipe.options import Count
 from fedpipe.randomness import derive_seed, keyed_bits, seeded_rng
 from fedpipe.store.ragged import Ragged
-from fedpipe.training.api.clients import Client
 from fedpipe.training.api.part import Part, argument
 from fedpipe.training.api.round import Round
 
@@ -63,7 +62,7 @@ class PowerOfChoice(Sampler):
     def prepare(self, round: Round) -> None:
         # Shuffled, so that equal losses favour no client.
         clients = seeded_rng(self.settings.seed, "ties", round.number).permutation(round.cohort)
-        losses = np.array(round.ask(_mean_loss, clients))
+        losses = np.array(round.ask(lambda client: client.loss_on_rows().item(), clients))
         round.drop(clients[np.argsort(-losses, kind="stable")[self.settings.clients_per_round :]])
 
 
@@ -98,15 +97,6 @@ def poisson_subset(rng: np.random.RandomState, count: int, rate: float) -> np.nd
     # A binomial size and a uniform subset of that size have the same distribution as a coin for
     # each, and cost nothing for those that stay out.
     return np.sort(_sample_without_replacement(rng, count, rng.binomial(count, rate)))
-
-
-def _mean_loss(client: Client) -> float:
-    import torch
-
-    model = client.model.eval()
-    with torch.no_grad():
-        found = np.array([(client.loss(model(x), y).item(), y.numel()) for x, y in client.rows()])
-    return float(np.average(found[:, 0], weights=found[:, 1]))
 
 
 def _owners_of_rows(rng: np.random.RandomState, rows_by_client: Ragged, draws: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from fedpipe.store.data import Pixels
 from fedpipe.training.api.task import TalliedTask, Task
 from fedpipe.training.models.dense import Standardize
 from fedpipe.training.settings.flags import Settings
-from fedpipe.training.settings.requirements import check_statistics
+from fedpipe.training.settings.requirements import check_record_privacy, check_statistics
 
 
 def constant_pixels(fed: Federation, settings: Settings) -> Pixels | None:
@@ -24,7 +24,7 @@ def constant_pixels(fed: Federation, settings: Settings) -> Pixels | None:
 def refuse_private_statistics(
     fed: Federation, module: nn.Module, task: Task, settings: Settings
 ) -> None:
-    data = fed.data
+    check_record_privacy(vars(settings), (data := fed.data).task)
     has_words = data.modality == "text" and not data.tokenizer and data.embeddings is None
     numeric = {column["name"] for column in data.info.get("columns", ()) if column["means"]}
     check_statistics(

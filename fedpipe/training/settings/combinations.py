@@ -28,10 +28,10 @@ _PRIVACY: tuple[str, ...] = (
 _PRIVACY += ("public_statistics",)
 _SENDING = "compress", "compress_args", "aggregator", "aggregator_args", "buffer", *_PRIVACY
 _OF_A_FEDERATION = *_SENDING, "attack", "attack_args", "attackers", "extra_attackers", "personal"
-_OF_A_FEDERATION += ("client_dropout",)
+_OF_A_FEDERATION += "client_dropout", "client_models", "topology"
 # These use their rows besides one pass of local steps, which only a first round would show.
-_BEYOND_THEIR_STEPS = "ditto", "fedrep", "episode", "fed3r", "fedncm"
-_STEP_HOOKS = "on_batch", "on_scores", "on_loss", "on_gradient"
+_BEYOND_THEIR_STEPS = "ditto", "fedrep", "episode", "fed3r", "fedncm", "ifca", "qffl", "fedproto"
+STEP_HOOKS = "on_batch", "on_scores", "on_loss", "on_gradient"
 LORA = "lora_rank", "lora_alpha", "lora_targets"
 
 
@@ -209,11 +209,6 @@ def refuse_unsound(values: Values, classes: Values) -> None:
         raise refuse("client_models", "model", "each names the clients' models")
     if algorithm is None:
         return
-    plain = {"server_opt": "sgd", "server_lr": 1, "sampling": "uniform"}
-    used = {**values, "aggregator": has_aggregator(values), "attack": forges(attack)}
-    for key, reason in algorithm.refuses.items():
-        if used.get(key) and used[key] != plain.get(key):
-            raise refuse("algorithm", key, reason)
     needs_adapter = get("algorithm") == "fedex_lora" and not get("lora_rank")
     if needs_adapter and (is_pretrained(get("model")) or ":" not in (get("model") or "")):
         raise FedpipeError("`algorithm: fedex_lora` needs a pretrained `model` and `lora_rank`.")
@@ -229,6 +224,12 @@ def refuse_unsound(values: Values, classes: Values) -> None:
             f"`algorithm: {values['algorithm']}` sends more than its updates, which does not "
             f"combine with {why}."
         )
+    # After those, which name `dp_clip` and not the `sampling` that it implies.
+    plain = {"server_opt": "sgd", "server_lr": 1, "sampling": "uniform"}
+    used = _in_use(values, attack)
+    for key, reason in algorithm.refuses.items():
+        if used.get(key) and used[key] != plain.get(key):
+            raise refuse("algorithm", key, reason)
     if not algorithm.moves:
         for key in ("personal", "compress", "attack"):
             if get(key) and (key != "attack" or forges(attack)):
@@ -239,7 +240,7 @@ def _refuse_beside_step_gradient(classes: Values, is_record_level: bool) -> None
     found = [
         (hook, f"`{hook}` of {getattr(part, '__name__', type(part).__name__)}")
         for slot, part in classes.items()
-        for hook in ("step_gradient", "train_client", *_STEP_HOOKS)
+        for hook in ("step_gradient", "train_client", *STEP_HOOKS)
         if slot not in ("privacy", "task")
         and hasattr(part, hook)
         and overrides(part, Algorithm, hook)
@@ -254,7 +255,7 @@ def _refuse_beside_step_gradient(classes: Values, is_record_level: bool) -> None
 
 
 def _check_attacks_rounds(values: Values, attack: Attack) -> None:
-    hooks = "on_start", *_STEP_HOOKS, "on_finish", "on_send"
+    hooks = "on_start", *STEP_HOOKS, "on_finish", "on_send"
     if own := [hook for hook in hooks if overrides(attack, Attack, hook)]:
         fault = f"they limit `poison` and `forge`, and would not limit `{own[0]}`"
     elif values.get("extra_attackers"):
@@ -268,8 +269,7 @@ def _check_attacks_rounds(values: Values, attack: Attack) -> None:
 
 def ruled_out(values: Values, attack: Any) -> dict[Way, str]:
     """Return the ways that the run's slots cannot cover, each with the key and the reason."""
-    used = {**values, "aggregator": has_aggregator(values), "attack": forges(attack)}
-    level = privacy_level(values)
+    used, level = _in_use(values, attack), privacy_level(values)
     used |= {"dp_clip": level == "client", "dp_level": level == "record"}
     found: dict[Way, str] = {}
     for key, (what, ways) in _COVERS.items():
@@ -277,6 +277,11 @@ def ruled_out(values: Values, attack: Any) -> dict[Way, str]:
             why = f"`{key}: {_text(values[key])}`, as it would bypass {what}"
             found = dict.fromkeys(ways, why) | found
     return found
+
+
+def _in_use(values: Values, attack: Any) -> dict[str, Any]:
+    """The plain mean counts as no aggregator, and an attack on data alone as none."""
+    return {**values, "aggregator": has_aggregator(values), "attack": forges(attack)}
 
 
 def forges(attack: Any) -> bool:

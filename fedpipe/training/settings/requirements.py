@@ -9,19 +9,13 @@ from typing import Any
 from fedpipe.errors import FedpipeError, error_context
 from fedpipe.training.methods import AGGREGATORS
 from fedpipe.training.methods.aggregators import MAX_COMPARED, Aggregator
-from fedpipe.training.settings.combinations import has_aggregator
+from fedpipe.training.settings.combinations import has_aggregator, privacy_level
 
 Values = Mapping[str, Any]
 
 _OF_CLIENTS = (
-    *(
-        "clients_per_round",
-        "sampling",
-        "sampling_args",
-        "sampling_param",
-        "unseen_clients",
-        "buffer",
-    ),
+    *("clients_per_round", "sampling", "sampling_args", "sampling_param"),
+    *("unseen_clients", "buffer"),
     *("attackers", "extra_attackers", "aggregator", "aggregator_args"),
 )
 
@@ -78,6 +72,24 @@ def check_honest(attackers: int, clients: int) -> None:
         raise FedpipeError(
             f"`attackers` is {attackers}, and only {clients} clients train, so none would be "
             "honest. Lower it, or set `extra_attackers`."
+        )
+
+
+def check_server_rows(settings: Values, server_rows: int) -> None:
+    for key, name in (("algorithm", "feddf"), ("aggregator", "fltrust")):
+        if settings.get(key) == name and not server_rows:
+            raise FedpipeError(
+                f"`{key}: {name}` trains on the server's own rows. Give the experiment "
+                "`server_rows`."
+            )
+
+
+def check_record_privacy(settings: Values, data_task: str) -> None:
+    """A user's `task` has another loss, which the run tries on single rows."""
+    if privacy_level(settings) == "record" and data_task == "survival" and not settings["task"]:
+        raise FedpipeError(
+            "`dp_level: record` does not combine with the task survival, as Cox's loss compares "
+            "rows, and one row alone has no gradient. Use `dp_level: client`."
         )
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fedpipe.data.federation import DataSpec, Federation
 
 # These algorithms compute with a score for each class.
-_SCORING_CLASSES = "fedlc", "fed3r", "fedncm", "fedproto", "feddf"
+_SCORING_CLASSES = "fedlc", "fed3r", "fedncm"
 
 
 class Classification(TalliedTask):

@@ -29,6 +29,7 @@ from fedpipe.training.methods.accounting import Accountant, WorstCase
 from fedpipe.training.methods.sampling import poisson_subset
 from fedpipe.training.models.resnet import ResidualBlock
 from fedpipe.training.settings.resolve import resolve_settings, with_defaults
+from tests.training.methods.algorithms.small_models import deep
 from tests.training.methods.plain import BATCH, SECRET, Net, Plain, assert_close
 from tests.training.methods.test_against_plain_loops import Cohorts
 from tests.training.support import assert_same_run, read_record, train
@@ -132,6 +133,22 @@ def test_clipped_gradients_are_opacus(pictures, tmp_path, model, flags, why):
     assert_close(ours, module._module, 1e-6)
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"algorithm": "heterofl", "model": deep},
+        {"algorithm": "gradient_tracking", "model": deep, "topology": "random"},
+    ],
+    ids=["submodels", "graph"],
+)
+def test_a_clip_that_no_row_reaches_changes_nothing(fed, flags):
+    flags, limit = flags | {"batch_size": "full", "local_steps": 2}, PRIVATE | {"dp_noise": 0}
+    plain = train(fed, **flags).model
+    assert_close(train(fed, **flags, **limit | {"dp_clip": 1e6}).model, plain)
+    with pytest.raises(AssertionError):
+        assert_close(train(fed, **flags, **limit).model, plain)
+
+
 def test_texts_are_clipped_alike_in_both_engines(tiny):
     fed = fedpipe.load(tiny("pairs"))
     model, flags = build_model(fed.spec, "birnn", hidden=4), PRIVATE | {"dp_noise": 0, "rounds": 1}
@@ -217,6 +234,7 @@ def test_the_report_cites_the_level_of_privacy():
     "flags, words",
     [
         *(({"algorithm": name}, name) for name in ("ditto", "fedrep", "episode", "fed3r")),
+        *(({"algorithm": name}, f"record.*{name}") for name in ("ifca", "qffl", "fedproto")),
         ({"algorithm": "fedsam"}, "`on_gradient` of FedSam"),
         ({"algorithm": "moon"}, "`on_loss` of Moon"),
         ({"algorithm": "fedlc"}, "`on_scores` of FedLc"),

@@ -90,6 +90,7 @@ class LiveClient(Client):
         round, batches = self._round, self._trainer.batches
         if self._trainer.chain.algorithm.is_federated:
             raise FedpipeError("`pooled_batches` is for a method with `is_federated = False`.")
+        self._stack.seed_model("model's draws on pooled rows", round.number, round.repeat)
         plan = batches.plan_pooled(round.population.rows.values, round.cohort, round.number)
         return self._counted(batches.single_client_batches(plan, whole=True))
 

@@ -4,20 +4,16 @@ import numpy as np
 from torch import Tensor
 
 from fedpipe.data.sampling.round_plan import RoundPlan
-from fedpipe.randomness import derive_seed
 from fedpipe.training.executor.client.cohort import CohortTrainer
 from fedpipe.training.executor.client.local_steps import Phase, StepMode
 from fedpipe.training.executor.client.round_view import RoundView
 from fedpipe.training.executor.client.stack import LiveStack
-from fedpipe.training.models.generators import seed_generators
 
 
 class _ServerStack(LiveStack):
     def plan(self, *_: object) -> RoundPlan:
         round, keys = self.round, (self.round.number, self.round.repeat)
-        if self.trainer.model_is_random:
-            seed = derive_seed(round.run.settings.seed, "server's draws", *keys)
-            seed_generators(round.x.device, seed)
+        self.seed_model("server's draws", *keys)
         return self.trainer.batches.plan_on_server(*keys, round.population.ids)
 
     def update(self) -> Tensor:

@@ -196,10 +196,14 @@ class LiveStack(Stack):
         """Return the batches of some of its clients, and seed what the model draws on them."""
         round = self.round
         purpose = f"{purpose}, repeat {round.repeat}" if round.repeat else purpose
-        if self.trainer.model_is_random:
-            keys = f"model's draws on {purpose}", round.number, clients[0]
-            seed_generators(self._y.device, derive_seed(round.run.settings.seed, *keys))
+        self.seed_model(f"model's draws on {purpose}", round.number, clients[0])
         return self.trainer.batches.plan(clients, round.number, purpose, pooled, epochs)
+
+    def seed_model(self, purpose: str, *keys: int) -> None:
+        """Make what the model draws next, as for dropout, independent of all that ran before."""
+        if self.trainer.model_is_random:
+            seed = derive_seed(self.round.run.settings.seed, purpose, *keys)
+            seed_generators(self._y.device, seed)
 
     def batches_of(self, index: int, purpose: str, epochs: int | None) -> Iterable[Any]:
         """Return one client's batches, each as `(number of rows, data, target)`."""

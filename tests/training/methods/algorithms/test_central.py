@@ -9,6 +9,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.training import run
 from fedpipe.training.methods.algorithms import ALGORITHMS
 from tests.tiny import tiny_split
+from tests.training.support import assert_same_run, batch_norm_model
 
 FLAGS = {"algorithm": "central", "progress": False, "no_normalize": True}
 
@@ -57,3 +58,10 @@ def test_it_sees_as_many_samples_as_the_federation_from_all_clients(fed, work):
 def test_what_only_a_federation_has_is_refused(fed):
     with pytest.raises(FedpipeError, match="`compress` has no effect without a federated algo"):
         run(fed, compress="topk", **FLAGS)
+
+
+def test_a_model_that_draws_is_resumed_exactly(tmp_path):
+    split = tiny_split(tmp_path, "images")
+    for folder, rounds in (("whole", 3), ("resumed", 2), ("resumed", 3)):
+        run(split, tmp_path / folder, model=batch_norm_model, rounds=rounds, **FLAGS)
+    assert_same_run(tmp_path / "resumed", tmp_path / "whole")

@@ -13,7 +13,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 import fedpipe
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.config.check import check_config
-from fedpipe.training import Algorithm, Task, build_model, load_personal_model
+from fedpipe.training import Algorithm, build_model, load_personal_model
 from fedpipe.training.methods.narrowing import narrowed
 from fedpipe.training.runtime.conformance import check_all
 from fedpipe.training.settings.resolve import resolve_settings
@@ -247,14 +247,6 @@ def test_feddf(served, flags):
         assert_scored_with(result, served, lambda client, x: students[client % 2](x))
 
 
-class OneLogit(Task):
-    def num_outputs(self, spec):
-        return 1
-
-    def loss(self, scores, targets):
-        return F.binary_cross_entropy_with_logits(scores[:, 0], targets.to(scores))
-
-
 class Padded(nn.Sequential):
     def forward(self, x):
         return F.pad(super().forward(x), (1, 0))
@@ -263,7 +255,7 @@ class Padded(nn.Sequential):
 def test_one_logit_stands_for_two_classes(tmp_path):
     fed = fedpipe.load(task_split(tmp_path, "classification", server_rows=24))
     layers = nn.Linear(6, 4), nn.Tanh(), nn.Linear(4, 1)
-    lone = {"model": nn.Sequential(*layers), "task": OneLogit}
+    lone = {"model": nn.Sequential(*layers), "loss": "bce"}
     flags = {"algorithm": "feddf", "algorithm_args": {"steps": 9}, "rounds": 1}
     expected = train(fed, model=Padded(*layers), **flags).model
     assert_close(train(fed, **lone, **flags).model, expected, 1e-5)
@@ -414,6 +406,7 @@ def test_fedex_lora(fed, engine):
         ("ifca", {"server_opt": "adam"}, "`server_opt: adam`"),
         ("dsgd", {"clients_per_round": 3}, "`clients_per_round: 3`"),
         ("dsgd", {"weighting": "samples"}, "`weighting` must be uniform"),
+        ("dsgd", {"dp_clip": 1, "dp_noise": 1}, "`dp_clip: 1"),
         ("gradient_tracking", {"compress": "qsgd"}, "`compress: qsgd`"),
         ("hierfavg", {"buffer": 2}, "`buffer: 2`"),
         ("fedexp", {"server_lr": 2}, "`server_lr: 2"),
