@@ -23,12 +23,8 @@ from fedpipe.user_code.modules import defined_names, importing, search_path
 
 
 def axes_of(key: str, arguments: Mapping[str, Any] | None) -> dict[str, list[Any]]:
-    """Return the values of each argument. A list is swept, unless a built-in takes one there."""
+    """Return the values of each argument. Only a nested list is itself a value."""
     axes = {name: v if isinstance(v, list) else [v] for name, v in (arguments or {}).items()}
-    for name, values in (arguments or {}).items():
-        is_flat = isinstance(values, list) and values and not isinstance(values[0], list)
-        if is_flat and normalize_name(name) in _lists_of(key):
-            axes[name] = [values]
     for name in (name for name, values in axes.items() if not values):
         raise FedpipeError(
             f"`{key}.{name}` is an empty list, which would leave nothing to build. For an empty "
@@ -37,29 +33,43 @@ def axes_of(key: str, arguments: Mapping[str, Any] | None) -> dict[str, list[Any
     return axes
 
 
-@cache
-def _lists_of(key: str) -> set[str]:
-    options = (options_of(cls) for cls in SLOTS[ARGUMENT_KEYS[key]].built_in.values())
-    return {
-        normalize_name(name)
-        for of_one in options
-        for name, option in of_one.items()
-        if all(get_origin(bare) is list for bare, _ in alternatives(option.kind))
-    }
+class _Choice(dict[str, Any]):
+    """One value from each of `axes`."""
+
+    def __init__(self, axes: Mapping[str, list[Any]], values: Sequence[Any]) -> None:
+        super().__init__(zip(axes, values, strict=True))
+        self.axes = axes
 
 
 def expand(axes: Mapping[str, list[Any]]) -> list[dict[str, Any] | None]:
-    rows = itertools.product(*axes.values())
-    return [dict(zip(axes, values, strict=True)) or None for values in rows]
+    return [_Choice(axes, values) or None for values in itertools.product(*axes.values())]
 
 
 def taken(key: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those of `values[key]` that the constructor in this combination's slot takes."""
+    """Return those of `values[key]` that the constructor in this combination's slot takes.
+
+    Where a built-in one takes a list, it gets a flat list whole, which is swept for any other.
+    """
     name, names = _constructor(key, values)
-    spelled = normalize_name if name in SLOTS[ARGUMENT_KEYS[key]].built_in else str
-    known = set(map(spelled, values[key] if names is None else names))
+    given, built_in = values[key], SLOTS[ARGUMENT_KEYS[key]].built_in.get(name)
+    spelled = normalize_name if built_in else str
+    known = set(map(spelled, given if names is None else names))
+    if built_in and isinstance(given, _Choice):
+        given = given | {
+            argument: axis
+            for argument, axis in given.axes.items()
+            if spelled(argument) in _lists_of(built_in)
+            and not any(isinstance(value, list | None) for value in axis)
+        }
+    return {argument: value for argument, value in given.items() if spelled(argument) in known}
+
+
+@cache
+def _lists_of(built_in: type) -> set[str]:
     return {
-        argument: value for argument, value in values[key].items() if spelled(argument) in known
+        normalize_name(name)
+        for name, option in options_of(built_in).items()
+        if all(get_origin(bare) is list for bare, _ in alternatives(option.kind))
     }
 
 

@@ -12,13 +12,19 @@ from fedpipe.report.names import algorithm_name
 from fedpipe.report.settings import report_settings
 from fedpipe.sources.formats import FORMATS
 from fedpipe.training.methods.topology import TOPOLOGIES, edge_file
-from fedpipe.training.settings.requirements import check_clients, check_statistics
+from fedpipe.training.settings.requirements import (
+    check_clients,
+    check_record_privacy,
+    check_server_rows,
+    check_statistics,
+)
 from fedpipe.training.settings.slots import users_code
 
 
 def check_runs(experiment: Experiment, datasets: Sequence[DatasetConfig]) -> None:
     """Refuse the runs that the experiment's splits or datasets rule out, as far as it tells."""
     sizes = dict.fromkeys(split.get("clients") for split in experiment.splits)
+    server_rows = min((split.get("server_rows") or 0 for split in experiment.splits), default=1)
     names = {pair for run in experiment.runs for pair in users_code(run).items()}
     with error_context("train"):
         for key, name in sorted(names):
@@ -28,6 +34,7 @@ def check_runs(experiment: Experiment, datasets: Sequence[DatasetConfig]) -> Non
         for run in experiment.runs:
             if run.get("topology", "ring") not in TOPOLOGIES:
                 edge_file(run["topology"])
+            check_server_rows(run, server_rows)
             for clients in sizes:
                 check_clients(run, clients)
             for dataset in datasets if run.get("dp_clip") else ():
@@ -76,6 +83,7 @@ def _task(dataset: DatasetConfig) -> str:
 
 
 def _check_privacy(run: Mapping[str, Any], dataset: DatasetConfig) -> None:
+    check_record_privacy(run, _task(dataset))
     options, model = dataset.options, run["model"]
     has_features = dataset.route == "encoder" or bool(options.get("features"))
     has_vectors = dataset.vectors is not None and _task(dataset) in METRICS

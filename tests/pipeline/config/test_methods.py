@@ -32,6 +32,21 @@ def test_an_argument_is_swept_and_dropped_where_the_constructor_lacks_it():
     ]
 
 
+def test_a_flat_list_is_one_value_only_for_the_built_in_that_takes_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own_sweep.py").write_text(OWN)
+    train = "{algorithm: [heterofl, 'own_sweep:Ours'], algorithm_args: {widths: [1, 0.25]}}"
+    widths = [arguments["widths"] for (arguments,) in swept(train, "algorithm_args")]
+    assert widths == [[1, 0.25], 1, 0.25]
+
+
+@pytest.mark.parametrize("train", ["{algorithm: feddf}", "{aggregator: fltrust}"])
+def test_a_method_that_trains_on_the_server_needs_its_rows(train):
+    assert planned(experiment(f"server_rows: 9, train: {train}"), "train")
+    with pytest.raises(FedpipeError, match="Give the experiment `server_rows`"):
+        planned(experiment(f"server_rows: [0, 9], train: {train}"), "train")
+
+
 def test_a_users_constructor_is_asked_for_its_arguments(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "own_sweep.py").write_text(OWN)
