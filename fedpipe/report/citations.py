@@ -1,6 +1,6 @@
 """The papers to cite for the datasets, vectors, partitions and algorithms of a build."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from fedpipe.report.manifest_entries import ManifestEntry
 from fedpipe.sources.catalog import DATASETS, VECTORS
@@ -119,6 +119,10 @@ _PAPERS = {
     "record": "Abadi et al. (2016), Deep Learning with Differential Privacy, arXiv:1607.00133",
     "client": "McMahan et al. (2018), Learning Differentially Private Recurrent Language Models, "
     "arXiv:1710.06963",
+    "survival": "Cox (1972), Regression Models and Life-Tables, Journal of the Royal Statistical "
+    "Society B 34(2)",
+    "unet": "Ronneberger et al. (2015), U-Net: Convolutional Networks for Biomedical Image "
+    "Segmentation, arXiv:1505.04597",
     "buffer": "Nguyen et al. (2022), Federated Learning with Buffered Asynchronous Aggregation, "
     "arXiv:2106.06639",
     "adam": _REDDI,
@@ -126,12 +130,14 @@ _PAPERS = {
 }
 
 
-def citations(entries: Iterable[ManifestEntry]) -> list[str]:
+def citations(entries: Collection[ManifestEntry]) -> list[str]:
     """Return the sorted citations, without repeats, for a manifest's entries."""
-    return sorted({text.rstrip(".") for entry in entries for text in _cited_by(entry)})
+    tasks = {e.get("dataset"): e["params"].get("task") for e in entries if e["stage"] == "data"}
+    cited = (text for one in entries for text in _cited_by(one, tasks.get(one.get("dataset"))))
+    return sorted({text.rstrip(".") for text in cited})
 
 
-def _cited_by(entry: ManifestEntry) -> Iterator[str]:
+def _cited_by(entry: ManifestEntry, task: str | None) -> Iterator[str]:
     params = entry["params"]
     if entry["stage"] == "data":
         if params.get("base") in DATASETS:
@@ -143,4 +149,7 @@ def _cited_by(entry: ManifestEntry) -> Iterator[str]:
     elif entry["stage"] in ("split", "run"):
         used = [*map(params.get, _NAMING_KEYS), *filter(params.get, _SWITCHES)]
         used.append(privacy_level(params))
+        if entry["stage"] == "run":  # whose params leave out what its data's task gives by default
+            used.append(params.get("task") or task)
+            used.append(params.get("model") or ("unet" if task == "segmentation" else None))
         yield from (_PAPERS[name] for name in used if name in _PAPERS)

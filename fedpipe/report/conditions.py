@@ -117,7 +117,7 @@ def format_params(params: Params, keys: Iterable[str], name_unset: bool = False)
         if isinstance(value, bool | None):
             is_named = (name_unset and key in params) or (value is False and "." in key)
             words += [name] if value else [f"no {name}"] * is_named
-        elif key in ("personal", "freeze", "lora_targets"):
+        elif key in ("personal", "freeze", "lora_targets", "client_models"):
             words.append(f"{name} {'+'.join(value)}")
         else:
             words.append(f"{name} {value:.10g}" if isinstance(value, float) else f"{name} {value}")

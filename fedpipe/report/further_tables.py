@@ -4,7 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from fedpipe.report.cell import Cell, values_of
-from fedpipe.report.metrics import BYTES, BYTES_UP, CLOCK, COSTS, EPSILON, ROUND, Metric
+from fedpipe.report.metrics import (
+    ATTACK_SUCCESS,
+    BYTES,
+    BYTES_UP,
+    CLOCK,
+    COSTS,
+    EPSILON,
+    ROUND,
+    Metric,
+)
 from fedpipe.report.reported import line_at_target
 from fedpipe.report.table import Table
 
@@ -12,7 +21,8 @@ from fedpipe.report.table import Table
 def suitable_metrics(table: Table) -> list[Metric]:
     """Return what is shown without `report.metrics`. The runs may lack some of it."""
     of_task = next(iter(table.cells.values())).runs[0].metrics
-    return [*of_task[1:], *of_task[0].over_clients(table.is_personal), EPSILON, BYTES]
+    over_clients = of_task[0].over_clients(table.is_personal)
+    return [ATTACK_SUCCESS, *of_task[1:], *over_clients, EPSILON, BYTES]
 
 
 def in_metrics(table: Table, metrics: Iterable[Metric]) -> list[Table]:

@@ -104,6 +104,8 @@ BYTES_DOWN = Metric("total_bytes_down", "MB sent down", 1e-6, -1, _IN_ANY_UNIT)
 CLOCK = Metric("clock", "simulated time (steps)", 1, -1, _IN_ANY_UNIT)
 EPSILON = Metric("epsilon", "privacy spent (ε)", 1, -1, _IN_ANY_UNIT)
 COSTS = ROUND, BYTES, BYTES_UP, BYTES_DOWN, CLOCK, EPSILON
+# It is measured on test rows, and so has no `val_name` to be tuned on.
+ATTACK_SUCCESS = Metric("attack_success", "attack's success (%)", 100, -1)
 
 
 def own_metric(name: str, direction: str, usual: Iterable[Metric]) -> Metric:
@@ -149,6 +151,11 @@ _OTHERS = [
     LOSS.of("train_{}", "training {}"),
     Metric("staleness", "staleness (steps of the server)", 1, -1, _IN_ANY_UNIT),
     Metric("noise_multiplier", "noise multiplier", 1, -1, _IN_ANY_UNIT),
+    Metric("consensus", "mean squared distance from the mean model", 1, -1, _IN_ANY_UNIT),
+    Metric("server_rate", "server's rate", 1, 1, _IN_ANY_UNIT),
+    Metric("server_bytes", "MB to and from the server in a round", 1e-6, -1, _IN_ANY_UNIT),
+    Metric("clusters_in_use", "clusters in use", 1, 1, ".1f"),
+    ATTACK_SUCCESS,
     *COSTS,
 ]
 # All that fedpipe's own tasks and methods record.

@@ -16,11 +16,12 @@ from fedpipe.report.conditions import (
 # As their papers spell them.
 _ALGORITHMS = """
     FedAvg FedProx SCAFFOLD FedNova EPISODE FedDyn FedSAM MOON FedLC FedPer FedBN Local FedRep Ditto
-    Fed3R FedNCM
+    Fed3R FedNCM HeteroFL FedProto FedDF IFCA HierFAVG FedExP
 """
 _PUBLISHED = {name.lower(): name for name in _ALGORITHMS.split()} | {
     **{"episodepp": "EPISODE++", "minibatch": "Minibatch SGD", "dshb": "D-SHB"},
-    **{"central": "Centralised"},
+    **{"central": "Centralised", "qffl": "q-FFL", "fedex_lora": "FedEx-LoRA"},
+    **{"dsgd": "D-SGD", "gradient_tracking": "Gradient tracking"},
 }
 _FEDAVG_WITH = {"adam": "FedAdam", "yogi": "FedYogi"}  # by `server_opt`
 _PARTITIONS = {"iid": "IID", "dirichlet": "Dirichlet", "natural": "natural clients"}

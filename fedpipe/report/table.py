@@ -19,7 +19,7 @@ from fedpipe.report.names import column_names, row_names
 from fedpipe.report.reported import ROUNDS, main_metric, tuning_metric
 from fedpipe.report.runs import Run
 from fedpipe.report.tuning import best_candidate, candidates_of, keys_at_edge, trials_of
-from fedpipe.training.settings.combinations import is_private
+from fedpipe.training.settings.combinations import is_private, privacy_level
 
 Place = tuple[str, str]  # a row and a column
 EDGE = "†"
@@ -87,10 +87,12 @@ class Table:
         private = [c for c in self.cells.values() if is_private(c.runs[0].record["settings"])]
         if not private:
             return ""
-        deltas = {run.record["settings"].get("dp_delta") for c in private for run in c.runs}
+        settings = [run.record["settings"] for cell in private for run in cell.runs]
+        deltas = {one.get("dp_delta") for one in settings}
+        levels = " or ".join(sorted({f"{privacy_level(one)}-level" for one in settings}))
         at = " or ".join(f"{delta:.3g}" for delta in sorted(filter(None, deltas)))
         counts = sorted({len(cell.trials) for cell in private})
-        text = f" ε is that of one run{f', at δ = {at}' * bool(at)}"
+        text = f" ε is the {levels} privacy of one run{f', at δ = {at}' * bool(at)}"
         if counts == [1]:
             return f"{text}."
         most = f"up to {counts[-1]}" if len(counts) > 1 else counts[0]
@@ -98,7 +100,7 @@ class Table:
 
     @property
     def footnotes(self) -> list[str]:
-        is_servers = self.metric.name.startswith(("test_", "val_", "client_"))
+        is_servers = self.metric.name.startswith(("test_", "val_", "client_", "attack_success"))
         shown = (cell.runs[0] for cell in self.cells.values() if cell.values)
         is_partial = is_servers and any(run.has_personal_parameters for run in shown)
         edges = dict.fromkeys(key for cell in self.cells.values() for key in cell.at_edge)

@@ -13,7 +13,7 @@ import fedpipe
 from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.report.curves import client_spread, learning_curves
-from fedpipe.report.further_tables import in_metrics, until_target
+from fedpipe.report.further_tables import in_metrics, suitable_metrics, until_target
 from fedpipe.report.metrics import BY_NAME, BYTES
 from fedpipe.report.reported import at_reported_round
 from fedpipe.report.run_groups import group_runs
@@ -189,6 +189,17 @@ def test_curves_against_bytes_and_over_clients():
     figure = client_spread(table, table.metric, lambda run: [0.25 * run.seed, 1 - run.seed / 2])
     points = dict(figure.axes[0].lines[0].get_xydata().round(6).tolist())
     assert [points[share] for share in (0, 20, 40, 60, 100)] == [0, 0, 25, 50, 100]
+
+
+def test_an_attacks_success_is_shown_by_default_and_never_tuned_on():
+    run = fake_run(0.9, attack="backdoor", personal=["head"])
+    run.lines[-1]["attack_success"] = 0.25
+    listed = [BY_NAME["attack_success"], BY_NAME["test_accuracy"]]
+    table = tabulate("data", [run], listed=listed)
+    (attacked,) = in_metrics(table, suitable_metrics(table))
+    assert table.metric.name == "test_accuracy"
+    assert [cell.values for cell in attacked.cells.values()] == [[25]]
+    assert "personal parameters are untrained" in " ".join(attacked.footnotes)
 
 
 def test_a_winning_null_is_named():
