@@ -4,6 +4,7 @@ The runs are forked from a fresh Python process, as torch cannot train in a fork
 has used a GPU. cloudpickle takes a class there even if it was defined in a script or a notebook.
 """
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -31,6 +32,7 @@ from fedpipe.training.executor.signals import Watchdog
 from fedpipe.training.runtime.checkpoint import tensor_digest
 from fedpipe.training.runtime.outcome import read_own_tensors
 from fedpipe.training.runtime.runner import run
+from fedpipe.training.settings.resolve import resolve_settings
 
 Case = tuple[str | Path, Mapping[str, Any]]  # a split, and the keywords of `run`
 
@@ -60,7 +62,7 @@ def check_all(cases: Sequence[Case]) -> list[str | None]:
         search = {"PYTHONPATH": os.pathsep.join(sys.path)}
         # Imported before the forks, each of which would otherwise spend seconds on it.
         preload = "import opacus; " * any(flags.get("dp_clip") for _, flags in cases)
-        preload += "import torch._dynamo; "  # for torch's optimizers
+        preload += "import numpy.ma, torch._dynamo; "  # `deterministic` needs torch's compiler
         command = [sys.executable, "-c", f"{preload}import {__name__} as c; c._serve()", name]
         if subprocess.run(command, env=os.environ | search).returncode:
             raise FedpipeError("the check's own process failed, as printed above.")
@@ -84,6 +86,8 @@ class _Interruption(Part):
 def _serve() -> None:
     folder = Path(sys.argv[1])
     cases = pickle.loads((folder / "cases").read_bytes())
+    resolve_settings({})  # which builds the validators once for all forks
+    gc.freeze()  # or a collection in a fork would copy every page that holds an object
     faults = [_fault(case, folder / str(index)) for index, case in enumerate(cases)]
     (folder / "faults").write_bytes(pickle.dumps(faults))
 
