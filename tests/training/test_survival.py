@@ -75,7 +75,8 @@ def test_record_level_privacy_is_refused_while_planning_and_by_a_run(tmp_path):
     private = {"dp_level": "record", "dp_clip": 1, "dp_noise": 1}
     with pytest.raises(FedpipeError, match=r"`dp_level: record` .* the task survival"):
         train(rossi(tmp_path, load_rossi(), partition="iid", clients=2), **private)
-    config = {"datasets": {"own": {"format": "table", "source": str(tmp_path / "rossi.csv"), **TABLE}}}
+    dataset = {"format": "table", "source": str(tmp_path / "rossi.csv"), **TABLE}
+    config = {"datasets": {"own": dataset}}
     config["experiments"] = [{"dataset": "own", "clients": 2, "train": private}]
     with pytest.raises(FedpipeError, match=r"`dp_level: record` .* the task survival"):
         check_config(config)

@@ -5,7 +5,6 @@ import random
 
 import pytest
 import torch
-from torch import nn
 
 from fedpipe.errors import FedpipeError
 from fedpipe.training import Algorithm, check
@@ -14,6 +13,7 @@ from fedpipe.training.settings.requirements import check_clients
 from fedpipe.training.settings.resolve import applies, resolve_settings
 from fedpipe.training.settings.slots import SLOTS
 from tests.tasks import task_split
+from tests.training.methods.algorithms.small_models import stackable, with_statistics
 from tests.training.methods.algorithms.test_rounds import CHECKED
 from tests.training.methods.published import (
     Clusters,
@@ -50,16 +50,7 @@ EXTRAS = [
         "init_corrections": True,
     },
 ]
-
-
-def stackable(spec):
-    return nn.Sequential(nn.Linear(6, 5), nn.LayerNorm(5), nn.Tanh(), nn.Linear(5, 3))
-
-
-def with_statistics(spec):
-    return nn.Sequential(nn.Linear(6, 5), nn.BatchNorm1d(5), nn.Dropout(0.2), nn.Linear(5, 3))
-
-
+# Defined elsewhere, as each process of each case imports its model's file, and this one is slow.
 WAYS = [
     {"model": stackable, "engine": "stacked", "stack_size": 2},
     {"model": stackable, "engine": "sequential"},
@@ -90,15 +81,27 @@ def mixes(count):
         yield flags
 
 
-def test_every_built_in_and_a_sample_of_combinations(fed):
-    cases = []
+def built_in_cases():
     for index, flags in enumerate([*SINGLE, *mixes(16)]):
         # Privacy refuses running statistics.
         way = WAYS[index % (2 if "dp_clip" in flags else 3)]
-        cases.append({"batch_size": 16, "clients_per_round": 4, **way, **flags})
-    cases += [way | {"algorithm": own} for way in WAYS for own in (Noisy, Stateful)]
+        yield {"batch_size": 16, "clients_per_round": 4, **way, **flags}
+
+
+def faulty(fed, cases):
     faults = check_all([(fed.split.path, flags) for flags in cases])
-    assert [(flags, fault) for flags, fault in zip(cases, faults, strict=True) if fault] == []
+    return [(flags, fault) for flags, fault in zip(cases, faults, strict=True) if fault]
+
+
+def test_every_built_in_and_a_few_combinations(fed):
+    cases = list(built_in_cases())[: len(SINGLE) + 4]
+    cases += [way | {"algorithm": own} for way in WAYS for own in (Noisy, Stateful)]
+    assert faulty(fed, cases) == []
+
+
+@pytest.mark.long
+def test_further_combinations(fed):
+    assert faulty(fed, list(built_in_cases())[len(SINGLE) + 4 :]) == []
 
 
 def test_own_loops_rounds_and_tasks(fed, tmp_path):

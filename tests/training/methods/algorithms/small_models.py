@@ -1,4 +1,4 @@
-"""Float64 models for six features, in a file that each rank of `check` can import quickly."""
+"""Models for six features, in a file that each rank of `check` can import quickly."""
 
 from torch import nn
 
@@ -28,6 +28,14 @@ def normed(spec=None):
 
 def adapted(spec=None):
     return Double(Adapted(nn.Linear(6, 5)), nn.Tanh(), nn.Linear(5, 3)).double()
+
+
+def stackable(spec):
+    return nn.Sequential(nn.Linear(6, 5), nn.LayerNorm(5), nn.Tanh(), nn.Linear(5, 3))
+
+
+def with_statistics(spec):
+    return nn.Sequential(nn.Linear(6, 5), nn.BatchNorm1d(5), nn.Dropout(0.2), nn.Linear(5, 3))
 
 
 def named(*functions):
