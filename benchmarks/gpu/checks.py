@@ -9,7 +9,7 @@ from fedpipe.training.models import MODELS
 
 _USER_CODE = "benchmarks.gpu.user_code"
 _DATA = {"linear": "features", "bow": "pairs", "birnn": "pairs", "bilstm": "ids"}
-_DATA |= {"lstm": "windows", "lstm-lm": "stream"}
+_DATA |= {"lstm": "windows", "lstm-lm": "stream", "unet": "masks"}
 # The flags that make each algorithm take its own branches.
 _FLAGS: dict[str, dict[str, Any]] = {
     "fedavg": {"momentum": 0.5, "weight_decay": 0.01},
@@ -20,8 +20,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "episodepp": {"clip": 0.005},
     "feddyn": {"algorithm_args": {"alpha": 1}},
     "dshb": {"lr": 1},
+    "feddf": {"algorithm_args": {"steps": 3}},
+    "fedex_lora": {"model": f"{_USER_CODE}:adapted", "lr": 0.1},
 }
 _CLOSED_FORM = "fed3r", "fedncm"  # they take no steps
+_WITHOUT_STATISTICS = "heterofl", "feddf", "ifca", "fedex_lora"  # their model has no running ones
 _ATTACKED = {"attackers": 1}
 # Beside the algorithms' step hooks: the others, and each kind of work on the updates.
 _PARTS: dict[str, dict[str, Any]] = {
@@ -41,6 +44,10 @@ _PARTS: dict[str, dict[str, Any]] = {
     },
     "private noise": {"dp_clip": 0.01, "dp_noise": 0.1, "dp_seed": 0, "clients_per_round": 3},
     "size sampling": {"sampling": "size", "clients_per_round": 3},
+    "fltrust": {"aggregator": "fltrust"},
+    "rlr": {"aggregator": "rlr", "aggregator_args": {"threshold": 2}},
+    "power_of_choice": {"sampling": "power_of_choice", "clients_per_round": 2},
+    "client_dropout": {"client_dropout": 0.2},
     "features, fine-tuning": {"algorithm": "moon", "finetune_epochs": 1},
     "buffer": {"buffer": 2, "speed_sigma": 1},
 }
@@ -57,6 +64,10 @@ def _check(name: str, function: str, arguments: dict[str, Any] | None = None) ->
 def _models() -> list[Check]:
     chosen = {name: _flags_for(name) for name in MODELS}
     chosen["resnet20, batch norm"] = _flags_for("resnet20", model_args={"norm": "batch"})
+    chosen["mlp, survival"] = _flags_for("mlp", data="survival")
+    chosen["linear, one logit, by client"] = _flags_for(
+        "linear", data="binary", loss="bce", normalize_by="client"
+    )
     chosen["mlp, dropout"] = _flags_for("mlp", model_args={"dropout": 0.3})
     return [
         _check(f"model {name}", "agreement:captured_eager_and_cpu", flags)
@@ -78,6 +89,7 @@ def _algorithms() -> list[Check]:
         if flags.get("algorithm") not in _CLOSED_FORM
         for engine, model in models.items()
         if "dp_clip" not in flags or engine == "stacked"  # privacy refuses running statistics
+        if flags.get("algorithm") not in _WITHOUT_STATISTICS or engine == "stacked"
     ]
 
 
@@ -98,8 +110,25 @@ def _own_loops() -> list[Check]:
         "state and further tensors": normed | keeping,
     }
     return [
-        _check(f"own loop, {name}", "agreement:own_loop_as_on_cpu", flags)
+        _check(f"own loop, {name}", "agreement:eager_as_on_cpu", flags)
         for name, flags in chosen.items()
+    ]
+
+
+def _on_images() -> list[Check]:
+    # It starts after the first graphs are recorded, and so shows whether they follow its rounds.
+    backdoor = {"attack": "backdoor", "attack_args": {"first_round": 3}, "rounds": 3, **_ATTACKED}
+    private = {"dp_level": "record", "dp_clip": 1, "dp_noise": 0.01, "dp_seed": 0}
+    return [
+        _check("part backdoor", "agreement:captured_eager_and_cpu", _flags_for("mlp", **backdoor)),
+        *(
+            _check(
+                f"record-level privacy, {engine} engine",
+                "agreement:eager_as_on_cpu",
+                _flags_for("lenet", engine=engine, **private),
+            )
+            for engine in ("auto", "stacked")
+        ),
     ]
 
 
@@ -155,7 +184,7 @@ def _options() -> list[Check]:
             _check(
                 f"deterministic twice, {name}", "agreement:deterministic_twice", _flags_for(name)
             )
-            for name in ("lenet", "resnet20", "bilstm", "lstm-lm")
+            for name in ("lenet", "resnet20", "unet", "bilstm", "lstm-lm")
         ),
         _check("deterministic twice, mlp, dropout", "agreement:deterministic_twice", dropout),
     ]
@@ -185,7 +214,7 @@ def _speed() -> list[Check]:
 def groups() -> list[CheckGroup]:
     """Return all checks. Quick groups come first, so their unused time goes to the slow ones."""
     return [
-        CheckGroup(0.17, _algorithms() + _closed_form() + _own_loops()),
+        CheckGroup(0.17, _algorithms() + _closed_form() + _own_loops() + _on_images()),
         CheckGroup(0.18, _models()),
         CheckGroup(0.14, _options()),
         CheckGroup(0.14, _processes()),

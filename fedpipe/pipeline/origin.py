@@ -20,8 +20,6 @@ from fedpipe.store.manifest import read_manifest
 from fedpipe.store.run import RunFolder
 from fedpipe.store.sealed_json import SEARCH, TUNING, read_sealed, tuning_kind
 from fedpipe.store.split import SplitFile
-from fedpipe.training.runtime.staleness import changed_built_ins, changed_part
-from fedpipe.training.runtime.upgrade import has_equal_sizes, upgraded
 from fedpipe.user_code.modules import CodeHashes
 from fedpipe.user_code.recording import merge_hashes
 
@@ -56,12 +54,22 @@ def read_origin(path: Path) -> Origin:
 
 
 def _of_run(run: RunFolder) -> Origin:
+    # Late, as the jobs before training would spend a sixth of their time on these imports.
+    from fedpipe.training.runtime import staleness, upgrade
+
     job, record = run.job_and_record()
-    params = upgraded(job["params"], lambda: has_equal_sizes(SplitFile(run.split_path)))
-    code = record["code"] if record.get("code") and has_user_code(params) else {}
+    params = upgrade.upgraded(
+        job["params"], lambda: upgrade.has_equal_sizes(SplitFile(run.split_path))
+    )
     # Not the whole record, of which a large sweep would keep thousands in memory.
-    changed = changed_built_ins(run, record, lambda: SplitFile(run.split_path))
-    return Origin(params, json_digest(job["files"]), code, {"changed": changed})
+    changed = staleness.changed_built_ins(run, record, lambda: SplitFile(run.split_path))
+    return Origin(params, json_digest(job["files"]), _code(record, params), {"changed": changed})
+
+
+def _code(record: Params, params: Params) -> CodeHashes:
+    """A run of built-in parts may have recorded the files of a script that it was started by."""
+    code = record.get("code", {})
+    return code if code and (has_user_code(params) or "topology" in params) else {}
 
 
 def chosen_run(choice: Path) -> RunFolder:
@@ -70,11 +78,13 @@ def chosen_run(choice: Path) -> RunFolder:
 
 def _of_tuning(path: Path) -> Origin:
     """A search or a choice is as current as the runs behind it."""
+    from fedpipe.training.runtime.staleness import changed_part
+
     stored, code, changed = read_sealed(path, tuning_kind(path)), list[CodeHashes](), None
     if path.name.endswith(SEARCH):
         for candidate in stored["outcome"]["candidates"]:
             record = RunFolder(path.parents[3] / candidate["folder"]).checked_record()
-            code.append(record.get("code", {}) if has_user_code(stored["params"]) else {})
+            code.append(_code(record, stored["params"]))
             changed = changed or changed_part(record)
     elif not (folder := path.parents[4] / stored["outcome"]["run"]).exists():
         changed = "its run is gone"

@@ -1,9 +1,10 @@
 """The papers to cite for the datasets, vectors, partitions and algorithms of a build."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from fedpipe.report.manifest_entries import ManifestEntry
 from fedpipe.sources.catalog import DATASETS, VECTORS
+from fedpipe.training.settings.combinations import privacy_level
 
 _MCMAHAN = (
     "McMahan et al. (2017), Communication-Efficient Learning of Deep Networks from Decentralized "
@@ -23,8 +24,11 @@ _YIN = (
     "arXiv:1803.01498"
 )
 
-_NAMING_KEYS = "partition", "sizes", "algorithm", "server_opt", "aggregator", "attack", "compress"
-_SWITCHES = "lora_rank", "dp_clip", "buffer"
+_NAMING_KEYS = (
+    *("partition", "sizes", "sampling", "algorithm", "server_opt"),
+    *("aggregator", "attack", "compress"),
+)
+_SWITCHES = "lora_rank", "buffer", "long_tail"
 # By the value of one of the naming keys, or by a switch that is set.
 _PAPERS = {
     "heterogeneity": _SCAFFOLD,
@@ -34,6 +38,8 @@ _PAPERS = {
     "labels": _NIID_BENCH,
     "quantity": _NIID_BENCH,
     "shards": _MCMAHAN,
+    "long_tail": "Cui et al. (2019), Class-Balanced Loss Based on Effective Number of Samples, "
+    "arXiv:1901.05555",
     "fedavg": _MCMAHAN,
     "fedprox": "Li et al. (2020), Federated Optimization in Heterogeneous Networks, "
     "arXiv:1812.06127",
@@ -61,6 +67,25 @@ _PAPERS = {
     "Federated Learning, arXiv:2102.07078",
     "ditto": "Li et al. (2021), Ditto: Fair and Robust Federated Learning Through "
     "Personalization, arXiv:2012.04221",
+    "heterofl": "Diao et al. (2021), HeteroFL: Computation and Communication Efficient Federated "
+    "Learning for Heterogeneous Clients, arXiv:2010.01264",
+    "fedproto": "Tan et al. (2022), FedProto: Federated Prototype Learning across Heterogeneous "
+    "Clients, arXiv:2105.00243",
+    "feddf": "Lin et al. (2020), Ensemble Distillation for Robust Model Fusion in Federated "
+    "Learning, arXiv:2006.07242",
+    "ifca": "Ghosh et al. (2020), An Efficient Framework for Clustered Federated Learning, "
+    "arXiv:2006.04088",
+    "dsgd": "Lian et al. (2017), Can Decentralized Algorithms Outperform Centralized Algorithms? A "
+    "Case Study for Decentralized Parallel Stochastic Gradient Descent, arXiv:1705.09056",
+    "gradient_tracking": "Liu et al. (2023), Decentralized Gradient Tracking with Local Steps, "
+    "arXiv:2301.01313",
+    "hierfavg": "Liu et al. (2020), Client-Edge-Cloud Hierarchical Federated Learning, "
+    "arXiv:1905.06641",
+    "fedexp": "Jhunjhunwala et al. (2023), FedExP: Speeding Up Federated Averaging via "
+    "Extrapolation, arXiv:2301.09604",
+    "qffl": "Li et al. (2020), Fair Resource Allocation in Federated Learning, arXiv:1905.10497",
+    "fedex_lora": "Singhal et al. (2025), FedEx-LoRA: Exact Aggregation for Federated and "
+    "Efficient Fine-Tuning of Foundation Models, arXiv:2410.09432",
     "fed3r": "Fanì et al. (2024), Accelerating Heterogeneous Federated Learning with Closed-form "
     "Classifiers, arXiv:2406.01116",
     "fedncm": "Legate et al. (2023), Guiding The Last Layer in Federated Learning with Pre-Trained "
@@ -82,8 +107,22 @@ _PAPERS = {
     "topk": "Stich et al. (2018), Sparsified SGD with Memory, arXiv:1809.07599",
     "qsgd": "Alistarh et al. (2017), QSGD: Communication-Efficient SGD via Gradient Quantization "
     "and Encoding, arXiv:1610.02132",
-    "dp_clip": "McMahan et al. (2018), Learning Differentially Private Recurrent Language Models, "
+    "backdoor": "Gu et al. (2017), BadNets: Identifying Vulnerabilities in the Machine Learning "
+    "Model Supply Chain, arXiv:1708.06733; Bagdasaryan et al. (2020), How To Backdoor Federated "
+    "Learning, arXiv:1807.00459",
+    "rlr": "Ozdayi et al. (2021), Defending against Backdoors in Federated Learning with Robust "
+    "Learning Rate, arXiv:2007.03767",
+    "fltrust": "Cao et al. (2021), FLTrust: Byzantine-robust Federated Learning via Trust "
+    "Bootstrapping, arXiv:2012.13995",
+    "power_of_choice": "Cho et al. (2020), Client Selection in Federated Learning: Convergence "
+    "Analysis and Power-of-Choice Selection Strategies, arXiv:2010.01243",
+    "record": "Abadi et al. (2016), Deep Learning with Differential Privacy, arXiv:1607.00133",
+    "client": "McMahan et al. (2018), Learning Differentially Private Recurrent Language Models, "
     "arXiv:1710.06963",
+    "survival": "Cox (1972), Regression Models and Life-Tables, Journal of the Royal Statistical "
+    "Society B 34(2)",
+    "unet": "Ronneberger et al. (2015), U-Net: Convolutional Networks for Biomedical Image "
+    "Segmentation, arXiv:1505.04597",
     "buffer": "Nguyen et al. (2022), Federated Learning with Buffered Asynchronous Aggregation, "
     "arXiv:2106.06639",
     "adam": _REDDI,
@@ -91,12 +130,14 @@ _PAPERS = {
 }
 
 
-def citations(entries: Iterable[ManifestEntry]) -> list[str]:
+def citations(entries: Collection[ManifestEntry]) -> list[str]:
     """Return the sorted citations, without repeats, for a manifest's entries."""
-    return sorted({text.rstrip(".") for entry in entries for text in _cited_by(entry)})
+    tasks = {e.get("dataset"): e["params"].get("task") for e in entries if e["stage"] == "data"}
+    cited = (text for one in entries for text in _cited_by(one, tasks.get(one.get("dataset"))))
+    return sorted({text.rstrip(".") for text in cited})
 
 
-def _cited_by(entry: ManifestEntry) -> Iterator[str]:
+def _cited_by(entry: ManifestEntry, task: str | None) -> Iterator[str]:
     params = entry["params"]
     if entry["stage"] == "data":
         if params.get("base") in DATASETS:
@@ -107,4 +148,8 @@ def _cited_by(entry: ManifestEntry) -> Iterator[str]:
                 yield known.citation
     elif entry["stage"] in ("split", "run"):
         used = [*map(params.get, _NAMING_KEYS), *filter(params.get, _SWITCHES)]
+        used.append(privacy_level(params))
+        if entry["stage"] == "run":  # whose params leave out what its data's task gives by default
+            used.append(params.get("task") or task)
+            used.append(params.get("model") or ("unet" if task == "segmentation" else None))
         yield from (_PAPERS[name] for name in used if name in _PAPERS)

@@ -89,6 +89,9 @@ _OF_TASKS = {
     "r2": Metric("test_r2", "test R²", 1, 1, ".3f"),
     "f1_micro": Metric("test_f1_micro", "test micro F1 (%)", 100, 1),
     "map": Metric("test_map", "test mean average precision (%)", 100, 1),
+    "cindex": Metric("test_cindex", "test c-index", 1, 1, ".3f"),
+    "dice": Metric("test_dice", "test Dice (%)", 100, 1),
+    "iou": Metric("test_iou", "test IoU (%)", 100, 1),
 }
 # By the data's task. The first fills the main table, and the swept flags are tuned on it.
 METRICS = {task: tuple(_OF_TASKS[name] for name in TASKS[task].shown) for task in LABELLED_TASKS}
@@ -101,6 +104,8 @@ BYTES_DOWN = Metric("total_bytes_down", "MB sent down", 1e-6, -1, _IN_ANY_UNIT)
 CLOCK = Metric("clock", "simulated time (steps)", 1, -1, _IN_ANY_UNIT)
 EPSILON = Metric("epsilon", "privacy spent (ε)", 1, -1, _IN_ANY_UNIT)
 COSTS = ROUND, BYTES, BYTES_UP, BYTES_DOWN, CLOCK, EPSILON
+# It is measured on test rows, and so has no `val_name` to be tuned on.
+ATTACK_SUCCESS = Metric("attack_success", "attack's success (%)", 100, -1)
 
 
 def own_metric(name: str, direction: str, usual: Iterable[Metric]) -> Metric:
@@ -146,6 +151,11 @@ _OTHERS = [
     LOSS.of("train_{}", "training {}"),
     Metric("staleness", "staleness (steps of the server)", 1, -1, _IN_ANY_UNIT),
     Metric("noise_multiplier", "noise multiplier", 1, -1, _IN_ANY_UNIT),
+    Metric("consensus", "mean squared distance from the mean model", 1, -1, _IN_ANY_UNIT),
+    Metric("server_rate", "server's rate", 1, 1, _IN_ANY_UNIT),
+    Metric("server_bytes", "MB to and from the server in a round", 1e-6, -1, _IN_ANY_UNIT),
+    Metric("clusters_in_use", "clusters in use", 1, 1, ".1f"),
+    ATTACK_SUCCESS,
     *COSTS,
 ]
 # All that fedpipe's own tasks and methods record.

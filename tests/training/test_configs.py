@@ -23,14 +23,26 @@ from tests.training.support import train
         ("niid-bench", "images", 6, 4),
         ("byzfl-mnist", "images", 3, 24),
         ("pfllib", "images", 1, 4),
+        ("heterofl-mnist", "images", 1, 3),
     ],
 )
 def test_published_settings_train(tiny, name, kind, splits, runs):
     [experiment] = check_config(read_config_file(ROOT / f"config/{name}.yaml")).experiments
     assert (len(experiment.splits), len(experiment.runs)) == (splits, runs)
     flags = experiment.runs[0] | {"rounds": 1, "device": "cpu"}
-    flags["model_args"] = flags["model_args"] and {"hidden": 4}
+    flags["clients_per_round"] = flags["clients_per_round"] and min(flags["clients_per_round"], 4)
+    if "hidden" in (flags["model_args"] or ()):
+        flags["model_args"] = {"hidden": 4}
     assert train(tiny(kind), **flags).metrics[0]["test_samples"] == 53
+
+
+def test_the_backdoors_config_has_both_arms_and_the_published_network():
+    [experiment] = check_config(read_config_file(ROOT / "config/backdoor-fashion.yaml")).experiments
+    assert [run["aggregator_args"] for run in experiment.runs] == [None, {"threshold": 4}]
+    model = build_model(DataSpec("images", (1, 28, 28), 10), experiment.runs[0]["model"])
+    weights = 32 * 9 + 64 * 32 * 9 + 128 * 64 * 12 * 12 + 10 * 128
+    assert sum(p.numel() for p in model.parameters()) == weights + 32 + 64 + 128 + 10
+    assert [layer.p for layer in model if isinstance(layer, torch.nn.Dropout)] == [0.5, 0.5]
 
 
 def test_byzfls_network_has_its_published_size():

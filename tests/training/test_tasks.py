@@ -22,7 +22,7 @@ from tests.tasks import task_split
 from tests.training.support import assert_same_model, read_record, train
 
 NEW = ["regression", "multilabel"]
-NEED_CLASSES = "fedlc", "fed3r", "fedncm"
+NEED_CLASSES = "fedlc", "fed3r", "fedncm", "fedproto", "feddf"
 SMALL = {"model_args": {"hidden": [8]}}
 
 
@@ -130,7 +130,7 @@ class Anchored(Algorithm):
 
 @pytest.mark.parametrize("task", NEW)
 def test_every_other_method_trains_alike_on_both_engines(fed, task):
-    names = [name for name in ALGORITHMS if name not in (*NEED_CLASSES, "fedbn")]
+    names = [name for name in ALGORITHMS if name not in (*NEED_CLASSES, "fedbn", "fedex_lora")]
     for algorithm in [*names, Anchored]:
         one, other = (
             train(fed(task), algorithm=algorithm, engine=engine, batch_size=32, rounds=1, **SMALL)
@@ -220,8 +220,8 @@ def test_what_does_not_fit_the_task_is_refused_by_name(fed, task):
             train(fed(task), **flags)
     with pytest.raises(FedpipeError, match=r"shaped \(2, 2\), not \(2, 3\)"):
         train(fed(task), model=nn.Linear(6, 3))
-    with pytest.raises(FedpipeError, match=f"{other} does not fit the task classification"):
-        train(fed("classification"), loss=other)
+    with pytest.raises(FedpipeError, match="mse does not fit the task classification"):
+        train(fed("classification"), loss="mse")
 
 
 def test_a_config_without_a_loss_keeps_its_folder_and_params():

@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedpipe.errors import FedpipeError
 from fedpipe.store.ragged import Ragged
 from fedpipe.training.api.clients import Batch, Client
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+
+    from fedpipe.data.federation import DataSpec
 
 BYTES_PER_NUMBER = 4
 
@@ -69,6 +72,14 @@ class Layout(ABC):
     def mask(self, selectors: str | Sequence[str]) -> Tensor:
         """Mark the elements of a whole model that are `shared`, `personal`, or as in that key."""
 
+    def refuse_running_statistics(self, method: str, reason: str) -> None:
+        """Refuse `method`, by its name, if the clients would share any."""
+        for name in self.changing_shared_buffers:
+            raise FedpipeError(
+                f"{method} cannot share running statistics such as {name!r}, as {reason}. Use a "
+                "group or layer norm, or `track_running_stats=False`."
+            )
+
 
 class Population(ABC):
     """Who is who among the clients. Each list of ids is sorted."""
@@ -77,6 +88,7 @@ class Population(ABC):
     rows: Ragged  # their training rows, in that order
     unseen: np.ndarray
     attackers: np.ndarray  # the ids of `extra_attackers` follow the split's last
+    attacking: np.ndarray  # the `attackers` in a round in which they attack, and else nobody
 
     @property
     @abstractmethod
@@ -113,6 +125,7 @@ class Round(ABC):
     frozen: dict[str, Tensor]  # the algorithm's `changes_frozen`. A new value holds from the end
     layout: Layout
     population: Population
+    spec: DataSpec  # the data's shapes and scales
 
     @property
     @abstractmethod
@@ -129,6 +142,10 @@ class Round(ABC):
         with weights that add up to 1 over these clients. With `each`, it has instead the row
         start − yᵢ for each client.
         """
+
+    @abstractmethod
+    def drop(self, clients: ArrayLike, downloaded: bool = False) -> None:
+        """Take `clients` out of the cohort before any training, maybe after they `downloaded` x."""
 
     @abstractmethod
     def step(self, move: Tensor) -> None:
@@ -160,8 +177,16 @@ class Round(ABC):
         """Return the weights of such a module, shaped like x."""
 
     @abstractmethod
+    def new_x(self, purpose: str) -> Tensor:
+        """In `on_setup`, return another initial x. It depends only on the seed and `purpose`."""
+
+    @abstractmethod
     def server_batches(self, batch_size: int | None = None) -> Iterator[Batch]:
         """Yield one pass over the split's `server_rows`. Each call shuffles them anew."""
+
+    @abstractmethod
+    def server_update(self) -> Tensor:
+        """Return y − x, after as many of FedAvg's steps on `server_rows` as a mean client's."""
 
     @abstractmethod
     def rows_of(self, clients: np.ndarray) -> Iterator[Batch]:

@@ -45,7 +45,7 @@ class ClientBatches:
     ) -> None:
         self.rows_by_client, self._settings = fed.split.train, settings
         self.batch_size = batch_width(settings.batch_size, self.rows_by_client.sizes)
-        self.server_rows, self._labels = fed.split.server, fed.data.parts["train"].labels
+        self.server_rows, self._labels = fed.split.server, fed.labels
         self.fixed_length = fed.data.framing.fixed_length
         # By round: each client's column in a plan that was made ahead, and that plan.
         self._ahead: dict[int, tuple[dict[int, int], RoundPlan]] = {}
@@ -110,6 +110,13 @@ class ClientBatches:
         plan.rows[~kept] = -1
         return plan
 
+    def plan_on_server(self, number: int, repeat: int, clients: np.ndarray) -> RoundPlan:
+        """Plan as many steps on the server's rows as the mean of `clients` with rows takes."""
+        steps = math.ceil(self.steps(clients[self.sizes(clients) > 0]).mean())
+        rows, purpose = Ragged.from_lists([self.server_rows]), f"server's steps {repeat}"
+        keys = {"seed": self._settings.seed, "round": number, "batch_size": self.batch_size}
+        return plan_round(rows, [0], steps=steps, purpose=purpose, **keys)
+
     def plan_ahead(self, cohorts: Mapping[int, np.ndarray]) -> None:
         """Compute now, and at once, what `plan` returns for some rounds' clients, by number."""
         clients = np.concatenate(list(cohorts.values()))
@@ -168,6 +175,10 @@ class ClientBatches:
             raise FedpipeError("an `attack` with `poison` needs rows with labels.")
         theirs = self.rows_by_client.take(attackers[attackers < len(self.rows_by_client)]).values
         self.gather = Poisoned(self.gather, poison, theirs, len(self._labels))
+
+    def switch_poison(self, is_on: bool) -> None:
+        if isinstance(self.gather, Poisoned):
+            self.gather.switch(is_on)
 
     def labels(self, rows: np.ndarray) -> np.ndarray:
         """Return the classes that `rows` are trained with."""

@@ -15,10 +15,9 @@ from fedpipe.training.api.algorithm import Algorithm
 from fedpipe.training.api.part import Part, is_built_in, overrides
 from fedpipe.training.executor.user_errors import checked, mistake, names_in_code
 from fedpipe.training.models.generators import seed_generators
-from fedpipe.training.settings.combinations import Way, ruled_out
+from fedpipe.training.settings.combinations import STEP_HOOKS, Way, ruled_out
 from fedpipe.training.settings.flags import Settings
 
-_STEP_HOOKS = "on_batch", "on_scores", "on_loss", "on_gradient"
 _STAMPED_LEVELS = 8  # a limit, as a list may hold itself
 
 
@@ -38,9 +37,10 @@ class Chain:
         self.prepare, self.preparing = self._methods("prepare"), self.overriding("prepare")
         self.on_start, self.on_finish = self._methods("on_start"), self._methods("on_finish")[::-1]
         self.on_batch, self.on_scores, self.on_loss, self.on_gradient = step_hooks = [
-            self._methods(hook) for hook in _STEP_HOOKS
+            self._methods(hook) for hook in STEP_HOOKS
         ]
-        self.has_step_hooks = any(step_hooks)
+        self.has_step_hooks, self.conclude = any(step_hooks), self._methods("conclude")
+        self.step_gradient = next(iter(self._methods("step_gradient")), None)
         self.has_direction = overrides(self.algorithm, Algorithm, "direction")
         self.has_report, self.has_own_loop, self.has_predictor, self.has_personal_model = (
             overrides(self.algorithm, Algorithm, hook)
@@ -51,8 +51,10 @@ class Chain:
             self.overriding("on_average"), key=lambda p: p is not parts.get("privacy")
         )
         self.on_average = [checked(part, "on_average") for part in averaging]
-        self.on_evaluate = self._methods("on_evaluate")
-        self.has_own_models = bool(self.on_evaluate or self.has_personal_model)
+        self.on_evaluate, self.test_metrics = map(self._methods, ("on_evaluate", "test_metrics"))
+        self.has_own_models = bool(
+            self.on_evaluate or self.has_personal_model or settings.client_models
+        )
         self.is_personalised = bool(self.has_own_models or settings.finetune_epochs)
         # The algorithm and the further `parts`, as against the slots that act on what they send.
         slots = list(parts)
@@ -96,7 +98,7 @@ class Chain:
         """The user's code that runs at every local step, in words."""
         found = [
             f"`{hook}` of {type(part).__name__}"
-            for hook in _STEP_HOOKS
+            for hook in STEP_HOOKS
             for part in self.overriding(hook)
             if not is_built_in(type(part))
         ]

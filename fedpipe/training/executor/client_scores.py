@@ -22,7 +22,7 @@ from fedpipe.training.executor.client.cohort import CohortTrainer, Group
 from fedpipe.training.executor.client.own_loop import LiveClient
 from fedpipe.training.executor.client.round_view import RoundView
 from fedpipe.training.executor.client.stack import LiveStack
-from fedpipe.training.executor.evaluation import Evaluator
+from fedpipe.training.executor.evaluation import EvaluationParts, Evaluator
 from fedpipe.training.executor.saved_state import memory_key
 
 T = TypeVar("T")
@@ -111,14 +111,17 @@ class ClientScorer:
     fed: Federation
     evaluator: Evaluator
     trainer: CohortTrainer
+    parts: EvaluationParts  # as the clients see their rows
 
     def __call__(self, round: RoundView, stats: Mapping[str, np.ndarray]) -> ClientScores:
         """`stats` holds the `row_statistics` of the server's model on each part."""
         scoring, owned, by_part = self.evaluator.scoring, self._rows_by_client, {}
+        if owned and self.parts is not self.evaluator.parts:
+            stats = self.evaluator.statistics_of(self.parts, round)
         servers = {part: scoring.for_clients(stats[part])[:, owned[part].values] for part in owned}
         own = self._own_statistics(round, servers) if owned else {}
         for part, rows in owned.items():
-            targets, owners = self.evaluator.parts[part].targets[rows.values], rows.owners
+            targets, owners = self.parts[part].targets[rows.values], rows.owners
             roles = _roles(round.population, len(rows))[owners]
             with np.errstate(invalid="ignore"):  # the loop reports a model that has diverged
                 of_servers = of_own = scoring.by_group(servers[part], targets, owners, len(rows))
@@ -164,6 +167,7 @@ class ClientScorer:
         if (
             fine_tuning
             or chain.has_personal_model
+            or chain.settings.client_models
             or not all(p.evaluates_from_memory for p in parts)
         ):
             clients = np.arange(round.num_clients)
@@ -195,7 +199,11 @@ class ClientScorer:
             for part, stats in own.items()
         }
 
-    def _score_stack(self, stack: LiveStack) -> list[tuple[int, str, Tensor]]:
+    def _score_stack(self, whole: LiveStack) -> list[tuple[int, str, Tensor]]:
+        with whole.narrowed() as stack:
+            return self._score(stack)
+
+    def _score(self, stack: LiveStack) -> list[tuple[int, str, Tensor]]:
         if epochs := self.trainer.chain.settings.finetune_epochs:
             stack.train(epochs, purpose=FINE_TUNING, hooks=False)
         scored, evaluator = [], self.evaluator
@@ -205,7 +213,7 @@ class ClientScorer:
             with evaluator.loaded(stack.trainer, model, stack.round) as predictor:
                 for part, owned in self._rows_by_client.items():
                     if len(positions := owned[client]):
-                        rows = evaluator.parts[part].take(positions)
+                        rows = self.parts[part].take(positions)
                         stats = evaluator.rows_statistics(stack.trainer, predictor, rows)
                         scored.append((client, part, evaluator.scoring.for_clients(stats)))
         return scored
@@ -231,13 +239,14 @@ class ClientScorer:
 
     def _differences(self, stack: LiveStack) -> list[tuple[str, np.ndarray, Tensor]]:
         (parameters, buffers), layout, found = stack.round.model, stack.round.layout, []
-        for index in range(len(stack.clients)):
-            if (model := self._personal_model(stack, index)) is None:
-                continue
-            if layout.holds_all_of(model):
-                stack.y[index], stack.buffers[index] = layout.read(model)
-            else:
-                found.append((UNSAVED, stack.clients[index : index + 1], torch.empty(1, 0)))
+        with stack.narrowed() as own:
+            for index in range(len(own.clients)):
+                if (model := self._personal_model(own, index)) is None:
+                    continue
+                if own.round.layout.holds_all_of(model):
+                    own.y[index], own.buffers[index] = own.round.layout.read(model)
+                else:
+                    found.append((UNSAVED, own.clients[index : index + 1], torch.empty(1, 0)))
         servers = layout.by_name(parameters) | layout.buffers_by_name(buffers)
         for name, values in (stack.parameters | layout.buffers_by_name(stack.buffers)).items():
             differs = (values != servers[name])[..., None].flatten(1).any(1)

@@ -20,7 +20,7 @@ class SplitPopulation(Population):
     """The unseen clients and the attackers are chosen by the seed."""
 
     def __init__(self, fed: Federation, settings: Settings) -> None:
-        self._all_rows, self._labels = fed.split.train, fed.data.parts["train"].labels
+        self._all_rows, self._labels = fed.split.train, fed.labels
         self._task, has_classes = fed.spec.task, self._labels.ndim == 1 and len(self._labels)
         self.num_classes = fed.spec.num_classes if has_classes else 0
         # The labels of some clients' rows. A run replaces it by the way through its slots.
@@ -29,7 +29,7 @@ class SplitPopulation(Population):
         self.ids = np.delete(np.arange(fed.num_clients), self.unseen)
         self.rows: Ragged = self._all_rows.take(self.ids) if len(self.unseen) else self._all_rows
         self._by_samples = settings.weighting == "samples"
-        self.attackers = self._choose_attackers(fed.num_clients, settings)
+        self.attacking = self.attackers = self._choose_attackers(fed.num_clients, settings)
         self.num_extra = len(self.attackers) * settings.extra_attackers
 
     @cached_property

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fedpipe.data.federation import Federation
 from fedpipe.errors import FedpipeError
 from fedpipe.store.run import EXPLODED
+from fedpipe.training.api.algorithm import Algorithm
 from fedpipe.training.api.part import Part, overrides
 from fedpipe.training.api.round import Model
 from fedpipe.training.executor import saved_state
@@ -27,6 +28,7 @@ from fedpipe.training.executor.client_scores import ClientScorer, ClientScores, 
 from fedpipe.training.executor.distributed.group import Ranks
 from fedpipe.training.executor.evaluation import Evaluator, evaluation_parts
 from fedpipe.training.executor.guards import Guards
+from fedpipe.training.executor.journal import joined
 from fedpipe.training.executor.layout import ModelLayout
 from fedpipe.training.executor.objective import Objective
 from fedpipe.training.executor.population import SplitPopulation
@@ -34,6 +36,7 @@ from fedpipe.training.executor.round import ServerRound, WrongMove
 from fedpipe.training.executor.schedule import Arrivals, schedule_for
 from fedpipe.training.executor.server_models import ServerModels
 from fedpipe.training.executor.signals import Watchdog
+from fedpipe.training.executor.submodels import locate
 from fedpipe.training.executor.user_errors import mistake
 from fedpipe.training.models.freezing import changing_frozen, sample_of_shared
 from fedpipe.training.settings.combinations import personal_selectors
@@ -55,6 +58,7 @@ class Server:
         ranks: Ranks,
         watchdog: Watchdog,
         cores: int,
+        new_module: Callable[[int], nn.Module] | None = None,
     ) -> None:
         settings = chain.settings
         self._settings, self._chain, self._ranks = settings, chain, ranks
@@ -63,12 +67,20 @@ class Server:
         # GPU memory goes first to the data, then to the stack, and last to the per-client state.
         batches = ClientBatches(fed, settings, device, objective.standardizes)
         parts = evaluation_parts(fed, settings, device, objective.standardizes)
+        own_parts = parts
+        if fed.as_clients:
+            own_parts = evaluation_parts(fed.as_clients, settings, device, objective.standardizes)
         personal = personal_selectors(vars(settings), chain.algorithm)
         self._layout = layout = ModelLayout(module, personal, batches.trial_input)
         guards, frozen = Guards(chain, batches), changing_frozen(module)
         population.labels_of = guards.labels_of
+        held = list(module.children()) if settings.client_models else []
+        if overrides(chain.algorithm, Algorithm, "submodels"):
+            held = chain.hook("submodels")(module, batches.trial_input())
+        submodels = locate(held, module, layout, batches.trial_input)
         self._run = Run(
-            settings, module, objective, layout, population, batches, guards, lr_in, frozen
+            *(settings, module, objective, layout, population, batches, guards, lr_in),
+            *(frozen, submodels, new_module),
         )
         self._models = ServerModels(layout.read(module))
         self._clock: float | None = 0.0
@@ -78,7 +90,7 @@ class Server:
         gathered = (settings.buffer or size) + population.num_extra
         with room_for_updates(gathered if chain.cohort_senders else 0, x):
             self.threads, choice = build_threads(
-                fed, module, objective, chain, layout, batches, ranks, size, cores
+                fed, module, objective, chain, layout, submodels, batches, ranks, size, cores
             )
             stack_bytes = choice.stack_size * choice.client_bytes
             self._store = store = ClientStore(x, fed.num_clients, ranks, stack_bytes)
@@ -88,7 +100,7 @@ class Server:
         guarded = layout.changing_shared_buffers if chain.robust_rule else ()
         self._channel = Channel(self.trainer, layout.buffer_positions(guarded))
         self.evaluator = Evaluator(parts, self.trainer)
-        self.scorer = ClientScorer(fed, self.evaluator, self.trainer)
+        self.scorer = ClientScorer(fed, self.evaluator, self.trainer, own_parts)
         self._scores: ClientScores | None = None  # of the current model, once it is evaluated
 
     @property
@@ -122,6 +134,7 @@ class Server:
         chain, self._scores = self._chain, None
         states, frozen = chain.copy_states(), self._sample_of_frozen()
         self._store.begin_round()
+        self._switch_attack(number)
         try:
             chain.seed_generators(self._device, number, "sample")
             began, arrivals = self._schedule.arrivals(number, self._clock)
@@ -156,6 +169,7 @@ class Server:
     def evaluate(self, number: int) -> dict[str, Any]:
         """Return the test and validation metrics after round `number`, and what hooks log."""
         self._chain.seed_generators(self._device, number, "evaluate")
+        self._switch_attack(number)
         frozen = self._sample_of_frozen()
         metrics, stats = self.evaluator(round := self.view(number))
         self._scores = self.scorer(round, stats)
@@ -235,19 +249,29 @@ class Server:
     def _hand_to_parts(self, round: ServerRound) -> None:
         chain, journal, counts_itself = self._chain, round.journal, False
         # Without clients, only noise or attackers from outside could change the model.
-        if len(round.cohort) or chain.on_average or self.population.num_extra:
-            chain.seed_generators(self._device, round.number, "prepare")
-            for part, prepare in zip(chain.preparing, chain.prepare, strict=True):
+        needs_no_cohort = chain.on_average or self.population.num_extra
+        chain.seed_generators(self._device, round.number, "prepare")
+        for part, prepare in zip(chain.preparing, chain.prepare, strict=True):
+            if len(round.cohort) or needs_no_cohort:  # an earlier part may have dropped them all
                 before = journal.upload_counts
                 prepare(round)
                 counts_itself |= part is chain.algorithm and journal.upload_counts > before
+        if len(round.cohort) or needs_no_cohort:
             try:
                 chain.hook("run_round")(round)
             except WrongMove as error:  # no line of the user's called `step`
                 fault = str(error).replace("`round.step` takes", "`aggregate` must return")
                 raise mistake(chain.algorithm, "aggregate", fault) from None
         round.finish()
+        for conclude in chain.conclude:
+            conclude(round.view(), round.turns)
         journal.bytes_up += 0 if counts_itself else round.bytes_of_terms
+
+    def _switch_attack(self, number: int) -> None:
+        if attack := self._chain.attack:
+            is_on = bool(self._chain.hook("attacks_in", attack)(number))
+            self.population.attacking = self.population.attackers[: None if is_on else 0]
+            self._run.batches.switch_poison(is_on)
 
     def _sample_of_frozen(self) -> dict[str, Tensor]:
         return sample_of_shared(self._run.module) if self._chain.users_parts else {}
@@ -314,10 +338,3 @@ class Server:
                     "in `state` or `memory`, and change `state` only in the server's hooks."
                 )
         return round.journal.line(logs)
-
-
-def joined(line: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the entries of both, of which none may replace another."""
-    for name in line.keys() & more.keys():
-        raise FedpipeError(f"`log`: the round's line has `{name}` already. Use another name.")
-    return {**line, **more}

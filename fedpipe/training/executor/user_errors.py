@@ -102,6 +102,12 @@ def _sent(result: Any, round: Round, updates: Updates) -> str | None:
     return f"must leave `updates.delta` shaped {wanted}, not {shape_of(updates.delta)}"
 
 
+def _like_whole_model(result: Any, round: Round, *_: Any) -> str | None:
+    if shape_of(result) == (wanted := shape_of(round.model.parameters)):
+        return None
+    return f"must return a gradient shaped {wanted}, not {shape_of(result)}"
+
+
 def _direction(result: Any, d: Tensor, *_: Any) -> str | None:
     if not isinstance(result, tuple) or len(result) != len(Direction._fields):
         return f"must return a `Direction`, not {shape_of(result)}"
@@ -120,6 +126,13 @@ def _tensors(result: Any, *_: Any) -> str | None:
     return None
 
 
+def _row_values(result: Any, *arguments: Any) -> str | None:
+    wanted = arguments[-1].shape[:1]
+    if (fault := _tensors(result)) or {value.shape for value in result.values()} == {wanted}:
+        return fault
+    return f"must return a value for each row, shaped {tuple(wanted)}"
+
+
 def _function(result: Any, *_: Any) -> str | None:
     return None if callable(result) else f"must return a module, not {shape_of(result)}"
 
@@ -133,13 +146,16 @@ _CHECKS: dict[str, Callable[..., str | None]] = {
     "on_scores": _like_last_argument("the scores", axes=1),
     "on_loss": _like_last_argument("a loss for each client, as `step.mean` gives it"),
     "on_gradient": _like_last_argument("the gradients"),
+    "step_gradient": _like_whole_model,
     "on_average": _like_last_argument("the move"),
     "step": _like_last_argument("the next x"),
     "on_send": _sent,
     "direction": _direction,
     "inputs": _tensors,
     "report": _tensors,
+    "test_metrics": _row_values,
     "train_client": lambda result, *_: _tensors({} if result is None else result),
+    "on_train": lambda result, *_: _in_place(result) or _tensors(result or {}),
     "predictor": _function,
     "personal_model": lambda result, *_: None if result is None else _function(result),
     "run_round": _nothing,

@@ -5,7 +5,7 @@ import secrets
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +15,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from fedpipe.data.client_scaled import scaled_by_client
 from fedpipe.data.federation import Federation, load
 from fedpipe.errors import FedpipeError
 from fedpipe.pretrained.names import is_pretrained
@@ -30,6 +31,7 @@ from fedpipe.training.executor.server import Server
 from fedpipe.training.executor.signals import Watchdog
 from fedpipe.training.executor.user_errors import explain_failure
 from fedpipe.training.methods.algorithms import ALGORITHMS
+from fedpipe.training.methods.topology import TOPOLOGIES, edge_file
 from fedpipe.training.models.freezing import let_change
 from fedpipe.training.models.parameters import clone
 from fedpipe.training.models.pretrained.factory import PretrainedFactory
@@ -113,6 +115,13 @@ def run(
             named += further.values()
         else:
             objects |= further
+        if settings.client_models:
+            components["model"] = [
+                factories.resolve("model", m, {}) if ":" in m else m for m in settings.client_models
+            ]
+            named += filter(callable, components["model"])
+        if settings.topology not in TOPOLOGIES:
+            recorder.opened.add(edge_file(settings.topology))
         entries = users_entries(objects, named, recorder, is_own_process=bool(outer))
         record |= cleanup.enter_context(entries)
         if is_pretrained(settings.model):  # before the watchdog starts, as a download may be long
@@ -136,6 +145,7 @@ def run(
         if not complete:
             ranks.run_on_all(lambda: _verify_digests(fed) if ranks.first_on_host else None)
         secret = ranks.run_on_rank_0(lambda: _secret(record, fed)) if settings.dp_clip else ""
+        fed = scaled_by_client(fed) if settings.normalize_by == "client" else fed
         fed, given = task.prepare(fed, settings), resolved | components
         task.spec, lr_in = fed.spec, factories.learning_rates(settings, given["lr_schedule"])
         objective = factories.build_objective(task, given["loss"], device)
@@ -150,7 +160,13 @@ def run(
 
         # If the user built a module on each rank, its initial weights differ between the ranks.
         ranks.broadcast([*model.parameters(), *model.buffers()])
-        server = Server(fed, model, objective, chain, lr_in, fixed, ranks, watchdog, cores)
+
+        def build(seed: int) -> nn.Module:
+            seeded = replace(settings, seed=seed)
+            return factories.initial_model(fed, given["model"], objective, seeded, device)
+
+        anew = None if isinstance(given["model"], nn.Module) else build
+        server = Server(fed, model, objective, chain, lr_in, fixed, ranks, watchdog, cores, anew)
         cleanup.enter_context(closing(server.threads))
         provenance = Provenance(
             server.describe_engine, chain.users_parts, recorder, ranks, record["reads_rounds"]
@@ -222,6 +238,7 @@ def _with_defaults_of_split(
         )
     defaults = {"model": factories.default_model(fed.spec), **task.default_settings(fed.spec)}
     defaults |= {"model": fixed_model} if fixed_model else {}
+    defaults |= {"model": None} if values.get("client_models") else {}
     defaults |= {} if factories.takes_loss(task) else {"loss": None}
     if "bptt" in values and "bptt" not in defaults:
         raise FedpipeError(
@@ -236,7 +253,8 @@ def _with_defaults_of_split(
         raise FedpipeError("`cohorts` takes the place of `sampling` and `clients_per_round`.")
     if cohorts and resolved["rounds"] > len(cohorts):
         raise FedpipeError(f"`cohorts` lists {len(cohorts)} rounds, and `rounds` asks for more.")
-    return {"seed": seed, **with_defaults(resolved, seen_clients(resolved, fed.num_clients))}
+    clients = seen_clients(resolved, fed.num_clients)
+    return {"seed": seed, **with_defaults(resolved, clients, fed.split.train)}
 
 
 def _secret(record: Mapping[str, Any], fed: Federation) -> str:

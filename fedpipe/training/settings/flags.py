@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from fedpipe.options import (
     BelowOne,
@@ -21,6 +21,7 @@ from fedpipe.options import (
 )
 from fedpipe.pretrained.names import ModelName
 from fedpipe.training.methods import LR_SCHEDULES
+from fedpipe.training.methods.topology import TOPOLOGIES
 from fedpipe.training.models import MODELS
 from fedpipe.training.settings.combinations import depends_on_rounds
 from fedpipe.training.settings.flag_types import (
@@ -36,6 +37,15 @@ from fedpipe.training.tasks import LOSSES
 
 _Targets = Annotated[LayerNames, "a list of layers' names, such as query,value; or all-linear"]
 _Frozen = Annotated[LayerNames, "a list of layers and patterns, such as *lora_A*"]
+
+
+_Model: Any = one_of(MODELS) | ImportPath
+_Models = Annotated[
+    list[_Model],
+    BeforeValidator(
+        lambda names: names.replace(" ", "").split(",") if type(names) is str else names
+    ),
+]
 
 
 def _name_or_import_path(table: Mapping[str, Any]) -> Any:
@@ -69,6 +79,9 @@ class Settings:
         kind=one_of(MODELS) | ImportPath | ModelName,
     )
     model_args: KeywordArguments | None = _flag("Arguments of the model's function.")
+    client_models: list[str] | None = _flag(
+        "K models, in place of `model`. Client i has number i mod K.", kind=_Models
+    )
     lora_rank: Count | None = _flag("Train a LoRA adapter of this rank r, and the head.")
     lora_alpha: Positive | None = _flag("The adapter is scaled by α/r. By default α is r.")
     lora_targets: _Targets | None = _flag(
@@ -78,10 +91,13 @@ class Settings:
     task: str | None = _slot("task", "A `Task` with the loss and metrics. By default the data's.")
     task_args: KeywordArguments | None = _arguments("task")
     loss: str | None = _flag(
-        "The loss. By default mse for regression, bce for multi-label data, else cross_entropy.",
+        "The loss. By default the task's. With two classes, bce trains one logit.",
         kind=_name_or_import_path(LOSSES),
     )
     no_normalize: bool = _flag("Leave pixels on 0..1, and other inputs unscaled.", False)
+    normalize_by: Literal["all", "client"] = _flag(
+        "Whose training rows a client's features are standardised by.", "all"
+    )
     no_augment: bool = _flag("Do not crop or flip training images.", False)
 
     rounds: Count = _flag("Rounds of communication.", 20)
@@ -93,6 +109,7 @@ class Settings:
     sampling_param: list[Count] | None = _flag(
         "A,K for periodic sampling: blocks of A clients take turns of K rounds."
     )
+    client_dropout: BelowOne = _flag("The chance that a sampled client fails to answer.", 0.0)
     unseen_clients: BelowOne = _flag("The share of the clients that never train.", 0.0)
     buffer: Count | None = _flag(
         "Train asynchronously: a round ends when so many updates have arrived."
@@ -131,6 +148,11 @@ class Settings:
         "Start the control variates from gradients at the first model, not at 0.", False
     )
     algorithm_args: KeywordArguments | None = _arguments("algorithm")
+    topology: str = _flag(
+        "Which clients exchange models, without a server.",
+        "ring",
+        kind=one_of(TOPOLOGIES) | Annotated[str, "a file with an edge on each line"],
+    )
     parts: ImportPaths | None = _flag("Further `Part`s, whose hooks run after the algorithm's.")
     personal: ParameterNames | None = _flag(
         "Parameters that stay with each client, and are never sent."
@@ -160,12 +182,15 @@ class Settings:
     aggregator_args: KeywordArguments | None = _arguments("aggregator")
 
     dp_clip: Positive | None = _flag("For privacy, the length C of a clipped update.")
+    dp_level: Literal["client", "record"] = _flag(
+        "Whom ε protects. With record, C and z apply to the rows' gradients at each step.", "client"
+    )
     dp_noise: NonNegative | None = _flag(
         "The noise multiplier z: the sum of updates gets noise of deviation zC."
     )
     dp_epsilon: Positive | None = _flag("The ε to spend in all, in place of `dp_noise`.")
     dp_delta: Annotated[float, Field(gt=0, lt=1)] = _flag(
-        "The δ of ε. By default min(1e-5, 1/(10N)), for N clients."
+        "The δ of ε. By default min(1e-5, 1/(10N)), for N clients or a client's N rows."
     )
     dp_accountant: Literal["rdp", "prv"] = _flag("How ε is computed. prv is tighter.", "rdp")
     dp_seed: NonNegativeInt | None = _flag(
@@ -181,7 +206,7 @@ class Settings:
         "Train clients one at a time (sequential) or many at once (stacked).", "auto"
     )
     stack_size: Count | None = _flag(
-        "The most clients to train at once. By default, as many as fit in memory."
+        "The most clients, or private rows, to train at once. By default, as many as fit in memory."
     )
     precision: Literal["fp32", "tf32", "bf16"] = _flag(
         "The floating-point precision of the model.", "fp32"

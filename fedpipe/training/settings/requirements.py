@@ -9,12 +9,13 @@ from typing import Any
 from fedpipe.errors import FedpipeError, error_context
 from fedpipe.training.methods import AGGREGATORS
 from fedpipe.training.methods.aggregators import MAX_COMPARED, Aggregator
-from fedpipe.training.settings.combinations import has_aggregator
+from fedpipe.training.settings.combinations import has_aggregator, privacy_level
 
 Values = Mapping[str, Any]
 
 _OF_CLIENTS = (
-    *("clients_per_round", "sampling_param", "unseen_clients", "buffer"),
+    *("clients_per_round", "sampling", "sampling_args", "sampling_param"),
+    *("unseen_clients", "buffer"),
     *("attackers", "extra_attackers", "aggregator", "aggregator_args"),
 )
 
@@ -39,6 +40,8 @@ def check_clients(settings: Values, clients: int | None, rule: Aggregator | None
     get, seen = settings.get, clients and seen_clients(settings, clients)
     block = (get("sampling_param") or [None])[0]
     asked = {"clients_per_round": get("clients_per_round"), "sampling_param": block}
+    if get("sampling") == "power_of_choice":
+        asked["candidates"] = (get("sampling_args") or {}).get("candidates")
     for key, count in asked.items():
         if count and seen and count > seen:
             besides = " besides its `unseen_clients`" * (seen != clients)
@@ -72,6 +75,24 @@ def check_honest(attackers: int, clients: int) -> None:
         )
 
 
+def check_server_rows(settings: Values, server_rows: int) -> None:
+    for key, name in (("algorithm", "feddf"), ("aggregator", "fltrust")):
+        if settings.get(key) == name and not server_rows:
+            raise FedpipeError(
+                f"`{key}: {name}` trains on the server's own rows. Give the experiment "
+                "`server_rows`."
+            )
+
+
+def check_record_privacy(settings: Values, data_task: str) -> None:
+    """A user's `task` has another loss, which the run tries on single rows."""
+    if privacy_level(settings) == "record" and data_task == "survival" and not settings["task"]:
+        raise FedpipeError(
+            "`dp_level: record` does not combine with the task survival, as Cox's loss compares "
+            "rows, and one row alone has no gradient. Use `dp_level: client`."
+        )
+
+
 def check_statistics(
     settings: Values,
     *,
@@ -95,7 +116,9 @@ def check_statistics(
         (categories, "make one-hot features from the categories", "encode them in the source"),
         (gaps, "fill missing values with the means", "fill them in the source"),
         (
-            inputs and not settings.get("no_normalize"),
+            # By client, the pooled test rows are still scaled by all clients' rows.
+            (inputs or settings.get("normalize_by") == "client")
+            and not settings.get("no_normalize"),
             "scale the features by the means and deviations",
             "set `no_normalize: true`, and give the features similar ranges yourself",
         ),

@@ -5,7 +5,6 @@ import random
 
 import pytest
 import torch
-from torch import nn
 
 from fedpipe.errors import FedpipeError
 from fedpipe.training import Algorithm, check
@@ -14,6 +13,8 @@ from fedpipe.training.settings.requirements import check_clients
 from fedpipe.training.settings.resolve import applies, resolve_settings
 from fedpipe.training.settings.slots import SLOTS
 from tests.tasks import task_split
+from tests.training.methods.algorithms.small_models import stackable, with_statistics
+from tests.training.methods.algorithms.test_rounds import CHECKED
 from tests.training.methods.published import (
     Clusters,
     Distilled,
@@ -49,16 +50,7 @@ EXTRAS = [
         "init_corrections": True,
     },
 ]
-
-
-def stackable(spec):
-    return nn.Sequential(nn.Linear(6, 5), nn.LayerNorm(5), nn.Tanh(), nn.Linear(5, 3))
-
-
-def with_statistics(spec):
-    return nn.Sequential(nn.Linear(6, 5), nn.BatchNorm1d(5), nn.Dropout(0.2), nn.Linear(5, 3))
-
-
+# Defined elsewhere, as each process of each case imports its model's file, and this one is slow.
 WAYS = [
     {"model": stackable, "engine": "stacked", "stack_size": 2},
     {"model": stackable, "engine": "sequential"},
@@ -68,7 +60,9 @@ SINGLE = [
     {slot: name, **NEEDS.get(slot, {}), **NEEDS.get(name, {})}
     for slot, (built_in, _) in SLOTS.items()
     for name in built_in
+    if name not in ("backdoor", "fltrust", "rlr", "power_of_choice")  # checked together, below
     if name not in ("fed3r", "fedncm")  # their one round leaves nothing to interrupt
+    if name not in CHECKED
 ] + EXTRAS
 
 
@@ -87,15 +81,27 @@ def mixes(count):
         yield flags
 
 
-def test_every_built_in_and_a_sample_of_combinations(fed):
-    cases = []
+def built_in_cases():
     for index, flags in enumerate([*SINGLE, *mixes(16)]):
         # Privacy refuses running statistics.
         way = WAYS[index % (2 if "dp_clip" in flags else 3)]
-        cases.append({"batch_size": 16, "clients_per_round": 4, **way, **flags})
-    cases += [way | {"algorithm": own} for way in WAYS for own in (Noisy, Stateful)]
+        yield {"batch_size": 16, "clients_per_round": 4, **way, **flags}
+
+
+def faulty(fed, cases):
     faults = check_all([(fed.split.path, flags) for flags in cases])
-    assert [(flags, fault) for flags, fault in zip(cases, faults, strict=True) if fault] == []
+    return [(flags, fault) for flags, fault in zip(cases, faults, strict=True) if fault]
+
+
+def test_every_built_in_and_a_few_combinations(fed):
+    cases = list(built_in_cases())[: len(SINGLE) + 4]
+    cases += [way | {"algorithm": own} for way in WAYS for own in (Noisy, Stateful)]
+    assert faulty(fed, cases) == []
+
+
+@pytest.mark.long
+def test_further_combinations(fed):
+    assert faulty(fed, list(built_in_cases())[len(SINGLE) + 4 :]) == []
 
 
 def test_own_loops_rounds_and_tasks(fed, tmp_path):
@@ -113,6 +119,16 @@ def test_own_loops_rounds_and_tasks(fed, tmp_path):
     split = task_split(tmp_path, "regression", server_rows=40)
     cases.append((split, {"algorithm": Distilled, "task": Ranking, "personal": "head"}))
     assert check_all(cases) == [None] * len(cases)
+
+
+def test_backdoors_their_defences_chosen_cohorts_and_record_level_privacy(pictures):
+    flags = {"model": "mlp", "model_args": {"hidden": [4], "dropout": 0.2}, "batch_size": 16}
+    flags |= {"attack": "backdoor", "attackers": 2, "attack_args": {"first_round": 3, "scale": 2}}
+    chosen = {"sampling": "power_of_choice", "clients_per_round": 3, "client_dropout": 0.3}
+    private = {"dp_level": "record", "dp_clip": 1, "dp_noise": 1, "buffer": 4, "speed_sigma": 1}
+    private |= {"aggregator": "rlr", "aggregator_args": {"threshold": 2}}
+    cases = flags | chosen | {"aggregator": "fltrust"}, flags | private
+    assert check_all([(pictures.split.path, one) for one in cases]) == [None, None]
 
 
 def test_check_passes_a_class_that_no_other_process_could_import(fed):

@@ -28,6 +28,7 @@ from fedpipe.training.executor.engines.base import Engine, map_batch
 from fedpipe.training.executor.engines.cuda_graphs.compare import StepState
 from fedpipe.training.executor.engines.cuda_graphs.obstacles import obstacle_to_capture
 from fedpipe.training.executor.engines.cuda_graphs.replay import StepGraphs
+from fedpipe.training.executor.engines.rows import ClippedSums
 from fedpipe.training.executor.engines.select import EngineChoice
 from fedpipe.training.executor.layout import ModelLayout
 from fedpipe.training.models.parameters import load_vector
@@ -79,6 +80,7 @@ class LocalTrainer:
         self.engine, self.chain, self.batches = build_engine(), chain, batches
         self.own_module, self.layout = cache(build_own_module), layout  # for `client.model`
         self.model_is_random, self._graphs = choice.random, graphs
+        self.clipped_sums = cache(partial(ClippedSums, self.engine, choice.rows_at_once))
         self._tools = StepTools(self.engine, layout, chain, cache(lambda: build_engine().eval()))
         self._settings: Settings = chain.settings
         leaves = list(self.engine.parameters.values())
@@ -97,11 +99,13 @@ class LocalTrainer:
         self._unchecked_padding = choice.stacked and self._has_users_hooks and chain.has_step_hooks
         self._guards_finished_clients = False
         self._held_buffers: tuple[Tensor | None, int] = None, 0
+        self.of_submodels: list[LocalTrainer] = []  # which then take the steps in its place
 
     @property
     def why_graphs_disabled(self) -> str | None:
         """Why this trainer has disabled its CUDA graphs. None if it has not, or never had any."""
-        return self._graphs.why_disabled if self._graphs else None
+        all_graphs = filter(None, (one._graphs for one in (self, *self.of_submodels)))
+        return next(filter(None, (graphs.why_disabled for graphs in all_graphs)), None)
 
     def run_local_steps(
         self,
@@ -110,15 +114,20 @@ class LocalTrainer:
         lr: float,
         given: Tensors,
         heartbeat: Callable[[], bool],
+        gradients: Iterable[Tensor] | None = None,
     ) -> dict[str, Tensor]:
         """Take a step on each batch of `plan`, whose row indices are `(steps, clients, batch)`.
 
-        Return the clients' tensors of `given` that the hooks may have changed.
+        Return the clients' tensors of `given` that the hooks may have changed. `gradients`, of one
+        client, take the place of the batches.
         """
         self._reset(len(plan.steps), phase, lr, given if phase.hooks else {})
+        if gradients is not None:
+            for g in gradients:
+                self._use_gradient(self.y, g, 1, self._lr)
         # A rank with disabled graphs keeps their batch shapes, so that its results stay bitwise
         # identical to those of a rank that replays them.
-        if not (self.engine.stacked or self._graphs):
+        elif not (self.engine.stacked or self._graphs):
             # A user's hook may read `step.data`, and expects one batch there.
             whole = self._has_users_hooks and self.chain.has_step_hooks
             self._run_steps(self.y, self.batches.single_client_batches(plan, whole), heartbeat)
@@ -213,7 +222,7 @@ class LocalTrainer:
                 step(*inputs)
                 continue
             state = partial(self._step_state, shape.num_clients)
-            if self._variant not in self._probed and not self.why_graphs_disabled:
+            if self._variant not in self._probed and not self._graphs.why_disabled:
                 self._probed.add(self._variant)
                 self._probe(self._graphs, partial(step, *inputs), state())
             self._graphs.run((shape, self._variant), step, inputs, state)

@@ -1,7 +1,8 @@
 """The `Round` outside `prepare` and `run_round`, where it cannot reach out to clients."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, NoReturn
 
@@ -20,7 +21,9 @@ from fedpipe.training.executor.journal import Journal, current_stack
 from fedpipe.training.executor.layout import ModelLayout
 from fedpipe.training.executor.objective import Objective
 from fedpipe.training.executor.population import SplitPopulation
+from fedpipe.training.executor.submodels import Submodel, Submodels
 from fedpipe.training.executor.user_errors import shape_of
+from fedpipe.training.models.generators import preserve_generators, seed_generators
 from fedpipe.training.models.parameters import clone
 from fedpipe.training.settings.flags import Settings
 
@@ -38,6 +41,8 @@ class Run:
     guards: Guards
     lr_in: Callable[[int], float]  # from a round's number
     frozen: dict[str, Tensor]  # those that the server may change, which all modules share
+    submodels: Submodels
+    new_module: Callable[[int], nn.Module] | None  # from a seed, if a function builds the model
 
 
 class RoundView(Round):
@@ -49,10 +54,11 @@ class RoundView(Round):
         self.number, self.lr, self.model, self.first = number, run.lr_in(number), model, first
         self.num_clients, self.frozen = len(run.batches.rows_by_client), run.frozen
         self.cohort, self.journal = np.arange(0), Journal()
-        self.weights = _no_weights
+        self.weights, self.spec = _no_weights, run.objective.task.spec
         self.repeat = 0  # how often its clients have started in this round before
         # If each client starts from a model of its own: from their ids to these.
         self.starts_of: Callable[[np.ndarray], Tensor] | None = None
+        self.train_on_server: Callable[[RoundView], Tensor] | None = None  # during a round
         self._passes = count()
 
     def view(self, **changes: Any) -> "RoundView":
@@ -60,6 +66,12 @@ class RoundView(Round):
         view = RoundView.__new__(RoundView)
         vars(view).update(vars(self), **changes)
         return view
+
+    def narrowed(self, held: Submodel) -> "RoundView":
+        """Return this round as if `held` were the run's model."""
+        run = replace(self.run, module=held.module, layout=held.layout, submodels=Submodels())
+        model, first = held.of(self.model), held.of(self.first)
+        return self.view(run=run, layout=held.layout, model=model, first=first, starts_of=None)
 
     @property
     def x(self) -> Tensor:
@@ -96,12 +108,24 @@ class RoundView(Round):
     def module(self, x: Tensor | None = None) -> nn.Module:
         model = self.model if x is None else self.with_x(x, "the weights of `round.module`")
         if (stack := current_stack.get()) and stack.model:
-            model = self._with_personal(model, stack.model())
+            own = stack.model()  # under `ask`, it may be one of `submodels`
+            model = self._with_personal(model, own) if len(own[0]) == len(model[0]) else model
         self.layout.load(module := clone(self.run.module), model)
         return module.eval()
 
     def vector(self, module: nn.Module) -> Tensor:
         return self.layout.read(module).parameters[: self.layout.shared]
+
+    def new_x(self, purpose: str) -> Tensor:
+        seed = derive_seed(self.run.settings.seed, f"model: {purpose}")
+        with preserve_generators(self.x.device):
+            if self.run.new_module:
+                return self.vector(self.run.new_module(seed))
+            seed_generators(self.x.device, seed)
+            # A copy in full, as frozen parameters are reset too.
+            for layer in (module := deepcopy(self.run.module)).modules():
+                getattr(layer, "reset_parameters", lambda: None)()
+        return self.vector(module)
 
     def server_batches(self, batch_size: int | None = None) -> Iterator[Batch]:
         batches, stack = self.run.batches, current_stack.get()
@@ -112,6 +136,12 @@ class RoundView(Round):
             (next(stack.passes), self.repeat, *stack.clients[:1]) if stack else [next(self._passes)]
         )
         return batches.server_batches(batch_size or batches.batch_size, self.number, *keys)
+
+    def server_update(self) -> Tensor:
+        if current_stack.get() or not self.train_on_server:
+            _refuse("server_update")
+        self.server_batches()  # which refuses a split without such rows
+        return self.train_on_server(self)
 
     def rows_of(self, clients: np.ndarray) -> Iterator[Batch]:
         return self.run.guards.rows_of(clients)
@@ -137,6 +167,9 @@ class RoundView(Round):
 
     def step(self, move: Tensor) -> None:
         _refuse("step")
+
+    def drop(self, *_: Any, **__: Any) -> None:
+        _refuse("drop")
 
     def ask(self, *_: Any, **__: Any) -> Any:
         _refuse("ask")
