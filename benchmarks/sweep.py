@@ -44,7 +44,7 @@ rule empty:
 Config = dict[str, Any]
 
 
-def _snakemake(*words: str, cores: int = CORES, expect: str = "(100%) done") -> float:
+def snakemake_seconds(*words: str, cores: int = CORES, expect: str = "(100%) done") -> float:
     command = [sys.executable, "-m", "snakemake", *words, "--cores", str(cores)]
     start = time.perf_counter()
     done = subprocess.run(command, check=True, capture_output=True, text=True)
@@ -53,7 +53,7 @@ def _snakemake(*words: str, cores: int = CORES, expect: str = "(100%) done") -> 
     return seconds
 
 
-def _save(config: Config) -> Config:
+def save_config(config: Config) -> Config:
     Path("config.yaml").write_text(yaml.dump(config))
     return config
 
@@ -84,7 +84,7 @@ def runs(places: Config, dataset: str) -> None:
     swept = [{"algorithm": a, "lr": lr} for a in ("fedavg", "fedprox") for lr in (0.05, 0.1)]
     experiment = {"dataset": dataset, "clients": 10, "heterogeneity": [0, 0.3, 0.6, 0.9]}
     experiment |= {"seed": [0, 1, 2], "train": [flags | one for one in swept]}
-    config = _save(places | {"experiments": [experiment]})
+    config = save_config(places | {"experiments": [experiment]})
     splits = build_splits(config | {"results": "splits"})
     calls = [(split, flags | one) for split in splits for one in swept]
     os.environ["OMP_NUM_THREADS"] = "1"  # as each of the workflow's runs has
@@ -103,7 +103,7 @@ def runs(places: Config, dataset: str) -> None:
             return time.perf_counter() - start
 
         def workflow() -> float:
-            seconds = _snakemake(*OURS)
+            seconds = snakemake_seconds(*OURS)
             assert digests("results/*/runs/*/*/*/run.json") == digests("loop/*/run.json")
             return seconds
 
@@ -116,17 +116,17 @@ def splits(places: Config, dataset: str, jobs: int = 1000) -> None:
     """Converting the data counts towards our time."""
     experiment = {"dataset": dataset, "clients": 100, "seed": list(range(jobs // 10))}
     experiment["heterogeneity"] = [tenths / 10 for tenths in range(10)]
-    _save(places | {"experiments": [experiment]})
+    save_config(places | {"experiments": [experiment]})
     Path("Snakefile").write_text(EMPTY.format(jobs=jobs, action='script: "empty.py"'))
     Path("empty.py").touch()
 
     # With more than the machine has, the empty jobs take less time than with two.
     def empty() -> float:
         _afresh()
-        return _snakemake(cores=8)
+        return snakemake_seconds(cores=8)
 
     def ours() -> float:
-        seconds = _snakemake("splits", *OURS, cores=8)
+        seconds = snakemake_seconds("splits", *OURS, cores=8)
         assert len(list(Path().glob("results/*/splits/*/*.h5"))) == jobs
         return seconds
 
@@ -138,24 +138,24 @@ def idle(places: Config, dataset: str, jobs: int = 5000) -> None:
     """One run is trained, and the others hold copies of its files, which a build only hashes."""
     experiment = {"dataset": dataset, "clients": 10, "seed": list(range(jobs // 50))}
     flags = {"model": "linear", "local_steps": 1, "lr": [n / 1000 for n in range(1, 51)]}
-    config = _save(places | {"experiments": [experiment | {"train": flags}]})
+    config = save_config(places | {"experiments": [experiment | {"train": flags}]})
     build_splits(config)
     first, *rest = (job for job in plan_jobs(check_config(config)).values() if job.stage == "train")
-    _snakemake(str(first.output), *OURS)
+    snakemake_seconds(str(first.output), *OURS)
     for job in rest:
         job.output.parent.mkdir(parents=True)
         for name in (*FILES, CLIENT_SCORES):
             shutil.copy(first.output.with_name(name), job.output.parent)
         RunFolder(job.output.parent).write_job(stored_params(job, STAGES[job.stage].version))
     # This build finds them ended, and so leaves Snakemake's notes on each, as a real one would.
-    _snakemake(*OURS)
+    snakemake_seconds(*OURS)
     Path("Snakefile").write_text(EMPTY.format(jobs=jobs, action="threads: 0"))
-    _snakemake()
+    snakemake_seconds()
     _compare(
         f"Finding nothing to do among {len(rest) + 1:,} finished runs",
         f"The same for {jobs:,} empty jobs",
-        lambda: _snakemake(expect="Nothing to be done"),
-        lambda: _snakemake(*OURS, expect="Nothing to be done"),
+        lambda: snakemake_seconds(expect="Nothing to be done"),
+        lambda: snakemake_seconds(*OURS, expect="Nothing to be done"),
         "at most 2×",
     )
 

@@ -51,7 +51,7 @@ rule split_file:
         batch=planned.batch_marker("split"),
     output:
         split=output_of("split"),
-        stamp=touch(log_of("split", ".done")),
+        stamp=touch(planned.stamp_of("split")),
     threads: 0
     params:
         settings=planned.settings("split"),

@@ -29,10 +29,10 @@ rule train:
 rule run_done:
     """One run, in runs/{setting}/{run}/seed-{seed}/, where {run} spells out its keys."""
     input:
-        split=log_of("split", ".done"),
+        split=planned.stamp_of("split"),
         batch=planned.batch_marker("train"),
     output:
-        stamp=touch(log_of("train", ".done")),
+        stamp=touch(planned.stamp_of("train")),
     threads: 0
     params:
         settings=planned.settings("train"),
@@ -41,7 +41,7 @@ rule run_done:
 rule run_file:
     """Let a run's files be asked for by path."""
     input:
-        log_of("train", ".done"),
+        planned.stamp_of("train"),
     output:
         RUN / "{file}",
     wildcard_constraints:

@@ -7,7 +7,7 @@ rule search_done:
         split=planned.inputs("search"),
         batch=planned.batch_marker("search"),
     output:
-        stamp=touch(log_of("search", ".done")),
+        stamp=touch(planned.stamp_of("search")),
     threads: 0
     params:
         settings=planned.settings("search"),
@@ -19,7 +19,7 @@ rule choice_done:
         results=planned.inputs("choice"),
         batch=planned.batch_marker("choice"),
     output:
-        stamp=touch(log_of("choice", ".done")),
+        stamp=touch(planned.stamp_of("choice")),
     threads: 0
     params:
         settings=planned.settings("choice"),

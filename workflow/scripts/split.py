@@ -1,7 +1,5 @@
 """Make a batch of splits, in one process that opens the data once."""
 
-import sys
-
 from fedpipe.pipeline.job_batches import supervisor
 
-sys.exit(supervisor.main(__doc__))
+supervisor.main(__doc__)

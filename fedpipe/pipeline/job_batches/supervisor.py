@@ -5,10 +5,12 @@ import gc
 import logging
 import os
 import signal
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline import logs
@@ -21,13 +23,15 @@ from fedpipe.pipeline.worker import STOP_SIGNALS, Worker, WorkerDied, stop_with_
 _log = logging.getLogger("fedpipe")
 
 
-def main(description: str | None) -> int:
+def main(description: str | None) -> NoReturn:
     """The command line of the scripts for splits and runs."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("jobs", type=Path, help="the list of jobs that Snakemake has written")
     parser.add_argument("--threads", type=int, default=1)
     given = parser.parse_args()
-    return run_batch(given.jobs, given.threads)
+    status = run_batch(given.jobs, given.threads)
+    sys.stdout.flush()
+    os._exit(status)  # all is written, and unloading torch would hold up the next job
 
 
 def run_batch(path: Path, threads: int) -> int:

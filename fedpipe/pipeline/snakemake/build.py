@@ -30,6 +30,7 @@ from fedpipe.pipeline.stages.rereading import leaving_no_notes
 from fedpipe.store.digest import json_digest
 from fedpipe.store.locks import build_lock
 
+STAMP = ".done"
 _NOTES = Path(".snakemake/fedpipe")
 _BUILDS: dict[tuple[int, str, str], "Build"] = {}
 
@@ -102,7 +103,7 @@ class Build:
     def stamps(self) -> dict[Path, Path]:
         """By the output of a split or a run, the file for which our later rules wait."""
         batched = (job for job in self.jobs.values() if job.stage in BATCHED)
-        return {job.output: log_of(job).with_suffix(".done") for job in batched}
+        return {job.output: log_of(job).with_suffix(STAMP) for job in batched}
 
     @property
     def deleted_by_snakemake(self) -> list[Path]:

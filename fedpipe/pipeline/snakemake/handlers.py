@@ -1,5 +1,6 @@
 """What the workflow does before its first job and after its last."""
 
+import os
 import signal
 import threading
 from pathlib import Path
@@ -8,7 +9,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.pipeline import logs
 from fedpipe.pipeline.data_warnings import data_warnings
 from fedpipe.pipeline.snakemake import backup, listener
-from fedpipe.pipeline.snakemake.build import Build
+from fedpipe.pipeline.snakemake.build import Build, exiting_on_error
 from fedpipe.pipeline.snakemake.invocation import logger
 from fedpipe.pipeline.snakemake.partial_report import write_partial_report
 from fedpipe.pipeline.stages import log_of
@@ -24,6 +25,8 @@ class Handlers:
         build = self._build
         if not build.invocation.builds:
             return
+        with exiting_on_error():
+            _require_writable(build.results)
         backup.copy_unlinked(build.results, build.deleted_by_snakemake)
         self._to_build = [path for path in build.jobs if path in build.pending.requested]
         for output in self._to_build:
@@ -82,3 +85,11 @@ class Handlers:
         else:
             listener.current.report_ready(self._page)
             logger.info(f"Report, without {missing:,} missing run(s): {self._page.absolute()}")
+
+
+def _require_writable(results: Path) -> None:
+    if not os.access(results, os.W_OK):
+        raise FedpipeError(
+            f"{results} is read-only, and Snakemake has jobs to run, as it has after any copy. "
+            "Make it writable, or read it with `fedpipe status` and `fedpipe.results()`."
+        )

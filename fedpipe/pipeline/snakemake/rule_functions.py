@@ -15,7 +15,7 @@ from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.job_batches.batch import MARKER, JobBatch, last_markers
 from fedpipe.pipeline.job_batches.grouping import BATCHED
 from fedpipe.pipeline.snakemake import listener
-from fedpipe.pipeline.snakemake.build import Build, exiting_on_error
+from fedpipe.pipeline.snakemake.build import STAMP, Build, exiting_on_error
 from fedpipe.pipeline.snakemake.invocation import logger
 from fedpipe.pipeline.stages import AFTER_SPLITS, STAGES
 from fedpipe.pipeline.stages.base import Stage
@@ -34,6 +34,7 @@ class RuleFunctions:
         self._build, self._invocation, self._jobs = build, build.invocation, build.jobs
         self._stages_with_rule = set(BATCHED)
         self._found: dict[tuple[str, ...], Job] = {}
+        self._announced: set[Path] = set()
 
     # Paths. Each is spelled in its `Stage`, for `fedpipe.build_splits` works without Snakemake.
 
@@ -45,6 +46,10 @@ class RuleFunctions:
 
     def log_of(self, stage: str, suffix: str = ".log") -> str:
         return str((self._build.rule_results / STAGES[stage].log).with_suffix(suffix))
+
+    def stamp_of(self, stage: str) -> str:
+        """The file for which our later rules wait, in place of a split or a run."""
+        return self.log_of(stage, STAMP)
 
     def batch_file(self, stage: str, suffix: str) -> str:
         pattern = MARKER.replace("{stage}", stage)
@@ -212,11 +217,11 @@ class RuleFunctions:
 
     def _is_stale(self, output: Path) -> bool:
         stale = self._build.pending.stale
-        if stale.get(output) not in (None, MISSING, INPUT_CHANGED):
-            logger.info(f"{output} is out of date: {stale[output]}.")
-            stale[output] = INPUT_CHANGED  # so that it is logged once
-        if output in stale:
+        if output in stale and output not in self._announced:
+            self._announced.add(output)
             self._build.request([output])
+            if stale[output] not in (MISSING, INPUT_CHANGED):
+                logger.info(f"{output} is out of date: {stale[output]}.")
         return output in stale
 
     def _awaited(self, path: Path) -> Path:
