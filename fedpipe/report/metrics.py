@@ -22,7 +22,7 @@ class Metric:
     scale: float
     sign: int  # 1 if higher is better, −1 if lower is better
     pattern: str = ".2f"
-    is_logged: bool = False  # by a user's `round.log`, which never sees a test row
+    is_logged: bool = False  # by `round.log`, which never sees a test row
 
     @property
     def val_name(self) -> str | None:
@@ -134,8 +134,10 @@ def variants(of_task: Sequence[Metric]) -> Iterator[Metric]:
 
 
 def logged_metric(name: str, minimize: Collection[str]) -> Metric:
-    is_lower_better = normalize_name(name) in map(normalize_name, minimize)
-    return Metric(name, name, 1, -1 if is_lower_better else 1, _IN_ANY_UNIT, is_logged=True)
+    """Return a metric of a user's `round.log`, or of the hook `test_metrics`."""
+    sign = -1 if any(find_metric(written, [name]) for written in minimize) else 1
+    is_of_test_rows = name.startswith(("test_", "attack_"))
+    return Metric(name, name, 1, sign, _IN_ANY_UNIT, is_logged=not is_of_test_rows)
 
 
 def find_metric(written: str, known: Collection[str]) -> str | None:
@@ -151,7 +153,7 @@ _OTHERS = [
     LOSS.of("train_{}", "training {}"),
     Metric("staleness", "staleness (steps of the server)", 1, -1, _IN_ANY_UNIT),
     Metric("noise_multiplier", "noise multiplier", 1, -1, _IN_ANY_UNIT),
-    Metric("consensus", "mean squared distance from the mean model", 1, -1, _IN_ANY_UNIT),
+    Metric("consensus", "mean squared distance from the mean model", 1, -1, _IN_ANY_UNIT, True),
     Metric("server_rate", "server's rate", 1, 1, _IN_ANY_UNIT),
     Metric("server_bytes", "MB to and from the server in a round", 1e-6, -1, _IN_ANY_UNIT),
     Metric("clusters_in_use", "clusters in use", 1, 1, ".1f"),

@@ -33,7 +33,7 @@ def recorded_metrics(runs: Sequence[Run], minimize: Collection[str] = ()) -> dic
     known = BY_NAME | {metric.name: metric for of_task in tasks for metric in variants(of_task)}
     lines = [run.lines[-1] for run in runs if run.lines]
     for name in dict.fromkeys(name for line in lines for name in line):
-        if name not in known and name not in _NO_RESULTS and not name.startswith(("test_", "val_")):
+        if name not in known and name not in _NO_RESULTS and not name.startswith("val_"):
             known[name] = logged_metric(name, minimize)
     return {k: m for k, m in known.items() if any(m.value_in(one) is not None for one in lines)}
 
@@ -64,7 +64,7 @@ def main_metric(runs: Sequence[Run], listed: Sequence[Metric] = ()) -> Metric:
 
 def tuning_metric(runs: Sequence[Run], listed: Sequence[Metric] = ()) -> Metric:
     """Return what chooses among `runs`. A baseline may lack what another method logs."""
-    had = [m for m in listed if any(m.value_in(run.reported) is not None for run in runs)]
+    had = [m for m in listed if any(m.value_in(run.reported, "val") is not None for run in runs)]
     main = main_metric(runs, had)
     own = {(run.own_metric, run.record["settings"].get("loss")) for run in runs}
     (metric, _) = own.pop()

@@ -149,7 +149,7 @@ def _absent_metrics(group: RunGroup) -> list[str]:
     known = recorded_metrics(group.runs) if scores or lowest else {}
     absent = [name for name in scores if not find_metric(name, known)]
     # A misspelt `minimize` would have the worst value chosen.
-    logged = [name for name, metric in known.items() if metric.is_logged]
+    logged = [name for name in known if name not in BY_NAME]
     absent += [name for name in lowest if logged and not find_metric(name, logged)]
     if not absent:
         return []

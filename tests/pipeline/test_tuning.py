@@ -18,7 +18,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.commands.status import run_statuses
 from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.planner import plan_jobs
-from fedpipe.pipeline.stages.tuning.halving import finalists
+from fedpipe.pipeline.stages.tuning.halving import finalists, is_open
 from fedpipe.report.verify import verify
 from tests.commands import kill_descendants, run, started, wait_for
 from tests.pipeline.configs import build, build_with_report, metrics, record, runs
@@ -65,7 +65,7 @@ def halve(rates, score):
 
     def rank(flags, share):
         asked.add((flags["lr"], share))
-        return score(flags["lr"], share)
+        return (score(flags["lr"], share),)
 
     found = finalists([{"lr": lr, "local_opt": "sgd"} for lr in rates], rank)
     return [flags["lr"] for flags in found], asked
@@ -76,7 +76,25 @@ def test_four_of_nine_go_on_after_a_ninth_and_two_after_a_third():
     assert best == [7, 6]
     assert asked == {(lr, Fraction(1, 9)) for lr in range(1, 10)} | {
         (lr, Fraction(1, 3)) for lr in range(6, 10)
-    }
+    } | {(6, 1), (7, 1)}
+
+
+def test_if_both_finalists_diverge_late_the_next_comes_back():
+    best, _ = halve(range(1, 10), lambda lr, share: -math.inf if share == 1 and lr > 4 else lr)
+    assert best[0] == 4
+
+
+@pytest.mark.parametrize(
+    "leader, gap, expected",
+    [
+        ([80, 82, 84], 2, True),
+        ([80, 82, 84], 2.1, False),
+        ([80, None, 84], 9, True),
+        ([80, 82], None, False),
+    ],
+)
+def test_the_runner_up_goes_on_if_it_is_close_or_the_leader_diverges(leader, gap, expected):
+    assert is_open(leader, gap) == expected
 
 
 @pytest.mark.parametrize("optimum", [0.06, 30, 1e-5])
@@ -103,7 +121,7 @@ def test_a_finalist_is_the_grids_run(more):
     train = TRAIN | more | {"lr": RATES}
     build(sweep({"train": train, "search": "halving"}))
     build(sweep({"train": train, "seed": 1}, results="grid"))
-    assert len(runs(Path())) == 4
+    assert {row["seed"] for row in chosen()} == {0, 1}
     for folder in (one for one in runs(Path()) if one.name == "seed-1"):
         of_grid = Path("grid", *folder.parts[1:])
         assert record(folder)["model_digest"] == record(of_grid)["model_digest"]
@@ -126,9 +144,10 @@ def test_a_search_records_the_grids_validation_scores_and_is_not_repeated():
     grid = {(line["lr"], line["round"]): 100 * line["val_accuracy"] for line in lines}
     scores = {one["params"]["lr"]: one["scores"] for one in searched()["candidates"]}
     assert scores.pop(1e30) == {"1/9": None}
-    assert scores == {lr: {"1/9": grid[lr, 1], "1/3": grid[lr, 3]} for lr in RATES[:4]}
     best = sorted(scores, key=lambda lr: grid[lr, 3])[-2:]
-    assert {row["lr"] for row in fedpipe.results()} == set(best)
+    assert [scores[lr].pop("1") for lr in best] == [grid[lr, 9] for lr in best]
+    assert scores == {lr: {"1/9": grid[lr, 1], "1/3": grid[lr, 3]} for lr in RATES[:4]}
+    assert {row["lr"] for row in chosen()} <= {row["lr"] for row in fedpipe.results()} <= {*best}
     assert (
         len(chosen()) == 2 and "successive halving" in Path("results/report/tables.md").read_text()
     )
@@ -136,9 +155,16 @@ def test_a_search_records_the_grids_validation_scores_and_is_not_repeated():
     assert not build(config)
     assert {one.state for one in run_statuses(check_config(config))} == {"complete"}
     config["experiments"][0]["seed"] += [2]
-    assert [job.stage for job in build(config)] == ["split", "choice", "choice", "manifest"]
-    shutil.rmtree(runs(Path())[0])
-    assert [job.stage for job in build(config)] == ["choice", "manifest"]
+    assert {job.stage for job in build(config)} == {"split", "choice", "manifest"}
+    shutil.rmtree(lost := runs(Path())[0])
+    assert {job.stage for job in build(config)} == {"choice", "manifest"}
+    assert record(lost)["status"] == "complete"
+
+
+def test_a_runner_up_that_is_far_behind_trains_on_no_other_seed():
+    build(sweep({"train": TRAIN | {"lr": [1e-5, 1e-4, 0.3]}, "search": "halving"}))
+    assert [(row["lr"], row["seed"]) for row in fedpipe.results()] == [(0.3, 1), (0.3, 0)]
+    assert len(runs(Path())) == 2
 
 
 OURS = """

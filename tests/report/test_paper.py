@@ -157,6 +157,7 @@ def test_a_logged_metric_is_tabled_tuned_on_and_given_a_target(minimize, drift, 
 def test_no_statistic_of_test_rows_passes_for_a_logged_metric():
     [run] = seeds([0.5])
     names = ["client_accuracy_mean", "client_accuracy_std", "personal_accuracy_worst_tenth"]
+    names += ["attack_success", "attack_depth", "test_confidence"]
     run.rounds[-1].update(dict.fromkeys([*names, "client_drift"], 0.5))
     listed = listed_metrics([run], [*names, "client_drift"])
     assert [metric.name for metric in listed if metric.is_logged] == ["client_drift"]

@@ -108,7 +108,7 @@ $defs:
       table: {anyOf: [{type: [string, integer]}, {type: array, items: {type: [string, integer]}}], description: 'Puts
           the runs into a table of this name, with its own figures. Default: one for each dataset.'}
       search: {enum: [grid, halving], type: string, description: 'Whether all candidates of the tuned
-          keys train in full, or only the two that start best.', default: grid}
+          keys train in full, or only those that start best.', default: grid}
       tuned_from: {type: [string, integer], description: 'A `table`, whose chosen values fill the keys
           that are left out.'}
       train: {anyOf: [{$ref: '#/$defs/Train'}, {type: array, items: {$ref: '#/$defs/Train'}}], description: 'Flags

@@ -52,7 +52,7 @@ TUNING_OPTIONS: Options = {
     ),
     "search": Option(
         Literal["grid", "halving"],
-        "Whether all candidates of the tuned keys train in full, or only the two that start best.",
+        "Whether all candidates of the tuned keys train in full, or only those that start best.",
         "grid",
     ),
     "tuned_from": Option(Label, "A `table`, whose chosen values fill the keys that are left out."),

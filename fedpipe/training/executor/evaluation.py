@@ -150,7 +150,9 @@ class Evaluator:
         stats = self._statistics(round.model, {"": self.parts["test"]}, round, measure)[""]
         counted = (values[~np.isnan(values)] for values in stats)
         means = [float(one.mean(dtype=np.float64)) if len(one) else None for one in counted]
-        return dict(zip(names, means, strict=True))
+        # By these prefixes a report knows that it must not tune on them.
+        keys = (name if name.startswith(("test_", "attack_")) else f"test_{name}" for name in names)
+        return dict(zip(keys, means, strict=True))
 
     def _statistics(
         self,

@@ -158,6 +158,15 @@ def test_a_users_test_metrics_need_a_value_for_each_row(fed):
         train(fed, parts=[Mean])
 
 
+def test_a_users_test_metrics_are_named_as_such(fed):
+    class Labels(Part):
+        def test_metrics(self, model, data, target):
+            return {"label": target}
+
+    expected = fed.data.parts["test"].labels.mean()
+    assert train(fed, parts=[Labels]).metrics[-1]["test_label"] == pytest.approx(expected)
+
+
 def test_robust_learning_rate(pictures, tmp_path, engine):
     class Reversing(Plain):
         def aggregate(self, number, deltas, sizes, size):

@@ -17,8 +17,9 @@ from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pipeline.stages.train import launch
 from fedpipe.pipeline.stages.train.identity import NOT_IN_IDENTITY, name_of, params_of
 from fedpipe.pipeline.stages.train.planning import FINALISTS, Sweep, each_once, rule_of, sweeps
-from fedpipe.pipeline.stages.tuning import sources
+from fedpipe.pipeline.stages.tuning import halving, sources
 from fedpipe.pipeline.stages.tuning.search import searches_of
+from fedpipe.report.runs import Run
 from fedpipe.report.tuning import as_tuned, best_candidate, candidates_of
 from fedpipe.store.digest import json_digest
 from fedpipe.store.run import RunFolder
@@ -40,12 +41,20 @@ def _finalists(sweep: Sweep) -> Iterator[Job]:
         settings: list[Any] = [(experiment.given[n], experiment.runs[n]) for n in numbers]
         name = search.output.name.removesuffix(SEARCH)
         shared = {k: v for k, v in search.params.items() if k not in ("candidates", "rule")}
-        for site, place in product(sites, range(FINALISTS)):
-            output = STAGE.path(sweep.plan.results, choice=f"{name}_{place + 1}", **site.wildcards)
-            params = shared | {"search": name, "finalist": place}
-            job = sweep.job(STAGE.name, output, params, site, [flags for _, flags in settings])
-            sweep.show(job, site, numbers[0], settings)
-            yield replace(job, inputs={**job.inputs, "search": search.output})
+        awaited = {"search": search.output}
+        for place in range(FINALISTS):
+            outputs = {}
+            for site in sites:
+                output = STAGE.path(
+                    sweep.plan.results, choice=f"{name}_{place + 1}", **site.wildcards
+                )
+                params = shared | {"search": name, "finalist": place}
+                job = sweep.job(STAGE.name, output, params, site, [flags for _, flags in settings])
+                sweep.show(job, site, numbers[0], settings)
+                context = {**job.context, "depth": place}
+                yield replace(job, inputs={**job.inputs, **awaited}, context=context)
+                outputs[f"leader {site.split.stem}"] = output
+            awaited = awaited | outputs  # the runner-up waits for the leader's seeds
 
 
 def _from_table(sweep: Sweep, planned: dict[Path, Job]) -> Iterator[Job]:
@@ -75,8 +84,7 @@ def _from_table(sweep: Sweep, planned: dict[Path, Job]) -> Iterator[Job]:
 def choose(job: Job) -> None:
     results = job.output.parents[4]
     if search := job.inputs.get("search"):
-        flags = read_sealed(search, "search")["outcome"]["finalists"][job.params["finalist"]]
-        outcome = {"search": search.relative_to(results).as_posix()}
+        flags, outcome = _finalist(job), {"search": search.relative_to(results).as_posix()}
     else:
         given = sources.with_values(job.params["given"], job.params["taken"], _best_of_source(job))
         flags, outcome = resolve_settings(given), {k: job.params[k] for k in ("table", "taken")}
@@ -86,10 +94,25 @@ def choose(job: Job) -> None:
     write_sealed(job.output, "choice", {"params": job.params, "outcome": outcome})
 
 
-def _best_of_source(job: Job) -> Params:
+def _finalist(job: Job) -> Params:
+    """A runner-up that cannot win any more stands down, and its job names the leader's run."""
+    search = read_sealed(job.inputs["search"], "search")
+    leader, runner_up = search["outcome"]["finalists"]
+    if not job.params["finalist"]:
+        return leader
+    runs, metric = as_tuned(_earlier_runs(job), search["params"]["rule"])
+    scores = [metric.value_in(run.for_tuning, "val") for run in runs]
+    return runner_up if halving.is_open(scores, search["outcome"]["gap"]) else leader
+
+
+def _earlier_runs(job: Job) -> list[Run]:
     folders = {chosen_run(p) for p in job.inputs.values() if p.name.endswith(CHOICE)}
     folders |= {RunFolder(path.parent) for path in job.inputs.values() if path.name == "done"}
-    runs, metric = as_tuned(list(map(sources.stored_run, folders)), job.params["rule"])
+    return list(map(sources.stored_run, folders))
+
+
+def _best_of_source(job: Job) -> Params:
+    runs, metric = as_tuned(_earlier_runs(job), job.params["rule"])
     if not (best := best_candidate(candidates_of(runs), metric)):
         raise FedpipeError(
             f"the table {job.params['table']} chose nothing for `tuned_from`: its runs have no "

@@ -1,15 +1,18 @@
 """Successive halving (Jamieson and Talwalkar, arXiv:1502.07943), and the ladder of `lr: auto`."""
 
+import math
+import statistics
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any
+from itertools import pairwise
 
 from fedpipe.pipeline.checked_config import AUTO
 from fedpipe.pipeline.job import Params
 from fedpipe.pipeline.stages.train.planning import FINALISTS
 from fedpipe.training.settings.resolve import default_lr
 
-PAUSES = Fraction(1, 9), Fraction(1, 3)  # as shares of a run's rounds
+PAUSES = Fraction(1, 9), Fraction(1, 3), Fraction(1)  # as shares of a run's rounds
+LOST = (-math.inf,)  # the rank of a candidate that has diverged
 _FIRST_LADDER = range(-4, 5)  # powers of 2, times the optimizer's default rate
 _FURTHEST = 2**16
 
@@ -32,19 +35,22 @@ def with_ladders(runs: Sequence[Params]) -> list[Params]:
     return list({repr(sorted(flags.items())): flags for flags in found}.values())
 
 
-def kept(candidates: int) -> tuple[int, int]:
+def kept(candidates: int) -> tuple[int, ...]:
     """Return how many go on after each pause. The first is too early to tell few apart."""
-    return min(candidates, max(4, candidates * 4 // 9)), FINALISTS
+    return min(candidates, max(4, candidates * 4 // 9)), FINALISTS, FINALISTS
 
 
 def length(candidates: int) -> float:
     """Return the rounds of a search, in those of one full run."""
-    return float(candidates * PAUSES[0] + kept(candidates)[0] * (PAUSES[1] - PAUSES[0]))
+    stretches = zip((candidates, *kept(candidates)), pairwise((Fraction(0), *PAUSES)), strict=False)
+    return float(sum(count * (end - start) for count, (start, end) in stretches))
 
 
-def finalists(runs: Sequence[Params], rank: Callable[[Params, Fraction], Any]) -> list[Params]:
-    """Return the candidates that train in full, the best first. A higher `rank` is better."""
-    tried = with_ladders(runs)
+def finalists(
+    runs: Sequence[Params], rank: Callable[[Params, Fraction], tuple[float, ...]]
+) -> list[Params]:
+    """Return the two candidates that end best, the leader first. A higher `rank` is better."""
+    tried, dropped = with_ladders(runs), list[Params]()
     alive, grows = list(tried), any(flags["lr"] == AUTO for flags in runs)
     for share, count in zip(PAUSES, kept(len(tried)), strict=True):
         while True:
@@ -52,12 +58,27 @@ def finalists(runs: Sequence[Params], rank: Callable[[Params, Fraction], Any]) -
             alive.sort(key=lambda flags: (rank(flags, share), -flags["lr"]), reverse=True)
             # Either finalist may win in the end, so neither is to be at an end of the ladder.
             beyond = (_beyond(flags, tried) for flags in alive[:FINALISTS] if grows)
-            if not (new := next(filter(None, beyond), None)):
+            if dropped and rank(alive[0], share) == LOST:
+                alive.append(dropped.pop(0))
+            elif new := next(filter(None, beyond), None):
+                tried.append(new)
+                alive.append(new)
+            else:
                 break
-            tried.append(new)
-            alive.append(new)
-        alive = alive[:count]
+        alive, dropped = alive[:count], alive[count:] + dropped
     return alive
+
+
+def is_open(leader: Sequence[float | None], gap: float | None) -> bool:
+    """Return whether the runner-up could still win, and so is to train on every seed.
+
+    `leader` has the leader's score on each seed, and `gap` is its lead on the first. None stands
+    for a run that diverged.
+    """
+    scores = [score for score in leader if score is not None]
+    if len(scores) < max(2, len(leader)):
+        return True
+    return gap is not None and gap <= statistics.stdev(scores)
 
 
 def _beyond(flags: Params, tried: Sequence[Params]) -> Params | None:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,8 +78,8 @@ def _job(sweep: Sweep, site: Site, numbers: list[int]) -> Job:
         params["code_sha256"] = json_digest(hashes)
     output = STAGE.path(sweep.plan.results, search=name, **site.wildcards)
     job, length = sweep.job(STAGE.name, output, params, site, runs), halving.length(len(first))
-    # The ladder may grow by a few rates.
-    runtime = math.ceil(job.context["runtime"] * (length + 0.5))
+    # A ladder may grow, and a finalist that diverges be replaced.
+    runtime = math.ceil(job.context["runtime"] * (length + 1))
     return replace(job, context={**job.context, "length": length, "runtime": runtime})
 
 
@@ -90,10 +91,12 @@ def search(job: Job) -> None:
     train.require_validation(job, WHY)
     trials = _Trials(job)
     finalists = halving.finalists(job.params["candidates"], trials.rank)
+    ends = [trials.rank(flags, Fraction(1)) for flags in finalists]
     outcome = {
         "metric": trials.metric,
         "candidates": list(trials.records.values()),
         "finalists": finalists,
+        "gap": None if halving.LOST in ends else ends[0][0] - ends[1][0],
     }
     write_sealed(job.output, "search", {"params": job.params, "outcome": outcome})
 
@@ -110,7 +113,7 @@ class _Trials:
     def rank(self, flags: Params, share: Fraction) -> tuple[float, ...]:
         name = name_of(flags)
         # Each pauses everywhere on its way, so that its folder can serve any other search.
-        for before, pause in zip((Fraction(0), *halving.PAUSES), halving.PAUSES, strict=False):
+        for before, pause in pairwise((Fraction(0), *halving.PAUSES)):
             if pause <= share and (name, pause) not in self._ranks:
                 self._ranks[name, pause] = self._try(name, flags, pause)
                 self._spent += pause - before
@@ -128,7 +131,7 @@ class _Trials:
         entry = self.records.setdefault(name, entry | {"params": params_of(flags), "scores": {}})
         entry["scores"][str(share)] = None
         if not lines:
-            return (-math.inf,)
+            return halving.LOST
         [run], metric = as_tuned([stored_run(RunFolder(folder), lines)], self._job.params["rule"])
         score = entry["scores"][str(share)] = metric.value_in(run.for_tuning, "val")
         if score is None and run.reported and metric.val_name not in run.for_tuning:
@@ -139,7 +142,7 @@ class _Trials:
         self.metric = metric.val_name
         # Among few rows, accuracies are often equal.
         loss = LOSS.value_in(run.for_tuning, "val") or 0
-        return (-math.inf,) if score is None else (metric.sign * score, -loss)
+        return halving.LOST if score is None else (metric.sign * score, -loss)
 
 
 def _paused(job: Job, number: int) -> list[dict[str, Any]]:
