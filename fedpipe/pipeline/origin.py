@@ -82,8 +82,7 @@ def _of_tuning(path: Path) -> Origin:
 
     stored, code, changed = read_sealed(path, tuning_kind(path)), list[CodeHashes](), None
     if path.name.endswith(SEARCH):
-        for candidate in stored["outcome"]["candidates"]:
-            record = RunFolder(path.parents[3] / candidate["folder"]).checked_record()
+        for record in stored["made_by"]:
             code.append(_code(record, stored["params"]))
             changed = changed or changed_part(record)
     elif not (folder := path.parents[4] / stored["outcome"]["run"]).exists():

@@ -47,10 +47,12 @@ def group_runs(by_dataset: Mapping[str, list[Run]], manifest: Mapping[str, Any])
                 planned[path] = replace(planned[entry["run"]], choice=entry, search=search)
         missing = {path for path in params.get("missing", ()) if path.startswith(f"{dataset}/")}
         for name, labels in params["labels_by_table"]:
-            members: dict[str, Run] = {}
+            members: dict[
+                tuple[str, str | None], Run
+            ] = {}  # a choice may fall on another row's run
             for run in (replace(planned[p], label=label) for p, label in labels if p in planned):
-                if run.search or run.entry["path"] not in members:
-                    members[run.entry["path"]] = run
+                if (key := (run.entry["path"], run.label)) not in members or run.search:
+                    members[key] = run
             if members:
                 settings = report_settings(params, name)
                 shown = at_reported_round(list(members.values()), settings)

@@ -3,6 +3,7 @@
 A candidate is the runs of one combination of the tuned keys, one for each seed.
 """
 
+import math
 import statistics
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -72,7 +73,10 @@ def keys_at_edge(chosen: Params, trials: Sequence[Trial], keys: Sequence[str]) -
     """Return the keys whose chosen value is the smallest or largest of three or more numbers."""
     found = []
     for key in keys:
-        tried: set[Any] = {value for trial in trials if is_number(value := trial.params.get(key))}
+        values = [trial.params.get(key) for trial in trials]
+        tried: set[Any] = set(filter(is_number, values))
+        if "full" in values or (key == "clip" and None in values):
+            tried.add(math.inf)
         if len(tried) > 2 and chosen.get(key) in (min(tried), max(tried)):
             found.append(key)
     return found

@@ -20,7 +20,7 @@ from fedpipe.pipeline.config.check import check_config
 from fedpipe.pipeline.planner import plan_jobs
 from fedpipe.pipeline.stages.tuning.halving import finalists, is_open
 from fedpipe.report.verify import verify
-from tests.commands import kill_descendants, run, started, wait_for
+from tests.commands import kill_descendants, run, snakemake, started, wait_for
 from tests.pipeline.configs import build, build_with_report, metrics, record, runs
 
 RATES = [0.001, 0.01, 0.1, 0.3, 1e30]
@@ -167,6 +167,30 @@ def test_a_runner_up_that_is_far_behind_trains_on_no_other_seed():
     assert len(runs(Path())) == 2
 
 
+def test_a_choice_that_falls_on_another_rows_run_leaves_that_row_whole():
+    train = TRAIN | {"lr": RATES[:3], "rounds": 3}
+    grid, halved = (
+        {"train": train | {"label": name}, "search": name} for name in ("grid", "halving")
+    )
+    build_with_report(sweep(grid, halved))
+    rows = [line.split("|") for line in Path("results/report/tables.md").read_text().splitlines()]
+    cells = {row[1].strip(): row[2] for row in rows if len(row) > 2}
+    assert cells["grid"] == cells["halving"]
+
+
+def test_a_search_is_stale_once_its_code_has_changed_whatever_became_of_its_candidates():
+    Path("helper.py").write_text("SIGN = 1")
+    loss = "def loss(scores, y):\n    return helper.SIGN * (scores[:, 0] - y).square().mean()"
+    Path("mine.py").write_text(f"import helper\n{loss}")
+    train = TRAIN | {"loss": "mine:loss", "lr": RATES[:3], "rounds": 1}
+    config = sweep({"train": train, "search": "halving", "seed": 0})
+    build(config)
+    shutil.rmtree("results/own/candidates")
+    assert not build(config)
+    Path("helper.py").write_text("SIGN = -1")
+    assert "search" in {job.stage for job in build(config)}
+
+
 OURS = """
 from fedpipe.training import Algorithm
 
@@ -183,9 +207,17 @@ class Ours(Algorithm):
 def test_an_ablation_takes_each_columns_values_and_follows_an_edit():
     Path("ours.py").write_text(OURS)
     ours = TRAIN | {"algorithm": "ours:Ours", "rounds": 1}
-    swept = {"lr": [0.01, 0.1], "algorithm_args": {"beta": [0.5, 2]}}
+    swept = {"algorithm_args": {"beta": [0.5, 2]}}
     config = sweep(
-        {"table": "main", "seed": 0, "train": [ours | swept, TRAIN | {"lr": 0.3, "rounds": 1}]},
+        {
+            "table": "main",
+            "seed": 0,
+            "train": [
+                ours | swept | {"lr": 0.01},
+                ours | swept | {"lr": 0.1, "timeout": 99},
+                TRAIN | {"lr": 0.3, "rounds": 1},
+            ],
+        },
         {
             "table": "less",
             "seed": [0, 1],
@@ -239,6 +271,8 @@ TAKER = {"tuned_from": "main", "train": {}}
         ([AUTO | {"val_ratio": 0, "dataset": "MNIST"}], {}, "MNIST has no validation rows"),
         ([MAIN | {"val_ratio": 0}, TAKER], {}, "main must choose, and own has no validation"),
         ([AUTO], {"tune": []}, "needs `lr` among"),
+        ([MAIN, MAIN | TAKER | {"train": {"lr": 1}}], {}, "nothing to take"),
+        ([MAIN, TAKER, TAKER | {"table": "main"}], {}, "below all that add to main"),
         ([MAIN, TAKER | AUTO], {}, "does not combine with a search"),
         ([MAIN, TAKER | {"tuned_from": "mian"}], {}, "Did you mean 'main'"),
         ([MAIN | {"heterogeneity": [0.1, 1]}, TAKER], {}, "several splits .* heterogeneity"),
@@ -303,3 +337,14 @@ def test_a_killed_search_goes_on_to_the_same_choice(tmp_path, monkeypatch):
     scores = [[one["scores"] for one in searched(at)["candidates"]] for at in ("results", "plain")]
     assert scores[0] == scores[1]
     assert "Nothing to be done" in run([*command, "--show-snakemake"], tmp_path)
+
+
+@pytest.mark.slow
+def test_with_keep_going_a_search_that_fails_holds_up_no_other(tmp_path):
+    Path("ours.py").write_text(OURS.replace("self.beta * sums", "nothing * sums"))
+    train = TRAIN | {"algorithm": ["ours:Ours", "fedavg"], "lr": RATES[:3], "rounds": 1}
+    config = sweep({"train": train, "search": "halving", "seed": 0})
+    build(config, skip=("search", "choice", "manifest", "report"))
+    output = snakemake(tmp_path, config, "--keep-going", "--cores", "1", fails=True)
+    assert "NameError" in output
+    assert {(row["algorithm"], row["status"]) for row in chosen()} == {("fedavg", "complete")}

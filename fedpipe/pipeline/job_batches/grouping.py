@@ -65,7 +65,7 @@ def _group_key(job: Job, plan: Mapping[Path, Job]) -> str:
     # cuBLAS learns only once in a process whether it is to be deterministic.
     flags = [job.params["device"], job.params["deterministic"]]
     # A job's `depth` is greater than that of any run or search that it waits for.
-    flags += [job.stage, job.context.get("depth")]
+    flags += [job.stage, job.context.get("depth"), job.context.get("is_awaited")]
     return json.dumps([data, *flags, *(job.context[key] for key in RESOURCE_OPTIONS)])
 
 

@@ -1,6 +1,7 @@
 """What one build has to do: the jobs whose outputs are stale, and the batches that hold them."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from fedpipe.pipeline.job import Job
@@ -30,7 +31,15 @@ class PendingJobs:
                 self.requested.add(output)
                 found.append(self.jobs[output])
                 stack += reversed(list(found[-1].inputs.values()))
-        batches = form_batches((j for j in found if j.stage in BATCHED), self.jobs, self._cores)
+        awaited = {path for job in found if job.stage == "choice" for path in job.inputs.values()}
+        batched = (
+            replace(job, context={**job.context, "is_awaited": True})
+            if job.output in awaited
+            else job
+            for job in found
+            if job.stage in BATCHED
+        )
+        batches = form_batches(batched, self.jobs, self._cores)
         for batch in batches:
             self.batches[batch.name] = batch
             self.batch_of |= dict.fromkeys((job.output for job in batch.jobs), batch)

@@ -54,8 +54,10 @@ def run_batch(path: Path, threads: int) -> int:
             if not supervisor.run(jobs):
                 return 1
     batch.write_marker(set(supervisor.failed))
-    # Runs wait for whole batches of splits, and must not be held up by a split they do not read.
-    return int(bool(supervisor.failed) and batch.stage != "split")
+    # Jobs wait for whole batches, and must not be held up by a failure that they do not read.
+    # Those that do read it fail in their turn.
+    is_awaited = batch.stage == "split" or jobs[0].context.get("is_awaited")
+    return int(bool(supervisor.failed) and not is_awaited)
 
 
 class _Supervisor:

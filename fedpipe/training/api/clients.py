@@ -61,7 +61,7 @@ class Client(ABC):
 
     @abstractmethod
     def pooled_batches(self) -> Iterator[Batch]:
-        """Yield batches of all clients' rows, with as many rows as the cohort's local batches."""
+        """Unless `is_federated`, yield as many of all clients' rows as the cohort would take."""
 
     @abstractmethod
     def rows(self) -> Iterator[Batch]:

@@ -14,7 +14,7 @@ from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Shown
 from fedpipe.pipeline.stages.download import model_receipt
 from fedpipe.pipeline.stages.split import split_job
-from fedpipe.pipeline.stages.train.identity import NOT_IN_IDENTITY
+from fedpipe.pipeline.stages.train.identity import NOT_IN_IDENTITY, params_of
 from fedpipe.pretrained.names import is_pretrained
 from fedpipe.report.conditions import comparable, is_tuned
 from fedpipe.report.settings import report_settings
@@ -128,8 +128,9 @@ def rule_of(plan: Plan, table: str) -> dict[str, Any]:
 
 def conditions(flags: Params, tune: Collection[str]) -> list[tuple[str, str]]:
     """Return the settings that put a run into its row of a table."""
-    flat = comparable(flags, tune).items()
-    return sorted((key, repr(value)) for key, value in flat if not is_tuned(key, tune))
+    flat = comparable(params_of(flags) | {"label": flags["label"]}, tune)
+    keys = (key for key in flat if not is_tuned(key, tune) and not key.endswith("_sha256"))
+    return sorted((key, repr(flat[key])) for key in keys)
 
 
 def each_once(jobs: Iterable[Job]) -> dict[Path, Job]:

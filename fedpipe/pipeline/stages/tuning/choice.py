@@ -60,11 +60,16 @@ def _finalists(sweep: Sweep) -> Iterator[Job]:
 def _from_table(sweep: Sweep, planned: dict[Path, Job]) -> Iterator[Job]:
     plan, experiment = sweep.plan, sweep.experiment
     rule = rule_of(plan, table := experiment.tuned_from or "")
+    later = (one for one in plan.config.experiments[sweep.number + 1 :] if one.tuned_from)
+    if table not in experiment.tables and any(table in one.tables for one in later):
+        raise FedpipeError(f"put this experiment below all that add to {table} with `tuned_from`.")
+    takes_any = False
     cells = sources.Cells(plan, table, planned, rule["tune"])
     pairs = list(enumerate(zip(experiment.given, experiment.runs, strict=True)))
     for site, (number, (given, flags)) in product(sweep.sites, pairs):
         cell = cells.nearest(site, flags)
         keys, settings = sources.what_is_taken(cell, given, rule["tune"])
+        takes_any |= bool(keys)
         if len(settings) > 1:
             source = planned[planned[cell[0].output].inputs["split"]].params
             sources.require_validation_rows(site.dataset, source, f"the table {table} must choose")
@@ -79,6 +84,10 @@ def _from_table(sweep: Sweep, planned: dict[Path, Job]) -> Iterator[Job]:
         job = replace(job, inputs={**job.inputs, **inputs}, context={**job.context, "depth": depth})
         sweep.show(job, site, number, settings)
         yield job
+    if not takes_any:
+        raise FedpipeError(
+            f"there is nothing to take from {table}. Leave out of `train` the keys that it tunes."
+        )
 
 
 def choose(job: Job) -> None:

@@ -23,16 +23,15 @@ def pause_round(rounds: int, share: Fraction) -> int:
 
 def with_ladders(runs: Sequence[Params]) -> list[Params]:
     """Return the candidates that a search starts with."""
-    found = [
-        {**flags, "lr": rate}
-        for flags in runs
-        for rate in (
-            [default_lr(flags["local_opt"]) * 2**power for power in _FIRST_LADDER]
-            if flags["lr"] == AUTO
-            else [flags["lr"] or default_lr(flags["local_opt"])]
-        )
-    ]
-    return list({repr(sorted(flags.items())): flags for flags in found}.values())
+    found: list[Params] = []
+    for flags in runs:
+        rates = (default_lr(flags["local_opt"]) * 2**power for power in _FIRST_LADDER)
+        found += [{**flags, "lr": rate} for rate in rates] if flags["lr"] == AUTO else [flags]
+    return list({repr(sorted({**one, "lr": _rate(one)}.items())): one for one in found}.values())
+
+
+def _rate(flags: Params) -> float:
+    return flags["lr"] or default_lr(flags["local_opt"])
 
 
 def kept(candidates: int) -> tuple[int, ...]:
@@ -55,10 +54,11 @@ def finalists(
     for share, count in zip(PAUSES, kept(len(tried)), strict=True):
         while True:
             # A tie goes to the lower rate, so that a ladder on which all diverge grows downwards.
-            alive.sort(key=lambda flags: (rank(flags, share), -flags["lr"]), reverse=True)
+            alive.sort(key=lambda flags: (rank(flags, share), -_rate(flags)), reverse=True)
             # Either finalist may win in the end, so neither is to be at an end of the ladder.
             beyond = (_beyond(flags, tried) for flags in alive[:FINALISTS] if grows)
-            if dropped and rank(alive[0], share) == LOST:
+            # At the end one is enough, as another would cost a whole run.
+            if dropped and rank(alive[0 if share == 1 else FINALISTS - 1], share) == LOST:
                 alive.append(dropped.pop(0))
             elif new := next(filter(None, beyond), None):
                 tried.append(new)
@@ -83,9 +83,9 @@ def is_open(leader: Sequence[float | None], gap: float | None) -> bool:
 
 def _beyond(flags: Params, tried: Sequence[Params]) -> Params | None:
     """Return the candidate with the next rate, if this one's is at an end of its ladder."""
-    rates = [other["lr"] for other in tried if {**other, "lr": 0} == {**flags, "lr": 0}]
+    rates = [_rate(other) for other in tried if {**other, "lr": 0} == {**flags, "lr": 0}]
     for end, factor in ((min(rates), 0.5), (max(rates), 2)):
         distance = end * factor / default_lr(flags["local_opt"])
-        if flags["lr"] == end and 1 / _FURTHEST <= distance <= _FURTHEST:
+        if _rate(flags) == end and 1 / _FURTHEST <= distance <= _FURTHEST:
             return {**flags, "lr": end * factor}
     return None

@@ -98,7 +98,8 @@ def search(job: Job) -> None:
         "finalists": finalists,
         "gap": None if halving.LOST in ends else ends[0][0] - ends[1][0],
     }
-    write_sealed(job.output, "search", {"params": job.params, "outcome": outcome})
+    contents = {"params": job.params, "outcome": outcome, "made_by": [*trials.made_by.values()]}
+    write_sealed(job.output, "search", contents)
 
 
 class _Trials:
@@ -109,6 +110,7 @@ class _Trials:
         self._ranks: dict[tuple[str, Fraction], tuple[float, ...]] = {}
         self.records: dict[str, dict[str, Any]] = {}
         self.metric: str | None = None
+        self.made_by: dict[str, Params] = {}  # what tells whether the code has changed since
 
     def rank(self, flags: Params, share: Fraction) -> tuple[float, ...]:
         name = name_of(flags)
@@ -129,7 +131,10 @@ class _Trials:
         )
         entry: dict[str, Any] = {"name": name, "folder": Path(*folder.parts[-5:]).as_posix()}
         entry = self.records.setdefault(name, entry | {"params": params_of(flags), "scores": {}})
-        entry["scores"][str(share)] = None
+        entry["scores"][str(share)], record = None, RunFolder(folder).record()
+        entry["params"]["loss"] = record["settings"]["loss"]
+        code = {key: record.get(key, {}) for key in ("code", "built_in", "versions")}
+        self.made_by[json_digest(code)] = code | {"settings": record["settings"]}
         if not lines:
             return halving.LOST
         [run], metric = as_tuned([stored_run(RunFolder(folder), lines)], self._job.params["rule"])
@@ -139,7 +144,13 @@ class _Trials:
                 f"{WHY}, and {folder} has no {metric.val_name}. If its method is personalised, "
                 "set `val_by: rows`."
             )
-        self.metric = metric.val_name
+        if self.metric not in (None, metric.val_name) and run.reported:
+            raise FedpipeError(
+                f"some candidates would be scored by {self.metric}, and others by "
+                f"{metric.val_name}. In `report.metrics`, first list one that all record in "
+                "every round."
+            )
+        self.metric = metric.val_name if run.reported else self.metric
         # Among few rows, accuracies are often equal.
         loss = LOSS.value_in(run.for_tuning, "val") or 0
         return halving.LOST if score is None else (metric.sign * score, -loss)
