@@ -19,9 +19,11 @@ def execute(job: Job, exclusive: bool = True) -> None:
     stage = STAGES[job.stage]
 
     def read(path: Path) -> Origin:
-        """A batch has opened its data once for all its jobs."""
-        data = job.context.get("data") if path == job.inputs.get("data") else None
-        return Origin(data.params, data.digest) if data else read_origin(path)
+        """With `open`, a batch opens an HDF5 file once for all its jobs."""
+        if path.suffix != ".h5" or "open" not in job.context:
+            return read_origin(path)
+        artifact = job.context["open"](path)
+        return Origin(artifact.params, artifact.digest)
 
     with explain_write_errors(job.output):
         job.output.parent.mkdir(parents=True, exist_ok=True)

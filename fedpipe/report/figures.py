@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 from matplotlib import rc_context
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from fedpipe.report import curves
@@ -120,6 +121,8 @@ def split_pictures(dataset: str, paths: Sequence[Path]) -> list[Picture]:
 def _picture(stem: str, name: str, figure: Figure, caption: str) -> Picture:
     with fonts_for(figure):
         # Laid out once. With an engine, `savefig` would draw each format twice.
+        FigureCanvasAgg(figure)
+        figure.set_dpi(_DPI)  # so that the PNG finds its texts measured
         if engine := figure.get_layout_engine():
             engine.execute(figure)
         figure.set_layout_engine(None)

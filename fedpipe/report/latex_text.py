@@ -27,7 +27,7 @@ _TEXT = (
     {letter: f"\\{letter}" for letter in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
-    | {"†": r"\textsuperscript{\dag}", "–": "--", "\n": " ", "\r": " "}
+    | {"†": r"$^\dagger$", "–": "--", "\n": " ", "\r": " "}
     | {"*": "{*}"}  # at the start of a row, it would belong to the line break before it
 )
 _ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0305": "bar", "\u0307": "dot"}

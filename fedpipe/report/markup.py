@@ -48,6 +48,7 @@ def latex(table: Table) -> str:
     lines = [rf"\begin{{{kind}}}", r"\centering", rf"\caption{{{latex_text(table.caption)}}}"]
     if table.reference:
         lines.append(rf"\label{{{_NOT_IN_LABEL.sub('-', table.reference)}}}")
+    lines.append(r"\smallskip")
     tabular = [rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}", r"\toprule", header]
     tabular += [r"\midrule", *rows, r"\bottomrule", r"\end{tabular}%"]
     lines += [*_SHRINK_TO_FIT, *tabular, "}"] if len(table.columns) <= _MAX_SHRUNK else tabular

@@ -162,11 +162,18 @@ def tabulate(
     notes, words = [], {}
     differing = [key for key in varying_keys(params) if is_tuned(key, tune)]
     for name, by_column in by_row.items():
-        for column, in_cell in by_column.items():
-            for more, cell in _tuned_cells(in_cell, metric, listed, tune, differing):
+        found = {
+            c: _tuned_cells(one, metric, listed, tune, differing) for c, one in by_column.items()
+        }
+        is_untuned = any(
+            more and one.diverged < len(one.runs) for c in found.values() for more, one in c
+        )
+        for column, named in found.items():
+            # Otherwise a cell has several candidates only if all diverged, and one stands for them.
+            for more, cell in named if is_untuned else [("", named[0][1])]:
                 words[row := _joined(*name, more)] = *name, *[more] * bool(more)
                 cells[row, column] = cell
-                notes += [_UNTUNED_NOTE] * bool(more and any(run.reported for run in in_cell))
+                notes += [_UNTUNED_NOTE] * is_untuned
 
     absent = Counter(path.rpartition("/")[0] for path in missing)
     for place, cell in cells.items():
@@ -239,8 +246,8 @@ def _choices(cells: Mapping[Place, Cell], rows: Sequence[str], columns: Sequence
         chosen = {c: cells[row, c].chosen for c in columns if (row, c) in cells}
         if len(chosen) == len(columns) and len(values := set(chosen.values())) == 1:
             named += [f"{row}: {value}" for value in values if value]
-        else:
-            named += [f"{row} on {column}: {value}" for column, value in chosen.items() if value]
+        elif any(chosen.values()):
+            named.append(f"{row}, by column: {' / '.join(chosen.get(c) or '–' for c in columns)}")
     return named
 
 

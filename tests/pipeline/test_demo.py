@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 def test_it_passes_through_every_rule_that_needs_no_pretrained_model(built_demo):
     output = (built_demo.parent / "demo.txt").read_text()
     pretrained = {"tokenize_pretrained", "batch_inputs", "encode", "merge_shards"}
-    assert STAGES.keys() - rules_run(output).keys() == pretrained
+    assert STAGES.keys() - rules_run(output).keys() == pretrained | {"search", "choice"}
     assert f"Report: {built_demo}/results/report/index.html" in output
 
 

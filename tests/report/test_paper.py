@@ -83,7 +83,7 @@ def test_a_baseline_with_several_rows_is_paired_under_the_same_conditions():
 )
 def test_a_choice_at_an_end_of_three_or_more_values_is_marked(rates, best, marked):
     table = tabulate("data", [fake_run(0.5, 0.9 if lr == best else 0.1, lr=lr) for lr in rates])
-    for text, mark in ((markdown(table), "†"), (latex(table), r"\textsuperscript{\dag}")):
+    for text, mark in ((markdown(table), "†"), (latex(table), r"$^\dagger$")):
         assert (f"50.00 (1){mark}" in text) == (f"{mark} The chosen lr is" in text) == marked
 
 

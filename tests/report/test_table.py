@@ -47,7 +47,7 @@ def test_diverged_seeds_are_counted_and_their_flags_are_not_chosen():
 
 def test_where_all_diverged_the_table_does_not_ask_for_validation_data():
     table = tabulate("data", [fake_run(None, lr=8), fake_run(None, lr=9)])
-    assert table.text()[1:] == [["FedAvg, lr 8", "diverged (1)"], ["FedAvg, lr 9", "diverged (1)"]]
+    assert table.text()[1:] == [["FedAvg", "diverged (1)"]]
     assert table.notes == []
 
 
@@ -86,6 +86,4 @@ def test_tuned_values_are_named_once_where_a_row_or_the_table_agrees():
 
     best = {("fedavg", 0): 1, ("fedavg", 1): 1, ("scaffold", 0): 1, ("scaffold", 1): 1}
     assert note(best) == "Every cell: lr 1."
-    assert note(best | {("scaffold", 1): 2}) == (
-        "FedAvg: lr 1; SCAFFOLD on heterogeneity = 0: lr 1; SCAFFOLD on heterogeneity = 1: lr 2."
-    )
+    assert note(best | {("scaffold", 1): 2}) == ("FedAvg: lr 1; SCAFFOLD, by column: lr 1 / lr 2.")

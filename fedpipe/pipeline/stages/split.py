@@ -55,7 +55,8 @@ def other_settings(settings: Params) -> list[str]:
 
 @contextmanager
 def _open_data(jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
-    yield {"data": DataFile(jobs[0].inputs["data"])}
+    data = DataFile(jobs[0].inputs["data"])
+    yield {"data": data, "open": lambda _: data}
 
 
 def build_split(job: Job) -> None:

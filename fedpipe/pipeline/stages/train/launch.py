@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -56,6 +57,8 @@ def prepare_process(jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
         if processes > 1:
             yield {"processes": processes}
             return
+        # fedpipe trains on no device that a plug-in adds, and torch would search for them.
+        os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
         import_module("fedpipe.training.runtime.runner")
         import_module("fedpipe.training.executor.signals").Watchdog.expendable = True
         if any(is_private(one.params) for one in jobs):
@@ -64,7 +67,8 @@ def prepare_process(jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
             import_module("torch._dynamo")  # likewise: any of torch's optimizers imports it
         data = DataFile(job.inputs["split"].parents[2] / "data.h5")
         data.verify_once()
-        yield {"processes": 1, "data": data}
+        # Runs on one split follow each other.
+        yield {"processes": 1, "data": data, "open": lru_cache(1)(SplitFile)}
 
 
 def extend(shorter: Sequence[RunFolder], run: RunFolder) -> None:
@@ -101,7 +105,7 @@ def _in_this_process(job: Job, flags: dict[str, Any]) -> None:
     # A run sizes its stacks by the memory that is free, and must find as much as it would alone.
     gc.collect()
     torch.cuda.empty_cache()
-    split, data = SplitFile(job.inputs["split"]), job.context["data"]
+    split, data = job.context.get("open", SplitFile)(job.inputs["split"]), job.context["data"]
     fed = Federation(split, data if data.digest == split.data_digest else None)
     with working_directory_first(), record_imports(), explain_user_errors():
         run(fed, job.output.parent, **flags)
