@@ -6,8 +6,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -59,6 +59,15 @@ class Worker:
         with suppress(EOFError, ConnectionError):
             while True:
                 pipe.send(work(pipe.recv()))
+
+
+@contextmanager
+def on_stop(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Within the block, let `handler` take the signals that stop a job."""
+    with ExitStack() as undo:
+        for number in STOP_SIGNALS:
+            undo.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 def stop_with_parent(parent: int) -> None:

@@ -33,7 +33,7 @@ class Cell:
     @property
     def contends(self) -> bool:
         """Whether it can be a column's best: a mean over only the lucky seeds cannot."""
-        return len(self.values) == len(self.runs) and not self.runs[0].is_reference
+        return len(self.values) == len(self.runs)
 
     @property
     def absent(self) -> str:

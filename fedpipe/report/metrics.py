@@ -8,6 +8,7 @@ from typing import Any
 from fedpipe.errors import FedpipeError
 from fedpipe.options import normalize_name
 from fedpipe.store.data import LABELLED_TASKS
+from fedpipe.store.run import OF_TEST_ROWS
 from fedpipe.training.tasks import TASKS
 
 _IN_ANY_UNIT = "#.4g"
@@ -136,8 +137,7 @@ def variants(of_task: Sequence[Metric]) -> Iterator[Metric]:
 def logged_metric(name: str, minimize: Collection[str]) -> Metric:
     """Return a metric of a user's `round.log`, or of the hook `test_metrics`."""
     sign = -1 if any(find_metric(written, [name]) for written in minimize) else 1
-    is_of_test_rows = name.startswith(("test_", "attack_"))
-    return Metric(name, name, 1, sign, _IN_ANY_UNIT, is_logged=not is_of_test_rows)
+    return Metric(name, name, 1, sign, _IN_ANY_UNIT, is_logged=not name.startswith(OF_TEST_ROWS))
 
 
 def find_metric(written: str, known: Collection[str]) -> str | None:

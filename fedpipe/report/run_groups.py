@@ -47,9 +47,8 @@ def group_runs(by_dataset: Mapping[str, list[Run]], manifest: Mapping[str, Any])
                 planned[path] = replace(planned[entry["run"]], choice=entry, search=search)
         missing = {path for path in params.get("missing", ()) if path.startswith(f"{dataset}/")}
         for name, labels in params["labels_by_table"]:
-            members: dict[
-                tuple[str, str | None], Run
-            ] = {}  # a choice may fall on another row's run
+            # By label too, as a choice may fall on another row's run.
+            members: dict[tuple[str, str | None], Run] = {}
             for run in (replace(planned[p], label=label) for p, label in labels if p in planned):
                 if (key := (run.entry["path"], run.label)) not in members or run.search:
                     members[key] = run

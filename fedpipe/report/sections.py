@@ -133,9 +133,9 @@ def _tables(group: RunGroup, stem: str, of_data: Sequence[str]) -> tuple[list[Ta
     table = replace(table, warnings=warnings, notes=[*table.notes, *_absent_metrics(group)])
     tables = _citable([table, *in_metrics(table, listed)], f"tab:{stem}:")
     if baseline:
-        paired = (differences(one, baseline) for one in tables if one.metric not in COSTS)
-        tables += _citable(list(filter(None, paired)), f"tab:{stem}:difference:")
-        if not differences(table, baseline) and len(table.rows) > 1:
+        paired = [differences(one, baseline) for one in tables if one.metric not in COSTS]
+        tables += _citable(filter(None, paired), f"tab:{stem}:difference:")
+        if not paired[0] and len(table.rows) > 1:
             table.notes.append(f"No row is paired with the baseline {baseline}.")
     if (target := group.settings["target"]) is not None:
         costs = until_target(table, target_metric(group.runs, listed), target)

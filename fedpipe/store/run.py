@@ -29,6 +29,8 @@ LOCK = ".lock"  # held while the run trains
 STALE = "stale"  # the folder of runs that were set aside: in a dataset's folder, or in a run's
 CANDIDATES = "candidates"  # in a dataset's folder: the runs that a search has paused
 FORMAT, FORMAT_VERSION = "fedpipe-run", 2  # of run.json
+# How the names start of the metrics of test rows, on which nothing may be tuned.
+OF_TEST_ROWS = "test_", "attack_"
 EXPLODED = 100  # a run that ends with so many times its first model's loss counts as diverged
 
 

@@ -101,7 +101,15 @@ def _complete(run: RunFolder) -> tuple[str, str]:
 
 def _failure(job: Job, jobs: Mapping[Path, Job], stale: Mapping[Path, str]) -> str | None:
     """Return why the earliest of the stale jobs that `job` needs has failed, or else it itself."""
-    for path in (path for path in job.inputs.values() if path in stale):
-        if cause := _failure(jobs[path], jobs, stale):
-            return f"{path}: {cause}" if cause == logs.failure(log_of(jobs[path])) else cause
-    return logs.failure(log_of(job))
+    for needed in _stale_chain(job, jobs, stale):
+        if cause := logs.failure(log_of(needed)):
+            return cause if needed is job else f"{needed.output}: {cause}"
+    return None
+
+
+def _stale_chain(job: Job, jobs: Mapping[Path, Job], stale: Mapping[Path, str]) -> Iterator[Job]:
+    """Yield the stale jobs that `job` depends on, earliest first, and then `job`."""
+    for path in job.inputs.values():
+        if path in stale:
+            yield from _stale_chain(jobs[path], jobs, stale)
+    yield job

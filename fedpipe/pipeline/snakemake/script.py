@@ -25,7 +25,7 @@ def run_stage(stage: Stage, snakemake: Any) -> None:
     if is_current(Path(snakemake.input.status)) and backup.put_back(results, outputs):
         log.write_text(f"It is up to date.\n{logs.WROTE}{outputs[0]}\n", encoding="utf-8")
         return
-    gc.set_threshold(100_000)  # at the default, collecting takes a sixth of a report's time
+    gc.set_threshold(100_000)  # a report's figures are many objects, and little garbage
     job = replace(Job.from_json(snakemake.params.context), params=snakemake.params.settings)
     status = execute_logged(job, log)
     gc.freeze()  # or Python would free the libraries' objects one by one

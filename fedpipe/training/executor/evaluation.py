@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fedpipe.data.batch.gather import Gatherer
 from fedpipe.data.federation import Federation
 from fedpipe.randomness import derive_seed
+from fedpipe.store.run import OF_TEST_ROWS
 from fedpipe.training.api.algorithm import Predictor
 from fedpipe.training.api.round import Model, Round
 from fedpipe.training.executor.client.cohort import CohortTrainer
@@ -150,8 +151,7 @@ class Evaluator:
         stats = self._statistics(round.model, {"": self.parts["test"]}, round, measure)[""]
         counted = (values[~np.isnan(values)] for values in stats)
         means = [float(one.mean(dtype=np.float64)) if len(one) else None for one in counted]
-        # By these prefixes a report knows that it must not tune on them.
-        keys = (name if name.startswith(("test_", "attack_")) else f"test_{name}" for name in names)
+        keys = (name if name.startswith(OF_TEST_ROWS) else f"test_{name}" for name in names)
         return dict(zip(keys, means, strict=True))
 
     def _statistics(

@@ -20,6 +20,7 @@ from fedpipe.partition.own_rows import own_rows
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.origin import stored_params
 from fedpipe.pipeline.stages.base import Plan, Stage
+from fedpipe.pipeline.stages.split import STAGE as SPLIT
 from fedpipe.pipeline.stages.split import other_settings
 from fedpipe.pipeline.stages.train import earlier_runs, launch
 from fedpipe.pipeline.stages.train.identity import (
@@ -71,11 +72,12 @@ def plan_train(plan: Plan) -> Iterable[Job]:
 def run_job(job: Job, flags: Params) -> Job:
     """Return the job of a run that `job` has chosen, ready for `train`."""
     split, params = job.inputs["split"], params_of(flags)
-    folder = split.parents[2] / "runs" / split.parent.name / name_of(flags) / split.stem
+    results, wildcards = SPLIT.parse_output(split)
+    output = STAGE.path(results, run=name_of(flags), **wildcards)
     inputs = {"split": split}
     if model := job.inputs.get(f"model {flags['model']}"):
         inputs["model"] = model
-    run = Job(STAGE.name, folder / "done", params, inputs, {**job.context, "loss": flags["loss"]})
+    run = Job(STAGE.name, output, params, inputs, {**job.context, "loss": flags["loss"]})
     places = product([split.parent.name], other_names(flags))
     run = _with_other_folders(run, places, lambda _: True)
     return replace(run, params=stored_params(run, STAGE.version))

@@ -7,11 +7,10 @@ import gc
 import logging
 import os
 import shlex
-import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
@@ -20,6 +19,7 @@ from fedpipe.errors import FedpipeError, Stopped
 from fedpipe.pipeline import logs
 from fedpipe.pipeline.gpus import devices
 from fedpipe.pipeline.job import Job, has_user_code
+from fedpipe.pipeline.worker import on_stop
 from fedpipe.store.atomic import tail
 from fedpipe.store.data import DataFile
 from fedpipe.store.run import RunFolder
@@ -125,9 +125,8 @@ def _under_torchrun(job: Job, flags: dict[str, Any]) -> None:
         signals.append(number)
         launcher.terminate()
 
-    with ExitStack() as undo, subprocess.Popen(command) as launcher:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            undo.callback(signal.signal, number, signal.signal(number, pass_on))
+    with subprocess.Popen(command) as launcher, on_stop(pass_on):
+        launcher.wait()
     has_paused = flags["pause_after"] and not (launcher.returncode or signals)
     if not has_paused and not RunFolder(job.output.parent).has_ended():
         log = job.context["log"]

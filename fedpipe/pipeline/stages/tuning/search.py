@@ -2,9 +2,8 @@
 
 import logging
 import math
-import signal
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -28,7 +27,7 @@ from fedpipe.pipeline.stages.train.identity import (
 from fedpipe.pipeline.stages.train.planning import Site, Sweep, each_once, sweeps
 from fedpipe.pipeline.stages.tuning import halving
 from fedpipe.pipeline.stages.tuning.sources import require_validation_rows, stored_run
-from fedpipe.pipeline.worker import STOP_SIGNALS, Worker, WorkerDied
+from fedpipe.pipeline.worker import Worker, WorkerDied, on_stop
 from fedpipe.report.metrics import LOSS
 from fedpipe.report.tuning import SCORING, as_tuned
 from fedpipe.store.atomic import read_json, write_json
@@ -186,10 +185,7 @@ def _in_a_fork(start: Callable[[], None]) -> None:
         worker.stop()
 
     worker, errors = Worker(attempt), list[FedpipeError | None]()
-    with ExitStack() as undo:
-        undo.callback(worker.close)
-        for number in STOP_SIGNALS:
-            undo.callback(signal.signal, number, signal.signal(number, pass_on))
+    with closing(worker), on_stop(pass_on):
         try:
             errors.append(worker.run(0))
         except WorkerDied as death:

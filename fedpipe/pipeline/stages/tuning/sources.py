@@ -53,9 +53,8 @@ def stored_run(folder: RunFolder, paused: Sequence[Params] | None = None) -> Run
         "params": settings_of(folder.job()["params"]),
         "status": "complete" if paused else record["status"],
     }
-    if (
-        paused and len(paused) < record["settings"]["rounds"]
-    ):  # how it ended later is not known at the pause
+    # How it ended later is not known at the pause.
+    if paused and len(paused) < record["settings"]["rounds"]:
         record = record | {"exploded": False}
     return Run(entry, {"params": {"seed": seed}, "skew": {}}, record, paused or folder.metrics())
 
