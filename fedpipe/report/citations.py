@@ -77,7 +77,7 @@ _PAPERS = {
     "arXiv:2006.04088",
     "dsgd": "Lian et al. (2017), Can Decentralized Algorithms Outperform Centralized Algorithms? A "
     "Case Study for Decentralized Parallel Stochastic Gradient Descent, arXiv:1705.09056",
-    "gradient_tracking": "Liu et al. (2023), Decentralized Gradient Tracking with Local Steps, "
+    "gradient_tracking": "Liu et al. (2024), Decentralized Gradient Tracking with Local Steps, "
     "arXiv:2301.01313",
     "hierfavg": "Liu et al. (2020), Client-Edge-Cloud Hierarchical Federated Learning, "
     "arXiv:1905.06641",

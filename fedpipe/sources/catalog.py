@@ -158,7 +158,7 @@ _GLOVE_CITATION = (
 
 _FLAMBY_CITATION = (
     "Ogier du Terrail et al. (2022). FLamby: Datasets and Benchmarks for Cross-Silo Federated "
-    "Learning in Realistic Healthcare Settings."
+    "Learning in Realistic Healthcare Settings. arXiv:2210.04620."
 )
 _LEAF_CITATION = "Caldas et al. (2018). LEAF. arXiv:1812.01097."
 
@@ -298,7 +298,7 @@ DATASETS = {
     "FedHeartDisease": CatalogDataset(
         "table",
         (),
-        "Janosi, Steinbrunn, Pfisterer and Detrano (1988). Heart Disease. UCI Machine Learning "
+        "Janosi, Steinbrunn, Pfisterer and Detrano (1989). Heart Disease. UCI Machine Learning "
         f"Repository. In this form: {_FLAMBY_CITATION}",
         {"source": "demo:heart", "features": "*", "categorical": ["cp", "restecg"]}
         | {"label": "disease", "user": "site"},
