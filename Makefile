@@ -30,7 +30,7 @@ WHEELS_PYTHON ?= 3.12
 wheels: | $(BIN)/pip
 	$(BIN)/pip download --quiet --dest wheels --only-binary :all: --python-version $(WHEELS_PYTHON) \
 	    --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
-	    backports-zstd ijson openpyxl pydantic tenacity webencodings
+	    backports-zstd cryptography ijson openpyxl pydantic tenacity webencodings
 	$(BIN)/pip download --quiet --dest wheels --no-deps opacus
 
 .venv/.run: pyproject.toml | $(BIN)/pip

@@ -16,6 +16,7 @@ dependencies:
       - attrs==26.1.0
       - backports-zstd==1.9.0
       - certifi==2026.10.19.post1
+      - cffi==2.1.1
       - charset-normalizer==3.5.3
       - click==8.5.1
       - cloudpickle==3.1.3
@@ -23,6 +24,7 @@ dependencies:
       - configargparse==1.10.2
       - connection-pool==0.0.3
       - contourpy==1.3.3
+      - cryptography==51.0.1
       - cycler==0.12.1
       - docutils==0.22.4
       - dpath==2.2.0
@@ -73,6 +75,7 @@ dependencies:
       - psutil==7.2.2
       - pulp==3.3.2
       - pyarrow==27.0.0
+      - pycparser==3.12
       - pydantic==2.14.4
       - pydantic-core==2.50.5
       - pygments==2.21.1

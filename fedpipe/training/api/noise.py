@@ -39,19 +39,21 @@ def secret_normal(key: bytes, size: int, like: Tensor) -> Tensor:
 
 
 def secret_normal_pairs(key: bytes, size: int, like: Tensor) -> Tensor:
-    """Return noise like `secret_normal`'s in a third of the time, for use at every local step.
+    """Return noise like `secret_normal`'s, but fast enough to draw at every local step.
 
-    64 bits give two numbers by Box and Muller's method: 40 for the radius, which reaches 7.5
-    deviations, and 24 for the angle.
+    The bits are AES's in counter mode, so each `key` of 32 bytes may serve only one draw. By Box
+    and Muller's method, two words give a radius that reaches 9 deviations, and a third the angle.
     """
-    stream = bytearray(hashlib.shake_128(key).digest(8 * -(-size // 2)))
-    bits = to_device(np.frombuffer(stream, "<i8"), like.device)
-    radius = (bits & (2**40 - 1)).to(like.dtype).add_(0.5).mul_(2.0**-40).log_().mul_(-2).sqrt_()
-    angle = (bits >> 40).to(like.dtype).mul_(np.pi * 2.0**-23)
-    noise = like.new_empty(2, len(bits))
-    torch.cos(angle, out=noise[0])
-    torch.sin(angle, out=noise[1])
-    return noise.mul_(radius).view(-1)[:size]
+    from cryptography.hazmat.primitives import ciphers
+
+    cipher = ciphers.Cipher(ciphers.algorithms.AES(key), ciphers.modes.CTR(bytes(16)))
+    stream = cipher.encryptor().update(bytes(12 * -(-size // 2)))
+    words = np.frombuffer(stream, "<i4").reshape(3, -1) & (2**31 - 1)
+    radius, low, angle = values = to_device(words, like.device).to(like.dtype)
+    radius.add_(low.add_(0.5), alpha=2.0**-31).mul_(2.0**-31).log_().mul_(-2).sqrt_()
+    torch.cos(angle.mul_(np.pi * 2.0**-30), out=low)
+    angle.sin_()
+    return values[1:].mul_(radius).view(-1)[:size]
 
 
 def _normal_from_bits(bits: Tensor) -> Tensor:

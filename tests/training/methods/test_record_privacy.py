@@ -1,7 +1,6 @@
 """`dp_level: record`, beside a float64 loop and Opacus, and the ways around it that are refused."""
 
 import copy
-import hashlib
 import hmac
 import math
 import struct
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from opacus import GradSampleModule
 from opacus.accountants import create_accountant
 from opacus.optimizers import DPOptimizer
@@ -43,10 +43,13 @@ def key(*words):
 
 
 def box_muller(key, size):
-    words = struct.iter_unpack("<Q", hashlib.shake_128(key).digest(8 * -(-size // 2)))
+    pairs = -(-size // 2)
+    counters = b"".join(count.to_bytes(16) for count in range(pairs))
+    stream = Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(counters)
+    words = [word % 2**31 for (word,) in struct.iter_unpack("<I", stream)]
     polar = [
-        (math.sqrt(-2 * math.log((word % 2**40 + 0.5) / 2**40)), (word >> 40) * math.tau / 2**24)
-        for (word,) in words
+        (math.sqrt(-2 * math.log((high * 2**31 + low + 0.5) / 2**62)), turn * math.tau / 2**31)
+        for high, low, turn in (words[k : 3 * pairs : pairs] for k in range(pairs))
     ]
     values = [radius * f(angle) for f in (math.cos, math.sin) for radius, angle in polar]
     return torch.tensor(values[:size], dtype=torch.float64)
@@ -216,7 +219,7 @@ def test_the_noise_is_secret_and_outlasts_a_resume_with_the_turns(fed, tmp_path)
 
 
 def test_the_noise_is_normal_and_independent():
-    noise = secret_normal_pairs(b"key", 100_001, torch.zeros(0))
+    noise = secret_normal_pairs(bytes(32), 100_001, torch.zeros(0))
     assert scipy.stats.kstest(noise, "norm").pvalue > 0.001
     for values in (noise, noise.square()):  # the two of a pair share a radius
         assert abs(np.corrcoef(values[:50_000], values[50_001:])[0, 1]) < 0.02

@@ -17,7 +17,7 @@ from torch.nn.functional import group_norm, pad
 from fedpipe.data.batch.gather import Gatherer
 from fedpipe.training.executor.engines.base import Engine
 from fedpipe.training.executor.engines.dense import is_plain, is_weightless
-from fedpipe.training.models.parameters import gradient_hooks, load_vector, split_like
+from fedpipe.training.models.parameters import gradient_hooks, split_like
 from fedpipe.training.models.resnet import ResidualBlock
 
 _WEIGHTED = nn.Linear, nn.Conv2d, nn.GroupNorm
@@ -56,24 +56,25 @@ class ClippedSums:
     ) -> Tensor:
         """Return the sum at the model `y`. Both are shaped `(parameters,)`."""
         engine, total = self._engine, torch.zeros_like(y)
-        if self._by_layer:
-            load_vector(self._parameters, y)
         for start in range(0, len(rows), self._at_once):
             some = slice(start, start + self._at_once), *[None] * engine.stacked
             data, target = gather(rows[some], draws[some])
             if self._by_layer:
-                self._add_by_layer(total, data, target, limit)
+                self._add_by_layer(total, y, data, target, limit)
             else:
                 g = engine.gradient(y.expand(len(rows[some]), -1), data, target, None)[0]
                 total.addmv_(g.T, _factors(vector_norm(g, dim=1), limit))
         return total
 
-    def _add_by_layer(self, total: Tensor, data: Tensor, target: Tensor, limit: float) -> None:
+    def _add_by_layer(
+        self, total: Tensor, y: Tensor, data: Tensor, target: Tensor, limit: float
+    ) -> None:
         calls: list[Any] = []
         with ExitStack() as hooks:
             for layer in self._layers:
                 hooks.enter_context(layer.register_forward_hook(lambda *call: calls.append(call)))
-            losses = self._engine.objective.row_losses(self._engine.model(data), target)
+            (scores,) = self._engine.forward(y[None], data[None])[0].scores
+        losses = self._engine.objective.row_losses(scores, target)
         errors = torch.autograd.grad(losses.sum(), [output for _, _, output in calls])
 
         # A row's gradient by a parameter is one vector, or the outer product of two.
