@@ -38,7 +38,7 @@ def initial_record(
         "data_digest": fed.data.digest,
         "model_digest": None,
         "versions": {"python": platform.python_version(), "fedpipe": __version__, **libraries},
-        "built_in": describe_parts(resolved),
+        "built_in": describe_parts({**resolved, "task": fed.data.task}),
     }
 
 

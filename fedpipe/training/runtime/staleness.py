@@ -20,7 +20,7 @@ from fedpipe.training.models import MODELS
 from fedpipe.training.runtime.upgrade import correction
 from fedpipe.training.settings.combinations import has_aggregator
 from fedpipe.training.settings.slots import SLOTS
-from fedpipe.training.tasks import LOSSES
+from fedpipe.training.tasks import LOSSES, TASKS
 from fedpipe.version import __version__
 
 # Raise a part's entry, such as "algorithm scaffold", in the release that changes its numbers.
@@ -28,7 +28,7 @@ from fedpipe.version import __version__
 RESULTS_VERSIONS: dict[str, int] = {}
 
 _TABLES: dict[str, Any] = {"model": MODELS, "loss": LOSSES, "lr_schedule": LR_SCHEDULES}
-_TABLES |= {slot: built_in for slot, (built_in, _) in SLOTS.items()}
+_TABLES |= {slot: built_in for slot, (built_in, _) in SLOTS.items()} | {"task": TASKS}
 _SWITCHES = {
     "dp_clip": "methods.privacy",
     "buffer": "methods.aggregators",
@@ -46,7 +46,7 @@ _SOURCES = {
 
 
 def describe_parts(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Return the entry `built_in` of run.json."""
+    """Return the entry `built_in` of run.json. The `task` of `settings` is the dataset's."""
     return {
         part: {"sha256": _sha256(module), "results_version": RESULTS_VERSIONS.get(part, 1)}
         for part, module in _named_parts(settings)
@@ -57,7 +57,8 @@ def changed_part(record: Mapping[str, Any]) -> str | None:
     """Say which built-in part would no longer give the numbers of the run with this run.json."""
     recorded = record.get("built_in", {})
     is_same_release = record["versions"]["fedpipe"] == __version__
-    for part, module in _named_parts(record["settings"]):
+    task = next((name for name in TASKS if f"task {name}" in recorded), None)
+    for part, module in _named_parts(record["settings"] | {"task": task}):
         then = recorded.get(part, {})
         if then.get("results_version", 1) != RESULTS_VERSIONS.get(part, 1):
             return f"the {part} was corrected"

@@ -235,6 +235,8 @@ def test_a_running_runs_checkpoints_do_not_grow_with_its_rounds(split, tmp_path)
         ("same", "methods.algorithms.fedprox", None, False),
         ("same", "api.algorithm", None, False),
         ("same", "models.dense", None, False),
+        ("same", "tasks.labelled", None, False),
+        ("same", "tasks.survival", None, True),
         ("same", "methods.algorithms.scaffold", None, True),
         ("next", "methods.algorithms.fedprox", None, True),
         ("next", None, "algorithm fedprox", False),
