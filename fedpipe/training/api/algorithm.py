@@ -88,6 +88,7 @@ class Algorithm(Part):
     # Whether clients send more than their updates. If it says so, a slot that cannot cover them
     # refuses the method before any job, and not in its first round.
     sends_more = False
+    rereads_rows = False  # likewise, whether they use their rows besides one pass of local steps
     sums_in_float64 = False  # whether the terms of `report` are summed so, and not like x
     fixed_settings: ClassVar[Mapping[str, Any]] = {}  # those that the method's definition fixes
     # Keys that it does not combine with, each with the reason. `attack` means those on updates.
@@ -97,14 +98,6 @@ class Algorithm(Part):
     def ignored_settings(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return the keys that cannot affect this method, each with the value to run it with."""
         return {}
-
-    def submodels(self, model: nn.Module, data: Any) -> Sequence[nn.Module]:
-        """Return K modules, of which client i trains number i mod K in place of the whole `model`.
-
-        Each tensor of one is the leading corner of the model's tensor of that name. `data` is a
-        batch's input, to try them on.
-        """
-        return ()
 
     def run_round(self, round: Round) -> None:
         """Do the server's work. It runs identically on every rank."""

@@ -13,7 +13,7 @@ from fedpipe.training.api.clients import Batch, Memory, Stack, Step
 from fedpipe.training.api.round import Round, Updates
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
 
 class ClientStep(NamedTuple):
@@ -47,6 +47,14 @@ class Part:
     settings: Any  # the run's `Settings`. A type checker cannot see the fields that algorithms add
     state: dict[str, Any]
     memory: Memory
+
+    def submodels(self, model: nn.Module, data: Any) -> Sequence[nn.Module]:
+        """Return K modules, of which client i trains number i mod K in place of the whole `model`.
+
+        Each tensor of one is the leading corner of the model's tensor of that name. `data` is a
+        batch's input, to try them on.
+        """
+        return ()
 
     def on_setup(self, round: Round) -> None:
         """Run once, before any round and before a checkpoint is loaded. `round.number` is 0."""

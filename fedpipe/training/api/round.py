@@ -218,5 +218,6 @@ class Round(ABC):
     def count_bytes(self, up: int | None = None, down: int = 0, clients: int | None = None) -> None:
         """On the server, count bytes beyond the model for each of the cohort, or of `clients`.
 
+        Without `clients`, `down` also counts for those that were dropped after they `downloaded`.
         The `up` of an algorithm's `prepare` takes the place of the size of its `report`'s terms.
         """

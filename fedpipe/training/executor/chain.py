@@ -41,6 +41,7 @@ class Chain:
         ]
         self.has_step_hooks, self.conclude = any(step_hooks), self._methods("conclude")
         self.step_gradient = next(iter(self._methods("step_gradient")), None)
+        self.submodels = next(iter(self._methods("submodels")), None)
         self.has_direction = overrides(self.algorithm, Algorithm, "direction")
         self.has_report, self.has_own_loop, self.has_predictor, self.has_personal_model = (
             overrides(self.algorithm, Algorithm, hook)
@@ -52,9 +53,7 @@ class Chain:
         )
         self.on_average = [checked(part, "on_average") for part in averaging]
         self.on_evaluate, self.test_metrics = map(self._methods, ("on_evaluate", "test_metrics"))
-        self.has_own_models = bool(
-            self.on_evaluate or self.has_personal_model or settings.client_models
-        )
+        self.has_own_models = bool(self.on_evaluate or self.has_personal_model)
         self.is_personalised = bool(self.has_own_models or settings.finetune_epochs)
         # The algorithm and the further `parts`, as against the slots that act on what they send.
         slots = list(parts)

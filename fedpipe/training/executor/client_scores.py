@@ -167,7 +167,6 @@ class ClientScorer:
         if (
             fine_tuning
             or chain.has_personal_model
-            or chain.settings.client_models
             or not all(p.evaluates_from_memory for p in parts)
         ):
             clients = np.arange(round.num_clients)

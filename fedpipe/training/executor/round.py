@@ -122,6 +122,7 @@ class ServerRound(RoundView):
         gone = np.intersect1d(self._ids("drop", clients), self._sampled)
         if downloaded:
             self._count_downloads(gone)
+            self.num_failed += len(gone)
         self._dropped, kept = np.append(self._dropped, gone), np.setdiff1d(self._sampled, gone)
         self._arrivals = self._arrivals._replace(waves=[Wave(self.number, 0, kept)])
         self._sampled, self.cohort = kept, kept.copy()

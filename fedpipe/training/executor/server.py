@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from fedpipe.data.federation import Federation
 from fedpipe.errors import FedpipeError
 from fedpipe.store.run import EXPLODED
-from fedpipe.training.api.algorithm import Algorithm
 from fedpipe.training.api.part import Part, overrides
 from fedpipe.training.api.round import Model
 from fedpipe.training.executor import saved_state
@@ -74,9 +73,7 @@ class Server:
         self._layout = layout = ModelLayout(module, personal, batches.trial_input)
         guards, frozen = Guards(chain, batches), changing_frozen(module)
         population.labels_of = guards.labels_of
-        held = list(module.children()) if settings.client_models else []
-        if overrides(chain.algorithm, Algorithm, "submodels"):
-            held = chain.hook("submodels")(module, batches.trial_input())
+        held = chain.submodels(module, batches.trial_input()) if chain.submodels else ()
         submodels = locate(held, module, layout, batches.trial_input)
         self._run = Run(
             *(settings, module, objective, layout, population, batches, guards, lr_in),

@@ -1,12 +1,14 @@
-"""Personal parameters and their buffers: they stay with their client, and are never sent."""
+"""What a client has of its own: personal parameters, which are never sent, or an architecture."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fedpipe.training.api.part import Part
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from fedpipe.training.api.clients import Stack
     from fedpipe.training.api.round import Round
 
@@ -31,3 +33,13 @@ class Personal(Part):
 
     def on_evaluate(self, round: Round, stack: Stack) -> None:
         self.on_start(round, stack)
+
+
+class OwnArchitecture(Part):
+    """Under `client_models`, the run's model is the list of them."""
+
+    def submodels(self, model: nn.Module, data: Any) -> list[nn.Module]:
+        return list(model.children())
+
+    def on_evaluate(self, round: Round, stack: Stack) -> None:
+        """Defined so that each client is scored by itself, with the model that it holds."""

@@ -10,7 +10,7 @@ from fedpipe.training.executor.chain import Chain
 from fedpipe.training.executor.user_errors import explain_failure
 from fedpipe.training.methods.aggregators import StalenessDiscount
 from fedpipe.training.methods.attacks import ExtraAttackers
-from fedpipe.training.methods.personal import Personal
+from fedpipe.training.methods.personal import OwnArchitecture, Personal
 from fedpipe.training.methods.privacy import ClientPrivacy, Privacy, RecordPrivacy, SecretPoisson
 from fedpipe.training.methods.sampling import ClientDropout
 from fedpipe.training.runtime.factories import name_of, resolve
@@ -63,6 +63,7 @@ def build_chain(
         "sampling": sampler,
         "client_dropout": ClientDropout() if settings.client_dropout else None,
         "personal": Personal() if personal_selectors(values, algorithm) else None,
+        "client_models": OwnArchitecture() if settings.client_models else None,
         "algorithm": algorithm,
         **{key: _further_part(key, part) for key, part in (extra or {}).items()},
         "local_opt": slot("local_opt"),

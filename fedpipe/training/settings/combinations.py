@@ -29,8 +29,6 @@ _PRIVACY += ("public_statistics",)
 _SENDING = "compress", "compress_args", "aggregator", "aggregator_args", "buffer", *_PRIVACY
 _OF_A_FEDERATION = *_SENDING, "attack", "attack_args", "attackers", "extra_attackers", "personal"
 _OF_A_FEDERATION += "client_dropout", "client_models", "topology"
-# These use their rows besides one pass of local steps, which only a first round would show.
-_BEYOND_THEIR_STEPS = "ditto", "fedrep", "episode", "fed3r", "fedncm", "ifca", "qffl", "fedproto"
 STEP_HOOKS = "on_batch", "on_scores", "on_loss", "on_gradient"
 LORA = "lora_rank", "lora_alpha", "lora_targets"
 
@@ -195,7 +193,7 @@ def refuse_unsound(values: Values, classes: Values) -> None:
             raise refuse("dp_level", "sampling", "the clients would send their losses")
         if get("dp_epsilon") and get("buffer"):
             raise refuse("dp_epsilon", "buffer", "the clients' turns are not known in advance")
-        if get("algorithm") in _BEYOND_THEIR_STEPS or get("init_corrections"):
+        if (algorithm and algorithm.rereads_rows) or get("init_corrections"):
             key = "init_corrections" if get("init_corrections") else "algorithm"
             raise refuse("dp_level", key, "ε counts only one pass of local steps for each turn")
     if get("client_dropout") and get("buffer"):
@@ -212,13 +210,7 @@ def refuse_unsound(values: Values, classes: Values) -> None:
     needs_adapter = get("algorithm") == "fedex_lora" and not get("lora_rank")
     if needs_adapter and (is_pretrained(get("model")) or ":" not in (get("model") or "")):
         raise FedpipeError("`algorithm: fedex_lora` needs a pretrained `model` and `lora_rank`.")
-    if get("client_models") or overrides(algorithm, Algorithm, "submodels"):
-        key = "client_models" if get("client_models") else "algorithm"
-        if why := ruled_out(values, attack).get(Way.SUBMODELS):
-            raise FedpipeError(
-                f"`{key}: {_text(values[key])}` gives the clients different models, which does "
-                f"not combine with {why.partition(', as')[0]}."
-            )
+    _check_submodels(values, classes)
     if algorithm.sends_more and (why := ruled_out(values, attack).get(Way.EXTRA_TENSORS)):
         raise FedpipeError(
             f"`algorithm: {values['algorithm']}` sends more than its updates, which does not "
@@ -234,6 +226,23 @@ def refuse_unsound(values: Values, classes: Values) -> None:
         for key in ("personal", "compress", "attack"):
             if get(key) and (key != "attack" or forges(attack)):
                 raise refuse("algorithm", key, "its clients never change their models")
+
+
+def _check_submodels(values: Values, classes: Values) -> None:
+    keys = {"client_models"} if values.get("client_models") else set()
+    keys |= {
+        slot
+        for slot, part in classes.items()
+        if hasattr(part, "submodels") and overrides(part, Part, "submodels")
+    }
+    if not keys:
+        return
+    first, *others = (f"`{k}: {_text(values[k])}`" if k in values else k for k in sorted(keys))
+    why = ruled_out(values, classes.get("attack")).get(Way.SUBMODELS, "").partition(", as")[0]
+    if other := why or next(iter(others), None):
+        raise FedpipeError(
+            f"{first} gives the clients different models, which does not combine with {other}."
+        )
 
 
 def _refuse_beside_step_gradient(classes: Values, is_record_level: bool) -> None:

@@ -71,6 +71,15 @@ def test_clients_fail_as_often_as_asked_and_may_leave_a_round_empty(fed):
     assert 0 in answers and [not n for n in answers] == [not line["train_loss"] for line in lines]
 
 
+@pytest.mark.parametrize("algorithm", ["scaffold", "ifca"])
+def test_a_client_that_fails_has_downloaded_the_second_vector_too(fed, algorithm):
+    flags = {"model": "mlp", "algorithm": algorithm, "rounds": 3, "local_steps": 1}
+    result = train(fed, client_dropout=0.4, **flags)
+    size = 4 * sum(p.numel() for p in result.model.parameters())
+    assert {line["bytes_down"] for line in result.metrics} == {7 * 2 * size}
+    assert len({line["bytes_up"] for line in result.metrics}) > 1
+
+
 def test_a_candidate_that_fails_has_downloaded_once(fed):
     lines = train(fed, model=Net(), rounds=4, client_dropout=0.5, **CHOICE).metrics
     assert {line["bytes_down"] for line in lines} == {4 * MODEL_BYTES}

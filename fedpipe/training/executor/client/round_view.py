@@ -55,6 +55,7 @@ class RoundView(Round):
         self.num_clients, self.frozen = len(run.batches.rows_by_client), run.frozen
         self.cohort, self.journal = np.arange(0), Journal()
         self.weights, self.spec = _no_weights, run.objective.task.spec
+        self.num_failed = 0  # clients that download what the cohort does, and send nothing
         self.repeat = 0  # how often its clients have started in this round before
         # If each client starts from a model of its own: from their ids to these.
         self.starts_of: Callable[[np.ndarray], Tensor] | None = None
@@ -160,6 +161,7 @@ class RoundView(Round):
 
     def count_bytes(self, up: int | None = None, down: int = 0, clients: int | None = None) -> None:
         self.journal.count_bytes(up or 0, down, len(self.cohort) if clients is None else clients)
+        self.journal.count_bytes(0, down, self.num_failed if clients is None else 0)
         self.journal.upload_counts += up is not None
 
     def train(self, *_: Any, **__: Any) -> Any:

@@ -41,7 +41,7 @@ class ClosedFormHead(Algorithm):
     """A subclass gives the `terms` of some rows, and the `head` for their sums over all rows."""
 
     moves = False
-    sends_more = True
+    sends_more = rereads_rows = True
     sums_in_float64 = True
     fixed_settings: ClassVar[Mapping[str, Any]] = {
         "model": "linear",

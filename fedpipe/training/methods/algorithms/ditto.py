@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 class Ditto(Algorithm):
     lam: NonNegative = argument("The weight λ that draws v towards x.", 1.0)
 
+    rereads_rows = True
+
     def on_train(self, round: Round, stack: Stack) -> None:
         own = stack.fork().recall(self.memory)
         own.given["x"] = round.x

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Episode(Corrected):
+    rereads_rows = True
+
     def prepare(self, round: Round) -> None:
         super().prepare(round)
         if self.is_weighted(round):

@@ -33,7 +33,7 @@ class FedProto(Algorithm):
 
     personal_parameters = ("all",)
     feature_layers = ("head",)
-    sends_more = True
+    sends_more = rereads_rows = True
     fixed_settings: ClassVar[Mapping[str, Any]] = {"weighting": "uniform"}
     refuses = because("its clients send no weights", "attack", "compress", *SERVER_OPTIMIZER)
 

@@ -19,6 +19,7 @@ class FedRep(Algorithm):
     head_epochs: Count = argument("Passes that train the head alone.", 1)
 
     personal_parameters = ("head",)
+    rereads_rows = True
 
     def on_train(self, round: Round, stack: Stack) -> None:
         stack.train(epochs=self.head_epochs, only="personal", purpose="head")

@@ -22,6 +22,7 @@ class HierFavg(Algorithm):
     refuses = because("the updates meet in several averages", *ONE_TRAINING)
 
     def on_setup(self, round: Round) -> None:
+        round.layout.refuse_running_statistics("`algorithm` hierfavg", "each edge needs its own")
         if self.edges > round.num_clients:
             raise FedpipeError(
                 f"`edges` is {self.edges}, and there are only {round.num_clients} clients."

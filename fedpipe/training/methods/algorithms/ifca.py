@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 class Ifca(Algorithm):
     clusters: Annotated[int, Field(ge=2)] = argument("The number of models.", 2)
 
+    rereads_rows = True
     refuses = because("each cluster takes its own plain mean", *ONE_TRAINING, *SERVER_OPTIMIZER)
 
     def on_setup(self, round: Round) -> None:

@@ -28,7 +28,7 @@ _TINY = 1e-10  # added to each loss, as in the authors' code
 class Qffl(Algorithm):
     q: NonNegative = argument("The power q of a client's loss in its weight. 0 is FedAvg.", 1.0)
 
-    sends_more = True
+    sends_more = rereads_rows = True
     refuses = because("its clients send their losses", "dp_clip")
 
     def prepare(self, round: Round) -> None:

@@ -13,7 +13,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 import fedpipe
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.config.check import check_config
-from fedpipe.training import Algorithm, build_model, load_personal_model
+from fedpipe.training import Algorithm, Part, build_model, load_personal_model
 from fedpipe.training.methods.narrowing import narrowed
 from fedpipe.training.runtime.conformance import check_all
 from fedpipe.training.settings.resolve import resolve_settings
@@ -419,6 +419,11 @@ def test_refused_before_any_job(algorithm, flags, words):
         resolve_settings({"algorithm": algorithm, **flags})
 
 
+class Halves(Part):
+    def submodels(self, model, data):
+        return [model, narrowed(model, 0.5, data)]
+
+
 @pytest.mark.parametrize(
     "algorithm, flags, words",
     [
@@ -426,6 +431,9 @@ def test_refused_before_any_job(algorithm, flags, words):
         ("ifca", {"model": normed}, "running statistics"),
         ("ifca", {"model": lambda spec: Net()}, "the same for any seed"),
         ("hierfavg", {"algorithm_args": {"edges": 8}}, "only 7 clients"),
+        ("hierfavg", {"model": normed}, "running statistics"),
+        ("fedavg", {"parts": [Halves()], "compress": "topk"}, "different models.*`compress"),
+        ("heterofl", {"parts": [Halves()]}, "heterofl` gives the clients different models"),
         ("dsgd", {"cohorts": [[0], [1]]}, "must list everyone"),
         ("qffl", {"loss": lambda scores, y: F.cross_entropy(scores, y) - 9}, "negative"),
         ("fedex_lora", {"model": adapted, "freeze": "*lora_A*"}, "cannot correct '0'"),
@@ -444,7 +452,7 @@ CHECKED = {
     "ifca": {"model": deep, "personal": "norm", "compress": "topk", **SOME},
     "dsgd": {"model": normed, "attack": "alie", "attackers": 1},
     "gradient_tracking": {"model": thin, "topology": "random"},
-    "hierfavg": {"model": normed, "compress": "qsgd", **SOME},
+    "hierfavg": {"model": normed, "personal": "norm", "compress": "qsgd", **SOME},
     "fedexp": {"model": thin, **SOME},
     "qffl": {"model": thin, "server_opt": "adam", **SOME},
     "fedex_lora": {"model": adapted, **SOME},
