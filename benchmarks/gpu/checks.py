@@ -24,7 +24,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "fedex_lora": {"model": f"{_USER_CODE}:adapted", "lr": 0.1},
 }
 _CLOSED_FORM = "fed3r", "fedncm"  # they take no steps
-_WITHOUT_STATISTICS = "heterofl", "feddf", "ifca", "fedex_lora"  # their model has no running ones
+_WITHOUT_STATISTICS = "heterofl", "feddf", "ifca", "hierfavg"  # they refuse running ones
 _ATTACKED = {"attackers": 1}
 # Beside the algorithms' step hooks: the others, and each kind of work on the updates.
 _PARTS: dict[str, dict[str, Any]] = {
@@ -50,6 +50,10 @@ _PARTS: dict[str, dict[str, Any]] = {
     "client_dropout": {"client_dropout": 0.2},
     "features, fine-tuning": {"algorithm": "moon", "finetune_epochs": 1},
     "buffer": {"buffer": 2, "speed_sigma": 1},
+    "client_models": {
+        "algorithm": "fedproto",
+        "model": [f"{_USER_CODE}:seeded", f"{_USER_CODE}:layer_normed"],
+    },
 }
 
 
@@ -86,8 +90,9 @@ def _algorithms() -> list[Check]:
             {"data": "features", "model": f"{_USER_CODE}:{model}", "rounds": 3, **flags},
         )
         for name, flags in chosen.items()
-        if flags.get("algorithm") not in _CLOSED_FORM
+        if flags.get("algorithm") not in (*_CLOSED_FORM, "central")  # no graph holds their work
         for engine, model in models.items()
+        if "model" not in flags or engine == "stacked"  # it names its own
         if "dp_clip" not in flags or engine == "stacked"  # privacy refuses running statistics
         if flags.get("algorithm") not in _WITHOUT_STATISTICS or engine == "stacked"
     ]
@@ -104,15 +109,13 @@ def _own_loops() -> list[Check]:
     }
     normed = {"data": "features", "model": f"{_USER_CODE}:normed"}
     chosen = {
-        "lenet": _flags_for("lenet", **loop, **flags),
-        "birnn": _flags_for("birnn", **loop),
-        "bf16": _flags_for("mlp", precision="bf16", **loop),
-        "state and further tensors": normed | keeping,
+        "algorithm central, own loop": normed | {"algorithm": "central", "momentum": 0.5},
+        "own loop, lenet": _flags_for("lenet", **loop, **flags),
+        "own loop, birnn": _flags_for("birnn", **loop),
+        "own loop, bf16": _flags_for("mlp", precision="bf16", **loop),
+        "own loop, state and further tensors": normed | keeping,
     }
-    return [
-        _check(f"own loop, {name}", "agreement:eager_as_on_cpu", flags)
-        for name, flags in chosen.items()
-    ]
+    return [_check(name, "agreement:eager_as_on_cpu", flags) for name, flags in chosen.items()]
 
 
 def _on_images() -> list[Check]:

@@ -1,7 +1,7 @@
 """Short runs with and without CUDA graphs, and the distance between their results."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from logging.handlers import BufferingHandler
@@ -113,7 +113,7 @@ class Workload:
         self,
         context: CheckContext,
         data: str,
-        model: str,
+        model: str | list[str],
         model_args: dict[str, Any] | None = None,
         **flags: Any,
     ) -> None:
@@ -122,10 +122,14 @@ class Workload:
         torch.manual_seed(0)
         spec = replace(fed.spec, num_classes=1) if flags.get("loss") == "bce" else fed.spec
         self.model = build_model(spec, model, **model_args or {})
+        is_several = isinstance(model, list)
         self._flags = _FLAGS | flags
+        self._flags |= {"client_models": model} if is_several else {"model": self.model}
+        # The server's and client 1's.
+        self._starts = self.model, self.model.get_submodule("1" if is_several else "")
         if data == "stream":
             self._flags |= {"bptt": 8, "lr": 0.5}
-        if model.startswith("resnet"):
+        if str(model).startswith("resnet"):
             self._flags["lr"] = _DEEP_LR
         # Where rounding flips a ReLU or a maximum, the gradient jumps. Convolutions have many.
         convolves = any(isinstance(layer, nn.Conv2d) for layer in self.model.modules())
@@ -147,18 +151,19 @@ class Workload:
 
     def _train(self, stats: GraphStats, **flags: Any) -> TrainedModel:
         fed = inputs.federation(self._context.folder, self._data)
-        result = run(fed, model=self.model, **self._flags | flags)
+        result = run(fed, **self._flags | flags)
         # Without personal parameters, a client's model is the server's.
-        models = [_vectors(model) for model in (result.model, result.personal_model(1), self.model)]
-        changes = [torch.cat([a - start, b - start]) for a, b, start in zip(*models, strict=True)]
+        ends = result.model, result.personal_model(1)
+        changes = [a - b for a, b in zip(_vectors(ends), _vectors(self._starts), strict=True)]
         require(changes[0].any(), "training did not move the model")
         losses = [line["train_loss"] or 0 for line in result.metrics]
         losses.append(result.metrics[-1]["test_loss"])
         return TrainedModel(changes, torch.tensor(losses, dtype=torch.float64), stats)
 
 
-def _vectors(model: nn.Module) -> list[Tensor]:
-    groups = model.parameters(), model.buffers()
+def _vectors(models: Sequence[nn.Module]) -> list[Tensor]:
+    kinds = nn.Module.parameters, nn.Module.buffers
+    groups = ([tensor for model in models for tensor in kind(model)] for kind in kinds)
     return [
         torch.cat([torch.empty(0), *(one.detach().flatten() for one in group)]).double()
         for group in groups

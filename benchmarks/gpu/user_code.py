@@ -26,6 +26,12 @@ def layer_normed(spec: DataSpec) -> nn.Module:
     return nn.Sequential(first, nn.LayerNorm(32), nn.Tanh(), nn.Linear(32, spec.num_classes))
 
 
+def seeded(spec: DataSpec) -> nn.Module:
+    """Return `normed`. It and any `client_models` after it start alike wherever they are built."""
+    torch.manual_seed(0)
+    return normed(spec)
+
+
 class Adapted(nn.Module):
     """A linear layer with LoRA, under peft's names. Importing peft takes ten seconds."""
 

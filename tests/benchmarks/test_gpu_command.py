@@ -82,7 +82,7 @@ def test_the_rehearsal_runs_every_check_and_claims_nothing_of_a_gpu(tmp_path):
     found = rows(table)
     assert "This is a rehearsal" in table and "torch 2." in table
     assert found.keys() >= {f"model {name}" for name in MODELS}
-    assert found.keys() >= {f"algorithm {name}, stacked" for name in ALGORITHMS}
+    assert {name.split(",")[0] for name in found} >= {f"algorithm {name}" for name in ALGORITHMS}
     for name, (status, _) in found.items():
         needs_gpu = re.search("tf32|fp32|float16", name)
         assert status == ("not exercised" if needs_gpu else "rehearsed"), name
