@@ -105,3 +105,10 @@ class TalliedTask(Task):
 
     def default_settings(self, spec: DataSpec) -> dict[str, Any]:
         return {"loss": self.losses[0]}
+
+
+def by_class(scores: Tensor) -> Tensor:
+    """Return `(batch, classes)`. A lone logit is that of the second of two classes."""
+    from torch.nn.functional import pad
+
+    return pad(scores, (1, 0)) if scores.shape[1] == 1 else scores

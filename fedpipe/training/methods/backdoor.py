@@ -14,6 +14,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Count, NonNegativeInt, Positive
 from fedpipe.training.api.clients import Batch
 from fedpipe.training.api.part import argument, overrides
+from fedpipe.training.api.task import by_class
 from fedpipe.training.methods.attacks import Attack
 
 if TYPE_CHECKING:
@@ -73,9 +74,7 @@ class Backdoor(Attack):
         success = data.new_full(target.shape, math.nan)
         if counts.any():
             scores = model(self._white.to(data).where(self._patch, data[counts]))
-            # A lone logit is that of the second of two classes.
-            answers = scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > 0).long()
-            success[counts] = (answers == self.target).to(success)
+            success[counts] = (by_class(scores).argmax(1) == self.target).to(success)
         return {"attack_success": success}
 
     def _check(self, classes: int, spec: Any) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from fedpipe.errors import FedpipeError
-from fedpipe.training.api.task import TalliedTask
+from fedpipe.training.api.task import TalliedTask, by_class
 from fedpipe.training.tasks import metrics
 
 if TYPE_CHECKING:
@@ -52,8 +52,7 @@ class Classification(TalliedTask):
         """Return whether each row is right, its predicted class, and class 1's lead over 0."""
         import torch
 
-        if self._has_one_logit:
-            scores = torch.nn.functional.pad(scores, (1, 0))
+        scores = by_class(scores) if self._has_one_logit else scores
         predicted, lead = scores.argmax(-1), scores[:, min(1, scores.shape[1] - 1)] - scores[:, 0]
         return torch.stack([predicted == targets, predicted.float(), lead])
 

@@ -18,6 +18,7 @@ from fedpipe.options import Count, Positive
 from fedpipe.training.api.algorithm import Algorithm, because
 from fedpipe.training.api.part import argument
 from fedpipe.training.api.round import Round
+from fedpipe.training.api.task import by_class
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -52,14 +53,14 @@ class FedDf(Algorithm):
                 logits = [
                     total + members[kind](x) for total, x in zip(logits, batches, strict=True)
                 ]
-        targets = [_by_class(total / len(moves)).softmax(1) for total in logits]
+        targets = [by_class(total / len(moves)).softmax(1) for total in logits]
         # A move is zero outside its client's architecture.
         _load(round, model, round.x - moves.new_tensor(p / np.bincount(kinds, p)[kinds]) @ moves)
         for member in members:
             optimizer = torch.optim.Adam(member.parameters(), self.rate, fused=True)
             for x, target in islice(cycle(zip(batches, targets, strict=True)), self.steps):
                 # It differs from the KL divergence by a constant.
-                torch.nn.functional.cross_entropy(_by_class(member(x)), target).backward()
+                torch.nn.functional.cross_entropy(by_class(member(x)), target).backward()
                 optimizer.step()
                 optimizer.zero_grad()
         round.step(round.x - round.vector(model))
@@ -78,13 +79,6 @@ def _for_distilling(round: Round, data: Any) -> nn.Module:
         if isinstance(layer, torch.nn.RNNBase):  # cuDNN differentiates one only in training mode
             layer.train().dropout = 0
     return model
-
-
-def _by_class(scores: Tensor) -> Tensor:
-    """A lone logit is that of the second of two classes."""
-    from torch.nn.functional import pad
-
-    return pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
 
 
 def _load(round: Round, model: nn.Module, x: Tensor) -> None:
