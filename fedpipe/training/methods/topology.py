@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ import numpy as np
 
 from fedpipe.errors import FedpipeError, error_context, nearest_name
 from fedpipe.randomness import seeded_rng
+from fedpipe.sources.archives.members import file_member
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 TOPOLOGIES = "ring", "torus", "complete", "random"
 _DENSE = 0.1  # above this share of all possible edges, a full matrix is the faster
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's error
+_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
 _BLOCK = 1 << 20  # so many numbers fit a CPU's cache
 
 
@@ -112,24 +113,23 @@ def _graph(name: str, ids: np.ndarray, num_clients: int, seed: int) -> Any:
     return graph
 
 
-def _read_edges(path: Path, clients: int) -> Iterator[tuple[int, int]]:
+def _read_edges(path: Path, clients: int) -> list[list[int]]:
     """Read two clients' numbers from each line, as spreadsheets, numpy and networkx write them."""
-    raw, has_begun = path.read_bytes(), False
-    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    for number, line in enumerate(text.splitlines(), 1):
+    from fedpipe.sources.formats.text_file import TextFile
+
+    edges: list[list[int]] = []
+    file = TextFile(file_member(path.name, str(path)), {"encoding_errors": "replace"})
+    for number, line in enumerate(file.lines(), 1):
         cells = re.findall(r"""[^\s,;|"'()\[\]{}]+""", _COMMENT.sub("", line))
-        are_numbers = [re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", cell) for cell in cells]
-        if not cells or not (has_begun := has_begun or any(are_numbers[:3])):
-            continue  # a header, or a title above it
-        if len(cells) != 2 or not all(are_numbers):
+        if not cells or not (edges or any(map(_NUMBER.fullmatch, cells[:3]))):
+            continue  # a header, or a title above it, which need not be UTF-8
+        ends = [float(cell) if _NUMBER.fullmatch(cell) else math.nan for cell in cells]
+        if len(ends) != 2 or not all(end.is_integer() and 0 <= end < clients for end in ends):
             raise FedpipeError(
-                f"line {number} must hold just the numbers of two clients, not {line[:60]!r}. "
-                "Leave out any index and weights, as the degrees give those."
+                f"line {number} must hold just the numbers of two clients, from 0 to {clients - 1}"
+                f", not {line.strip()[:60]!r}.{' Leave out any index or weight.' * (len(ends) > 2)}"
             )
-        for cell in (cell for cell in cells if float(cell) % 1 or not 0 <= float(cell) < clients):
-            raise FedpipeError(
-                f"line {number} names client {cell}, and the clients are 0 to {clients - 1}."
-            )
-        yield int(float(cells[0])), int(float(cells[1]))
-    if not has_begun:
+        edges.append(list(map(int, ends)))
+    if not edges:
         raise FedpipeError("the file has no line with the numbers of two clients, such as 0,1.")
+    return edges

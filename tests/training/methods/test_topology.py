@@ -1,5 +1,6 @@
 """The graphs of `topology`, and files of edges as people save them."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import networkx as nx
@@ -49,6 +50,7 @@ def test_a_random_graph_follows_the_seed():
         ("0 1 {}\n1 2 {}\n2 3 {}\n3 0 {}\n", "ascii"),
         ("source,target\r\n0,1\r\n1,2\r\n2,3\r\n3,0\r\n,\r\n", "utf-8-sig"),
         ('Our ring\n\n"von";"nach"\n"0";"1"\n"1";"2"\n"2";"3"\n"3";"0"', "cp1252"),
+        ("Gerät;Nachbar\r0;1\r1;2\r2;3\r3;0\r", "cp1252"),
         ("0\t1\n1\t2\n2\t3\n3\t0\n", "utf-16"),
         ("# both ways\n0 1\n1 0\n1 1\n1.0 2.0 # and so on\n2 3\n0 3\n", "ascii"),
         ("[\n[0, 1],\n[1, 2],\n[2, 3],\n[3, 0]\n]", "ascii"),
@@ -59,13 +61,22 @@ def test_files_of_edges(tmp_path, text, encoding):
     assert torch.equal(matrix(file, 4), matrix("ring", 4))
 
 
+@pytest.mark.parametrize("name", ["edges.txt", "edges.txt.gz"])
+def test_files_of_numpy_and_networkx(tmp_path, name):
+    ring, file = nx.cycle_graph(4), tmp_path / name
+    for save in partial(np.savetxt, X=ring.edges, header="i j"), partial(nx.write_edgelist, ring):
+        save(file)
+        assert torch.equal(matrix(file, 4), matrix("ring", 4))
+
+
 @pytest.mark.parametrize(
     "text, words",
     [
         ("0 1\n2 3", "not connected: no path leads from client 0 to client 2"),
-        ("1 2\n2 3\n3 4", "line 3 names client 4, and the clients are 0 to 3"),
-        ("0 1\n1 2.5", "line 2 names client 2.5"),
-        ("0 1 0.5\n", "line 1 must hold just the numbers of two clients"),
+        ("1 2\n2 3\n3 4", "line 3 must hold .* two clients, from 0 to 3, not '3 4'.$"),
+        ("0 1\n1 2.5", "line 2 must"),
+        ("0 1 0.5\n", "line 1 must hold .* not '0 1 0.5'. Leave out any index or weight"),
+        ("PK\x03\x04", "is a zip archive, and not a text file"),
         ("0 1\nl 2", "line 2 must"),
         ("from,to\nNaN,1\n1,2", "line 2 must"),
         ("0,1\n#REF!,2", "line 2 must"),
