@@ -112,8 +112,9 @@ def label_flags(data: DataFile, part: Part) -> np.ndarray:
     """Return `part.labels`, or for masks which classes but 0 each has: `(rows, classes)`."""
     if data.task != "segmentation":
         return part.labels
-    pixels = [np.bincount(mask.ravel(), minlength=len(data.classes)) for mask in part.labels]
-    return np.array(pixels) * np.arange(len(data.classes)) > 0
+    count = len(data.classes)  # ignored pixels come after them
+    pixels = [np.bincount(mask.ravel(), minlength=count)[:count] for mask in part.labels]
+    return np.array(pixels) * np.arange(count) > 0
 
 
 def _rarest_labels(names: list[str], flags: dict[str, np.ndarray]) -> Strata:

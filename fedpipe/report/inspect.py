@@ -61,6 +61,9 @@ def _dataset_fields(data: DataFile) -> Iterator[_Field]:
         yield "training targets", _target_ranges(data.classes, train.labels)
     elif data.classes:
         yield "training labels", _label_counts(data.classes, label_flags(data, train))
+    masks = train.labels if data.task == "segmentation" else ()
+    if ignored := sum(np.count_nonzero(mask >= len(data.classes)) for mask in masks):
+        yield "ignored pixels", f"{ignored:,} in train ({ignored / train.labels.size:.1%})"
     if groups := [f"{name!r} ({len(values):,} values)" for name, values in data.groups.items()]:
         yield "groups", _join_first(groups, _MAX_ITEMS)
     if train.users is not None:
@@ -200,7 +203,7 @@ def _label_of(data: DataFile, label: np.ndarray) -> str:
         return f"target {_join_first((f'{value:g}' for value in label), _MAX_ITEMS, ' ')}"
     if label.ndim:
         present = np.flatnonzero(label) if label.ndim == 1 else np.unique(label)
-        names = (repr(data.classes[k]) for k in present)
+        names = (repr(data.classes[k]) for k in present if k < len(data.classes))
         return f"labels {_join_first(names, _MAX_ITEMS, ' ') or 'none'}"
     return f"label {data.classes[label]!r}"
 

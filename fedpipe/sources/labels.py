@@ -46,7 +46,9 @@ _LabelMap = Annotated[
 
 ROW_OPTIONS: Options = {
     "task": Option(one_of(LABELLED_TASKS), "What the labels are. Default: classification."),
-    "label_map": Option(_LabelMap, "Renames or merges labels. null leaves a label's rows out."),
+    "label_map": Option(
+        _LabelMap, "Renames or merges labels. null leaves a label's rows, or a mask's pixels, out."
+    ),
     "user_from": Option(
         Literal["file", "folder"], "For data that is already divided: what names a row's user."
     ),

@@ -26,6 +26,7 @@ Task = Literal[
 ]  # fmt: skip
 LABELLED_TASKS = "classification", "regression", "multilabel", "survival", "segmentation"
 NUMERIC_TASKS = "regression", "survival"  # whose labels are read and stored as numbers
+IGNORED_PIXEL = 255  # in a mask. It is past the last class, and readers test for that
 # "end" appends `</s>` to every text, and "both" also prepends `<s>`.
 Marks = Literal["none", "end", "both"]
 

@@ -109,6 +109,53 @@ def test_label_map_names_classes_and_chooses_the_background(tmp_path):
     assert "2 classes in masks" in (text := describe(data.path)) and "'pet' 1" in text
 
 
+def bordered(*values):
+    """Return MASK with the first value for its object, and the others in its last lines."""
+    mask = MASK * np.int64(values[0])
+    for line, value in enumerate(values[1:], 1):
+        mask[-line] = value
+    return mask
+
+
+@pytest.mark.parametrize(
+    "values, label_map, classes, stored",
+    [
+        ((1, 255), None, ["0", "1"], (1, 255)),
+        ((15, 255, 1), None, ["0", "1", "15"], (2, 255, 1)),
+        ((15, 255), {255: None}, ["0", "15"], (1, 255)),
+        ((255, 128), {128: None}, ["0", "255"], (1, 255)),
+        ((1, 255), {255: 255}, ["0", "1", "255"], (1, 2)),
+        ((1, 255), {1: 255}, ["0", "255"], (1, 1)),
+        ((128, 255), None, ["0", "128", "255"], (1, 2)),
+        ((85, 170, 255), None, ["0", "85", "170", "255"], (1, 2, 3)),
+    ],
+)
+def test_255_is_ignored_or_a_class(tmp_path, values, label_map, classes, stored):
+    mask = picture(bordered(*values).astype(np.uint8))
+    data = built(tmp_path, folders(mask), **IMAGES, label_map=label_map)
+    assert data.classes == classes and (data.parts["train"].labels == bordered(*stored)).all()
+    assert ("12 in train (12.5%)" in describe(data.path)) == (255 in stored)
+
+
+def test_pascal_vocs_border_is_ignored_and_white_among_colours_is_not(tmp_path):
+    colours = [[0] * 3, [128, 0, 0], *[BLUE] * 253, [224, 224, 192]]
+    mask = bordered(1, 255).astype(np.uint8)
+    for name, saved, label_map, last in (
+        ("palette", paletted(mask, *colours), None, 255),
+        ("rgb", coloured(mask, *colours), {"#E0E0C0": None}, 255),
+        ("white", coloured(mask, [0] * 3, [255] * 3, *[BLUE] * 254), None, 2),
+    ):
+        data = built(tmp_path / name, folders(saved), **IMAGES, label_map=label_map)
+        assert (data.parts["test"].labels == bordered(1, last)).all()
+
+
+def test_a_mask_of_only_ignored_pixels_is_left_out_and_counted(tmp_path):
+    files = folders(picture(bordered(1, 255).astype(np.uint8)))
+    files |= {"test/images/b.png": IMAGE, "test/masks/b.png": picture(MASK | 255)}
+    data = built(tmp_path, files, **IMAGES)
+    assert len(data.parts["test"]) == 1 and data.info["dropped"] == {"no label": 1}
+
+
 _BLURRED = np.asarray(Image.fromarray(MASK[::2, ::2] * 255).resize((12, 8), Image.BILINEAR))
 _GOOD = folders(picture(MASK))
 
@@ -124,11 +171,14 @@ _GOOD = folders(picture(MASK))
         (folders(picture(_BLURRED)), {}, "occur only in thin lines, as if they were blurred"),
         (folders(b"damaged"), {}, "cannot read the mask"),
         (folders(picture(MASK), picture(MASK * 255)), {}, "value 255 may mark pixels without"),
+        (folders(picture(MASK * 15), picture(MASK * 255)), {}, 'label_map: {"255": null}'),
+        (folders(coloured(MASK, [0] * 3, [224, 224, 192])), {}, "value #e0e0c0 may mark"),
         (folders(picture(MASK + 1)), {}, "the background must be 0"),
         (folders(picture(MASK * 0)), {}, "only the background"),
         (folders(paletted(MASK, BLUE, RED), paletted(1 - MASK, RED, BLUE)), {}, "the palette of"),
         (folders(paletted(MASK, BLUE, RED), coloured(MASK, BLUE, RED)), {}, "the palette of"),
-        (_GOOD, {"label_map": {1: None}}, "cannot leave out the pixels"),
+        (_GOOD, {"label_map": {1: None}}, "only the background"),
+        (_GOOD, {"label_map": {0: None}}, "the background must be 0"),
         (_GOOD, {"label_map": {2: 0}}, "`label_map` names an unknown value"),
         (_GOOD, {"masks": "labels"}, "no masks in a folder 'labels'"),
         (_GOOD, {"masks": "masks", "task": None}, "`masks` needs `task: segmentation`"),
@@ -161,6 +211,8 @@ def test_masks_may_be_an_array(tmp_path, mask):
         (MASK.T, r"masks shaped \(12, 8\), and the images are \(8, 12\)"),
         (MASK / 2, "must hold a whole number"),
         (MASK.astype(int) - 1, "value -1 may mark pixels without a label"),
+        (bordered(1, -100), "value -100 may mark"),
+        (bordered(1, 255, 1000), "value 255 may mark"),
     ],
 )
 def test_other_arrays_are_refused(tmp_path, mask, message):

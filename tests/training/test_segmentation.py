@@ -13,12 +13,13 @@ from torch.utils.data import DataLoader
 import fedpipe
 from fedpipe.errors import FedpipeError
 from fedpipe.store.data import Pixels
+from fedpipe.training.tasks.losses import cross_entropy_dice
 from tests.partition.support import build
 from tests.sources.files import npz, save_all
 from tests.training.support import assert_same_model, train
 
 
-def shapes(folder, **experiment):
+def shapes(folder, void=False, **experiment):
     """Return a split of images of 9×11, whose brightness shows the classes. Some have only 0."""
     rng, masks = np.random.RandomState(0), np.zeros((40, 9, 11), np.uint8)
     for row, mask in enumerate(masks):
@@ -26,17 +27,21 @@ def shapes(folder, **experiment):
             top, left = rng.randint(6, size=2)
             mask[top : top + 4, left : left + 5] = label
     x = (masks * 100 + rng.randint(30, size=masks.shape)).astype(np.uint8)
+    if void:  # on bright pixels and dark ones, and on a share that differs between the images
+        masks[rng.rand(*masks.shape) < rng.rand(40, 1, 1) / 2] = 255
     save_all(folder, {"shapes.npz": npz(images=x, masks=masks)})
     dataset = {"format": "arrays", "source": str(folder / "shapes.npz"), "task": "segmentation"}
     return fedpipe.load(build(folder, dataset | {"test_ratio": 0.3}, **experiment).path)
 
 
-@pytest.fixture(scope="module")
-def fed(tmp_path_factory):
-    return shapes(tmp_path_factory.mktemp("shapes"), partition="dirichlet", alpha=1, clients=3)
+@pytest.fixture(scope="module", params=[False, True], ids=["all pixels", "some ignored"])
+def fed(tmp_path_factory, request):
+    folder = tmp_path_factory.mktemp("shapes")
+    return shapes(folder, request.param, partition="dirichlet", alpha=1, clients=3)
 
 
 def plain_loss(scores, mask):
+    scores, mask = scores[:, mask != 255], mask[mask != 255]
     dice = [
         (2 * p[mask == label].sum() + 1) / (p.sum() + (mask == label).sum() + 1)
         for label, p in enumerate(scores.softmax(0))
@@ -45,7 +50,7 @@ def plain_loss(scores, mask):
 
 
 def plain_metric(function, predicted, mask):
-    predicted, mask = predicted.flatten().tolist(), mask.flatten().tolist()
+    predicted, mask = predicted[mask != 255].tolist(), mask[mask != 255].tolist()
     classes = sorted({*predicted, *mask} - {0})
     return function(mask, predicted, labels=classes, average="macro") if classes else 1
 
@@ -90,7 +95,7 @@ def test_the_default_unet_learns_images_with_odd_sides(fed):
 
 def test_partitions_skew_the_rarest_class_of_a_mask(fed):
     strata, masks = fed.split.strata, fed.data.parts["train"].labels
-    expected = [str(mask.max()).replace("0", "(no label)") for mask in masks]
+    expected = [str(mask[mask != 255].max()).replace("0", "(no label)") for mask in masks]
     assert [strata.names[k] for k in strata.rows["train"]] == expected
 
 
@@ -106,14 +111,28 @@ def test_a_mask_is_turned_cropped_and_flipped_with_its_image(tmp_path, resident)
     assert np.array_equal(gather(rows)[1][1], fed.labels[rows[1], ::-1, ::-1])
 
 
+def test_ignored_pixels_stay_ignored_in_a_crop_whose_padding_is_background(tmp_path):
+    fed = shapes(tmp_path, void=True, partition="iid", clients=2)
+    fed = fed.with_pixels(Pixels([0.5], [0.5], crop_padding=2))
+    rows = fed.split.train[0]
+    _, y = fed.gatherer("train", augment=True)(rows, np.zeros_like(rows))  # the top left crop
+    assert np.array_equal(y, np.pad(fed.labels[rows], ((0, 0), (2, 0), (2, 0)))[:, :9, :11])
+
+
+def test_an_image_of_only_ignored_pixels_teaches_nothing():
+    scores = torch.randn(1, 3, 4, 4, requires_grad=True)
+    (loss := cross_entropy_dice(scores, torch.full((1, 4, 4), 255))).backward()
+    assert loss == 0 and not scores.grad.any()
+
+
 def test_a_mask_at_an_angle_takes_its_nearest_pixels(tmp_path):
-    fed = shapes(tmp_path, partition="iid", clients=2, rotation=30)
+    fed = shapes(tmp_path, void=True, partition="iid", clients=2, rotation=35)
     rows = fed.split.train[1]
     stored, turned = fed.labels[rows], fed.gatherer("train")(rows)[1].numpy()
     sources = np.arange(99).reshape(9, 11).astype(np.uint8) + 1
-    sources = np.asarray(Image.fromarray(sources).rotate(30, Image.Resampling.NEAREST))
+    sources = np.asarray(Image.fromarray(sources).rotate(35, Image.Resampling.NEAREST))
     expected = np.pad(stored.reshape(-1, 99), ((0, 0), (1, 0)))[:, sources]
-    assert (turned == expected).mean() > 0.98  # a pixel halfway between two may take either
+    assert np.array_equal(turned, expected)  # at this angle, no pixel is halfway between two
 
 
 def test_a_plain_dataloader_stacks_the_masks(fed):

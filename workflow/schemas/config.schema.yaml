@@ -396,8 +396,8 @@ $defs:
       holdout_seed: {type: integer, minimum: 0, description: Seeds the choice of the held-out rows., default: 0}
       task: {enum: [classification, regression, multilabel, survival, segmentation], type: string, description: 'What
           the labels are. Default: classification.'}
-      label_map: {type: object, additionalProperties: true, description: Renames or merges labels. null
-          leaves a label's rows out.}
+      label_map: {type: object, additionalProperties: true, description: 'Renames or merges labels. null
+          leaves a label''s rows, or a mask''s pixels, out.'}
       user_from: {enum: [file, folder], type: string, description: 'For data that is already divided:
           what names a row''s user.'}
       allow_overlap: {type: boolean, description: 'Accept rows that occur twice, or a test set that is

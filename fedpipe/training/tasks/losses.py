@@ -35,12 +35,14 @@ def bce(scores: Tensor, y: Tensor) -> Tensor:
 def cross_entropy_dice(scores: Tensor, y: Tensor) -> Tensor:
     """Return each image's mean cross-entropy, plus 1 − its mean soft Dice of the classes but 0.
 
-    `scores` are `(batch, classes, height, width)`, and `y` is `(batch, height, width)`.
+    `scores` are `(batch, classes, height, width)`, and `y` is `(batch, height, width)`. A pixel
+    whose `y` is past the last class is ignored.
     """
     log_p = scores.log_softmax(1).flatten(2)
     # Not `nll_loss`, which has no deterministic kernel for images on a GPU.
     true = y.flatten(1)[:, None] == torch.arange(scores.shape[1], device=y.device)[:, None]
-    p, wanted = log_p[:, 1:].exp(), true[:, 1:]
+    counted = y.flatten(1) < scores.shape[1]
+    p, wanted = log_p[:, 1:].exp() * counted[:, None], true[:, 1:]
     # With the 1s, a class that an image lacks is rewarded for staying away.
     dice = (2 * (p * wanted).sum(2) + 1) / (p.sum(2) + wanted.sum(2) + 1)
-    return 1 - dice.mean(1) - (log_p * true).sum(1).mean(1)
+    return 1 - dice.mean(1) - (log_p * true).sum(1).sum(1) / counted.sum(1).clamp(min=1)

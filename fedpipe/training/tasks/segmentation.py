@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class Segmentation(TalliedTask):
-    """Scores are `(batch, classes, height, width)`, and targets `(batch, height, width)`."""
+    """Scores are `(batch, classes, height, width)`, and targets `(batch, height, width)`.
+
+    A target of 255 marks a pixel that counts in neither the loss nor the metrics.
+    """
 
     data_tasks = ("segmentation",)
     losses, shown = ("cross_entropy_dice",), ("dice", "iou")
@@ -31,16 +34,15 @@ class Segmentation(TalliedTask):
     def row_statistics(self, scores: Tensor, targets: Tensor) -> Tensor:
         """Return each image's mean Dice and IoU over the classes in its mask or its prediction.
 
-        The background is left out. An image that rightly gets nothing else scores 1.
+        The background and ignored pixels are left out. An image that rightly gets nothing else
+        scores 1.
         """
         import torch
 
         classes = torch.arange(1, scores.shape[1], device=scores.device)[:, None, None]
         # `max` is many times faster than `argmax` along an axis that is not the last.
-        predicted, true = (
-            scores.max(1, keepdim=True).indices == classes,
-            targets[:, None] == classes,
-        )
+        best = scores.max(1).indices.masked_fill_(targets >= scores.shape[1], 0)
+        predicted, true = best[:, None] == classes, targets[:, None] == classes
         both, either = (predicted & true).sum((2, 3)), (predicted | true).sum((2, 3))
         by_class = torch.stack([2 * both / (either + both), both / either])
         return by_class.nanmean(2).nan_to_num(1)
