@@ -98,4 +98,5 @@ def test_building_needs_no_torch_and_training_none_of_the_builds_libraries():
     assert "fedpipe.pipeline.stages.train.launch" in loaded
     assert not {"torch", "matplotlib"} & loaded
     unwanted = {"snakemake", "yaml", "pyarrow", "matplotlib", "ijson", "jsonschema", "requests"}
+    unwanted |= {"webencodings", "cryptography", "opacus"}
     assert not unwanted & imported("fedpipe.train", "fedpipe.training.runtime.runner")

@@ -10,7 +10,6 @@ from functools import partial
 from itertools import chain
 from typing import Annotated, Any, Literal
 
-import webencodings
 from pydantic import AfterValidator
 
 from fedpipe.errors import FedpipeError
@@ -118,6 +117,8 @@ class TextFile:
 
     def decoded(self) -> Iterator[str]:
         """Yield the text, in `encoding` or as a byte order mark says, and count what is damaged."""
+        import webencodings  # here, as training imports this file and can do without
+
         name, damaged = self.options.get("encoding", "utf-8"), 0
         handle = codecs.lookup_error(errors := self.options.get("encoding_errors", "strict"))
 
