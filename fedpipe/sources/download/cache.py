@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import file_member
+from fedpipe.sources.catalog import FileVariant
 from fedpipe.sources.download.http import PartialFile, Unavailable, Unreachable, download_url
 from fedpipe.sources.download.receipt import ReceiptEntry
 from fedpipe.sources.download.urls import url_key, without_secrets
@@ -23,13 +24,8 @@ from fedpipe.store.locks import folder_lock
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class FileLocation:
-    """A path or URL that may have a file, with the file's name and accepted checksums."""
-
-    path_or_url: Path | str  # a string is a URL
-    name: str
-    checksums: Sequence[str]
+# A path or a URL, and the variant of a file that it may have.
+Location = tuple[Path | str, FileVariant]
 
 
 @dataclass
@@ -59,62 +55,60 @@ class DownloadFolder:
         file = self._origin_file(name)
         return file.read_text("utf-8") if file.exists() and (self.folder / name).exists() else None
 
-    def obtain(self, locations: Sequence[FileLocation], origin: str, advice: str) -> ReceiptEntry:
+    def obtain(self, locations: Iterable[Location], origin: str, advice: str) -> ReceiptEntry:
         """Add the file from the first location that has a valid copy. Call this while `locked`.
 
         `origin` is recorded beside the file. `advice` starts the error if every location fails.
         """
         failures = []
-        for location in locations:
+        for place, variant in locations:
             try:
-                self._copy_or_download(location, origin)
+                self._copy_or_download(place, variant, origin)
             except Unavailable as error:
-                failures.append(f"\n  {without_secrets(location.path_or_url)}: {error}")
+                failures.append(f"\n  {without_secrets(place)}: {error}")
             else:
-                log.info("%s: from %s", location.name, without_secrets(location.path_or_url))
-                return ReceiptEntry.measure(self.folder / location.name, location.checksums)
+                log.info("%s: from %s", variant.name, without_secrets(place))
+                return ReceiptEntry.measure(self.folder / variant.name, variant.sha256)
         raise FedpipeError(f"{advice}{' Tried:' if failures else ''}{''.join(failures)}")
 
-    def _copy_or_download(self, location: FileLocation, origin: str) -> None:
+    def _copy_or_download(self, place: Path | str, variant: FileVariant, origin: str) -> None:
         # One partial file for each location, because mirrors do not always hold the same bytes.
-        partial = PartialFile(
-            self.folder / f".{url_key(str(location.path_or_url))}{self._unique_suffix}.part"
-        )
+        partial = PartialFile(self.folder / f".{url_key(str(place))}{self._unique_suffix}.part")
         if not os.access(partial.path, os.W_OK):  # left by another user
             partial.discard()
         try:
-            if isinstance(location.path_or_url, Path):
-                _copy(location.path_or_url, partial, location.checksums)
+            if isinstance(place, Path):
+                _copy(place, partial, variant.sha256)
             else:
-                self._download(location.path_or_url, partial, location)
+                self._download(place, partial, variant)
             with partial.path.open("rb") as file:
                 os.fsync(file.fileno())
-            write_text(self._origin_file(location.name), origin)
-            partial.path.replace(self.folder / location.name)
+            write_text(self._origin_file(variant.name), origin)
+            partial.path.replace(self.folder / variant.name)
         finally:
             # An interrupted download is kept for resuming, unless no later build could find it.
-            if self._unique_suffix or isinstance(location.path_or_url, Path) or not partial.size:
+            if self._unique_suffix or isinstance(place, Path) or not partial.size:
                 partial.discard()
 
-    def _download(self, url: str, partial: PartialFile, location: FileLocation) -> None:
+    def _download(self, url: str, partial: PartialFile, variant: FileVariant) -> None:
         host = urlsplit(url).netloc
         if host in self._unreachable:
             raise Unavailable(self._unreachable[host])
         resumed = partial.size > 0
         try:
-            download_url(url, partial, location.name)
+            download_url(url, partial, variant.name)
         except Unreachable as error:
             self._unreachable[host] = str(error)
             raise
         try:
-            _check_checksum(partial.path, location.checksums)
-            if not location.checksums:
-                _check_archive_is_complete(partial.path, location.name)
+            _check_checksum(partial.path, variant.sha256)
+            if not variant.sha256:
+                _check_archive_is_complete(partial.path, variant.name)
         except Unavailable:
             partial.discard()
             if not resumed:
                 raise
-            self._download(url, partial, location)  # the earlier run's bytes may be wrong
+            self._download(url, partial, variant)  # the earlier run's bytes may be wrong
 
     def _origin_file(self, name: str) -> Path:
         return self.folder / f".{name}.origin"

@@ -11,7 +11,7 @@ from urllib.request import url2pathname
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.sources import catalog
 from fedpipe.sources.catalog import CatalogFile, FileVariant
-from fedpipe.sources.download.cache import DownloadFolder, FileLocation
+from fedpipe.sources.download.cache import DownloadFolder, Location
 from fedpipe.sources.download.hub import HubFetcher, Wanted
 from fedpipe.sources.download.receipt import Receipt, ReceiptEntry
 from fedpipe.sources.download.urls import url_key, without_secrets
@@ -121,7 +121,7 @@ class _Fetcher:
                         "left as it is. Move it away to download it again; or, to use it, name it "
                         "as `source`."
                     )
-            locations = list(self._locations(variants, mirrors))
+            locations = self._locations(variants, mirrors)
             return cache.obtain(locations, url_key(variants[0].urls[0]), self._advice(variants[0]))
 
     @staticmethod
@@ -138,14 +138,12 @@ class _Fetcher:
 
     def _locations(
         self, variants: Sequence[FileVariant], mirrors: Iterable[Path | str]
-    ) -> Iterator[FileLocation]:
+    ) -> Iterator[Location]:
         for mirror in mirrors:
             for variant in variants:
-                for target in self._in_mirror(mirror, variant.name):
-                    yield FileLocation(target, variant.name, variant.sha256)
+                yield from ((place, variant) for place in self._in_mirror(mirror, variant.name))
         if not self.offline:
-            for variant in variants:
-                yield from (FileLocation(url, variant.name, variant.sha256) for url in variant.urls)
+            yield from ((url, variant) for variant in variants for url in variant.urls)
 
     def _in_mirror(self, mirror: Path | str, file: str) -> Sequence[Path | str]:
         if isinstance(mirror, Path):
