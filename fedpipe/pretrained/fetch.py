@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedpipe.errors import FedpipeError
+from fedpipe.errors import FedpipeError, error_context
 from fedpipe.pretrained.folder import SETTINGS, UNUSED, WEIGHTS, ModelFolder
 from fedpipe.pretrained.libraries import library
 from fedpipe.pretrained.names import local_folder, receipt_role
-from fedpipe.sources.download.hub_errors import explain_hub_error
+from fedpipe.sources.download.hub_calls import download_snapshot
 from fedpipe.sources.download.receipt import Receipt
 
 
@@ -45,19 +45,8 @@ def model_for_dataset(name: str, dataset: Path | None) -> ModelFolder:
 
 
 def _download(name: str, commit: str | None, patterns: Sequence[str], offline: bool) -> Path:
-    hub = library("huggingface_hub")
+    library("huggingface_hub")  # or say how to install it
     repository, _, revision = name.partition("@")
-    try:
-        with library("huggingface_hub.utils").disable_progress_bars():
-            folder = hub.snapshot_download(
-                repository,
-                revision=commit or revision or None,
-                allow_patterns=list(patterns),
-                ignore_patterns=list(UNUSED),
-                local_files_only=offline,
-                library_name="fedpipe",
-            )
-    except Exception as error:  # its HTTP library's errors pass through, and that library varies
-        cause = explain_hub_error(error, "model", repository, offline)
-        raise FedpipeError(f"cannot get {name}: {cause}") from error
-    return Path(folder)
+    with error_context(f"cannot get {name}"):
+        wanted = commit or revision or None
+        return download_snapshot("model", repository, wanted, patterns, offline, UNUSED)

@@ -3,15 +3,14 @@
 import glob
 import logging
 import posixpath
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 from fedpipe.errors import FedpipeError, error_context
-from fedpipe.sources.download.hub_errors import explain_hub_error
+from fedpipe.sources.download.hub_calls import download_snapshot, explain_hub_errors
 from fedpipe.sources.download.hub_splits import (
     CONVERTED,
     UNNAMED,
@@ -41,7 +40,6 @@ _IMAGES = ".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".j
 class _Snapshot:
     """A repository at one commit."""
 
-    repository: str
     folder: Path  # in the Hub's cache, named after the commit
     files: list[str]  # all but the hidden ones, whether fetched or not
 
@@ -82,7 +80,8 @@ class HubFetcher:
                 patterns = list(map(glob.escape, names))
                 if self.wanted == "images":
                     patterns += _images_beside(names, snapshot.files)
-            self._download(place.repository, snapshot.folder.name, patterns)
+            commit = snapshot.folder.name
+            download_snapshot("dataset", place.repository, commit, patterns, self.offline)
         return {part: [snapshot.folder / name for name in parts[part]] for part in parts}
 
     def tables(self, snapshot: _Snapshot, place: HubLocation, part: str) -> dict[str, list[str]]:
@@ -122,36 +121,13 @@ class HubFetcher:
         from huggingface_hub import get_cached_repo_tree
 
         if (key := (place.repository, place.revision)) not in self._snapshots:
-            folder = self._download(*key, [_CARD])
-            with self._explained(place.repository):
+            folder = download_snapshot("dataset", *key, [_CARD], self.offline)
+            with explain_hub_errors("dataset", place.repository, self.offline):
                 # Every download caches the whole listing, so a shard is missed offline too.
                 tree = get_cached_repo_tree(key[0], repo_type="dataset", revision=folder.name)
             files = sorted(file.path for file in tree if "/." not in f"/{file.path}")
-            self._snapshots[key] = _Snapshot(place.repository, folder, files)
+            self._snapshots[key] = _Snapshot(folder, files)
         return self._snapshots[key]
-
-    def _download(self, repository: str, revision: str | None, patterns: list[str]) -> Path:
-        from huggingface_hub import snapshot_download
-        from huggingface_hub.utils.tqdm import disable_progress_bars
-
-        with self._explained(repository), disable_progress_bars():
-            folder = snapshot_download(
-                repository,
-                repo_type="dataset",
-                revision=revision,
-                allow_patterns=patterns,
-                local_files_only=self.offline,
-                library_name="fedpipe",
-            )
-        return Path(folder)
-
-    @contextmanager
-    def _explained(self, repository: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # its HTTP library's errors pass through, and that one varies
-            message = explain_hub_error(error, "dataset", repository, self.offline)
-            raise FedpipeError(message) from error
 
 
 def _by_part(splits: Splits, part: str, place: HubLocation) -> dict[str, list[str]]:

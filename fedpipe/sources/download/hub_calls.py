@@ -1,13 +1,51 @@
-"""Explains why huggingface_hub could not get a model or a dataset."""
+"""Calls huggingface_hub for a model or a dataset, and explains why it could not get one."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
+
+from fedpipe.errors import FedpipeError
+
+Kind = Literal["model", "dataset"]
 
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
-def explain_hub_error(
-    error: BaseException, kind: Literal["model", "dataset"], repository: str, offline: bool
-) -> str:
+def download_snapshot(
+    kind: Kind,
+    repository: str,
+    revision: str | None,
+    patterns: Sequence[str],
+    offline: bool,
+    ignored: Sequence[str] = (),
+) -> Path:
+    """Get the files that match `patterns`. Their folder in the cache is named after the commit."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    with explain_hub_errors(kind, repository, offline), disable_progress_bars():
+        folder = snapshot_download(
+            repository,
+            repo_type=kind,
+            revision=revision,
+            allow_patterns=list(patterns),
+            ignore_patterns=list(ignored),
+            local_files_only=offline,
+            library_name="fedpipe",
+        )
+    return Path(folder)
+
+
+@contextmanager
+def explain_hub_errors(kind: Kind, repository: str, offline: bool) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # its HTTP library's errors pass through, and that library varies
+        raise FedpipeError(_explanation(error, kind, repository, offline)) from error
+
+
+def _explanation(error: BaseException, kind: Kind, repository: str, offline: bool) -> str:
     """Return the cause and the remedy, as the end of a sentence about `repository`."""
     from huggingface_hub import constants, errors
 
