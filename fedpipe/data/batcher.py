@@ -34,10 +34,6 @@ class DataPass:
     size: int
     read: Callable[[int], Iterator[Any]]
 
-    def select(self, indices: range) -> "DataPass":
-        """Return a pass of only the batches at `indices`, which are consecutive."""
-        return DataPass(len(indices), partial(_read_range, self, indices))
-
 
 class Batcher:
     """Makes batches from one part of data.h5, in the format that `options` ask for.
@@ -84,7 +80,7 @@ class Batcher:
             windows = BpttWindows(
                 stream, batch_size, options.bptt, self._gather, options.batch_first
             )
-            return DataPass(len(windows), partial(_read_by_index, windows, len(windows)))
+            return DataPass(len(windows), windows.batches)
         if self._text and options.non_default(*GROUPING_OPTIONS):
             examples = self._text.examples(np.asarray(rows, np.int64))
             batches = group_texts(self._text.sizes(examples), batch_size, options, key)
@@ -115,11 +111,3 @@ class Batcher:
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling the attributes would copy the memory-mapped arrays whole.
         return Batcher, (self._view, self._options, self._gather.device)
-
-
-def _read_by_index(make_batch: Callable[[int], Batch], size: int, start: int) -> Iterator[Batch]:
-    return map(make_batch, range(start, size))
-
-
-def _read_range(full_pass: DataPass, indices: range, start: int) -> Iterator[Any]:
-    return islice(full_pass.read(indices.start + start), len(indices) - start)

@@ -7,5 +7,5 @@
 - padding: pads sequences of unequal length
 - collate: splits a batch into samples and joins them again, for a plain DataLoader
 - options: the keyword arguments that all loaders take
-- access: `batch_get`, `batch_set` and the loaders' `transform`
+- access: `batch_get` and `batch_set`
 """

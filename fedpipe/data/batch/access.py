@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any
 
@@ -22,7 +21,7 @@ def batch_get(batch: Any, key: Any) -> Any:
     A list of keys returns a tuple. A callable key is called as `getter(batch)`, and a pair of
     callables is `(getter, setter)`.
     """
-    if functions := _callables(key):
+    if functions := callables_of(key):
         return functions[0](batch)
     key = _as_index(batch, key)
     if _is_key_list(batch, key):
@@ -38,7 +37,7 @@ def batch_set(batch: Any, key: Any, value: Any) -> Any:
     Keys are as for `batch_get`, but a single callable is called as `setter(batch, value)`. No key
     or attribute is created, except in a defaultdict or Counter.
     """
-    if functions := _callables(key):
+    if functions := callables_of(key):
         changed = functions[-1](batch, value)
         return batch if changed is None else changed
     key = _as_index(batch, key)
@@ -60,26 +59,7 @@ def batch_set(batch: Any, key: Any, value: Any) -> Any:
     return batch
 
 
-@dataclass(frozen=True)
-class BatchTransform:
-    """Applies a loader's `transform`, if the user gave one, to the part `key` of each batch."""
-
-    function: Callable[[Any], Any] | None
-    key: Any
-
-    def __post_init__(self) -> None:
-        if not (self.function is None or callable(self.function)):
-            raise FedpipeError(f"`transform` must be a function, not {self.function!r}.")
-        if len(_callables(self.key)) == 1:
-            raise FedpipeError("`transform_key` both reads and writes: give (getter, setter).")
-
-    def __call__(self, batch: Any) -> Any:
-        if self.function is None:
-            return batch
-        return batch_set(batch, self.key, self.function(batch_get(batch, self.key)))
-
-
-def _callables(key: Any) -> Sequence[Callable[..., Any]]:
+def callables_of(key: Any) -> Sequence[Callable[..., Any]]:
     """Return the one or two callables that `key` consists of, or none for an ordinary key."""
     if callable(key):
         return [key]

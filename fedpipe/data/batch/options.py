@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from fedpipe.data.arguments import positive_int
+from fedpipe.data.batch.access import batch_get, batch_set, callables_of
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.store.data import DataFile
 
@@ -53,6 +54,17 @@ class BatchOptions:
         if self.bptt:
             others = "bucket", "max_tokens", "longest_first", "pad_first", "characters"
             self.reject(others, "BPTT windows")
+        if not (self.transform is None or callable(self.transform)):
+            raise FedpipeError(f"`transform` must be a function, not {self.transform!r}.")
+        if len(callables_of(self.transform_key)) == 1:
+            raise FedpipeError("`transform_key` both reads and writes: give (getter, setter).")
+
+    def transformed(self, batch: Any) -> Any:
+        """Return `batch` with any `transform` applied to its part `transform_key`."""
+        if self.transform is None:
+            return batch
+        key = self.transform_key
+        return batch_set(batch, key, self.transform(batch_get(batch, key)))
 
     def non_default(self, *names: str) -> list[str]:
         """Return the option `names` whose values differ from their defaults."""

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fedpipe.data.arguments import positive_int, rank_range
-from fedpipe.data.batch.access import BatchTransform
 from fedpipe.data.batch.options import GROUPING_OPTIONS, BatchOptions
 from fedpipe.data.batcher import Batcher
 from fedpipe.data.dataset import RowDataset
@@ -58,21 +57,18 @@ class CentralLoader:
             seed=seed,
             **indexer_options,
         )
-        batch_options = BatchOptions.from_keywords(options)
-        batch_options.reject(GROUPING_OPTIONS, "a loader whose rows a BatchIndexer chooses")
-        self._batcher = Batcher(dataset.view, batch_options, device)
-        self._transform = BatchTransform(batch_options.transform, batch_options.transform_key)
-        self._slots, self._augmentation_seed = (
-            np.array(shard),
-            derive_seed(seed, "central augmentation"),
-        )
+        self._options = BatchOptions.from_keywords(options)
+        self._options.reject(GROUPING_OPTIONS, "a loader whose rows a BatchIndexer chooses")
+        self._batcher = Batcher(dataset.view, self._options, device)
+        self._slots = np.array(shard)
+        self._augmentation_seed = derive_seed(seed, "central augmentation")
 
     def next(self) -> Any:
         """Return the next batch. The loader never runs out, and a batch is never short."""
         rows = self.dataset.row_numbers(self.indexer.indices())
         draws = keyed_bits(self._augmentation_seed, self.indexer.step, self._slots).view(np.int64)
         self.indexer.advance()
-        return self._transform(self._batcher(rows, draws))
+        return self._options.transformed(self._batcher(rows, draws))
 
     def __len__(self) -> int:
         """Return the steps in an epoch: the dataset's size over `global_batch`, rounded up."""

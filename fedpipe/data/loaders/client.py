@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader, Dataset
 
 from fedpipe.data.arguments import check_state, checked_int, client_ids
-from fedpipe.data.batch.access import BatchTransform
 from fedpipe.data.batch.collate import collate
 from fedpipe.data.batch.options import FORMAT_OPTIONS, GROUPING_OPTIONS, OPTION_NAMES, BatchOptions
 from fedpipe.data.batcher import Batcher, DataPass
@@ -62,7 +61,6 @@ class MultiClientLoader:
         self.current_clients: list[int] | None = None
         self._seed, self._purpose, self._drop_last = int(seed), purpose, drop_last
         self._options = options
-        self._transform = BatchTransform(options.transform, options.transform_key)
         self._switches = 0
         self._plan: DataPass | None = None
         self._batches: Iterator[Any] | None = None
@@ -131,7 +129,7 @@ class MultiClientLoader:
         if self._batcher:
             assert isinstance(self.train_set, RowDataset)
             batch = self.train_set.apply_collate(batch, self._loader.collate_fn)
-        return self._transform(batch)
+        return self._options.transformed(batch)
 
     def __iter__(self) -> Iterator[Any]:
         """Yield one whole pass: the current pass if it is unread, and otherwise a new pass.

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedpipe.data.arguments import check_state, checked_int, positive_int
-from fedpipe.data.batch.access import BatchTransform
 from fedpipe.data.batch.options import GROUPING_OPTIONS, BatchOptions
 from fedpipe.data.batcher import Batcher
 from fedpipe.data.device import DeviceLike
@@ -65,10 +64,9 @@ class EpisodeLoader:
         self._episode_size = self._support + positive_int("target", target)
         if small not in _SMALL_CLIENT_POLICIES:
             raise unknown_name("`small`", small, _SMALL_CLIENT_POLICIES)
-        batch_options = BatchOptions.from_keywords(options)
-        batch_options.reject(GROUPING_OPTIONS, "episodes")
-        self._batcher = Batcher(view, batch_options, device)
-        self._transform = BatchTransform(batch_options.transform, batch_options.transform_key)
+        self._options = BatchOptions.from_keywords(options)
+        self._options.reject(GROUPING_OPTIONS, "episodes")
+        self._batcher = Batcher(view, self._options, device)
         self._client_rows, self._seed, self._step = client_rows, int(seed), 0
 
         path = None if file is None else Path(file).expanduser()
@@ -105,9 +103,8 @@ class EpisodeLoader:
         for key, (client, support, target) in zip(keys, self._episode_rows(step), strict=False):
             draws = augmentation_draws(key, np.arange(len(support) + len(target)))
             halves = (support, draws[: len(support)]), (target, draws[len(support) :])
-            episodes.append(
-                ClientEpisode(client, *(self._transform(self._batcher(*h)) for h in halves))
-            )
+            batches = (self._options.transformed(self._batcher(*half)) for half in halves)
+            episodes.append(ClientEpisode(client, *batches))
         return episodes
 
     def __iter__(self) -> Iterator[list[ClientEpisode]]:
@@ -136,7 +133,7 @@ class EpisodeLoader:
         key = keyed_bits(derive_seed(self._seed, "episode clients"), pass_number)
         chosen = self._clients[permutation(key, len(self._clients), selection)]
         starts = self._client_rows.offsets[chosen]
-        sizes = self._client_rows.offsets[chosen + 1] - starts
+        sizes = self._client_rows.sizes_at(chosen)
         taken = np.minimum(sizes, self._episode_size)
         member, positions = np.nonzero(np.arange(self._episode_size) < taken[:, None])
         keys = keyed_bits(derive_seed(self._seed, "episode rows", pass_number), chosen)

@@ -1,10 +1,10 @@
 """The evaluation loader: no shuffling or augmentation, and each row on exactly one rank."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from fedpipe.data.arguments import rank_range
-from fedpipe.data.batch.access import BatchTransform
 from fedpipe.data.batch.options import BatchOptions
 from fedpipe.data.batcher import Batcher
 from fedpipe.data.dataset import RowDataset
@@ -30,22 +30,22 @@ class EvalLoader:
         device: DeviceLike = "cpu",
         **options: Any,
     ) -> None:
-        batch_options = BatchOptions.from_keywords(options)
+        self._options = BatchOptions.from_keywords(options)
         shard = rank_range(len(dataset), rank, world_size)
         self.dataset, self.samples = dataset, len(shard)
-        self.batch_size = batch_options.max_rows(batch_size, default=512)
-        self._transform = BatchTransform(batch_options.transform, batch_options.transform_key)
-        batcher = Batcher(dataset.view, batch_options, device)
-        if batch_options.bptt:
+        self.batch_size = self._options.max_rows(batch_size, default=512)
+        batcher = Batcher(dataset.view, self._options, device)
+        if self._options.bptt:
             # Ranks shard the windows and not the rows, so no window depends on the world size.
-            windows = batcher.plan(dataset.rows, self.batch_size)
-            self._pass = windows.select(rank_range(windows.size, rank, world_size))
+            self._pass = batcher.plan(dataset.rows, self.batch_size)
+            self._batches = rank_range(self._pass.size, rank, world_size)
         else:
             self._pass = batcher.plan(dataset.rows_in_range(shard), self.batch_size)
+            self._batches = range(self._pass.size)
 
     def __len__(self) -> int:
-        return self._pass.size
+        return len(self._batches)
 
     def __iter__(self) -> Iterator[Any]:
-        for batch in self._pass.read(0):
-            yield self._transform(self.dataset.apply_collate(batch, self.dataset.collate))
+        for batch in islice(self._pass.read(self._batches.start), len(self)):
+            yield self._options.transformed(self.dataset.apply_collate(batch, self.dataset.collate))

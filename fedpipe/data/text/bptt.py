@@ -1,5 +1,7 @@
 """Windows of a token stream, for truncated backpropagation through time (BPTT)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fedpipe.data.batch.gather import Batch, Gatherer
@@ -16,7 +18,7 @@ def token_stream(text: Ragged, rows: np.ndarray) -> np.ndarray:
 
 
 class BpttWindows:
-    """Cuts a stream into `columns`, and gives batches `((words, lengths), targets)` by index.
+    """Cuts a stream into `columns`, and gives batches `((words, lengths), targets)`.
 
     `targets` is int64 `(length, columns)`, and holds the token after each of `words`, or for
     padding 0 (with a pretrained tokenizer, -100). `words` is int64 ids of the same shape, or
@@ -36,7 +38,10 @@ class BpttWindows:
     def __len__(self) -> int:
         return max(0, -((1 - self._column_length) // self._length))
 
-    def __call__(self, window: int) -> Batch:
+    def batches(self, start: int) -> Iterator[Batch]:
+        return map(self._batch, range(start, len(self)))
+
+    def _batch(self, window: int) -> Batch:
         start = window * self._length
         positions = (
             np.arange(start, min(start + self._length + 1, self._column_length))[:, None]
