@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedpipe.errors import FedpipeError
+from fedpipe.partition.arrays import positions_in_groups
 from fedpipe.randomness import seeded_rng
 from fedpipe.store.ragged import Ragged
 from fedpipe.store.split import LabelNoise
@@ -35,7 +36,7 @@ def noisy_labels(
     shifts = rng.randint(1, classes, len(labels))
     # Rounding carries over from client to client, or tiny ones would all get no noise.
     counts = np.diff(np.floor(share * clients.offsets + 0.5)) * is_noisy
-    places = np.arange(len(shuffled)) - clients.offsets[clients.owners]
+    places = positions_in_groups(clients.sizes)
     if not len(rows := np.sort(shuffled[places < counts[clients.owners]])):
         raise FedpipeError(
             f"`label_noise` {share:g} on `noisy_clients` {of_clients:g} of {len(clients):,} "

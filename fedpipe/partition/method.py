@@ -39,8 +39,10 @@ class SkewParameter:
     slope: float
 
 
-def _require_clients(settings: Mapping[str, Any]) -> dict[str, Any]:
-    require_key(settings, "clients")
+def require_key(settings: Mapping[str, Any], key: str, hint: str = "") -> dict[str, Any]:
+    """Return a copy of `settings` if it has a value for `key`. The error ends with `hint`."""
+    if settings.get(key) is None:
+        raise FedpipeError(f"partition `{settings['partition']}` needs `{key}`{hint}.")
     return dict(settings)
 
 
@@ -60,22 +62,11 @@ class Method:
     # Whether a key of `options` has any effect, given the experiment's other values.
     option_applies: Callable[[str, Mapping[str, Any]], bool] = lambda key, values: True
     # Rejects bad combinations of settings, and returns the settings with derived values added.
-    resolve: Callable[[Mapping[str, Any]], dict[str, Any]] = _require_clients
+    resolve: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda own: require_key(own, "clients")
     # Whether the settings ask for label skew, which data without labels cannot have.
     needs_labels: Callable[[Mapping[str, Any]], bool] = lambda settings: False
     # The reason that the split records for the training rows that are in no client.
     drop_reason: str = "in no client"
-
-
-def always_needs_labels(settings: Mapping[str, Any]) -> bool:
-    """Return True. This is the `needs_labels` of a partition that always skews labels."""
-    return True
-
-
-def require_key(settings: Mapping[str, Any], key: str, hint: str = "") -> None:
-    """Raise an error, which ends with `hint`, if `settings` has no value for `key`."""
-    if settings.get(key) is None:
-        raise FedpipeError(f"partition `{settings['partition']}` needs `{key}`{hint}.")
 
 
 def check_pair_limit(clients: int, labels: int) -> None:

@@ -30,11 +30,8 @@ def skew(labels: ArrayLike, clients: Ragged | Sequence[Sequence[int]]) -> dict[s
     client_rows = clients if isinstance(clients, Ragged) else Ragged.from_lists(clients)
     if len(client_rows.values) == 0:
         raise FedpipeError("no client has any rows, so there is no skew to measure.")
-    owners, codes, sizes = (
-        client_rows.owners,
-        downcast(to_codes(labels))[client_rows.values],
-        client_rows.sizes,
-    )
+    owners, sizes = client_rows.owners, client_rows.sizes
+    codes = downcast(to_codes(labels))[client_rows.values]
     hellinger, jensen_shannon, labels_per_client = _mean_measures(owners, codes, sizes)
     shuffles = max(1, min(_IID_CLIENTS // len(client_rows), _IID_ROWS // len(codes)))
     iid = np.mean([_mean_measures(owners, one, sizes) for one in _shuffled(codes, shuffles)], 0)
@@ -91,12 +88,9 @@ def _rounded(measures: Mapping[str, Any]) -> dict[str, float]:
 
 def mean_hellinger(labels: np.ndarray, client_rows: Ragged) -> float:
     """Return `skew(...)["hellinger"]` without computing the rest. `labels` must be integers."""
-    shares = _label_shares(
-        client_rows.owners, downcast(labels)[client_rows.values], client_rows.sizes
-    )
-    return round(
-        _hellinger(*shares, len(client_rows))[client_rows.sizes > 0].mean().item(), _DIGITS
-    )
+    codes, sizes = downcast(labels)[client_rows.values], client_rows.sizes
+    distances = _hellinger(*_label_shares(client_rows.owners, codes, sizes), len(sizes))
+    return round(distances[sizes > 0].mean().item(), _DIGITS)
 
 
 def _label_shares(

@@ -39,11 +39,8 @@ def read_listing(path: Path, rows: int, test_rows: int | None = None) -> Listing
     clients' test sets are not read.
     """
     try:
-        lists = (
-            read_json_listing(path)
-            if path.suffix.lower() == ".json"
-            else ListedRows(read_csv_listing(path, rows))
-        )
+        is_json = path.suffix.lower() == ".json"
+        lists = read_json_listing(path) if is_json else ListedRows(read_csv_listing(path, rows))
     except OSError as error:
         raise FedpipeError(f"cannot read {path}: {error.strerror}. Check `file`.") from error
     if not any(lists.train.values()):

@@ -59,11 +59,8 @@ def _lists(document: Any) -> ListedRows:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    return (
-        {normalize_name(key): item for key, item in value.items()}
-        if isinstance(value, dict)
-        else {}
-    )
+    pairs = value.items() if isinstance(value, dict) else ()
+    return {normalize_name(key): item for key, item in pairs}
 
 
 def _is_nested(value: Any) -> bool:

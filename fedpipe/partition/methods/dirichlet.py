@@ -13,7 +13,6 @@ from fedpipe.partition.method import (
     ALPHA,
     Method,
     SkewParameter,
-    always_needs_labels,
     check_arguments,
     check_pair_limit,
     require_key,
@@ -139,5 +138,5 @@ METHOD = Method(
     OPTIONS,
     skew_parameter=SkewParameter("alpha", lambda level: 10 ** (5 - 11 * level), slope=3.5),
     resolve=_resolve,
-    needs_labels=always_needs_labels,
+    needs_labels=lambda settings: True,
 )

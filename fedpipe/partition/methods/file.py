@@ -55,8 +55,8 @@ def _from_lists(
 
 
 def _resolve(settings: Mapping[str, Any]) -> dict[str, Any]:
-    require_key(settings, "file", ", the path of a JSON or CSV file that lists each client's rows")
-    return dict(settings)
+    hint = ", the path of a JSON or CSV file that lists each client's rows"
+    return require_key(settings, "file", hint)
 
 
 METHOD = Method(_from_lists, OPTIONS, resolve=_resolve, drop_reason="not in the file")

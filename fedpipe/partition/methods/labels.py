@@ -7,7 +7,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Count, Option, Options
 from fedpipe.partition.arrays import group_rows, to_codes
 from fedpipe.partition.clients import Clients
-from fedpipe.partition.method import Method, always_needs_labels, check_arguments, check_pair_limit
+from fedpipe.partition.method import Method, check_arguments, check_pair_limit
 from fedpipe.partition.min_size import check_enough_rows, top_up_rows
 from fedpipe.partition.proportions import divide_by_claims
 from fedpipe.randomness import seeded_rng
@@ -59,4 +59,4 @@ def _claims(
     return np.repeat(np.arange(clients), per_client), owned.ravel()
 
 
-METHOD = Method(labels, OPTIONS, needs_labels=always_needs_labels)
+METHOD = Method(labels, OPTIONS, needs_labels=lambda settings: True)

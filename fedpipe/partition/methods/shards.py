@@ -7,7 +7,7 @@ from fedpipe.errors import FedpipeError
 from fedpipe.options import Count, Option, Options
 from fedpipe.partition.arrays import group_rows, order_by, to_codes
 from fedpipe.partition.clients import Clients
-from fedpipe.partition.method import Method, always_needs_labels, check_arguments
+from fedpipe.partition.method import Method, check_arguments
 from fedpipe.partition.min_size import check_enough_rows, top_up_rows
 from fedpipe.randomness import seeded_rng
 
@@ -37,4 +37,4 @@ def shards(
     return top_up_rows(group_rows(owners, clients, rng), codes, min_size, rng)
 
 
-METHOD = Method(shards, OPTIONS, needs_labels=always_needs_labels)
+METHOD = Method(shards, OPTIONS, needs_labels=lambda settings: True)
