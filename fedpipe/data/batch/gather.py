@@ -110,9 +110,8 @@ class Gatherer:
         if not self._part.text:
             x = self._gather_dense(valid.reshape(-1), draws)
             return (x if valid.ndim == 1 else x.unflatten(0, valid.shape)), y
-        return self._gather_text(
-            valid, self.padded_lengths(rows) if lengths is None else lengths
-        ), y
+        lengths = self.padded_lengths(rows) if lengths is None else lengths
+        return self._gather_text(valid, lengths), y
 
     def padded_lengths(self, rows: Indices) -> list[int]:
         """Return the length that each text field of the batch `rows` is padded to by default."""
@@ -125,9 +124,8 @@ class Gatherer:
         if not len(labels := self._part.labels):
             return None
         if labels.ndim == 3:  # masks, which move with their images
-            masks = self._turned(
-                self._take(labels, flat := rows.reshape(-1))[:, None], flat, "nearest"
-            )
+            flat = rows.reshape(-1)
+            masks = self._turned(self._take(labels, flat)[:, None], flat, "nearest")
             return self._augmented(masks, draws).long().reshape(*rows.shape, *labels.shape[1:])
         y = self._take(labels, rows)
         if self._target_moments is not None:

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from fedpipe.randomness import SPLITMIX_CONSTANTS
+
 
 def standard_normal(base: int, rows: Tensor, width: int) -> Tensor:
     """Return float32 standard normal noise `(len(rows), width)` on the device of `rows`.
@@ -20,9 +22,10 @@ def standard_normal(base: int, rows: Tensor, width: int) -> Tensor:
 
 def _split_mix(bits: Tensor | int, keys: Tensor) -> Tensor:
     """Return the SplitMix64 hash of `keys`, seeded by `bits`, in int64 arithmetic."""
-    mixed = (keys + 1) * _signed(0x9E3779B97F4A7C15) + bits
-    _xor_shift(mixed, 30).mul_(_signed(0xBF58476D1CE4E5B9))
-    _xor_shift(mixed, 27).mul_(_signed(0x94D049BB133111EB))
+    gamma, first, second = map(_signed, SPLITMIX_CONSTANTS)
+    mixed = (keys + 1) * gamma + bits
+    _xor_shift(mixed, 30).mul_(first)
+    _xor_shift(mixed, 27).mul_(second)
     return _xor_shift(mixed, 31)
 
 

@@ -67,14 +67,12 @@ def _coerce_int(value: Any) -> Any:
 def _checked_episode(record: dict[str, Any], owners: np.ndarray, num_clients: int) -> EpisodeRows:
     client = checked_int("client", _coerce_int(record["client"]), 0, num_clients - 1)
     for key in _KEYS[1:]:
-        rows = record[key] = (
-            list(map(_coerce_int, record[key])) if type(record[key]) is list else []
-        )
+        given = record[key] if type(record[key]) is list else []
+        rows = record[key] = list(map(_coerce_int, given))
         if not rows or any(type(row) is not int for row in rows):
             raise FedpipeError(f"`{key}` must be a list of one or more row numbers.")
-        if not_owned := [
-            row for row in rows if not 0 <= row < len(owners) or owners[row] != client
-        ]:
+        not_owned = [row for row in rows if not 0 <= row < len(owners) or owners[row] != client]
+        if not_owned:
             raise FedpipeError(
                 f"client {client} does not hold row {not_owned[0]}. Use the split and the part "
                 "that the file was written for."

@@ -60,7 +60,7 @@ def plan_round(
         raise FedpipeError("give either `steps` or `epochs`.")
     ids = client_ids(cohort, len(clients))
     starts = clients.offsets[ids]
-    sizes = clients.offsets[ids + 1] - starts
+    sizes = clients.sizes_at(ids)
     batch_size = batch_width(positive_int("batch_size", batch_size), sizes)
     per_pass = -(-sizes // batch_size)
     if steps is None:

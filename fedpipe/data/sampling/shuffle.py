@@ -5,7 +5,6 @@ permutation is a Feistel network on a grid just large enough for the rows. A res
 row goes through the network again (cycle walking: Black and Rogaway, 2002).
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -55,10 +54,8 @@ class PassSampler:
                 indices = np.take(self.indices, permutation(self.key, size, chunk))
                 draws = augmentation_draws(self.key, np.arange(chunk.start, chunk.stop))
             for at in range(0, len(indices), batch_size):
-                yield (
-                    indices[at : at + batch_size],
-                    None if draws is None else draws[at : at + batch_size],
-                )
+                batch = slice(at, at + batch_size)
+                yield indices[batch], None if draws is None else draws[batch]
             first, chunk_rows = chunk.stop, _CHUNK_ROWS
 
     def __iter__(self) -> Iterator[list[int]]:
@@ -82,10 +79,8 @@ def permutation_at(keys: np.ndarray, sizes: np.ndarray, positions: np.ndarray) -
     if not tiny.all():
         values[~tiny] = _cycle_walk(keys[~tiny], sizes[~tiny], positions[~tiny])
     for size in np.unique(sizes[tiny]).tolist():
-        has_size = sizes == size
-        values[has_size] = _all_permutations(size)[
-            keys[has_size] % math.factorial(size), positions[has_size]
-        ]
+        has_size, table = sizes == size, _all_permutations(size)
+        values[has_size] = table[keys[has_size] % len(table), positions[has_size]]
     return values
 
 

@@ -60,5 +60,5 @@ class CharacterEncoder:
         and is false for padding.
         """
         starts = self._table.offsets[spellings]
-        sizes = (self._table.offsets[spellings + 1] - starts) * real
+        sizes = self._table.sizes_at(spellings) * real
         return pad_sequences(self._table.values, starts, sizes, sizes.max()), sizes

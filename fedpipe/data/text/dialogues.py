@@ -9,6 +9,7 @@ from fedpipe.data.device import to_device
 from fedpipe.data.part_view import PartView
 from fedpipe.data.sampling.buckets import TextSizes
 from fedpipe.errors import unknown_name
+from fedpipe.partition.arrays import positions_in_groups
 from fedpipe.store.ragged import Ragged
 
 
@@ -36,7 +37,7 @@ class DialogueBatcher:
     def examples(self, rows: np.ndarray) -> np.ndarray:
         """Return the first turn and the turn count of each example in `rows`: `(examples, 2)`."""
         firsts = self._speakers.offsets[rows]
-        counts = self._speakers.offsets[rows + 1] - firsts
+        counts = self._speakers.sizes_at(rows)
         if (context := self._options.max_context) is None:
             return np.column_stack([firsts, counts])
         turns, before = _expand_turns(firsts, counts)
@@ -47,8 +48,7 @@ class DialogueBatcher:
     def sizes(self, examples: np.ndarray) -> TextSizes:
         firsts, counts = examples.T
         turns, _ = _expand_turns(firsts, counts)
-        lengths = self._turns.offsets[turns + 1] - self._turns.offsets[turns]
-        longest = np.maximum.reduceat(lengths, counts.cumsum() - counts)
+        longest = np.maximum.reduceat(self._turns.sizes_at(turns), counts.cumsum() - counts)
         extents = np.array([counts, np.maximum(longest, self._fixed_length or 1)])
         return TextSizes(counts, counts << 32 | longest, extents, np.prod)
 
@@ -58,7 +58,7 @@ class DialogueBatcher:
         real = steps < counts[:, None]
         turns = (firsts[:, None] + steps) * real
         starts = self._turns.offsets[turns]
-        lengths = (self._turns.offsets[turns + 1] - starts) * real
+        lengths = self._turns.sizes_at(turns) * real
         width = self._fixed_length or lengths.max()
         ids = pad_sequences(
             self._turns.values,
@@ -92,5 +92,5 @@ def _target_speaker_mask(names: list[str], options: BatchOptions) -> np.ndarray:
 
 def _expand_turns(firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return every turn of these ranges of turns, and each turn's position in its range."""
-    before = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    before = positions_in_groups(counts)
     return firsts.repeat(counts) + before, before
