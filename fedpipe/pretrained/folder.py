@@ -1,7 +1,7 @@
 """A model's files on this machine: what kind of model they hold, and whether it is safe to load."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -87,7 +87,7 @@ class ModelFolder:
             raise FedpipeError(f"{self.name} has no config.json. {remedy}")
         if not weights and not self.takes_text:
             raise FedpipeError(f"{self.name} has no tokenizer. Name a model of text.")
-        if code := self._remote_code(weights):
+        if code := (weights and self._model_code()) or self._tokenizer_code():
             raise FedpipeError(f"{self.name} {_NO_REMOTE_CODE.format(code)}")
 
     def check_weights(self) -> None:
@@ -101,31 +101,32 @@ class ModelFolder:
                 "to a folder as safetensors, and name that folder."
             )
 
-    @contextmanager
-    def loading(self, what: str) -> Iterator[None]:
+    def loading(self, what: str) -> AbstractContextManager[None]:
         remedy = f"Check that it is such a model, and that its files in {self.path} are whole."
-        with explain_library_errors(f"load {self.name} as {what}", remedy):
-            yield
+        return explain_library_errors(f"load {self.name} as {what}", remedy)
 
-    def _remote_code(self, weights: bool) -> str | None:
-        for module in self._json("modules.json", list) if weights else ():
+    def _model_code(self) -> str | None:
+        """Return what shows that the model needs code from its repository, or None."""
+        for module in self._json("modules.json", list):
             if not str(module["type"]).startswith("sentence_transformers."):
                 return module["type"]
-        for key in ("attn_implementation", "_attn_implementation") if weights else ():
+        for key in "attn_implementation", "_attn_implementation":
             if "/" in str(self.config.get(key)):  # a kernel on the Hub
                 return self.config[key]
         # Many models keep their `auto_map` after transformers has taken their code in.
-        if weights and self.config.get("auto_map"):
-            if self.config.get("model_type") not in library("transformers").CONFIG_MAPPING:
+        if self.config.get("auto_map"):
+            transformers = library("transformers")
+            is_known = self.config.get("model_type") in transformers.CONFIG_MAPPING
+            # A model may borrow a known `model_type`, and would load with the wrong layers.
+            classes = self.config.get("architectures") or ()
+            if not is_known or not all(hasattr(transformers, name) for name in classes):
                 return "`auto_map` in config.json"
-            # Such a model borrows a known `model_type`, and would load with the wrong layers.
-            own = (name for name in self.config.get("architectures") or ())
-            if not all(hasattr(library("transformers"), name) for name in own):
-                return "`auto_map` in config.json"
-        tokenizer = self._json("tokenizer_config.json", dict)
-        if tokenizer.get("auto_map") and not hasattr(
-            library("transformers"), str(tokenizer.get("tokenizer_class"))
-        ):
+        return None
+
+    def _tokenizer_code(self) -> str | None:
+        config = self._json("tokenizer_config.json", dict)
+        name = str(config.get("tokenizer_class"))
+        if config.get("auto_map") and not hasattr(library("transformers"), name):
             return "`auto_map` in tokenizer_config.json"
         return None
 

@@ -9,13 +9,8 @@ from fedpipe.errors import FedpipeError
 from fedpipe.extras import require_extra
 
 
-def require(*modules: str) -> None:
-    """Raise unless the modules are installed. This imports none of them."""
-    require_extra("pretrained", "pretrained models", *modules)
-
-
 def library(module: str) -> Any:
-    require(module.partition(".")[0])
+    require_extra("pretrained", "pretrained models", module.partition(".")[0])
     return import_module(module)
 
 

@@ -38,8 +38,7 @@ class PretrainedTokenizer:
             folder.config.get("pad_token_id") == 1 and self.inner.model_max_length > _NO_LIMIT
         )
         limits = [self.inner.model_max_length, *(n - unused for n in positions if n)]
-        self.model_limit: int = min((n for n in limits if n and n > 0), default=_NO_LIMIT)
-        self.model_limit = min(self.model_limit, _NO_LIMIT)
+        self.model_limit: int = min([_NO_LIMIT, *(n for n in limits if n and n > 0)])
         if length and length > self.model_limit:
             raise FedpipeError(
                 f"`fixed_length` is {length}, and {folder.name} takes at most {self.model_limit} "

@@ -1,6 +1,6 @@
 """The user's own tokenizer, named as `package.module:function`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -38,7 +38,4 @@ def _checked(name: str, function: Callable[[str], Any]) -> Tokenizer:
             )
         return tokens
 
-    def tokenizer(texts: Sequence[str]) -> list[list[str]]:
-        return list(map(tokenize_one, texts))
-
-    return tokenizer
+    return lambda texts: list(map(tokenize_one, texts))

@@ -18,6 +18,7 @@ import numpy as np
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.sources.archives.members import MAX_LINE_BYTES, Member, members, unpacked
 from fedpipe.sources.archives.signatures import refuse_other_format
+from fedpipe.sources.numbers import LARGEST
 
 MAX_DIMENSIONS = 1 << 16
 
@@ -251,13 +252,11 @@ def _parse_vector(text: bytes, dimensions: int, member: Member, line_number: int
     try:
         values = np.fromiter(map(float, text.split()), np.float64, dimensions)
     except ValueError:
-        raise _bad_row(
-            f"it does not end in {dimensions} numbers", text, member, line_number
-        ) from None
-    if not np.abs(values).max() <= np.finfo(np.float32).max:
-        raise _bad_row(
-            "it holds a NaN, or a number too large for float32", text, member, line_number
-        )
+        problem = f"it does not end in {dimensions} numbers"
+        raise _bad_row(problem, text, member, line_number) from None
+    if not np.abs(values).max() <= LARGEST:
+        problem = "it holds a NaN, or a number too large for float32"
+        raise _bad_row(problem, text, member, line_number)
     return values.astype(np.float32)
 
 
