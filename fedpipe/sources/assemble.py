@@ -103,9 +103,8 @@ def assemble(
         names = _user_names(collected.user_ids.names(), raw)
         users, user_names = renumber(np.concatenate(collected.users), names)
         may_lack = not raw.users_are_text and are_numbers(user_names)
-        nobody = np.array([not name or (is_missing(name) and may_lack) for name in user_names])[
-            users
-        ]
+        is_gap = [not name or (is_missing(name) and may_lack) for name in user_names]
+        nobody = np.array(is_gap)[users]
         raw.dropped["no user"] += int((nobody & (part_ids >= 0)).sum())
         part_ids[nobody] = -1
     groups, group_values = collected.groups(raw)

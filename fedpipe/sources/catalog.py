@@ -292,7 +292,7 @@ DATASETS = {
             "twittersentimenttrainingandtestdata.zip",
         ),
         "Go, Bhayani and Huang (2009). Twitter Sentiment Classification using Distant Supervision. "
-        "As a federated dataset: Caldas et al. (2018). LEAF. arXiv:1812.01097.",
+        f"As a federated dataset: {_LEAF_CITATION}",
         vectors="glove.840B.300d",
     ),
     "FedHeartDisease": CatalogDataset(

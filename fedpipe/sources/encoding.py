@@ -169,11 +169,7 @@ def _fit(column: Column, span: slice, train: _Tally, test: _Tally) -> Encoding:
             "apart, name the column in `categorical`."
         )
     encoding = Encoding(name, None, sorted_names(usual.values()), gaps > 0)
-    if (
-        seen
-        and (tested := test.counts[span.start]).sum()
-        == tested @ (_places(column, encoding) < 0)
-        >= 10
-    ):
+    tested = test.counts.get(span.start, np.empty(0))
+    if seen and tested.sum() >= 10 and not tested[_places(column, encoding) >= 0].any():
         log.warning(f"No test row has a category of {name!r} that a training row has.")
     return encoding

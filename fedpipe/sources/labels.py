@@ -14,7 +14,7 @@ from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.options import Option, Options, one_of
 from fedpipe.sources.label_lists import LabelSplitter, printed_list
 from fedpipe.sources.names import class_name, folded, is_missing_number, name_of, untyped_names
-from fedpipe.sources.numbers import numbers_in
+from fedpipe.sources.numbers import LARGEST, numbers_in
 from fedpipe.sources.raw import RawDataset, Rows
 from fedpipe.store.data import LABELLED_TASKS, NUMERIC_TASKS
 
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 _TRUTH = dict.fromkeys(("true", "yes", "on"), "true") | dict.fromkeys(
     ("false", "no", "off"), "false"
 )
-_LARGEST = float(np.finfo(np.float32).max)
 MAPPED_TO_NULL = "its label is null in label_map"
 
 
@@ -184,7 +183,7 @@ class _Converter:
         if value is None or (isinstance(value, str) and is_missing_number(value)):
             return math.nan
         with suppress(ValueError, TypeError, OverflowError):
-            if not abs(number := float(value)) > _LARGEST:
+            if not abs(number := float(value)) > LARGEST:
                 return number
         raise FedpipeError(
             f"`task` is {self._task}, and the label {str(cell)[:40]!r} is not a finite number. "

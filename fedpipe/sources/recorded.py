@@ -25,11 +25,8 @@ def recording_warnings(info: dict[str, Any]) -> Iterator[None]:
             if len(kept) < _MOST_KEPT and (text := record.getMessage()) not in kept:
                 kept.append(text)
             # With this handler in place, logging would no longer fall back on stderr.
-            if (
-                not logging.getLogger().handlers
-                and len(logger.handlers) == 1
-                and logging.lastResort
-            ):
+            is_alone = not logging.getLogger().handlers and len(logger.handlers) == 1
+            if is_alone and logging.lastResort:
                 logging.lastResort.handle(record)
 
     logger = logging.getLogger("fedpipe")

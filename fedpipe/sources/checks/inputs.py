@@ -32,9 +32,10 @@ def check_inputs(data: Assembled, columns: Sequence[Column] | None) -> bool:
         if (train.features[sample] == train.features[0]).all():
             problem = "The rows all have the same features. Check `source`."
         _check_giveaways(data, train.features, sample, columns)
-    for field in train.text if len(train.labels) else ():  # running text has empty lines
-        if (share := (field.sizes == 0).mean()) > 0.5:
-            problem = f"{share:.0%} of the texts are empty. Check `text`."
+    elif len(train.labels):  # running text has empty lines
+        for field in train.text:
+            if (share := (field.sizes == 0).mean()) > 0.5:
+                problem = f"{share:.0%} of the texts are empty. Check `text`."
     if problem:
         log.warning(problem)
     return not problem

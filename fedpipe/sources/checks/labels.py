@@ -57,9 +57,8 @@ def check_labels(
     total = sum(counts.values(), np.zeros(len(classes), int))
     for part in counts.keys() - {"train"}:
         own = [classes[k] for k in np.flatnonzero(counts[part])]
-        if not counts[part] @ counts["train"] and all(
-            is_missing(n) or n in _PLACEHOLDERS for n in own
-        ):
+        are_gaps = all(is_missing(name) or name in _PLACEHOLDERS for name in own)
+        if are_gaps and not counts[part] @ counts["train"]:
             remedy = NO_TEST_LABELS if part == "test" else "Leave it out of `source`."
             raise FedpipeError(f"the {part} part has no labels: every row has {own[0]!r}. {remedy}")
     if raw.classes is None and task is None:
@@ -178,8 +177,8 @@ def _check_names(classes: Sequence[str], counts: np.ndarray, settled: Collection
             found += negative
     # An alphabet has both cases, and marks of punctuation.
     is_alphabet = len(classes) > _MANY_NUMBERS and max(map(len, classes)) == 1
-    for name in () if is_alphabet else found:
-        if name.strip() and name not in settled:
+    for name in found:
+        if name.strip() and name not in settled and not is_alphabet:
             raise _placeholder_error(f"the label {name!r} may be a class", name)
     few = classes if len(classes) <= _MANY_WORDS else ()
     words = {name for name in few if len(name) > 2 or name.lower() in ("no", "ok")}

@@ -203,11 +203,10 @@ def read_records(file: TextFile, layout: Layout) -> Iterator[Block]:
     if rest:
         # `bad_rows: drop` does not apply: an unclosed quote may have swallowed any number of rows.
         advice = " If quote marks are part of the texts, set `quotes: false`."
+        advice = advice if "quotes" in file.options else ""
         raise FedpipeError(
             f"{file.at(line)}: a cell opens with a quote mark that does not close at its end, or "
-            f"is longer than the limit of {MAX_LINE_BYTES:,} characters."
-            + advice
-            * ("quotes" in file.options)
+            f"is longer than the limit of {MAX_LINE_BYTES:,} characters.{advice}"
         )
 
 

@@ -47,9 +47,8 @@ def decode_images(
     step = rows_per_block(decoder.channels * decoder.height * decoder.width)
     for part, labelled in images.items():
         decoded = ((*one, decoder.decode(one[2], dropped)) for one in labelled)
-        for block in in_blocks(
-            (one for one in decoded if one[3] is not None), len, min(step, 4096)
-        ):
+        readable = (one for one in decoded if one[3] is not None)
+        for block in in_blocks(readable, len, min(step, 4096)):
             labels, users, files, pixels = zip(*block, strict=True)
             yield Rows(part, labels, users if users[0] else None, np.stack(pixels), files=files)
 
@@ -151,11 +150,8 @@ def _deep_pixels(image: Any) -> tuple[np.ndarray, int] | None:
         if not np.isfinite(values := np.asarray(image, np.float32)).all():
             raise UnreadableImageError("it holds a NaN or an infinity")
         return values, 1 if image.mode == "F" else 65535
-    if (
-        image.mode not in ("RGB", "RGBA")
-        or not image.tile
-        or not _DEEP.search(str(image.tile[0].args))
-    ):
+    is_colour = image.mode in ("RGB", "RGBA")
+    if not (is_colour and image.tile and _DEEP.search(str(image.tile[0].args))):
         return None
     # Pillow keeps only the high bytes of colours. Told the other byte order, it keeps the low ones.
     with Image.open(image.fp, formats=[image.format]) as low:

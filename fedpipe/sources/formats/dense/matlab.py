@@ -57,9 +57,8 @@ class MatlabFile:
         # Cells and structs are never opened: their nesting has no limit, and scipy's stack has.
         if (kind := self._classes[variable.name]) in _PLAIN_CLASSES:
             with capped(self._member, *_KIND):
-                values = (_read_hdf5 if self._is_hdf5 else _read_v5)(
-                    self._path, variable.name, kind
-                )
+                path, name = self._path, variable.name
+                values = _read_hdf5(path, name, kind) if self._is_hdf5 else _read_v5(path, name)
             kind = kind if isinstance(values, np.ndarray) else "sparse"
         if kind not in _PLAIN_CLASSES:
             raise FedpipeError(
@@ -71,7 +70,7 @@ class MatlabFile:
         return values
 
 
-def _read_v5(path: str, name: str, kind: str) -> np.ndarray:
+def _read_v5(path: str, name: str) -> np.ndarray:
     """scipy crashes on a type of number that it does not know, so a child process tries first."""
     from scipy.io import loadmat
 

@@ -21,10 +21,8 @@ class PixelRange:
 
     def add(self, values: np.ndarray) -> None:
         flat = values.ravel()
-        self._low, self._high = (
-            min(self._low, float(flat.min())),
-            max(self._high, float(flat.max())),
-        )
+        self._low = min(self._low, float(flat.min()))
+        self._high = max(self._high, float(flat.max()))
         levels = flat[:: max(1, len(flat) >> 12) | 1] * np.float32(255 / self._white)
         self._is_8_bit &= bool(np.abs(levels - np.rint(levels)).max() < 0.07)
         self._sample.append(flat[:: self._step].astype(np.float32))

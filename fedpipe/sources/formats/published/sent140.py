@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -102,12 +102,9 @@ def _one_layout(group: list[Member]) -> list[Member]:
 
 def _tweets(group: list[Member], encoding: str) -> Iterator[_Tweet]:
     if group and leaf_json.is_json(group[0]):
-        yield from _leaf_tweets(group)
-    else:
-        for member in group:
-            yield from _csv_tweets(
-                TextFile(member, {"encoding": encoding, "encoding_errors": "replace"})
-            )
+        return _leaf_tweets(group)
+    options = {"encoding": encoding, "encoding_errors": "replace"}
+    return chain.from_iterable(_csv_tweets(TextFile(member, options)) for member in group)
 
 
 def _csv_tweets(file: TextFile) -> Iterator[_Tweet]:

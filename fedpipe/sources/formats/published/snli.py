@@ -72,10 +72,6 @@ def _usable(pairs: Iterable[_Pair], dropped: Counter[str]) -> Iterator[tuple[str
             )
 
 
-def _numbered(member: Member) -> Iterator[tuple[int, str]]:
-    return enumerate(TextFile(member).lines(), 1)
-
-
 def _from_raw(group: list[Member]) -> Iterator[_Pair]:
     """Yield the pairs of JSONL or text files. Of files that differ only in suffix, one is read."""
     for stem in dict.fromkeys(member.basename.rpartition(".")[0] for member in group):
@@ -83,13 +79,12 @@ def _from_raw(group: list[Member]) -> Iterator[_Pair]:
         if jsonl := [member for member in same if member.basename.endswith((".jsonl", ".json"))]:
             yield from _from_jsonl(unique_file(jsonl, stem))
         else:
-            yield from _from_table(
-                unique_file([m for m in same if m.basename == same[0].basename], stem)
-            )
+            copies = [member for member in same if member.basename == same[0].basename]
+            yield from _from_table(unique_file(copies, stem))
 
 
 def _from_jsonl(member: Member) -> Iterator[_Pair]:
-    for number, line in _numbered(member):
+    for number, line in enumerate(TextFile(member).lines(), 1):
         if is_blank(line):
             continue
         try:
@@ -134,7 +129,7 @@ def _from_three_files(group: list[Member]) -> Iterator[_Pair]:
                 "labels files, or every part as JSONL or TXT."
             )
         files.append(unique_file(candidates, role))
-    columns = [[line.rstrip("\r\n") for _, line in _numbered(member)] for member in files]
+    columns = [[line.rstrip("\r\n") for line in TextFile(member).lines()] for member in files]
     rows = max((n for column in columns for n, line in enumerate(column, 1) if line), default=0)
     for member, column in zip(files, columns, strict=True):
         if len(column) < rows:

@@ -72,9 +72,10 @@ def _without_comment_mark(layout: Layout, head: list[str]) -> Layout:
 
 def _has_row_names(layout: Layout, head: list[str]) -> bool:
     """Return whether each row starts with a name that the header lacks, as R writes by default."""
-    lines = [line for line in head[layout.above + layout.header_lines :] if line.strip()]
+    below = head[layout.above + layout.header_lines :]
+    lines = [line for line in below if line.strip() and not line.count('"') % 2]
     rows = []
-    for line in (lines := [line for line in lines if not line.count('"') % 2]):
+    for line in lines:
         rows.append(split_row(line, layout.delimiter, layout.quotes))
         if len(rows[-1]) != len(layout.header) + 1:
             return False

@@ -159,9 +159,8 @@ class _Feature:
         if is_gap(cell, among_numbers=(known := self.categories) is None):
             return [math.nan] * self._width
         if known is None:
-            return (
-                numbers if len((numbers := numbers_in(cell, mark)) or ()) == self._width else None
-            )
+            numbers = numbers_in(cell, mark)
+            return numbers if numbers and len(numbers) == self._width else None
         if (name := normalize("NFC", name_of(cell))) not in known:
             is_text = self._kind or (isinstance(cell, str) and not file.delimiter)
             if isinstance(cell, list | dict) or (not is_text and _is_number(name)):

@@ -1,7 +1,6 @@
 """Finds a table's files, and picks the reader for each."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -81,7 +80,7 @@ def _files_with(path: Path, suffixes: tuple[str, ...]) -> list[Member]:
 
 def _has_rows(member: Member, options: Mapping[str, Any]) -> bool:
     try:
-        file = TableFile(member, options, Counter(), columns=WantedColumns(options))
+        file = TableFile(member, options, columns=WantedColumns(options))
         return next(read_cells(file), None) is not None
     except FedpipeError:
         return False

@@ -1,6 +1,5 @@
 """Turns the cells of a table's files into blocks of rows."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
@@ -43,7 +42,7 @@ class _TableReader:
             from fedpipe.sources.formats.table.images import ImageColumn
 
             self._images = ImageColumn(raw.named_files, isinstance(paths, HubPaths))
-            again = (TableFile(member, options, Counter(), columns=wanted) for _, member in files)
+            again = (TableFile(member, options, columns=wanted) for _, member in files)
             self._images.measure(((f, block) for f in again for block in read_cells(f)), options)
         for part, member in files:
             file = TableFile(member, options, raw.dropped, columns=wanted)
@@ -86,10 +85,9 @@ class _TableReader:
                 message = f"{wanted.names[index]!r} holds a list or an object, not a text. {hint}"
                 file.reject(block.lines[row], "not a text", message)
             block = block.without(nested)
-        required = [("no label", 0)] * self._has_classes + [("no user", labels)] * wanted.count(
-            "user"
-        )
-        for reason, index in required:
+        required = {"no label": 0} if self._has_classes else {}
+        required |= {"no user": labels} if wanted.count("user") else {}
+        for reason, index in required.items():
             absent = block.rows_where([(index, lambda cell: not name_of(cell))])
             file.dropped[reason] += len(absent)
             block = block.without(absent)

@@ -66,8 +66,9 @@ class Strays:
             totals = _named_totals(block, before or block, edges * (count >= _ENOUGH_ROWS), file)
             if after is None and count >= _ENOUGH_ROWS and _is_sum_of_others(features[-1], sums):
                 totals.add(len(block) - 1)
-            for row in set(edges) - totals if self.has_classes and rows.texts else ():
-                self._edges[file.at(block.lines[row])] = rows.labels[row]
+            if self.has_classes and rows.texts:
+                for row in set(edges) - totals:
+                    self._edges[file.at(block.lines[row])] = rows.labels[row]
             file.dropped["a total"] += len(totals)
             before, rows = block, rows.take(np.delete(np.arange(len(rows)), list(totals)).tolist())
             self.labels.update(rows.labels if self.has_classes else ())
