@@ -10,7 +10,7 @@ from fedpipe.data.device import DeviceCache
 from fedpipe.errors import FedpipeError, unknown_name
 from fedpipe.partition.own_rows import validation_sets
 from fedpipe.randomness import derive_seed
-from fedpipe.store.data import DataFile, Part
+from fedpipe.store.data import DataFile, Part, Pixels
 from fedpipe.store.split import SplitFile
 
 
@@ -77,7 +77,8 @@ class PartView:
         return [column for column in columns if column is not None]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PartView, (self.data, self.name, self.split, self.device_cache)
+        # `data` is opened again from its path, and so would forget a run's own `pixels`.
+        return _restored, (self.data, self.data.pixels, self.name, self.split, self.device_cache)
 
     def _owners(self, split: SplitFile) -> np.ndarray:
         """Return each row's client. A row without one gets client 0, which sees rows unchanged."""
@@ -89,3 +90,8 @@ class PartView:
         if has_val and (positions := validation_sets(split, self.data)) is not None:
             owners[split.val[positions.values]] = positions.owners
         return owners
+
+
+def _restored(data: DataFile, pixels: Pixels | None, *fields: Any) -> PartView:
+    data.pixels = pixels
+    return PartView(data, *fields)

@@ -6,6 +6,7 @@ from torch.utils.data import ConcatDataset, DataLoader
 
 from fedpipe import FedpipeError, MultiClientLoader
 from fedpipe.data.dataset import RowDataset
+from fedpipe.store.data import Pixels
 from tests.data.support import KINDS, assert_same, stored
 
 
@@ -29,6 +30,13 @@ def test_workers_give_the_same_batches(tiny, method):
         assert len(pickle.dumps(dataset)) < 3000
         workers = {"num_workers": 2 if method == "fork" else 1, "multiprocessing_context": method}
         assert_same(list(DataLoader(dataset, 4, collate_fn=collate, **workers)), expected)
+
+
+def test_a_spawned_worker_keeps_the_normalisation_of_a_run(tiny):
+    fed = tiny("color")
+    dataset = fed.with_pixels(Pixels([0.1] * 3, [2.0] * 3)).test
+    image = pickle.loads(pickle.dumps(dataset))[0][0]
+    assert image.equal(dataset[0][0]) and not image.equal(fed.test[0][0])
 
 
 def test_datasets_hold_their_rows(tiny):
