@@ -54,14 +54,14 @@ def table_files(paths: Paths, options: Mapping[str, Any]) -> list[tuple[str, Mem
 def _tables(path: Path, options: Mapping[str, Any]) -> list[Member]:
     """Return the files with the commonest suffixes; or else with the rarer ones; or else any."""
     for suffixes in (_COMMON, _RARER, ("",)):
-        if tables := _files_with(path, suffixes):
+        if tables := _files_with(path, suffixes, options):
             break
     else:
         raise FedpipeError(f"{path} holds no table. Check `source`.")
     _refuse_duplicates(tables)
     stems = {table.name.partition(".")[0] for table in tables}
     has_parts = all(part_in_name(table.name) for table in tables)
-    for other in _files_with(path, (*_RARER, ".json", ".txt", ".data")):
+    for other in _files_with(path, (*_RARER, ".json", ".txt", ".data"), options):
         is_apart = other.name.partition(".")[0] not in stems and other.archive == tables[0].archive
         if is_apart and (part_in_name(other.name) or not has_parts) and _has_rows(other, options):
             raise FedpipeError(
@@ -71,11 +71,15 @@ def _tables(path: Path, options: Mapping[str, Any]) -> list[Member]:
     return tables
 
 
-def _files_with(path: Path, suffixes: tuple[str, ...]) -> list[Member]:
-    return files_in(
-        path,
-        lambda file: file.basename.endswith(suffixes) and not _NO_DATA.fullmatch(file.basename),
-    )
+def _files_with(path: Path, suffixes: tuple[str, ...], options: Mapping[str, Any]) -> list[Member]:
+    def is_data(file: Member) -> bool:
+        if not _NO_DATA.fullmatch(name := file.basename):
+            return True
+        # license_plates.csv is no licence, and only its columns show that.
+        may_be_table = name.startswith("licen") and name.endswith(_COMMON + _RARER)
+        return may_be_table and _has_rows(file, options)
+
+    return files_in(path, lambda file: file.basename.endswith(suffixes) and is_data(file))
 
 
 def _has_rows(member: Member, options: Mapping[str, Any]) -> bool:

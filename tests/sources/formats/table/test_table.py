@@ -18,6 +18,7 @@ from fedpipe import FedpipeError
 from fedpipe.options import parse_options
 from fedpipe.sources.formats.table import TABLE
 from fedpipe.sources.raw import WHOLE
+from tests.sources.files import save_all, tarred
 from tests.text.chain import build, save
 
 HEADER = ["review", "stars", "author"]
@@ -140,6 +141,19 @@ def test_every_kind_of_file_gives_one_digest(tmp_path):
     assert clean.classes == ["1", "2", "10"]
     assert clean.user_names == ["007", "12345678901234567890", "7", "Na Li"]
     assert [build(tmp_path, source, **KEYS).digest for source in sources] == [clean.digest] * 11
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_table_named_like_a_licence_is_read_if_it_has_the_columns(tmp_path, packed):
+    files = {
+        "LICENSE.txt": b"text,label\nPermission,granted\n",
+        "license_terms.csv": b"file,terms\nlicensed.csv,MIT\n",
+        "licensed.csv": b"text,label\none,a\ntwo,a\n",
+        "unlicensed.csv": b"text,label\nthree,b\nfour,b\n",
+    }
+    save_all(tmp_path / "in", {"all.tar.gz": tarred(files)} if packed else files)
+    data = build(tmp_path, tmp_path / "in", text="text")
+    assert data.classes == ["a", "b"] and sum(map(len, data.parts.values())) == 4
 
 
 def test_files_named_for_parts_stay_apart(tmp_path):
