@@ -6,6 +6,9 @@ from fedpipe.errors import FedpipeError
 from fedpipe.sources.archives.members import Member
 
 HEAD_BYTES = 128
+# The last two cannot be decoded, but are images all the same, and are counted as such.
+_SUFFIXES = "jpg jpeg jpe jfif png bmp gif tif tiff webp pbm pgm ppm pnm jp2 avif heic heif"
+IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
 
 _EXPORT = "Export the data as CSV or Parquet, or as arrays with np.savez"
 _UNPACK = "Unpack it, and name the result in `source`"

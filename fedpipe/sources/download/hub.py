@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from fedpipe.errors import FedpipeError, error_context
+from fedpipe.sources.archives.signatures import IMAGE_SUFFIXES
 from fedpipe.sources.download.hub_calls import download_snapshot, explain_hub_errors
 from fedpipe.sources.download.hub_splits import (
     CONVERTED,
@@ -33,7 +34,6 @@ Wanted = Literal["tables", "images", "files"]
 
 _CARD = "README.md"
 _MAX_CARD_CHARACTERS = 4 << 20
-_IMAGES = ".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".jp2", ".avif"
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ def _images_beside(tables: Sequence[str], files: Sequence[str]) -> list[str]:
         for table in tables
         if not table.endswith((".parquet", ".arrow")) or table.endswith("metadata.parquet")
     }
-    suffixes = {posixpath.splitext(file)[1] for file in files if file.lower().endswith(_IMAGES)}
+    suffixes = {posixpath.splitext(one)[1] for one in files if one.lower().endswith(IMAGE_SUFFIXES)}
     return [f"{glob.escape(folder)}*{suffix}" for folder in folders for suffix in suffixes]
 
 

@@ -11,9 +11,10 @@ import numpy as np
 from fedpipe.errors import FedpipeError, error_context
 from fedpipe.options import NonNegativeInt, Option, Options
 from fedpipe.sources.archives.members import Member, members
+from fedpipe.sources.archives.signatures import IMAGE_SUFFIXES
 from fedpipe.sources.formats import leaf_json
 from fedpipe.sources.formats.blocks import text_blocks
-from fedpipe.sources.formats.dense.images import DECODING_OPTIONS, IMAGE_SUFFIXES
+from fedpipe.sources.formats.dense.images import DECODING_OPTIONS
 from fedpipe.sources.formats.dense.pixel_range import PixelRange
 from fedpipe.sources.formats.dense.row_layout import SHAPE_OPTIONS, are_pixels, infer_layout
 from fedpipe.sources.formats.gaps import GAP_OPTIONS, usable_rows

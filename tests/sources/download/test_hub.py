@@ -226,6 +226,16 @@ def test_images_in_folders_and_tables_in_an_archive(hub):
     assert labels(build("hf://datasets/org/zip")) == {"train": ["a", "b"], "test": ["b"]}
 
 
+@pytest.mark.parametrize(("suffix", "kind"), [("ppm", "PPM"), ("jfif", "JPEG")])
+def test_a_table_gets_the_images_of_every_readable_type(hub, suffix, kind):
+    files = {f"{i}.{suffix}": picture(pixels(6, 6, 3, seed=i), kind) for i in range(4)}
+    listed = "".join(f"{name},{label}\n" for name, label in zip(files, "abab", strict=True))
+    hub.models["org/signs"] = files | {"train.csv": f"file,label\n{listed}".encode()}
+    entry = {"source": "hf://datasets/org/signs", "format": "table", "image": "file"}
+    data = built("d", {"d": entry})
+    assert sum(map(len, data.parts.values())) == 4 and not data.info["dropped"]
+
+
 @pytest.mark.parametrize(
     ("name", "repository", "splits", "columns", "rows"),
     [

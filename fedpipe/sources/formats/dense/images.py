@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from fedpipe.errors import FedpipeError
 from fedpipe.options import Option, Options, describe
 from fedpipe.sources.archives.members import Member, is_archive
-from fedpipe.sources.archives.signatures import first_bytes, refuse_other_format
+from fedpipe.sources.archives.signatures import IMAGE_SUFFIXES, first_bytes, refuse_other_format
 from fedpipe.sources.formats.dense.row_layout import MAX_IMAGE_SIDE
 from fedpipe.sources.formats.dense.tiny_imagenet import ANNOTATIONS, Tree, rearranged
 from fedpipe.sources.parts import check_pooling, find_files, part_in_name
@@ -62,10 +62,6 @@ OPTIONS: Options = {
     ),
     **DECODING_OPTIONS,
 }
-
-# The last two cannot be decoded, but are images all the same, and are counted as such.
-_SUFFIXES = "jpg jpeg jpe jfif png bmp gif tif tiff webp pbm pgm ppm pnm jp2 avif heic heif"
-IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
 
 
 def read_images(paths: Paths, options: Mapping[str, Any]) -> RawDataset:
