@@ -86,12 +86,39 @@ def test_a_tuned_key_that_only_differs_between_rows_is_named():
     assert tabulate("data", runs).notes == ["Set for each cell: FedAvg: lr 0.1; FedProx: lr 0.01."]
 
 
-@pytest.mark.parametrize("own, status", [(25.0, "complete"), (35.0, "diverged")])
-def test_exploded_personal_models_count_as_diverged(own, status):
+@pytest.mark.parametrize(
+    "scores, status",
+    [
+        ({"val_rmse": 1, "val_personal_rmse": 25}, "complete"),
+        ({"val_rmse": 1, "val_personal_rmse": 35}, "diverged"),
+        ({"val_rmse": 1, "val_unseen_rmse": 35}, "diverged"),
+        ({"val_rmse": 4, "val_personal_rmse": 35}, "complete"),
+        ({}, "complete"),
+    ],
+)
+@pytest.mark.parametrize("servers, own", [(1, 1), (1, 1e6), (1e6, 1)])
+def test_personal_models_explode_on_validation_rows_alone(scores, status, servers, own):
+    """The targets' deviation is 3, and 100 times the squared error is 10 times the RMSE."""
     run = fake_run(0.5, algorithm="ditto")
-    run.rounds[-1].update(test_rmse=1.0, personal_rmse=own)
+    run.rounds[-1].update(scores, test_rmse=servers, personal_rmse=own, unseen_rmse=own)
     record = run.record | {"format_version": 2, "target_scale": {"mean": [0], "std": [3.0]}}
     assert replace(run, record=record).status == status
+
+
+@pytest.mark.parametrize(
+    "losses, status",
+    [
+        ({"train_loss": 2, "val_loss": 2, "test_loss": 1e6}, "complete"),
+        ({"train_loss": 2, "val_loss": 201, "test_loss": 2}, "diverged"),
+        ({"train_loss": 2, "test_loss": 1e6}, "complete"),
+        ({"train_loss": 201, "test_loss": 2}, "diverged"),
+    ],
+)
+def test_a_run_of_format_1_explodes_on_no_test_row(losses, status):
+    run = fake_run(0.5, loss="cross_entropy")
+    run.rounds[0]["train_loss"] = 2
+    run.rounds[-1].update(losses)
+    assert replace(run, record=run.record | {"format_version": 1}).status == status
 
 
 @pytest.mark.parametrize("largest, noted", [(101, False), (800, True)])

@@ -100,14 +100,17 @@ def correction(run: RunFolder, record: Values, split: Callable[[], SplitFile]) -
 
 
 def has_exploded(record: Values, lines: Sequence[Values]) -> bool:
-    """Return whether a complete run's loss exploded. An old run's first loss is estimated."""
+    """Return whether a complete run's loss exploded. An old run's first loss is estimated.
+
+    This decides which runs count in tuning, so it reads no score of test rows.
+    """
     settings = record["settings"]
     if settings.get("attackers") or settings.get("dp_clip"):
         return False
     if lines and "target_scale" in record:
         # The run judged the server's model. Guessing the mean has the targets' deviation as RMSE.
-        usual = max(*record["target_scale"]["std"], lines[-1].get("test_rmse", 0))
-        own = max(lines[-1].get(f"{of}_rmse", 0) for of in ("personal", "unseen"))
+        usual = max(*record["target_scale"]["std"], lines[-1].get("val_rmse", 0))
+        own = max(lines[-1].get(f"val_{of}_rmse", 0) for of in ("personal", "unseen"))
         if own**2 > EXPLODED * usual**2:
             return True
     if not is_old(record):
@@ -115,7 +118,7 @@ def has_exploded(record: Values, lines: Sequence[Values]) -> bool:
     if not (losses := [line["train_loss"] for line in lines if line.get("train_loss")]):
         return False
     first = max(1, min(losses[0], _FIRST_LOSS.get(settings["loss"], losses[0])))
-    last = losses[-1] if record.get("personalised") else lines[-1].get("test_loss", losses[-1])
+    last = losses[-1] if record.get("personalised") else lines[-1].get("val_loss", losses[-1])
     return last > EXPLODED * first
 
 
