@@ -116,6 +116,30 @@ def test_a_users_rule_follows_a_run_back_from_stale(tmp_path):
     assert (tmp_path / "copied.pt").read_bytes() == first
 
 
+READ_ONLY = """
+import os
+# Root may write anywhere, so it gets the answer that the owner of a file would.
+os.access = lambda path, mode, access=os.access, **options: access(path, mode, **options) and (
+    not mode & os.W_OK or bool(os.stat(path).st_mode & 0o200)
+)
+"""
+
+
+@pytest.mark.slow
+def test_read_only_results_are_refused_before_any_job(tmp_path, results):
+    (tmp_path / "Snakefile").write_text(
+        f"{READ_ONLY}\nconfig.update({CHANGED!r})\ninclude: {str(ROOT / 'workflow/Snakefile')!r}\n"
+    )
+    before = digests(results)
+    results.chmod(0o555)
+    try:
+        output = run([sys.executable, "-m", "snakemake", "all", "-c1"], tmp_path, fails=True)
+    finally:
+        results.chmod(0o755)
+    assert "error: results is read-only" in output and "Traceback" not in output
+    assert rules_run(output) == {} and digests(results) == before
+
+
 def test_a_report_without_one_of_its_tables_is_stale(results):
     (results / "report/summary.csv").unlink()
     assert stale_stages(BUILT) == {"report"}
