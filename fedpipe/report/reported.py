@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fedpipe.errors import FedpipeError
+from fedpipe.errors import FedpipeError, error_context, unknown_name
 from fedpipe.report.metrics import (
     BY_NAME,
     COSTS,
@@ -17,6 +17,7 @@ from fedpipe.report.metrics import (
     variants,
 )
 from fedpipe.report.runs import Run
+from fedpipe.training.settings.slots import users_code
 
 # How a caption names each value of `report.round`.
 ROUNDS = {
@@ -45,6 +46,30 @@ def listed_metrics(
     known = recorded_metrics(runs, minimize or ()) if names else {}
     found = dict.fromkeys(find_metric(name, known) for name in names or ())
     return [known[name] for name in found if name]
+
+
+def check_own_metrics(runs: Sequence[Run], keys: Mapping[str, Any]) -> None:
+    """Refuse the user's own names in `metrics` and `minimize` that have no effect on these runs."""
+    own = {k: [n for n in keys.get(k) or () if n not in BY_NAME] for k in ("metrics", "minimize")}
+    if not any(own.values()):
+        return
+    # Code whose runs have all diverged has not shown what it records.
+    ended = {name for run in runs if run.reported for name in users_code(run.params).values()}
+    if not ended or not all(ended.issuperset(users_code(run.params).values()) for run in runs):
+        return
+    known = recorded_metrics(runs, own["minimize"])
+    for key, name in ((key, name) for key in own for name in own[key]):
+        with error_context(f"`{key}`"):
+            if not (found := find_metric(name, known)):
+                raise FedpipeError(
+                    f"{unknown_name('metric', name, known)} These are what the runs end with. "
+                    "Correct the name and build again: the runs are kept."
+                )
+            if key == "minimize" and known[found].sign > 0:
+                raise FedpipeError(
+                    f"{found} is a metric of your task, by which higher is better. Name it in the "
+                    "task's own `minimize`."
+                )
 
 
 def main_metric(runs: Sequence[Run], listed: Sequence[Metric] = ()) -> Metric:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from fedpipe.errors import error_context
 from fedpipe.report.metrics import Metric
-from fedpipe.report.reported import ROUNDS, at_reported_round, listed_metrics
+from fedpipe.report.reported import ROUNDS, at_reported_round, check_own_metrics, listed_metrics
 from fedpipe.report.runs import Run
 from fedpipe.report.settings import report_settings
 from fedpipe.report.table import Table, tabulate
@@ -57,7 +58,17 @@ def group_runs(by_dataset: Mapping[str, list[Run]], manifest: Mapping[str, Any])
                 shown = at_reported_round(list(members.values()), settings)
                 own = [path for path, _ in labels if path in missing]
                 groups.append(RunGroup(dataset, name, shown, settings, own))
+    if not params.get("missing"):  # those runs may yet record any name
+        _check_names(groups, params)
     return groups
+
+
+def _check_names(groups: list[RunGroup], params: Mapping[str, Any]) -> None:
+    """A name of the whole report need only be in one table."""
+    for table, keys in {"": params, **(params.get("tables") or {})}.items():
+        runs = [run for group in groups if table in ("", group.name) for run in group.runs]
+        with error_context(f"`report`: `tables`: {table}" if table else "`report`"):
+            check_own_metrics(runs, keys)
 
 
 def tuning_marks(groups: Iterable[RunGroup]) -> Callable[[Run], dict[str, Any]]:

@@ -250,6 +250,28 @@ def test_an_ablation_takes_each_columns_values_and_follows_an_edit():
     assert {row["algorithm_args.beta"] for row in chosen("less") + chosen("own")} == {2}
 
 
+def test_a_misspelt_metric_of_ones_own_fails_the_report_and_loses_no_run():
+    Path("ours.py").write_text(OURS)
+    ours = TRAIN | {"algorithm": "ours:Ours", "rounds": 1, "algorithm_args": {"beta": [0.5, 2]}}
+    tables = {"table": "main", "train": ours}, {"table": "plain", "train": TRAIN | {"rounds": 1}}
+    tables = [one | {"seed": 0} for one in tables]
+    right = {"tune": "algorithm_args.beta", "metrics": "gap", "minimize": "gap"}
+    for wrong, message in [
+        ({"minimize": "gaps"}, "`report`: `minimize`: unknown metric 'gaps'. Did you mean 'gap'"),
+        ({"metrics": "gapp"}, "`report`: `metrics`: unknown metric 'gapp'. Did you mean 'gap'"),
+        ({"tables": {"main": {"minimize": "gaps"}}}, "`tables`: main: `minimize`: .* mean 'gap'"),
+    ]:
+        with pytest.raises(FedpipeError, match=message):
+            build_with_report(sweep(*tables, **right | wrong))
+        assert not Path("results/report/tables.md").exists()
+    assert [job.stage for job in build_with_report(sweep(*tables, **right))] == [
+        "manifest",
+        "report",
+    ]
+    assert [row["algorithm_args.beta"] for row in chosen("main")] == [0.5]
+    assert "No run of this table has gap." in Path("results/report/tables.md").read_text()
+
+
 def test_an_ablation_takes_the_rate_of_its_own_column_from_a_search():
     splits = {"heterogeneity": [0, 1], "seed": 0}
     main = splits | {"table": "main", "train": TRAIN | {"lr": "Auto", "rounds": 3}}

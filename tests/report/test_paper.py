@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from fedpipe.errors import FedpipeError
 from fedpipe.report.curves import learning_curves
 from fedpipe.report.differences import differences
 from fedpipe.report.further_tables import until_target
 from fedpipe.report.markup import latex, markdown
 from fedpipe.report.metrics import BYTES
 from fedpipe.report.names import column_names
-from fedpipe.report.reported import listed_metrics
+from fedpipe.report.reported import check_own_metrics, listed_metrics
 from fedpipe.report.sensitivity import sensitivity, swept_keys
 from fedpipe.report.table import tabulate
 from tests.report.fake import fake_run
@@ -152,6 +153,22 @@ def test_a_logged_metric_is_tabled_tuned_on_and_given_a_target(minimize, drift, 
     assert "by mean drift or validation accuracy" in table.notes[0]
     assert "FedAvg: lr 2" in table.notes[0]
     assert until_target(table, table.metric, 2)[0].text()[1][1] == f"{rounds} (1)"
+
+
+def test_a_name_is_not_refused_while_a_method_has_only_diverged():
+    runs = [fake_run(0.5, algorithm="mine:Plain"), fake_run(None, algorithm="mine:Ours", lr=9)]
+    check_own_metrics(runs, {"metrics": ["drift"]})
+    with pytest.raises(FedpipeError, match="unknown metric 'drift'"):
+        check_own_metrics([*runs, fake_run(0.5, algorithm="mine:Ours")], {"metrics": ["drift"]})
+
+
+def test_minimize_cannot_turn_a_tasks_metric_round():
+    run = fake_run(0.5, task="mine:Ranking")
+    run.rounds[-1].update(test_swapped=0.1, test_error=0.2)
+    run.record["task_metrics"] = {"swapped": "max", "error": "min"}
+    check_own_metrics([run], {"metrics": ["swapped"], "minimize": ["error"]})
+    with pytest.raises(FedpipeError, match="test_swapped is a metric of your task"):
+        check_own_metrics([run], {"minimize": ["swapped"]})
 
 
 def test_no_statistic_of_test_rows_passes_for_a_logged_metric():
