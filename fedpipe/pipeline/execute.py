@@ -30,8 +30,6 @@ def execute(job: Job, exclusive: bool = True) -> None:
         if exclusive:
             remove_leftovers(job.output)
         stage.run(replace(job, params=stored_params(job, stage.version, read)))
-        for name in job.temporary:
-            job.inputs[name].unlink(missing_ok=True)
 
 
 def execute_logged(job: Job, log: Path) -> int:

@@ -23,7 +23,7 @@ class Job:
     inputs: Mapping[str, Path] = field(default_factory=dict)
     # Where and how the work is done, which must not change the contents.
     context: Mapping[str, Any] = field(default_factory=dict)
-    # The names of inputs that are built only when this job must run, and deleted after it. The
+    # The names of inputs that are built only when this job must run, and that it deletes. The
     # output's record leaves them out, so `params` and the other inputs must decide their contents.
     temporary: Sequence[str] = ()
     # URLs that hold a password or token, by the names that stand for them in `params` and

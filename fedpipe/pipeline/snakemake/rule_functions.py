@@ -97,11 +97,15 @@ class RuleFunctions:
         return inputs
 
     def shards(self, wildcards: Wildcards) -> list[str]:
-        """The shards that are to be merged. Once they are, no job must make them again."""
+        """The shards to merge or, once they are merged, a file that nothing makes.
+
+        Snakemake then keeps the rule's output. With no input it would repeat the rule, and all
+        that follow, since the list has changed.
+        """
         job = self._job("merge_shards", wildcards)
-        if not self._is_stale(job.output):
-            return [self._in_rule(self._build.batch_list("none"))]
-        return [self._in_rule(job.inputs[name]) for name in job.temporary]
+        paths = [job.inputs[name] for name in job.temporary]
+        paths = paths if self._is_stale(job.output) else [paths[0].with_name("no-shards")]
+        return list(map(self._in_rule, paths))
 
     def all_shards(self, pattern: str) -> InputFunction:
         """The file that stands for the shards, unless the dataset was merged without one."""

@@ -53,8 +53,8 @@ def merge(job: Job) -> None:
         params=job.params,
         info=info,
     )
-    # Left by a build that was stopped, and that had another number of shards.
-    for path in {*inputs.path.parent.glob("shard-*.h5")} - {shard.path for shard in shards}:
+    # Also those of a build that was stopped, and that had another number of shards.
+    for path in list(inputs.path.parent.glob("shard-*.h5")):
         path.unlink()
 
 
