@@ -57,7 +57,7 @@ def _of_run(run: RunFolder) -> Origin:
     # Late, as the jobs before training would spend a sixth of their time on these imports.
     from fedpipe.training.runtime import staleness, upgrade
 
-    job, record = run.job_and_record()
+    job, record = run.verified()
     params = upgrade.upgraded(
         job["params"], lambda: upgrade.has_equal_sizes(SplitFile(run.split_path))
     )

@@ -4,12 +4,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from fedpipe.errors import FedpipeError
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.store.artifact import Artifact, settings_of
 from fedpipe.store.data import TABLE_COUNTS
 from fedpipe.store.digest import file_sha256, json_digest
-from fedpipe.store.run import FILES, JOB, OPTIONAL_FILES, RECORD, RunFolder
+from fedpipe.store.run import JOB, RECORD, RunFolder
 from fedpipe.store.sealed_json import TUNING, read_sealed, tuning_kind
 
 # The values of an entry's "stage", in the order of the chain. Any other kind comes after them.
@@ -91,12 +90,7 @@ def _hdf5(path: Path) -> ManifestEntry:
 def _run(run: RunFolder) -> ManifestEntry:
     files, params = {}, None
     if (run.path / JOB).exists():
-        if altered := run.altered(*FILES, *OPTIONAL_FILES):
-            raise FedpipeError(
-                f"{altered[0]} is damaged or gone: it is not what the run left. Delete the run's "
-                "folder and build again."
-            )
-        job = run.job()
+        job, _ = run.verified(every_file=True)
         files = {run.path / name: sha256 for name, sha256 in job["files"].items()}
         files |= {run.path / JOB: file_sha256(run.path / JOB)} if files else {}
         params = settings_of(job["params"])

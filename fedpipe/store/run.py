@@ -153,30 +153,24 @@ class RunFolder:
         files = {name: file_sha256(path) for name in names if (path := self.path / name).exists()}
         write_json(self.path / JOB, {"params": params, "files": files})
 
-    def altered(self, *names: str) -> list[Path]:
-        """Return the files deleted since the run ended, and the files in `names` that changed."""
-        return [
-            path
-            for name, sha256 in self.job()["files"].items()
-            if not (path := self.path / name).exists()
-            or (name in names and file_sha256(path) != sha256)
-        ]
+    def verified(self, every_file: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return job.json and run.json. Raise if a file is gone since the run ended, or changed.
 
-    def job_and_record(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return both files of an ended run. Raise if a file is gone, or its results changed.
-
-        Every build calls this for every run, so it reads each file once and makes no `Path`.
+        Without `every_file`, only those that the report reads are compared. Every build calls this
+        for every run, so it then reads each file once and makes no `Path`.
         """
         job, folder, read = self.job(), str(self.path), {}
-        try:
-            for name, sha256 in job["files"].items():
-                if name not in (RECORD, METRICS):
-                    os.stat(f"{folder}/{name}")  # noqa: PTH116
-                    continue
-                with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+        for name, sha256 in job["files"].items():
+            is_intact = os.access(path := f"{folder}/{name}", os.R_OK)
+            if is_intact and name in (RECORD, METRICS):
+                with open(path, "rb", buffering=0) as file:  # noqa: PTH123
                     read[name] = file.read()
-                if hashlib.sha256(read[name]).hexdigest() != sha256:
-                    raise OSError
-        except OSError:
-            raise FedpipeError(f"{folder}/{name} was changed or removed. Build again.") from None
+                is_intact = hashlib.sha256(read[name]).hexdigest() == sha256
+            elif is_intact and every_file:
+                is_intact = file_sha256(Path(path)) == sha256
+            if not is_intact:
+                raise FedpipeError(
+                    f"{path} is damaged or gone: it is not what the run left. Delete the run's "
+                    "folder and build again."
+                )
         return job, self._checked(json.loads(read[RECORD]) if RECORD in read else self.record())

@@ -16,7 +16,7 @@ from fedpipe.pipeline.origin import first_difference
 from fedpipe.pretrained.names import is_pretrained
 from fedpipe.store.artifact import NewerFormatError
 from fedpipe.store.locks import folder_lock
-from fedpipe.store.run import CANDIDATES, FILES, JOB, LOCK, OPTIONAL_FILES, RECORD, STALE, RunFolder
+from fedpipe.store.run import CANDIDATES, FILES, JOB, LOCK, RECORD, STALE, RunFolder
 from fedpipe.store.split import SplitFile
 from fedpipe.training.runtime.staleness import changed_built_ins, reads_rounds
 from fedpipe.training.runtime.upgrade import in_effect, is_old
@@ -44,11 +44,10 @@ class WantedRun:
             if key := self._differing_key(run.job()["params"]):
                 inputs = "split or its model" if is_pretrained(self.params["model"]) else "split"
                 return f"its {inputs} changed" if key == "built_from" else f"`{key}` changed"
-            if run.altered(*FILES, *OPTIONAL_FILES):
-                return "it is damaged"
-            if not (run.path / RECORD).exists():
+            if not ((run.path / RECORD).exists() or run.job()["files"]):  # it has not begun
                 return None
-            return changed_built_ins(run, run.checked_record(), lambda: SplitFile(self.split))
+            _, record = run.verified(every_file=True)
+            return changed_built_ins(run, record, lambda: SplitFile(self.split))
         except NewerFormatError:
             raise
         except FedpipeError:
