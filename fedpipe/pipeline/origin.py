@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpipe.options import Options
-from fedpipe.pipeline.job import Job, Params, has_user_code
+from fedpipe.pipeline.job import Job, Params
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.store.artifact import Artifact
 from fedpipe.store.digest import json_digest
@@ -63,13 +63,7 @@ def _of_run(run: RunFolder) -> Origin:
     )
     # Not the whole record, of which a large sweep would keep thousands in memory.
     changed = staleness.changed_built_ins(run, record, lambda: SplitFile(run.split_path))
-    return Origin(params, json_digest(job["files"]), _code(record, params), {"changed": changed})
-
-
-def _code(record: Params, params: Params) -> CodeHashes:
-    """A run of built-in parts may have recorded the files of a script that it was started by."""
-    code = record.get("code", {})
-    return code if code and (has_user_code(params) or "topology" in params) else {}
+    return Origin(params, json_digest(job["files"]), record.get("code", {}), {"changed": changed})
 
 
 def chosen_run(choice: Path) -> RunFolder:
@@ -83,7 +77,7 @@ def _of_tuning(path: Path) -> Origin:
     stored, code, changed = read_sealed(path, tuning_kind(path)), list[CodeHashes](), None
     if path.name.endswith(SEARCH):
         for record in stored["made_by"]:
-            code.append(_code(record, stored["params"]))
+            code.append(record["code"])
             changed = changed or changed_part(record)
     elif not (folder := path.parents[4] / stored["outcome"]["run"]).exists():
         changed = "its run is gone"
