@@ -1,9 +1,9 @@
 """What is common to the plans of runs, of searches, and of the runs that a build chooses."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -116,9 +116,10 @@ class Sweep:
         return client_needs(self.experiment.runs)
 
 
-def sweeps(plan: Plan) -> Iterator[Sweep]:
+@lru_cache(1)  # three stages plan from them
+def sweeps(plan: Plan) -> list[Sweep]:
     numbered = enumerate(plan.config.experiments)
-    return (Sweep(plan, number, one) for number, one in numbered if one.runs)
+    return [Sweep(plan, number, one) for number, one in numbered if one.runs]
 
 
 def rule_of(plan: Plan, table: str) -> dict[str, Any]:
