@@ -58,7 +58,7 @@ def check_own_metrics(runs: Sequence[Run], keys: Mapping[str, Any]) -> None:
     if not ended or not all(ended.issuperset(users_code(run.params).values()) for run in runs):
         return
     known = recorded_metrics(runs, own["minimize"])
-    for key, name in ((key, name) for key in own for name in own[key]):
+    for key, name in ((k, n) for k, names in own.items() for n in names):
         with error_context(f"`{key}`"):
             if not (found := find_metric(name, known)):
                 raise FedpipeError(

@@ -160,17 +160,20 @@ class RunFolder:
         for every run, so it then reads each file once and makes no `Path`.
         """
         job, folder, read = self.job(), str(self.path), {}
-        for name, sha256 in job["files"].items():
-            is_intact = os.access(path := f"{folder}/{name}", os.R_OK)
-            if is_intact and name in (RECORD, METRICS):
-                with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-                    read[name] = file.read()
-                is_intact = hashlib.sha256(read[name]).hexdigest() == sha256
-            elif is_intact and every_file:
-                is_intact = file_sha256(Path(path)) == sha256
-            if not is_intact:
-                raise FedpipeError(
-                    f"{path} is damaged or gone: it is not what the run left. Delete the run's "
-                    "folder and build again."
-                )
+        try:
+            for name, sha256 in job["files"].items():
+                if name in (RECORD, METRICS):
+                    with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+                        read[name] = file.read()
+                    if hashlib.sha256(read[name]).hexdigest() != sha256:
+                        raise OSError
+                elif not every_file:
+                    os.stat(f"{folder}/{name}")  # noqa: PTH116
+                elif file_sha256(self.path / name) != sha256:
+                    raise OSError
+        except OSError:
+            raise FedpipeError(
+                f"{folder}/{name} is damaged or gone: it is not what the run left. Delete the "
+                "run's folder and build again."
+            ) from None
         return job, self._checked(json.loads(read[RECORD]) if RECORD in read else self.record())

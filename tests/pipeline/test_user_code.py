@@ -101,6 +101,13 @@ def test_built_in_parts_record_no_code(project):
     assert "code" not in record(runs(project)[0])
 
 
+def test_an_edit_to_a_file_of_edges_trains_again(project):
+    flags = {"algorithm": "dsgd", "topology": "edges.txt", "local_steps": 1}
+    for edges in ("0 1\n1 2\n2 3\n", "0 1\n0 2\n0 3\n"):
+        (project / "edges.txt").write_text(edges)
+        assert [trained(**flags), trained(**flags)] == [1, 0]
+
+
 def test_a_moved_project_is_up_to_date(project, monkeypatch):
     trained(model="nets:net")
     monkeypatch.chdir(shutil.move(project, project.with_name("moved")))
