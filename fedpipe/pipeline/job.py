@@ -30,6 +30,11 @@ class Job:
     # `context`. They reach another process through its environment, as Snakemake logs commands.
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
+    @property
+    def scratch(self) -> Path:
+        """The folder for temporary arrays: the output's, as the system's /tmp may not fit them."""
+        return self.output.parent
+
     def to_json(self) -> str:
         return json.dumps({k: v for k, v in vars(self).items() if k != "secrets"}, default=str)
 

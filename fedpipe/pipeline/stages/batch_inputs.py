@@ -12,13 +12,7 @@ import numpy as np
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
-from fedpipe.pipeline.stages.convert import (
-    assemble_parts,
-    read_source,
-    scratch_folder,
-    source_info,
-    source_params,
-)
+from fedpipe.pipeline.stages.convert import assemble_parts, read_source, source_info, source_params
 from fedpipe.pipeline.stages.rereading import read_otherwise
 from fedpipe.pipeline.stages.tokenize import user_code_hash
 from fedpipe.pretrained.encoders.base import Encoder
@@ -61,14 +55,14 @@ def batch_inputs(job: Job) -> None:
     is_text = FORMATS[params["format"]].is_text(params)
     measure = _measuring_encoder(job) if is_text else None
     info = source_info(receipt)
-    with recording_warnings(info), scratch_folder(job.output) as scratch:
+    with recording_warnings(info):
         raw = read_source(receipt, params)
         raw.blocks = (rows for block in raw.blocks for rows in _undecoded(block))
-        data = assemble_parts(raw, receipt, params, scratch, as_bytes)
+        data = assemble_parts(raw, receipt, params, job.scratch, as_bytes)
         info |= record_named_files(job.output, raw.named_files)
         if params["min_length"] or params["max_length"]:
             data = _filter_by_words(
-                data, params["tokenizer"] or raw.tokenizer, params, info, scratch
+                data, params["tokenizer"] or raw.tokenizer, params, info, job.scratch
             )
         write_inputs(
             job.output, data, measure, params=params, info=info | {"dropped": data.dropped}

@@ -4,12 +4,10 @@ The tokenize stage reads a source of texts with the same functions.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.checked_config import DatasetConfig
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
@@ -35,9 +33,9 @@ def plan_convert(plan: Plan) -> Iterator[Job]:
 def convert(job: Job) -> None:
     receipt = Receipt.read(job.inputs["source"])
     info = source_info(receipt)
-    with recording_warnings(info), scratch_folder(job.output) as scratch:
+    with recording_warnings(info):
         raw = read_source(receipt, job.params)
-        data = assemble_parts(raw, receipt, job.params, scratch)
+        data = assemble_parts(raw, receipt, job.params, job.scratch)
     info |= record_named_files(job.output, raw.named_files)
     write_data(
         job.output,
@@ -81,19 +79,6 @@ def assemble_parts(
     data = assemble(raw, scratch, named_parts=receipt.paths, encode=encode, **keys)
     check_data(data, raw, params)
     return data
-
-
-@contextmanager
-def scratch_folder(output: Path) -> Iterator[Path]:
-    """Yield the output's folder for temporary arrays, which the system's /tmp may not fit."""
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        yield output.parent
-    except OSError as error:
-        raise FedpipeError(
-            f"cannot write {output}: {error.strerror or error}. Check the folder's free space "
-            "and permissions."
-        ) from error
 
 
 STAGE = Stage(

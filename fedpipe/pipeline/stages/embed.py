@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.stages.base import Plan, Stage
 from fedpipe.pipeline.stages.build_vocab import sentence_marks, word_counts
-from fedpipe.pipeline.stages.convert import scratch_folder
 from fedpipe.pipeline.stages.rereading import READING, read_otherwise
 from fedpipe.sources.formats import FORMATS
 from fedpipe.sources.recorded import recording_warnings
@@ -72,10 +71,9 @@ def embed(job: Job) -> None:
         cut_front=params["cut"] == "front",
         keep_spellings=params["characters"],
     )
-    with scratch_folder(job.output) as scratch:
-        rules = unknown_rules(recode.is_unknown, params["max_unknown"])
-        parts, filtered = filter_rows(tokens.parts, rules, scratch)
-        parts = {name: recode(part, scratch) for name, part in parts.items()}
+    rules = unknown_rules(recode.is_unknown, params["max_unknown"])
+    parts, filtered = filter_rows(tokens.parts, rules, job.scratch)
+    parts = {name: recode(part, job.scratch) for name, part in parts.items()}
     info["dropped"] = info["dropped"] | filtered
     info |= {"texts_without_words": recode.empty_texts, "texts_cut": recode.truncated_texts}
     write_data(

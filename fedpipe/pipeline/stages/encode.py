@@ -15,7 +15,6 @@ from fedpipe.pipeline import logs
 from fedpipe.pipeline.gpus import devices, visible_gpus
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
-from fedpipe.pipeline.stages.convert import scratch_folder
 from fedpipe.pipeline.stages.tokenize import user_code_hash
 from fedpipe.pretrained.encoders.base import Encoder
 from fedpipe.pretrained.encoders.inputs import InputsFile
@@ -76,11 +75,10 @@ def encode(job: Job) -> None:
         _device(job) as device,
         _encoder(job, inputs.holds_images, device, info) as encoder,
         _progress(f"{job.params['dataset']}, {job.output.stem}") as on_progress,
-        scratch_folder(job.output) as scratch,
     ):
         _log.info("encoding on %s", device)
         shard, shards = job.params["shard"]
-        entries = encode_shard(inputs, encoder, shard, shards, scratch, on_progress)
+        entries = encode_shard(inputs, encoder, shard, shards, job.scratch, on_progress)
     write_artifact(job.output, ShardFile.KIND, entries, params=job.params, info=info)
 
 

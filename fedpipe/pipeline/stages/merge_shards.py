@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
-from fedpipe.pipeline.stages.convert import scratch_folder
 from fedpipe.pretrained.encoders.inputs import InputsFile
 from fedpipe.pretrained.encoders.shards import ShardFile, merge_shards
 from fedpipe.sources.download.receipt import Receipt
@@ -40,8 +39,7 @@ def merge(job: Job) -> None:
         receipt = Receipt.read(job.inputs["encoder"])
         info |= {"sources": info["sources"] + receipt.summary(), "commit": receipt.commit}
         model = [(name, entry.sha256) for name, [entry] in sorted(receipt.items.items())]
-    with scratch_folder(job.output) as scratch:
-        parts = merge_shards(inputs, shards, scratch)
+    parts = merge_shards(inputs, shards, job.scratch)
     write_data(
         job.output,
         parts,

@@ -20,7 +20,7 @@ from fedpipe.sources.download.named_files import named_files_changed
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.hub_location import HubLocation, on_hub
 from fedpipe.store.artifact import Artifact
-from fedpipe.store.atomic import read_json, write_json
+from fedpipe.store.atomic import explain_write_errors, read_json, write_json
 
 # Raise it when a correction may change what a source is read as, or refuse it.
 READING = 2
@@ -101,7 +101,8 @@ def _compare(run: Callable[[Job], None], job: Job, origin: Origin) -> str | None
     logging.disable(logging.WARNING)
     try:
         with tempfile.TemporaryDirectory(prefix=".", dir=beside) as folder:
-            run(replace(job, output=(output := Path(folder, job.output.name))))
+            with explain_write_errors(output := Path(folder, job.output.name)):
+                run(replace(job, output=output))
             return None if Artifact(output).digest == origin.digest else _MISREAD
     except FedpipeError:
         return _MISREAD

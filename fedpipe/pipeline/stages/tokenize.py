@@ -9,13 +9,7 @@ from fedpipe.errors import error_context
 from fedpipe.pipeline.checked_config import DatasetConfig
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
-from fedpipe.pipeline.stages.convert import (
-    assemble_parts,
-    read_source,
-    scratch_folder,
-    source_info,
-    source_params,
-)
+from fedpipe.pipeline.stages.convert import assemble_parts, read_source, source_info, source_params
 from fedpipe.pipeline.stages.rereading import read_otherwise
 from fedpipe.sources.download.receipt import Receipt
 from fedpipe.sources.names import Numbering
@@ -54,13 +48,10 @@ def tokenize(job: Job) -> None:
     encode = partial(encode_texts, words=words, lowercase=params["lowercase"])
     rules = length_rules(params["min_length"], params["max_length"])
     info["tokenizer"] = name
-    with (
-        recording_warnings(info),
-        word_tokenizer(name, info) as tokenizer,
-        scratch_folder(job.output) as scratch,
-    ):
-        data = assemble_parts(raw, receipt, params, scratch, partial(encode, tokenizer=tokenizer))
-        parts, filtered = filter_rows(data.parts, rules, scratch)
+    with recording_warnings(info), word_tokenizer(name, info) as tokenizer:
+        encode = partial(encode, tokenizer=tokenizer)
+        data = assemble_parts(raw, receipt, params, job.scratch, encode)
+        parts, filtered = filter_rows(data.parts, rules, job.scratch)
     info["dropped"] = data.dropped | filtered
     write_tokens(job.output, replace(data, parts=parts), words.names(), params=params, info=info)
 

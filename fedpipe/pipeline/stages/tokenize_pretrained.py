@@ -6,13 +6,7 @@ from functools import partial
 
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
-from fedpipe.pipeline.stages.convert import (
-    assemble_parts,
-    read_source,
-    scratch_folder,
-    source_info,
-    source_params,
-)
+from fedpipe.pipeline.stages.convert import assemble_parts, read_source, source_info, source_params
 from fedpipe.pipeline.stages.rereading import read_otherwise
 from fedpipe.pretrained.folder import ModelFolder
 from fedpipe.pretrained.token_parts import CHAT_SPEAKERS, tokenize_part
@@ -46,16 +40,16 @@ def tokenize(job: Job) -> None:
     folder = ModelFolder.from_receipt(model)
     tokenizer = PretrainedTokenizer(folder, params["fixed_length"], params["cut"] == "front")
     info = source_info(receipt) | {"sources": receipt.summary() + model.summary()}
-    with recording_warnings(info), scratch_folder(job.output) as scratch:
-        data = assemble_parts(read_source(receipt, params), receipt, params, scratch, as_bytes)
+    with recording_warnings(info):
+        data = assemble_parts(read_source(receipt, params), receipt, params, job.scratch, as_bytes)
         speakers = data.speaker_names or []
         parts = {
-            name: tokenize_part(part, task, tokenizer, speakers, scratch)
+            name: tokenize_part(part, task, tokenizer, speakers, job.scratch)
             for name, part in data.parts.items()
         }
         texts = sum(len(field) for part in parts.values() for field in part.text)
         rules = length_rules(params["min_length"], params["max_length"])
-        parts, filtered = filter_rows(parts, rules, scratch)
+        parts, filtered = filter_rows(parts, rules, job.scratch)
         warn_of_truncation(params["dataset"], tokenizer.truncated_texts, texts, tokenizer.limit)
         if tokenizer.mistyped_pairs:
             _log.warning(
