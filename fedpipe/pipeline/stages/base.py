@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedpipe.options import Options
-from fedpipe.pipeline.checked_config import Config, DatasetConfig
+from fedpipe.pipeline.checked_config import Config, DatasetConfig, Route
 from fedpipe.pipeline.job import Job, Params
 from fedpipe.pipeline.origin import Origin
 
@@ -72,6 +72,9 @@ class Plan:
         used = {dataset.name: dataset for dataset in map(config.datasets.__getitem__, typed)}
         # Only the datasets that an experiment names are built.
         self.datasets: list[DatasetConfig] = list(used.values())
+
+    def on_route(self, route: Route) -> list[DatasetConfig]:
+        return [dataset for dataset in self.datasets if dataset.route == route]
 
     def job_for(self, path: str) -> Job:
         """Return the job that writes `path` below the results folder, such as `MNIST/data.h5`."""

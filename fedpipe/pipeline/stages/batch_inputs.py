@@ -34,20 +34,14 @@ _KEYS = "encoder", "tokenizer", "min_length", "max_length"
 
 
 def plan_batch_inputs(plan: Plan) -> Iterator[Job]:
-    for dataset in plan.datasets:
-        if dataset.route == "encoder":
-            params = source_params(dataset) | {key: dataset.options[key] for key in _KEYS}
-            params |= user_code_hash(dataset, "tokenizer")
-            inputs = {"source": plan.job_for(f"{dataset.name}/sources/data.json").output}
-            if is_pretrained(params["encoder"]):
-                inputs["encoder"] = plan.job_for(f"{dataset.name}/sources/encoder.json").output
-            yield Job(
-                STAGE.name,
-                STAGE.path(plan.results, dataset=dataset.name),
-                params,
-                inputs,
-                context=dataset.options["resources"],
-            )
+    for dataset in plan.on_route("encoder"):
+        params = source_params(dataset) | {key: dataset.options[key] for key in _KEYS}
+        params |= user_code_hash(dataset, "tokenizer")
+        inputs = {"source": plan.job_for(f"{dataset.name}/sources/data.json").output}
+        if is_pretrained(params["encoder"]):
+            inputs["encoder"] = plan.job_for(f"{dataset.name}/sources/encoder.json").output
+        job = plan.new_job(STAGE, dataset, params, **inputs)
+        yield replace(job, context=dataset.options["resources"])
 
 
 def batch_inputs(job: Job) -> None:

@@ -18,18 +18,17 @@ from fedpipe.text.vocab import MARKS, PAD, UNK, Vocab
 
 
 def plan_build_vocab(plan: Plan) -> Iterator[Job]:
-    for dataset in plan.datasets:
-        if dataset.route == "words":
-            tokens = plan.job_for(f"{dataset.name}/text/tokens.h5")
-            # Only this stage's keys and the earlier ones', so a later key rebuilds no vocabulary.
-            params = {**tokens.params, **dataset.values(VOCAB_OPTIONS)}
-            params["has_vectors"] = dataset.vectors is not None
-            inputs = {"tokens": tokens.output}
-            if params["vocab_file"]:
-                inputs["file"] = Path(params["vocab_file"]).expanduser()
-                with error_context(f"datasets: {dataset.name}: `vocab_file`"):
-                    params["vocab_file"] = Artifact(inputs["file"]).digest  # the same in any folder
-            yield plan.new_job(STAGE, dataset, params, **inputs)
+    for dataset in plan.on_route("words"):
+        tokens = plan.job_for(f"{dataset.name}/text/tokens.h5")
+        # Only this stage's keys and the earlier ones', so a later key rebuilds no vocabulary.
+        params = {**tokens.params, **dataset.values(VOCAB_OPTIONS)}
+        params["has_vectors"] = dataset.vectors is not None
+        inputs = {"tokens": tokens.output}
+        if params["vocab_file"]:
+            inputs["file"] = Path(params["vocab_file"]).expanduser()
+            with error_context(f"datasets: {dataset.name}: `vocab_file`"):
+                params["vocab_file"] = Artifact(inputs["file"]).digest  # the same in any folder
+        yield plan.new_job(STAGE, dataset, params, **inputs)
 
 
 def build_vocab(job: Job) -> None:

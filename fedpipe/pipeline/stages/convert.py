@@ -24,10 +24,9 @@ from fedpipe.store.data import write_data
 
 
 def plan_convert(plan: Plan) -> Iterator[Job]:
-    for dataset in plan.datasets:
-        if dataset.route == "dense":
-            source = plan.job_for(f"{dataset.name}/sources/data.json").output
-            yield plan.new_job(STAGE, dataset, source_params(dataset), source=source)
+    for dataset in plan.on_route("dense"):
+        source = plan.job_for(f"{dataset.name}/sources/data.json").output
+        yield plan.new_job(STAGE, dataset, source_params(dataset), source=source)
 
 
 def convert(job: Job) -> None:

@@ -25,15 +25,14 @@ from fedpipe.text.vocab import UNK, Vocab
 
 
 def plan_embed(plan: Plan) -> Iterator[Job]:
-    for dataset in plan.datasets:
-        if dataset.route == "words":
-            vocab = plan.job_for(f"{dataset.name}/text/vocab.h5")
-            inputs = {"tokens": vocab.inputs["tokens"], "vocab": vocab.output}
-            params = {**vocab.params, "vectors": None}
-            if dataset.vectors:
-                vectors = plan.job_for(f"{dataset.name}/text/vectors.h5")
-                inputs["vectors"], params["vectors"] = vectors.output, vectors.params["vectors"]
-            yield plan.new_job(STAGE, dataset, params | dataset.values(EMBED_OPTIONS), **inputs)
+    for dataset in plan.on_route("words"):
+        vocab = plan.job_for(f"{dataset.name}/text/vocab.h5")
+        inputs = {"tokens": vocab.inputs["tokens"], "vocab": vocab.output}
+        params = {**vocab.params, "vectors": None}
+        if dataset.vectors:
+            vectors = plan.job_for(f"{dataset.name}/text/vectors.h5")
+            inputs["vectors"], params["vectors"] = vectors.output, vectors.params["vectors"]
+        yield plan.new_job(STAGE, dataset, params | dataset.values(EMBED_OPTIONS), **inputs)
 
 
 def embed(job: Job) -> None:

@@ -56,17 +56,16 @@ ENCODER_OPTIONS: Options = {
 
 
 def plan_encode(plan: Plan) -> Iterator[Job]:
-    for dataset in plan.datasets:
-        if dataset.route == "encoder":
-            batched = plan.job_for(f"{dataset.name}/encoder/inputs.h5")
-            params = {**batched.params, "encoder_precision": dataset.options["encoder_precision"]}
-            params |= user_code_hash(dataset, "encoder")
-            inputs = {**batched.inputs, "source": batched.output}
-            context = dataset.options["resources"] | {"processes": 1, "runs_per_gpu": 1}
-            for shard in range(shards := dataset.options["encoder_shards"]):
-                name = f"{shard + 1}-of-{shards}"
-                output = STAGE.path(plan.results, dataset=dataset.name, shard=name)
-                yield Job(STAGE.name, output, params | {"shard": [shard, shards]}, inputs, context)
+    for dataset in plan.on_route("encoder"):
+        batched = plan.job_for(f"{dataset.name}/encoder/inputs.h5")
+        params = {**batched.params, "encoder_precision": dataset.options["encoder_precision"]}
+        params |= user_code_hash(dataset, "encoder")
+        inputs = {**batched.inputs, "source": batched.output}
+        context = dataset.options["resources"] | {"processes": 1, "runs_per_gpu": 1}
+        for shard in range(shards := dataset.options["encoder_shards"]):
+            name = f"{shard + 1}-of-{shards}"
+            output = STAGE.path(plan.results, dataset=dataset.name, shard=name)
+            yield Job(STAGE.name, output, params | {"shard": [shard, shards]}, inputs, context)
 
 
 def encode(job: Job) -> None:

@@ -1,6 +1,7 @@
 """The last stage of an encoder: write the shards' vectors, in the rows' order, to data.h5."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job
@@ -14,17 +15,14 @@ from fedpipe.user_code.recording import edited_files, merge_hashes
 
 
 def plan_merge(plan: Plan) -> Iterator[Job]:
-    for dataset in plan.datasets:
-        if dataset.route == "encoder":
-            folder = plan.results / dataset.name / "encoder"
-            shards = [j for j in plan.jobs.values() if j.stage == "encode"]
-            shards = [job for job in shards if job.output.parent == folder]
-            params = {key: value for key, value in shards[0].params.items() if key != "shard"}
-            outputs = {job.output.stem: job.output for job in shards}
-            output = STAGE.path(plan.results, dataset=dataset.name)
-            yield Job(
-                STAGE.name, output, params, {**shards[0].inputs, **outputs}, temporary=[*outputs]
-            )
+    for dataset in plan.on_route("encoder"):
+        folder = plan.results / dataset.name / "encoder"
+        shards = [j for j in plan.jobs.values() if j.stage == "encode"]
+        shards = [job for job in shards if job.output.parent == folder]
+        params = {key: value for key, value in shards[0].params.items() if key != "shard"}
+        outputs = {job.output.stem: job.output for job in shards}
+        job = plan.new_job(STAGE, dataset, params, **shards[0].inputs, **outputs)
+        yield replace(job, temporary=[*outputs])
 
 
 def merge(job: Job) -> None:

@@ -23,12 +23,11 @@ from fedpipe.user_code.modules import module_sha256
 
 
 def plan_tokenize(plan: Plan) -> Iterator[Job]:
-    for dataset in plan.datasets:
-        if dataset.route == "words":
-            params = source_params(dataset) | dataset.values(TOKENIZE_OPTIONS)
-            params |= user_code_hash(dataset, "tokenizer")
-            source = plan.job_for(f"{dataset.name}/sources/data.json").output
-            yield plan.new_job(STAGE, dataset, params, source=source)
+    for dataset in plan.on_route("words"):
+        params = source_params(dataset) | dataset.values(TOKENIZE_OPTIONS)
+        params |= user_code_hash(dataset, "tokenizer")
+        source = plan.job_for(f"{dataset.name}/sources/data.json").output
+        yield plan.new_job(STAGE, dataset, params, source=source)
 
 
 def user_code_hash(dataset: DatasetConfig, key: str) -> dict[str, Any]:

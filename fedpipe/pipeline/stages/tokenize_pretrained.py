@@ -24,14 +24,13 @@ _KEYS = "tokenizer", "min_length", "max_length", "fixed_length", "cut"
 
 
 def plan_tokenize(plan: Plan) -> Iterator[Job]:
-    for dataset in plan.datasets:
-        if dataset.route == "tokenizer":
-            params = source_params(dataset) | {key: dataset.options[key] for key in _KEYS}
-            source, tokenizer = (
-                plan.job_for(f"{dataset.name}/sources/{role}.json").output
-                for role in ("data", "tokenizer")
-            )
-            yield plan.new_job(STAGE, dataset, params, source=source, tokenizer=tokenizer)
+    for dataset in plan.on_route("tokenizer"):
+        params = source_params(dataset) | {key: dataset.options[key] for key in _KEYS}
+        source, tokenizer = (
+            plan.job_for(f"{dataset.name}/sources/{role}.json").output
+            for role in ("data", "tokenizer")
+        )
+        yield plan.new_job(STAGE, dataset, params, source=source, tokenizer=tokenizer)
 
 
 def tokenize(job: Job) -> None:
