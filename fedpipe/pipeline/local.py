@@ -26,7 +26,7 @@ def build_splits(config: Mapping[str, Any]) -> list[Path]:
     checked = check_config(config)
     jobs = {path: job for path, job in plan_jobs(checked).items() if job.stage not in AFTER_SPLITS}
     built = _build(checked.results, jobs)
-    for path, text in data_warnings(job for path, job in jobs.items() if path not in built):
+    for path, text in data_warnings(path for path in jobs if path not in built):
         _log.warning("%s: %s", path, text)
     return [path for path, job in jobs.items() if job.stage == "split"]
 

@@ -1,6 +1,7 @@
 """Reading built results: the report, and the commands `inspect`, `verify` and `export`.
 
 page.py, page.html   writing the report's folder
+sections.py          what it shows for each dataset
 settings.py          the keys of a config's `report`
 runs.py              reading runs and their metrics, and summary.csv
 reported.py          which metric and round are reported, and when a run reaches the target

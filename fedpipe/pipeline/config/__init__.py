@@ -5,5 +5,5 @@ check.py           The whole mapping, to a `Config`
 datasets.py        Its `datasets`
 experiments.py     Its `experiments`, with their sweeps expanded
 run_checks.py      What its splits, datasets and report rule out for its runs
-part_arguments.py  The sweeps inside `algorithm_args` and its like
+routes.py          Which stages a dataset passes through
 """

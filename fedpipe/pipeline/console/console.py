@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from fedpipe.errors import FedpipeError
@@ -33,19 +32,15 @@ class Console(BuildListener):
         self._progress: Progress | None = None
         self._page: Path | None = None
         self._jobs: list[Job] = []
-        self._datasets: list[Job] = []
+        self._datasets: list[Path] = []
         self._folder = Path.cwd()
-
-    def planned(self, jobs: Mapping[Path, Job]) -> None:
-        self._datasets = [
-            replace(j, output=p.absolute()) for p, j in jobs.items() if p.name == "data.h5"
-        ]
 
     def failed_with(self, error: FedpipeError) -> None:
         self._error = error
 
-    def dag_starting(self, builds: bool) -> None:
+    def dag_starting(self, jobs: Mapping[Path, Job], builds: bool) -> None:
         self._builds, self._folder = builds, Path.cwd()  # where `--directory` has led
+        self._datasets = [path for path in jobs if path.name == "data.h5"]
         if self._capture:
             self._capture.to_log() if builds else self._capture.end()
 
@@ -89,7 +84,7 @@ class Console(BuildListener):
         # A dataset's come first, and also when an earlier build has logged them.
         of_data = [
             (os.path.relpath(path, self._folder), text)
-            for path, text in data_warnings(self._datasets)
+            for path, text in data_warnings(self._folder / path for path in self._datasets)
         ]
         kept = {" ".join(text.split()) for _, text in of_data}
         logged = ((name, text) for name, log in named for text in logs.warnings(log))
@@ -106,9 +101,7 @@ class Console(BuildListener):
         if failed:
             lines.append(f"{len(failed):,} job(s) failed. The first one's log: {failed[0][2]}")
         if self._capture and self._capture.log:
-            if not (
-                failed or stopped
-            ):  # no job has logged a cause, so Snakemake or the cluster has
+            if not (failed or stopped):  # no job has logged a cause, so Snakemake or a cluster has
                 output = [line for line in tail(self._capture.log).splitlines() if line.strip()]
                 lines += output[-2 * _FAILURES :]
             lines.append(f"Snakemake's output: {self._capture.log}")

@@ -80,8 +80,7 @@ class Build:
         invocation = self.invocation
         if not invocation.is_main_process:  # a cluster's node is told what to build
             return PendingJobs({}, (), None)
-        listener.current.dag_starting(invocation.builds)
-        listener.current.planned(self.jobs)
+        listener.current.dag_starting(self.jobs, invocation.builds)
         with exiting_on_error(), nullcontext() if invocation.builds else leaving_no_notes():
             if invocation.builds:
                 self._lock.enter_context(build_lock(self._folder / self.results))

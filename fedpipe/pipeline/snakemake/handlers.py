@@ -39,7 +39,7 @@ class Handlers:
 
     def on_success(self) -> None:
         listener.current.ended()
-        for path, text in data_warnings(self._build.jobs.values()):
+        for path, text in data_warnings(self._build.jobs):
             logger.warning(f"{logs.WARNED}{path}: {logs.one_line(text)}")
         # --until may have left the report out.
         if self._page in self._to_build and log_of(self._build.jobs[self._page]).exists():

@@ -14,11 +14,8 @@ class BuildListener:
     def failed_with(self, error: FedpipeError) -> None:
         """The build ends with an error that belongs to no job, such as a wrong config key."""
 
-    def dag_starting(self, builds: bool) -> None:
-        """Snakemake is building its DAG: to run the jobs, or only to print something."""
-
-    def planned(self, jobs: Mapping[Path, Job]) -> None:
-        """These are all of the config's jobs, whether or not they are to run."""
+    def dag_starting(self, jobs: Mapping[Path, Job], builds: bool) -> None:
+        """Snakemake is building the DAG of these jobs: to run some, or only to print something."""
 
     def started(self, pending: PendingJobs, outputs: Sequence[Path]) -> None:
         """The jobs for `outputs` are about to run."""

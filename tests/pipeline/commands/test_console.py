@@ -92,7 +92,7 @@ def test_the_worst_build_takes_under_60_lines(shape, capsys, monkeypatch):
     following.end()
     console, page = Console(quiet=False), Path("results/report/index.html")
     page.with_name("tables.md").write_text(markdown(*shape))
-    console.dag_starting(builds=True)
+    console.dag_starting(pending.jobs, builds=True)
     console.started(pending, list(pending.jobs))
     console.report_ready(page)
     console.close(1)
