@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -253,12 +254,8 @@ def _settings(params: Mapping[str, Any]) -> str:
 
 def _join_first(items: Iterable[str], limit: int, separator: str = ", ") -> str:
     """Join the first `limit` items, and add "..." if there are more."""
-    shown: list[str] = []
-    for item in items:
-        if len(shown) == limit:
-            return separator.join([*shown, "..."])
-        shown.append(item)
-    return separator.join(shown)
+    shown = list(islice(items, limit + 1))
+    return separator.join(shown if len(shown) <= limit else [*shown[:limit], "..."])
 
 
 def _printable(text: str) -> str:
