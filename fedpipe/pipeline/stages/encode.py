@@ -15,7 +15,6 @@ from fedpipe.pipeline import logs
 from fedpipe.pipeline.gpus import devices, visible_gpus
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
-from fedpipe.pipeline.stages.convert import scratch_folder
 from fedpipe.pipeline.stages.tokenize import user_code_hash
 from fedpipe.pretrained.encoders.base import Encoder
 from fedpipe.pretrained.encoders.inputs import InputsFile
@@ -57,17 +56,16 @@ ENCODER_OPTIONS: Options = {
 
 
 def plan_encode(plan: Plan) -> Iterator[Job]:
-    for dataset in plan.datasets:
-        if dataset.route == "encoder":
-            batched = plan.job_for(f"{dataset.name}/encoder/inputs.h5")
-            params = {**batched.params, "encoder_precision": dataset.options["encoder_precision"]}
-            params |= user_code_hash(dataset, "encoder")
-            inputs = {**batched.inputs, "source": batched.output}
-            context = dataset.options["resources"] | {"processes": 1, "runs_per_gpu": 1}
-            for shard in range(shards := dataset.options["encoder_shards"]):
-                name = f"{shard + 1}-of-{shards}"
-                output = STAGE.path(plan.results, dataset=dataset.name, shard=name)
-                yield Job(STAGE.name, output, params | {"shard": [shard, shards]}, inputs, context)
+    for dataset in plan.on_route("encoder"):
+        batched = plan.job_for(f"{dataset.name}/encoder/inputs.h5")
+        params = {**batched.params, "encoder_precision": dataset.options["encoder_precision"]}
+        params |= user_code_hash(dataset, "encoder")
+        inputs = {**batched.inputs, "source": batched.output}
+        context = dataset.options["resources"] | {"processes": 1, "runs_per_gpu": 1}
+        for shard in range(shards := dataset.options["encoder_shards"]):
+            name = f"{shard + 1}-of-{shards}"
+            output = STAGE.path(plan.results, dataset=dataset.name, shard=name)
+            yield Job(STAGE.name, output, params | {"shard": [shard, shards]}, inputs, context)
 
 
 def encode(job: Job) -> None:
@@ -76,11 +74,10 @@ def encode(job: Job) -> None:
         _device(job) as device,
         _encoder(job, inputs.holds_images, device, info) as encoder,
         _progress(f"{job.params['dataset']}, {job.output.stem}") as on_progress,
-        scratch_folder(job.output) as scratch,
     ):
         _log.info("encoding on %s", device)
         shard, shards = job.params["shard"]
-        entries = encode_shard(inputs, encoder, shard, shards, scratch, on_progress)
+        entries = encode_shard(inputs, encoder, shard, shards, job.scratch, on_progress)
     write_artifact(job.output, ShardFile.KIND, entries, params=job.params, info=info)
 
 

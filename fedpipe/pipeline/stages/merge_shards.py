@@ -1,11 +1,11 @@
 """The last stage of an encoder: write the shards' vectors, in the rows' order, to data.h5."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fedpipe.errors import FedpipeError
 from fedpipe.pipeline.job import Job
 from fedpipe.pipeline.stages.base import Plan, Stage
-from fedpipe.pipeline.stages.convert import scratch_folder
 from fedpipe.pretrained.encoders.inputs import InputsFile
 from fedpipe.pretrained.encoders.shards import ShardFile, merge_shards
 from fedpipe.sources.download.receipt import Receipt
@@ -15,17 +15,14 @@ from fedpipe.user_code.recording import edited_files, merge_hashes
 
 
 def plan_merge(plan: Plan) -> Iterator[Job]:
-    for dataset in plan.datasets:
-        if dataset.route == "encoder":
-            folder = plan.results / dataset.name / "encoder"
-            shards = [j for j in plan.jobs.values() if j.stage == "encode"]
-            shards = [job for job in shards if job.output.parent == folder]
-            params = {key: value for key, value in shards[0].params.items() if key != "shard"}
-            outputs = {job.output.stem: job.output for job in shards}
-            output = STAGE.path(plan.results, dataset=dataset.name)
-            yield Job(
-                STAGE.name, output, params, {**shards[0].inputs, **outputs}, temporary=[*outputs]
-            )
+    for dataset in plan.on_route("encoder"):
+        folder = plan.results / dataset.name / "encoder"
+        shards = [j for j in plan.jobs.values() if j.stage == "encode"]
+        shards = [job for job in shards if job.output.parent == folder]
+        params = {key: value for key, value in shards[0].params.items() if key != "shard"}
+        outputs = {job.output.stem: job.output for job in shards}
+        job = plan.new_job(STAGE, dataset, params, **shards[0].inputs, **outputs)
+        yield replace(job, temporary=[*outputs])
 
 
 def merge(job: Job) -> None:
@@ -40,8 +37,7 @@ def merge(job: Job) -> None:
         receipt = Receipt.read(job.inputs["encoder"])
         info |= {"sources": info["sources"] + receipt.summary(), "commit": receipt.commit}
         model = [(name, entry.sha256) for name, [entry] in sorted(receipt.items.items())]
-    with scratch_folder(job.output) as scratch:
-        parts = merge_shards(inputs, shards, scratch)
+    parts = merge_shards(inputs, shards, job.scratch)
     write_data(
         job.output,
         parts,
@@ -53,8 +49,8 @@ def merge(job: Job) -> None:
         params=job.params,
         info=info,
     )
-    # Left by a build that was stopped, and that had another number of shards.
-    for path in {*inputs.path.parent.glob("shard-*.h5")} - {shard.path for shard in shards}:
+    # Also those of a build that was stopped, and that had another number of shards.
+    for path in list(inputs.path.parent.glob("shard-*.h5")):
         path.unlink()
 
 
