@@ -93,15 +93,17 @@ def test_a_tuned_key_that_only_differs_between_rows_is_named():
         ({"val_rmse": 1, "val_personal_rmse": 35}, "diverged"),
         ({"val_rmse": 1, "val_unseen_rmse": 35}, "diverged"),
         ({"val_rmse": 4, "val_personal_rmse": 35}, "complete"),
-        ({}, "complete"),
+        ({"val_rmse": 1}, "complete"),
+        ({}, None),
     ],
 )
 @pytest.mark.parametrize("servers, own", [(1, 1), (1, 1e6), (1e6, 1)])
-def test_personal_models_explode_on_validation_rows_alone(scores, status, servers, own):
+def test_personal_models_explode_on_validation_rows_if_there_are_any(scores, status, servers, own):
     """The targets' deviation is 3, and 100 times the squared error is 10 times the RMSE."""
     run = fake_run(0.5, algorithm="ditto")
     run.rounds[-1].update(scores, test_rmse=servers, personal_rmse=own, unseen_rmse=own)
     record = run.record | {"format_version": 2, "target_scale": {"mean": [0], "std": [3.0]}}
+    status = status or ("diverged" if own > servers else "complete")
     assert replace(run, record=record).status == status
 
 

@@ -102,15 +102,16 @@ def correction(run: RunFolder, record: Values, split: Callable[[], SplitFile]) -
 def has_exploded(record: Values, lines: Sequence[Values]) -> bool:
     """Return whether a complete run's loss exploded. An old run's first loss is estimated.
 
-    This decides which runs count in tuning, so it reads no score of test rows.
+    This decides which runs count in tuning, so test rows judge only a run without validation rows.
     """
     settings = record["settings"]
     if settings.get("attackers") or settings.get("dp_clip"):
         return False
     if lines and "target_scale" in record:
         # The run judged the server's model. Guessing the mean has the targets' deviation as RMSE.
-        usual = max(*record["target_scale"]["std"], lines[-1].get("val_rmse", 0))
-        own = max(lines[-1].get(f"val_{of}_rmse", 0) for of in ("personal", "unseen"))
+        servers, prefix = ("val_rmse", "val_") if "val_rmse" in lines[-1] else ("test_rmse", "")
+        usual = max(*record["target_scale"]["std"], lines[-1].get(servers, 0))
+        own = max(lines[-1].get(f"{prefix}{of}_rmse", 0) for of in ("personal", "unseen"))
         if own**2 > EXPLODED * usual**2:
             return True
     if not is_old(record):
