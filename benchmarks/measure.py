@@ -6,6 +6,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from resource import RUSAGE_SELF, getrusage
 from typing import Any, NamedTuple
@@ -19,8 +20,8 @@ class Usage(NamedTuple):
 
 def alone(work: Callable[..., object], *arguments: Any) -> Usage:
     """Run `work(*arguments)` in a new process, and return its CPU time and peak memory."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_usage, (work, arguments))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_usage, work, arguments).result()
 
 
 def _usage(work: Callable[..., object], arguments: tuple[Any, ...]) -> Usage:
@@ -48,7 +49,7 @@ def race(contenders: Mapping[str, Callable[[], object]], repeats: int = 5) -> di
 
 
 def row(work: str, baseline: str, ours: str, result: str, target: str) -> None:
-    """Print a line of the table in docs/reference/benchmarks.md."""
+    """Print a line of a table in docs/reference/benchmarks.md, and after it what we aim for."""
     print(f"| {work} | {baseline} | {ours} | {result} | {target} |", flush=True)
 
 
