@@ -24,6 +24,7 @@ from benchmarks.round_method_baselines import ROUND_METHODS, with_adapters
 from benchmarks.rounds import (
     BATCH,
     REPEATS,
+    ROUNDS,
     STEPS,
     WARM_UP,
     compare,
@@ -74,7 +75,7 @@ def _train_ring(split: Path) -> None:
 def ring_rows(folder: Path) -> None:
     feds = {clients: features(folder / str(clients), clients) for clients in (2, 100, 1000)}
     ring = partial(fedpipe_rounds, algorithm="dsgd", model="mlp", device="cpu", local_steps=2)
-    seconds = compare({n: partial(ring, feds[int(n)]) for n in ("100", "1000")}, WARM_UP + 3, 1)
+    seconds = compare({n: partial(ring, feds[int(n)]) for n in ("100", "1000")}, ROUNDS, 5)
     work = "a ring of 1,000 clients"
     time_ratio_row(f"Round of {work}", "100 clients", seconds["100"], seconds["1000"], "12×")
     base, small, large = (alone(_train_ring, fed.split.path).gigabytes for fed in feds.values())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -187,6 +188,13 @@ class Round(ABC):
     @abstractmethod
     def server_update(self) -> Tensor:
         """Return y − x, after as many of FedAvg's steps on `server_rows` as a mean client's."""
+
+    @abstractmethod
+    def all_threads(self) -> AbstractContextManager[None]:
+        """On the server, give a block of heavy work the CPU threads that the clients leave idle.
+
+        It does nothing where that would change bits: with `deterministic`, or on several ranks.
+        """
 
     @abstractmethod
     def rows_of(self, clients: np.ndarray) -> Iterator[Batch]:

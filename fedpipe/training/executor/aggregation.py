@@ -26,6 +26,7 @@ from fedpipe.training.executor.distributed.reduce import Reducer
 
 # These are summed along with the algorithm's terms, under keys that it is unlikely to use.
 _LOSS, _COUNTS, _BUFFERS, _FURTHER = "<loss>", "<counts>", "<buffers>", "<further> "
+_ALIGNMENT = 64  # torch's own. The bits of a matrix product may depend on it
 # The gathered updates, and what an attack or a rule derives from them, such as the mixed ones.
 _COPIES_OF_COHORT = 3
 
@@ -99,7 +100,7 @@ class CohortUpdates:
     ) -> None:
         self._cohort, self._staleness, self._guarded = cohort, staleness, guarded
         self._buffer_changes = x.new_empty(len(cohort), len(guarded), dtype=torch.float64)
-        self._delta = x.new_empty(len(cohort), len(x))
+        self._delta = _empty_rows(len(cohort), x)
         self._p_and_steps = x.new_empty(len(cohort), 2)
         self._gradient = x.new_empty(len(cohort), 0)
         self._is_local, self._num_bytes = np.zeros(len(cohort), bool), 0
@@ -131,6 +132,15 @@ class CohortUpdates:
         if self._buffer_changes.numel():
             change = rule.combine_buffers(self._buffer_changes, len(self._cohort) + extra_attackers)
             mean_change[self._guarded] = change.to(mean_change)
+
+
+def _empty_rows(count: int, x: Tensor) -> Tensor:
+    """On a CPU this is numpy's memory, whose huge pages are far cheaper to touch first."""
+    if not x.is_cpu:
+        return x.new_empty(count, len(x))
+    raw = np.empty(count * x.nbytes + _ALIGNMENT, np.uint8)
+    aligned = raw[-raw.ctypes.data % _ALIGNMENT :][: count * x.nbytes]
+    return torch.from_numpy(aligned.view(f"i{x.itemsize}").reshape(count, len(x))).view(x.dtype)
 
 
 @contextmanager

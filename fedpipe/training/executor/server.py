@@ -78,6 +78,7 @@ class Server:
         self._run = Run(
             *(settings, module, objective, layout, population, batches, guards, lr_in),
             *(frozen, submodels, new_module),
+            None if settings.deterministic or ranks.world_size > 1 else cores,
         )
         self._models = ServerModels(layout.read(module))
         self._clock: float | None = 0.0

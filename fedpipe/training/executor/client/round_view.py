@@ -1,6 +1,7 @@
 """The `Round` outside `prepare` and `run_round`, where it cannot reach out to clients."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import count
@@ -43,6 +44,7 @@ class Run:
     frozen: dict[str, Tensor]  # those that the server may change, which all modules share
     submodels: Submodels
     new_module: Callable[[int], nn.Module] | None  # from a seed, if a function builds the model
+    server_threads: int | None  # for `all_threads`, unless they must stay as they are
 
 
 class RoundView(Round):
@@ -143,6 +145,17 @@ class RoundView(Round):
             _refuse("server_update")
         self.server_batches()  # which refuses a split without such rows
         return self.train_on_server(self)
+
+    @contextmanager
+    def all_threads(self) -> Iterator[None]:
+        if current_stack.get():
+            _refuse("all_threads")
+        before = torch.get_num_threads()
+        torch.set_num_threads(self.run.server_threads or before)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
     def rows_of(self, clients: np.ndarray) -> Iterator[Batch]:
         return self.run.guards.rows_of(clients)

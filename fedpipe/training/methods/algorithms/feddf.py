@@ -40,9 +40,14 @@ class FedDf(Algorithm):
             self._module = _for_distilling(round, next(round.server_batches())[0])
 
     def run_round(self, round: Round) -> None:
+        moves = round.train(round.cohort, each=True)["move"]
+        with round.all_threads():
+            self._distil(round, moves, self._module)
+        round.step(round.x - round.vector(self._module))
+
+    def _distil(self, round: Round, moves: Tensor, model: nn.Module) -> None:
         import torch
 
-        moves, model = round.train(round.cohort, each=True)["move"], self._module
         members = list(model.children()) if self.settings.client_models else [model]
         batches = [data for data, _ in islice(round.server_batches(), self.steps)]
         kinds, p = round.cohort % len(members), round.weights(round.cohort)
@@ -63,7 +68,6 @@ class FedDf(Algorithm):
                 torch.nn.functional.cross_entropy(by_class(member(x)), target).backward()
                 optimizer.step()
                 optimizer.zero_grad()
-        round.step(round.x - round.vector(model))
 
 
 def _for_distilling(round: Round, data: Any) -> nn.Module:
