@@ -7,6 +7,9 @@ from torch import Tensor
 
 from fedpipe.randomness import SPLITMIX_CONSTANTS
 
+# torch has few operations on uint64, so these are the constants' bits as int64.
+_GAMMA, _FIRST, _SECOND = (constant - 2**64 for constant in SPLITMIX_CONSTANTS)
+
 
 def standard_normal(base: int, rows: Tensor, width: int) -> Tensor:
     """Return float32 standard normal noise `(len(rows), width)` on the device of `rows`.
@@ -14,24 +17,23 @@ def standard_normal(base: int, rows: Tensor, width: int) -> Tensor:
     The random bits equal `keyed_bits(base, row, column)`, but are computed with torch.
     """
     columns = torch.arange((width + 1) // 2, device=rows.device)
-    bits = _split_mix(_split_mix(_signed(base), rows)[:, None], columns)
+    bits = split_mix(split_mix(_signed(base), rows)[:, None], columns)
     # Each 64 bits give two numbers of 24 bits. Adding a half keeps float32 strictly inside ±1.
     uniform = ((bits.view(torch.int32)[:, :width] >> 8) + 0.5).mul_(2.0**-23)
     return uniform.erfinv_().mul_(math.sqrt(2))
 
 
-def _split_mix(bits: Tensor | int, keys: Tensor) -> Tensor:
+def split_mix(bits: Tensor | int, keys: Tensor) -> Tensor:
     """Return the SplitMix64 hash of `keys`, seeded by `bits`, in int64 arithmetic."""
-    gamma, first, second = map(_signed, SPLITMIX_CONSTANTS)
-    mixed = (keys + 1) * gamma + bits
-    _xor_shift(mixed, 30).mul_(first)
-    _xor_shift(mixed, 27).mul_(second)
-    return _xor_shift(mixed, 31)
+    mixed = (keys + 1) * _GAMMA + bits
+    mixed.bitwise_xor_(high_bits(mixed, 30)).mul_(_FIRST)
+    mixed.bitwise_xor_(high_bits(mixed, 27)).mul_(_SECOND)
+    return mixed.bitwise_xor_(high_bits(mixed, 31))
 
 
-def _xor_shift(bits: Tensor, shift: int) -> Tensor:
-    # torch has no arithmetic on uint64, so the mask removes the copies of the sign bit.
-    return bits.bitwise_xor_((bits >> shift).bitwise_and_((1 << (64 - shift)) - 1))
+def high_bits(bits: Tensor, shift: int) -> Tensor:
+    """Shift right as if unsigned: the mask removes the copies of the sign bit."""
+    return (bits >> shift).bitwise_and_((1 << 64 - shift) - 1)
 
 
 def _signed(bits: int) -> int:

@@ -11,11 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpipe.data.batch.noise import high_bits, split_mix
 from fedpipe.data.device import to_device
-from fedpipe.randomness import SPLITMIX_CONSTANTS
 
-# torch has few operations on uint64, so these are the constants' bits as int64.
-_GAMMA, _FIRST, _SECOND = (constant - 2**64 for constant in SPLITMIX_CONSTANTS)
 # The elements of a block. On a CPU, its temporaries fit the cache.
 _BLOCK_ON_CPU, _BLOCK_ON_GPU = 1 << 16, 1 << 24
 
@@ -67,7 +65,10 @@ def uniform(keys: np.ndarray, size: int, like: Tensor) -> Tensor:
     # With more bits than the dtype holds, a value could round up to 1.
     digits = 1 - int(np.log2(torch.finfo(like.dtype).eps))
     return _draw(
-        keys, size, like, lambda bits: _high(bits, 64 - digits).to(like.dtype).mul_(2.0**-digits)
+        keys,
+        size,
+        like,
+        lambda bits: high_bits(bits, 64 - digits).to(like.dtype).mul_(2.0**-digits),
     )
 
 
@@ -77,13 +78,6 @@ def _draw(keys: np.ndarray, size: int, like: Tensor, convert: Callable[[Tensor],
     width = max(1, (_BLOCK_ON_CPU if like.is_cpu else _BLOCK_ON_GPU) // max(1, len(starts)))
     for first in range(0, size, width):
         last = min(first + width, size)
-        bits = starts + torch.arange(first + 1, last + 1, device=like.device) * _GAMMA
-        bits.bitwise_xor_(_high(bits, 30)).mul_(_FIRST)
-        bits.bitwise_xor_(_high(bits, 27)).mul_(_SECOND)
-        noise[:, first:last] = convert(bits.bitwise_xor_(_high(bits, 31)))
+        positions = torch.arange(first, last, device=like.device)
+        noise[:, first:last] = convert(split_mix(starts, positions))
     return noise.view(*keys.shape, size)
-
-
-def _high(bits: Tensor, shift: int) -> Tensor:
-    """Shift right as if unsigned."""
-    return (bits >> shift).bitwise_and_((1 << 64 - shift) - 1)
