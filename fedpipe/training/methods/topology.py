@@ -16,6 +16,7 @@ import numpy as np
 from fedpipe.errors import FedpipeError, error_context, nearest_name
 from fedpipe.randomness import seeded_rng
 from fedpipe.sources.archives.members import file_member
+from fedpipe.sources.formats.text_file import TextFile
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -115,8 +116,6 @@ def _graph(name: str, ids: np.ndarray, num_clients: int, seed: int) -> Any:
 
 def _read_edges(path: Path, clients: int) -> list[list[int]]:
     """Read two clients' numbers from each line, as spreadsheets, numpy and networkx write them."""
-    from fedpipe.sources.formats.text_file import TextFile
-
     edges: list[list[int]] = []
     file = TextFile(file_member(path.name, str(path)), {"encoding_errors": "replace"})
     for number, line in enumerate(file.lines(), 1):
