@@ -9,7 +9,9 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from resource import RUSAGE_SELF, getrusage
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 
 class Usage(NamedTuple):
@@ -20,8 +22,12 @@ class Usage(NamedTuple):
 
 def alone(work: Callable[..., object], *arguments: Any) -> Usage:
     """Run `work(*arguments)` in a new process, and return its CPU time and peak memory."""
+    return in_new_process(_usage, work, arguments)
+
+
+def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_usage, work, arguments).result()
+        return pool.submit(function, *arguments).result()
 
 
 def _usage(work: Callable[..., object], arguments: tuple[Any, ...]) -> Usage:

@@ -9,7 +9,6 @@ import argparse
 import csv
 import json
 import logging
-import multiprocessing
 import re
 import shutil
 import statistics
@@ -25,7 +24,7 @@ from typing import Any
 import numpy as np
 
 import fedpipe
-from benchmarks.measure import race, row, speedup
+from benchmarks.measure import in_new_process, race, row, speedup
 from benchmarks.pretrained_baselines import peft_rounds, timm_features
 from fedpipe.training import run
 
@@ -156,8 +155,7 @@ def _memory_row(work: str, smaller: str, peaks: list[float], target: str) -> Non
 
 
 def _peak_alone(work: Callable[[], None]) -> float:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_peak_without_files, (work,))
+    return in_new_process(_peak_without_files, work)
 
 
 def _peak_without_files(work: Callable[[], None]) -> float:

@@ -24,7 +24,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "fedex_lora": {"model": f"{_USER_CODE}:adapted", "lr": 0.1},
 }
 _CLOSED_FORM = "fed3r", "fedncm"  # they take no steps
-_WITHOUT_STATISTICS = "heterofl", "feddf", "ifca", "hierfavg"  # they refuse running ones
+_WITHOUT_STATISTICS = "heterofl", "feddf", "ifca", "hierfavg"
 _ATTACKED = {"attackers": 1}
 # Beside the algorithms' step hooks: the others, and each kind of work on the updates.
 _PARTS: dict[str, dict[str, Any]] = {
@@ -92,10 +92,14 @@ def _algorithms() -> list[Check]:
         for name, flags in chosen.items()
         if flags.get("algorithm") not in (*_CLOSED_FORM, "central")  # no graph holds their work
         for engine, model in models.items()
-        if "model" not in flags or engine == "stacked"  # it names its own
-        if "dp_clip" not in flags or engine == "stacked"  # privacy refuses running statistics
-        if flags.get("algorithm") not in _WITHOUT_STATISTICS or engine == "stacked"
+        if engine == "stacked" or _takes_batch_norm(flags)
     ]
+
+
+def _takes_batch_norm(flags: dict[str, Any]) -> bool:
+    """Privacy and some algorithms refuse running statistics, and a check may name its own model."""
+    is_refused = "dp_clip" in flags or flags.get("algorithm") in _WITHOUT_STATISTICS
+    return not is_refused and "model" not in flags
 
 
 def _own_loops() -> list[Check]:
