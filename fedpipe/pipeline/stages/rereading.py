@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from fedpipe.errors import FedpipeError
@@ -73,7 +74,7 @@ def read_otherwise(run: Callable[[Job], None], job: Job, origin: Origin) -> str 
 
 
 def chosen_otherwise(receipt: Receipt) -> bool:
-    """Return whether the files of a cached repository would now make other splits."""
+    """Return whether the files of a cached repository would now make other splits or rows."""
     params, commit = receipt.params, receipt.commit
     if params.get("wanted", "files") == "files" or not commit or receipt.missing():
         return False
@@ -90,6 +91,9 @@ def chosen_otherwise(receipt: Receipt) -> bool:
         try:
             splits = fetcher.tables(snapshot, place, part)
         except FedpipeError:
+            return True
+        tables = [*chain(*splits.values())]
+        if params["wanted"] == "images" and snapshot.has_only_some_images(tables):
             return True
         chosen |= {(name, snapshot.folder / file) for name in splits for file in splits[name]}
     return chosen != {(name, path) for name, paths in receipt.paths.items() for path in paths}

@@ -1,5 +1,6 @@
 """Gets the files of `hf://` locations into the Hub's cache, through huggingface_hub."""
 
+import fnmatch
 import glob
 import logging
 import posixpath
@@ -49,6 +50,12 @@ class _Snapshot:
             with (self.folder / _CARD).open(encoding="utf-8-sig", errors="replace") as file:
                 card = file.read(_MAX_CARD_CHARACTERS)
         return subset_splits(self.files, card_subsets(card), subset)
+
+    def has_only_some_images(self, tables: Sequence[str]) -> bool:
+        """Return whether the cache has some, but not all, of the images that `tables` may name."""
+        patterns = _images_beside(tables, self.files)
+        images = (name for pattern in patterns for name in fnmatch.filter(self.files, pattern))
+        return len({(self.folder / name).exists() for name in images}) > 1
 
 
 @dataclass

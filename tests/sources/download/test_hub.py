@@ -236,6 +236,25 @@ def test_a_table_gets_the_images_of_every_readable_type(hub, suffix, kind):
     assert sum(map(len, data.parts.values())) == 4 and not data.info["dropped"]
 
 
+def test_images_that_an_earlier_build_left_on_the_hub_are_fetched(hub, monkeypatch):
+    kinds = ["png"] * 6 + ["ppm"] * 2
+    files = {f"{i}.{k}": picture(pixels(6, 6, 3, seed=i), k.upper()) for i, k in enumerate(kinds)}
+    listed = "".join(f"{name},{label}\n" for name, label in zip(files, "ab" * 4, strict=True))
+    hub.models["org/signs"] = files | {"train.csv": f"file,label\n{listed}".encode()}
+    datasets = {"d": {"source": "hf://datasets/org/signs", "format": "table", "image": "file"}}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("fedpipe.sources.download.hub.IMAGE_SUFFIXES", (".png",))
+        assert built("d", datasets).info["dropped"] == {"image file not found": 2}
+    data = built("d", datasets)
+    assert sum(map(len, data.parts.values())) == 8 and not data.info["dropped"]
+
+    # Images that were all deleted to free space are not missed.
+    [snapshot] = Path("cache").glob("**/snapshots/*")
+    for name in files:
+        (snapshot / name).unlink()
+    assert built("d", datasets, offline=True).digest == data.digest
+
+
 @pytest.mark.parametrize(
     ("name", "repository", "splits", "columns", "rows"),
     [
