@@ -33,7 +33,7 @@ from fedpipe.store.split import SplitFile
 from fedpipe.training.runtime import upgrade
 from fedpipe.training.runtime.identity import stored_objects
 from fedpipe.training.runtime.staleness import changed_built_ins, reads_rounds
-from fedpipe.training.settings.combinations import depends_on_rounds
+from fedpipe.training.settings.combinations import depends_on_rounds, model_names
 from fedpipe.training.settings.flags import FREE_ON_RESUME, OPTIONS, flag_name, identifying_settings
 from fedpipe.user_code.modules import UserFiles
 
@@ -169,7 +169,7 @@ def default_out(record: Record, split: SplitFile) -> Path:
     identity = identifying_settings(record["settings"])
     words = (
         split.params.get("dataset", "data"),
-        *(record["settings"].get("client_models") or [record["settings"]["model"]]),
+        *model_names(record["settings"]),
         record["settings"]["algorithm"],
     )
     name = re.sub(r"[^\w-]+", "_", "-".join(words))[:100]

@@ -139,6 +139,10 @@ def personal_selectors(values: Values, algorithm: Any) -> list[str]:
     return [*(values.get("personal") or ()), *([own] if isinstance(own, str) else own)]
 
 
+def model_names(values: Values) -> list[str]:
+    return values.get("client_models") or [values["model"]]
+
+
 def has_aggregator(values: Values) -> bool:
     """Return whether the updates need more than the plain mean, which is only a sum."""
     return values.get("aggregator", "mean") != "mean" or bool(values.get("aggregator_args"))

@@ -23,6 +23,7 @@ from fedpipe.training.executor.objective import Objective
 from fedpipe.training.executor.submodels import Submodels
 from fedpipe.training.models import MODELS
 from fedpipe.training.models.freezing import changing_frozen
+from fedpipe.training.settings.combinations import model_names
 
 
 def build_threads(
@@ -61,7 +62,7 @@ def build_threads(
     parallel = 1 if serial else min(cores, -(-cohort_size // ranks.world_size))
     torch.set_num_threads(1 if settings.deterministic else cores // parallel)
 
-    names = settings.client_models or [str(settings.model)]
+    names = model_names(vars(settings))
     is_users = any(name not in MODELS and not is_pretrained(name) for name in names)
 
     def trainer(module: nn.Module, layout: ModelLayout, trains: bool = True) -> LocalTrainer:
