@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from itertools import count
+from itertools import compress, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -116,13 +116,16 @@ def _graph(name: str, ids: np.ndarray, num_clients: int, seed: int) -> Any:
 
 def _read_edges(path: Path, clients: int) -> list[list[int]]:
     """Read two clients' numbers from each line, as spreadsheets, numpy and networkx write them."""
-    edges: list[list[int]] = []
+    # A title or a header need not be UTF-8.
     file = TextFile(file_member(path.name, str(path)), {"encoding_errors": "replace"})
-    for number, line in enumerate(file.lines(), 1):
-        cells = re.findall(r"""[^\s,;|"'()\[\]{}]+""", _COMMENT.sub("", line))
-        if not cells or not (edges or any(map(_NUMBER.fullmatch, cells[:3]))):
-            continue  # a header, or a title above it, which need not be UTF-8
-        ends = [float(cell) if _NUMBER.fullmatch(cell) else math.nan for cell in cells]
+    lines = [(n, line, ends) for n, line in enumerate(file.lines(), 1) if (ends := _cells(line))]
+    is_pair = (np.isfinite(ends[:2]).sum() == 2 for _, _, ends in lines)
+    first = next(compress(count(), is_pair), len(lines))
+    # Just above the first pair, a line that is half numbers is more likely a faulty edge.
+    if first and np.isfinite(lines[first - 1][2]).mean() >= 0.5:
+        first -= 1
+    edges = []
+    for number, line, ends in lines[first:]:
         if len(ends) != 2 or not all(end.is_integer() and 0 <= end < clients for end in ends):
             raise FedpipeError(
                 f"line {number} must hold just the numbers of two clients, from 0 to {clients - 1}"
@@ -132,3 +135,9 @@ def _read_edges(path: Path, clients: int) -> list[list[int]]:
     if not edges:
         raise FedpipeError("the file has no line with the numbers of two clients, such as 0,1.")
     return edges
+
+
+def _cells(line: str) -> list[float]:
+    """Return the line's numbers, with NaN for each word."""
+    cells = re.findall(r"""[^\s,;|"'()\[\]{}]+""", _COMMENT.sub("", line))
+    return [float(cell) if _NUMBER.fullmatch(cell) else math.nan for cell in cells]
