@@ -121,8 +121,8 @@ def _read_edges(path: Path, clients: int) -> list[list[int]]:
     lines = [(n, line, ends) for n, line in enumerate(file.lines(), 1) if (ends := _cells(line))]
     is_pair = (np.isfinite(ends[:2]).sum() == 2 for _, _, ends in lines)
     first = next(compress(count(), is_pair), len(lines))
-    # Just above the first pair, a line that is half numbers is more likely a faulty edge.
-    if first and np.isfinite(lines[first - 1][2]).mean() >= 0.5:
+    # Just above the first pair, lines that are half numbers are more likely faulty edges.
+    while first and np.isfinite(lines[first - 1][2]).mean() >= 0.5:
         first -= 1
     edges = []
     for number, line, ends in lines[first:]:

@@ -82,6 +82,7 @@ def test_files_of_numpy_and_networkx(tmp_path, name):
         ("0 1\nl 2", "line 2 must"),
         ("from,to\nNaN,1\n1,2", "line 2 must"),
         ("O,1\n1,2", "line 1 must"),
+        ("from\n0\n1\n2", "line 2 must"),
         ("edge,from,to\ne1,0,1", "line 2 must .* Leave out any index"),
         ("0,1\n#REF!,2", "line 2 must"),
         ("a b\nb c", "no line with the numbers"),
